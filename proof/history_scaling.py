@@ -44,7 +44,8 @@ def fill(store: Store, run: Run, count: int) -> None:
     path = next(store.root.glob(f"*/{label}.json"))
     first, content = int(label[:4]), path.read_bytes()
     for number in range(first + 1, first + count):
-        path.with_name(f"{number:04}_nightly.json").write_bytes(content)
+        started = run.started.replace("+", f".{number:06}+")  # A history holds each measurement once.
+        path.with_name(f"{number:04}_nightly.json").write_bytes(content.replace(run.started.encode(), started.encode()))
 
 
 def time_reading(what: str, store: Store, run: Run, last: int | None) -> None:

@@ -1,4 +1,5 @@
 import os
+import signal
 import sys
 
 import pytest
@@ -22,3 +23,12 @@ def lab():
 @pytest.fixture
 def project(tmp_path):
     return Project(tmp_path / "mon projet é")
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    """The working folder, for calling `feedbench.cli.main`, which takes over SIGTERM."""
+    monkeypatch.chdir(tmp_path)
+    before = signal.getsignal(signal.SIGTERM)
+    yield tmp_path
+    signal.signal(signal.SIGTERM, before)

@@ -9,8 +9,9 @@ from dataclasses import replace
 import pytest
 
 from feedbench.cli import main
-from feedbench.core.run import Hardware
-from feedbench.gate.night import step_notes
+from feedbench.core.errors import FeedbenchError
+from feedbench.core.run import Case, Hardware
+from feedbench.gate.night import close_night, step_notes
 from feedbench.store.document import to_document
 from feedbench.store.store import Store
 from support.machine import Machine, case_of, run_of
@@ -21,14 +22,6 @@ from feedbench.cli import main
 os.replace = os.rename = lambda *paths: os.kill(os.getpid(), signal.SIGKILL)
 main(sys.argv[1:])
 """
-
-
-@pytest.fixture
-def folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    before = signal.getsignal(signal.SIGTERM)
-    yield tmp_path
-    signal.signal(signal.SIGTERM, before)
 
 
 def written(folder, run, name="part.json"):
@@ -100,6 +93,40 @@ def test_a_shard_on_other_hardware_keeps_its_counts_and_loses_its_times(folder, 
     assert "TIMES WERE NOT COMPARED for 1 of 2 cases" in capsys.readouterr().out
     verdicts = Store(folder / "reports").latest().cases[0].verdicts
     assert (verdicts["epoch_s"].outcome, verdicts["h2d_bytes"].outcome) == ("not-measured", "unchanged")
+
+    assert main(["accept"]) == 0
+    assert "kept     b: this run did not time it" in capsys.readouterr().out
+    assert main(["merge", written(folder, run_of(2, machine.case("a"), machine.case("b", step=1.0)))]) == 1
+
+
+def test_a_night_is_in_the_history_once_however_often_it_is_saved(folder):
+    machine, store = quiet_machine(), Store(folder / "reports")
+    shards = [run_of(day, machine.case(name), shard=(day + 1, 2)) for day, name in enumerate("ab")]
+    files = [written(folder, store.save(shard, None), f"{shard.shard[0]}.json") for shard in shards]
+    assert main(["merge", *files]) == main(["merge", *files, "--save", "again"]) == 0
+    assert [run.label for run in store.history(shards[0].suite, shards[0].hardware)[0]] == ["0004_again"]
+
+
+def test_a_shard_cannot_prune_the_cases_of_the_others(folder, capsys):
+    machine = quiet_machine()
+    main(["merge", written(folder, run_of(0, *map(machine.case, "ab")))])
+    assert main(["accept", "--prune", written(folder, run_of(1, machine.case("a"), shard=(1, 2)))]) == 2
+    assert "it is a shard" in capsys.readouterr().err
+    assert [case.id for case in Store(folder / "reports").baselines()[0].cases] == ["a", "b"]
+
+
+def test_the_result_of_versus_is_no_shard(folder, capsys):
+    sides = [replace(quiet_machine().case(), side=side) for side in ("2.15", "2.22")]
+    assert main(["merge", written(folder, run_of(0, *sides))]) == 2
+    assert "holds several sides" in capsys.readouterr().err
+    assert not Store(folder / "reports").exists()
+
+
+def test_a_night_that_cannot_be_accepted_still_has_its_reports(folder):
+    store = Store(folder / "reports")
+    with pytest.raises(FeedbenchError, match="it measured no case"):
+        close_night(store, run_of(0, Case("a", "failed", "killed")), accept=True, prune=False)
+    assert all("NOT accepted" in (store.root / name).read_text() for name in ("report.html", "summary.md"))
 
 
 def test_compare_judges_saved_runs_against_the_first(folder, capsys):

@@ -161,6 +161,42 @@ def test_two_workers_give_the_same_counts_and_fail_on_the_same_bytes(first, know
 
 
 @pytest.mark.slow
+@pytest.mark.skipif(core_share() < 2, reason="two workers need two cores")
+def test_a_worker_that_replaces_a_crashed_one_gets_its_cores(project):
+    tests = """
+        import os, pathlib, time, pytest
+
+        @pytest.mark.parametrize("number", range(12))
+        def test_cores(feed, worker_id, number):
+            pathlib.Path(worker_id).write_text(str(os.sched_getaffinity(0)))
+            if worker_id == "gw1":
+                os._exit(1)
+            while not os.path.exists("gw2"):
+                time.sleep(0.1)
+    """
+    project.write("test_cores.py", tests)
+    project.pytest("-n", "2", timeout=240)
+    first, crashed, replacement = ((project.root / f"gw{number}").read_text() for number in range(3))
+    assert first != crashed == replacement
+
+
+@pytest.mark.slow
+def test_a_baseline_that_another_job_records_meanwhile_is_left_alone_and_not_claimed(first, project):
+    tests = f"""
+        import shutil
+
+        def test_other(feed):
+            feed("knobs.py:sized")
+            shutil.copytree({str(first.root / "reports" / "baselines")!r}, "reports/baselines")
+    """
+    add_knobs(project).write("perf/test_feed.py", tests)
+    done = project.pytest("--benchmark-compare", "--benchmark-save=late", *FEW)
+    assert done.returncode == 0, done.output
+    assert "another job recorded one meanwhile" in done.output
+    assert baseline_file(project).read_bytes() == baseline_file(first).read_bytes()
+
+
+@pytest.mark.slow
 def test_disabled_benchmarks_run_one_epoch_and_judge_nothing(known):
     before = known.document()
     done = known.pytest("--benchmark-disable", "--benchmark-compare", env={"DTYPE": "float64"})

@@ -74,7 +74,7 @@ def test_numbers_go_on_from_every_machine_folder(store):
     files.write_json(store.root / "Linux-CPython-3.9-64bit/9999_plain.json", {"benchmarks": []})
 
     assert store.save(run(), None).label == "10000_20260101_020000"
-    assert store.save(run(), "next").label == "10001_next"
+    assert store.save(run(day=2), "next").label == "10001_next"
     runs, warnings = store.history(SUITE, XEON)
     assert ([one.label for one in runs], warnings) == (["10000_20260101_020000", "10001_next"], [])
 
@@ -119,7 +119,7 @@ def test_a_number_that_two_joined_stores_share_is_not_guessed(store):
 def test_jobs_that_save_and_accept_at_once_lose_nothing(store):
     code = (
         "print(flush=True); name = input(); print(store.accept_first(run(case(name + '0'))))\n"
-        "for n in range(15): store.accept(store.save(run(case(f'{name}{n}')), 'nightly'))"
+        "for n in range(15): store.accept(store.save(run(case(f'{name}{n}'), day=2 * n + ord(name) - 96), 'nightly'))"
     )
     jobs = {name: job(store, code) for name in "ab"}
     for process in jobs.values():
@@ -270,7 +270,7 @@ def test_a_file_in_place_of_the_store_is_not_an_empty_store(store):
 
 def test_history_holds_the_complete_runs_of_one_suite_on_one_hardware(store):
     others = [run(suite=Suite(track="x")), run(hardware=EPYC), run(complete=False), run(case(side="2.15"))]
-    for one in (run(), run(), run(), *others, run()):
+    for one in (run(day=2), run(day=3), run(day=4), *others, run(day=5)):
         store.save(one, "n")
     for pattern in ("*/0002_n.json", "*/0004_n.json"):
         path = file_of(store, pattern)
@@ -286,8 +286,8 @@ def test_history_holds_the_complete_runs_of_one_suite_on_one_hardware(store):
 
 
 def test_recent_history_reads_no_other_file_whole(store, monkeypatch):
-    for track in (None, None, None, "x", "x"):
-        store.save(run(suite=Suite(track=track)), "n")
+    for day, track in enumerate((None, None, None, "x", "x"), 1):
+        store.save(run(suite=Suite(track=track), day=day), "n")
     read, read_json = [], files.read_json
     monkeypatch.setattr(files, "read_json", lambda path: read.append(path.stem) or read_json(path))
 

@@ -29,6 +29,7 @@ def format1_run():
         group="tests/test_größe.py",
         question="Does a cache help?",
         test="tests/test_größe.py",
+        arguments="0123456789abcdef",
         readings={
             "epoch_s": Measured(0.412, samples=(0.41, 0.414)),
             "h2d_bytes": Measured(99221504, "cupti", per_device=(("GPU:0", 49610752), ("GPU:1", 49610752))),
@@ -64,7 +65,7 @@ def format1_run():
     return Run(
         Suite("full", 2.0, 2, "tf219"),
         Hardware("Intel(R) Xeon(R) CPU @ 2.20GHz", 7.5, ("NVIDIA L4", "NVIDIA L4")),
-        Software({"tensorflow": "2.19.0", "keras": "3.4.0"}, {"keras": "3.4.0"}, "0123456789" * 4, dirty=True),
+        Software({"tensorflow": "2.19.0", "keras": "3.4.0"}, {"keras": "3.4.0"}, "0123456789" * 4, True, ("keras",)),
         "2026-01-31T02:00:00+00:00",
         (full, Case("conv/dali/fit", "skipped", "DALI is not installed"), Case("conv/x/fit", "failed", "killed")),
         label="0001_nightly",

@@ -8,6 +8,7 @@ from feedbench.cli.storage import add_storage_option, open_store
 from feedbench.core.run import Run
 from feedbench.store.document import to_document
 from feedbench.store.files import check_writable, write_json
+from feedbench.store.merge import entering
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -34,7 +35,7 @@ def run(args: argparse.Namespace) -> int:
 
 def _changes(before: Run | None, accepted: Run, after: Run) -> dict[str, list[str]]:
     old = {case.id for case in before.cases} if before else set()
-    measured = {case.id for case in accepted.cases if case.status == "measured"}
+    measured = set(entering(before, accepted))
     new = {case.id for case in after.cases}
     return {
         "added": sorted(measured - old),
@@ -54,10 +55,10 @@ def _describe(accepted: Run, changes: dict[str, list[str]], root: Path) -> str:
         "Cases: " + ", ".join(f"{len(ids)} {change}" for change, ids in changes.items() if ids),
     ]
     lines += [f"  dropped  {case_id}" for case_id in changes["dropped"]]
-    lines += [f"  kept     {case_id}: this run did not measure it" for case_id in changes["kept"]]
+    lines += [f"  kept     {case_id}: this run did not time it" for case_id in changes["kept"]]
     for case in accepted.cases:
         failing = [f"{name} {verdict.outcome}" for name, verdict in case.verdicts.items() if verdict.fails]
-        if case.status == "measured" and failing:
+        if case.status == "measured" and failing and case.id not in changes["kept"]:
             lines.append(f"  was red  {case.id}: {case.cause or ', '.join(failing)}")
     if set(changes["kept"]) - {case.id for case in accepted.cases if not case.red or case.status == "failed"}:
         lines.append("To drop the cases that no longer exist, accept a run of the whole suite with --prune.")

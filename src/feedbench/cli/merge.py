@@ -6,6 +6,8 @@ from pathlib import Path
 
 from feedbench.cli.compare import add_limit_option
 from feedbench.cli.storage import add_storage_option, open_store
+from feedbench.core.errors import FeedbenchError
+from feedbench.core.run import Run
 from feedbench.gate.closing import keep
 from feedbench.gate.joining import check_all_shards, join
 from feedbench.gate.outcome import problems_of
@@ -37,7 +39,7 @@ def run(args: argparse.Namespace) -> int:
         check_name(args.save)
     if args.json:
         check_writable(args.json)
-    parts = [read_run(path) for path in args.parts]
+    parts = list(map(_read_part, args.parts))
     check_all_shards(parts)
     preferred = [baseline.hardware for baseline in store.baselines() if baseline.suite == parts[0].suite]
     joined = replace(join(parts, preferred), shard=None, label=None)
@@ -58,3 +60,11 @@ def run(args: argparse.Namespace) -> int:
     if args.json:
         write_json(args.json, to_document(whole))
     return 0 if green else 1 if red else 2
+
+
+def _read_part(path: Path) -> Run:
+    part = read_run(path)
+    if any(case.side is not None for case in part.cases):
+        raise FeedbenchError(f"{path} holds several sides, judged already. To see them: feedbench report {path}")
+    # What was said as it was judged or saved is not true of the whole.
+    return replace(part, notes=()) if part.against or part.label else part

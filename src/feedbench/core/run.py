@@ -39,6 +39,8 @@ class Software:
     packages: Mapping[str, str] = field(default_factory=dict)
     commit: str | None = None
     dirty: bool = False
+    local: tuple[str, ...] = ()
+    """The packages that came from a folder, file or URL. An index may hold a stranger's under the same name."""
 
 
 @dataclass(frozen=True)
@@ -85,6 +87,8 @@ class Case:
     """What the case is there to answer."""
     test: str = ""
     """The node id of its test, relative to the project."""
+    arguments: str = ""
+    """A digest of what its test asked for, which tells whether two runs asked for the same."""
     side: str | None = None
     readings: Mapping[str, Reading] = field(default_factory=dict)
     samples: tuple[Sample, ...] = ()
@@ -143,6 +147,11 @@ class Run:
     @property
     def red(self) -> bool:
         return any(case.red for case in self.cases)
+
+    @property
+    def is_part(self) -> bool:
+        """Whether other shards hold the rest of its cases."""
+        return self.shard is not None and self.shard[1] > 1
 
     @property
     def compared(self) -> int:

@@ -20,7 +20,7 @@ def keep(run: Run, reference: Reference | None, settings: Settings, green: bool)
         notes.append("First run: there was no baseline, so no time was compared.")
     if first or settings.save:
         refusal = _why_no_baseline(run, green)
-        if not refusal and settings.save:
+        if not refusal and not first:
             store.accept(run)
         elif not refusal and not store.accept_first(run):
             refusal = "another job recorded one meanwhile"

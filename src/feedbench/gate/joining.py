@@ -30,7 +30,7 @@ def join(parts: Sequence[Run], preferred: Sequence[Hardware] = ()) -> Run:
         for part in parts
         for case in part.cases
     ]
-    notes = [note for part in parts if not part.against for note in part.notes if not part.label]
+    notes = [note for part in parts for note in part.notes]
     if strays := sum(count for each, count in held.items() if each != hardware):
         notes.append(f"TIMES WERE NOT COMPARED for {strays} of {len(cases)} cases, which ran on other hardware.")
     return replace(

@@ -4,6 +4,7 @@ import os
 from dataclasses import replace
 from pathlib import Path
 
+from feedbench.core.errors import FeedbenchError
 from feedbench.core.run import Run
 from feedbench.gate.publish import publish
 from feedbench.judge.history import steps_by_case
@@ -37,15 +38,25 @@ def step_notes(store: Store, run: Run) -> list[str]:
 
 
 def close_night(store: Store, run: Run, accept: bool, prune: bool) -> list[str]:
-    """Returns what there is to say."""
+    """Returns what there is to say. A night that cannot be accepted gets its reports all the same."""
     notes = step_notes(store, run)
     if accept:
-        store.accept(run, prune)
+        try:
+            store.accept(run, prune)
+        except FeedbenchError as error:
+            _report(store, run, [*notes, f"This run was NOT accepted: {error}"])
+            raise
         notes.append("This run was accepted, and is now the baseline.")
+    warnings = _report(store, run, notes)
+    return [*notes, *(f"warning: {text}" for text in warnings), f"Wrote {', '.join((*REPORTS, JUNIT))} in {store.root}"]
+
+
+def _report(store: Store, run: Run, notes: list[str]) -> list[str]:
+    """Returns warnings."""
     run = replace(run, notes=(*run.notes, *notes))
     warnings = [warning for name in REPORTS for warning in publish(store, run, store.root / name)]
     add_to_job_summary((store.root / SUMMARY).read_text("utf-8"))
-    return [*notes, *(f"warning: {text}" for text in warnings), f"Wrote {', '.join((*REPORTS, JUNIT))} in {store.root}"]
+    return warnings
 
 
 def add_to_job_summary(markdown: str) -> None:

@@ -6,6 +6,7 @@ import pytest
 
 from feedbench.plugin import options, stock
 from feedbench.plugin.dormant import Dormant
+from feedbench.plugin.slots import Slots
 
 if TYPE_CHECKING:
     from feedbench.plugin.feed import Feed
@@ -22,6 +23,7 @@ def pytest_addoption(parser: pytest.Parser, pluginmanager: pytest.PytestPluginMa
 def pytest_configure(config: pytest.Config) -> None:
     config.stash[_DORMANT] = Dormant(config, stock.Stock(config))
     config.pluginmanager.register(config.stash[_DORMANT], "feedbench.dormant")
+    config.pluginmanager.register(Slots(), "feedbench.slots")
 
 
 @pytest.fixture

@@ -23,6 +23,7 @@ from feedbench.plugin.dormant import uses_feed
 from feedbench.plugin.feed import Feed, blank_case
 from feedbench.plugin.selection import covered
 from feedbench.plugin.settings import settings_from
+from feedbench.plugin.slots import SLOT
 from feedbench.plugin.stock import Stock
 from feedbench.report.text import gist
 from feedbench.report.verdicts import failure_message
@@ -118,8 +119,7 @@ class Measuring:
     def _open(self, project: Path) -> None:
         settings = settings_from(self._config, self._stock, project)
         if shared := getattr(self._config, "workerinput", None):
-            count = shared["workercount"]
-            take_share(int(shared["workerid"].removeprefix("gw")) % count, count, settings.suite.devices)
+            take_share(shared[SLOT], shared["workercount"], settings.suite.devices)
         if threading.current_thread() is threading.main_thread():
             # A CI runner cancels with SIGTERM; unwinding as for Ctrl-C removes workers and temporary data.
             before = signal.signal(signal.SIGTERM, signal.default_int_handler)
@@ -131,7 +131,7 @@ class Measuring:
             gate.header,
             covers=covered(self._config, self._left_out),
             shard=settings.shard,
-            notes=(_TENSORFLOW_HERE,) if "tensorflow" in sys.modules else (),
+            notes=(*gate.header.notes, *([_TENSORFLOW_HERE] if "tensorflow" in sys.modules else [])),
         )
         self._opening["header"] = to_document(header)
         self._gate = gate

@@ -6,11 +6,11 @@ from typing import Any
 import pytest
 
 from feedbench.core.errors import FeedbenchError
-from feedbench.core.run import Case, Run
+from feedbench.core.run import Case, Hardware, Run
 from feedbench.gate.closing import keep
 from feedbench.gate.joining import join
 from feedbench.gate.outcome import Problem, failures_of, problems_of
-from feedbench.gate.reference import choose
+from feedbench.gate.reference import Reference, choose
 from feedbench.judge.coverage import EXCEPT, with_missing
 from feedbench.plugin.progress import Progress
 from feedbench.plugin.settings import settings_from
@@ -33,6 +33,8 @@ class Recording:
         self._config = config
         self._stock = stock
         self._headers: dict[str, Run] = {}
+        self._references: dict[Hardware, Reference] = {}
+        """As they were when the cases were judged. By the end, another job may have moved the baseline."""
         self._cases: dict[str, tuple[str, list[Case]]] = {}
         """By test: the xdist worker that ran it, and what it measured."""
         self._unfinished: dict[str, bool] = {}
@@ -48,7 +50,10 @@ class Recording:
         self.progress.total = opening["tests"]
         if "error" in opening:
             raise FeedbenchError(opening["error"])
-        self._headers[worker] = from_document(opening["header"], "the run's header")
+        self._headers[worker] = header = from_document(opening["header"], "the run's header")
+        settings = settings_from(self._config, self._stock, self._config.rootpath)
+        if settings.judge and header.hardware not in self._references:
+            self._references[header.hardware] = choose(Store(settings.storage), header, settings.against)
 
     def receive(self, report: Any) -> None:
         parcel, worker = report.feedbench, getattr(report, "worker_id", "")
@@ -80,8 +85,7 @@ class Recording:
         self._stock.take_over()
         settings = settings_from(self._config, self._stock, self._config.rootpath)
         run = self._joined(finished or 0 < session.testscollected <= len(self._ended))
-        reference = choose(Store(settings.storage), run, settings.against) if settings.judge else None
-        if reference:
+        if reference := self._references.get(run.hardware):
             run = reference.describe(run if reference.kind == "first" else with_missing(run, reference.cases))
         hidden = [
             Problem(case.id, "\n".join(lines)) for case in self._skipped if (lines := failures_of(case, settings))

@@ -17,13 +17,23 @@ def refusal(run: Run) -> str | None:
     return None
 
 
-def check_acceptable(run: Run) -> None:
-    if reason := refusal(run):
+def check_acceptable(run: Run, prune: bool) -> None:
+    reason = refusal(run)
+    if prune and run.is_part and not reason:
+        reason = "it is a shard, so --prune would drop the cases of the others. Accept the run of `feedbench merge`"
+    if reason:
         raise FeedbenchError(f"cannot accept the run {run.label or run.started}: {reason}.")
 
 
+def entering(baseline: Run | None, run: Run) -> dict[str, Case]:
+    """A case that ran on other hardware than the rest has no times, and must not erase those of its entry."""
+    timed = {case.id for case in baseline.cases if case.value("epoch_s") is not None} if baseline else set()
+    measured = (case for case in run.cases if case.status == "measured")
+    return {case.id: case for case in measured if case.value("epoch_s") is not None or case.id not in timed}
+
+
 def merge(baseline: Run | None, run: Run, prune: bool) -> Run:
-    measured = {case.id: case for case in run.cases if case.status == "measured"}
+    measured = entering(baseline, run)
     held = {case.id for case in run.cases if not _is_missing(case)}
     entries = {case.id: case for case in (baseline.cases if baseline else ()) if not prune or case.id in held}
     others = {

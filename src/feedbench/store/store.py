@@ -108,8 +108,11 @@ class Store:
     def history(
         self, suite: Suite, hardware: Hardware, last: int | None = None, times_only: bool = False
     ) -> tuple[list[Run], list[str]]:
-        """The complete runs in the order of saving, and a warning for each damaged file that may be one of them."""
-        runs: list[Run] = []
+        """The whole runs in the order of saving, and a warning for each damaged file that may be one of them.
+
+        A measurement counts once, however often it was saved: as shards, merged, and merged again under a name.
+        """
+        runs: dict[str, Run] = {}
         warnings = []
         with _no_garbage_collection():
             for saved in reversed(self._saved()):
@@ -124,10 +127,10 @@ class Store:
                 except FeedbenchError as error:
                     warnings.append(f"left out of the history: {error}")
                     continue
-                one_side = all(case.side is None for case in run.cases)
-                if (run.suite, run.hardware) == (suite, hardware) and run.complete and one_side:
-                    runs.append(run)
-        return runs[::-1], warnings[::-1]
+                whole = run.complete and not run.is_part and all(case.side is None for case in run.cases)
+                if (run.suite, run.hardware) == (suite, hardware) and whole:
+                    runs.setdefault(run.started, run)
+        return list(runs.values())[::-1], warnings[::-1]
 
     def baseline(self, suite: Suite, hardware: Hardware) -> Run | None:
         """That of this hardware, else the newest of this suite on other hardware."""
@@ -148,7 +151,7 @@ class Store:
 
     def exchange(self, run: Run, prune: bool = False) -> tuple[Run | None, Run]:
         """Accept `run`, and return the baseline before and after."""
-        merge.check_acceptable(run)
+        merge.check_acceptable(run, prune)
         with self._locked(self._baselines):
             return self._accept(run, prune)
 
