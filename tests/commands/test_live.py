@@ -84,6 +84,21 @@ def test_nightly_confirms_in_turns_writes_the_reports_and_accepts(repository):
     assert not (store / "report.html").exists()
 
 
+@pytest.mark.slow
+def test_a_change_in_the_arguments_of_feed_is_not_blamed_on_the_machine(repository):
+    def night(slower):
+        test = f'def test(feed): feed("knobs.py:slow", params={{"by": {slower}}}, limits={{"time": "200%"}})'
+        repository.write("perf/test_feed.py", test)
+        commit(repository, f"wait {slower} times as long")
+        return repository.feedbench("nightly", "perf", "--feedbench-processes=2")
+
+    assert night(1).returncode == 0
+    done = night(30)
+    assert done.returncode == 1, done.output
+    assert "not confirmed in turns, which could not undo the arguments of feed" in done.output
+    assert "outside code and packages" not in done.output
+
+
 def test_the_shipped_suite_runs_from_any_folder_and_checks_the_reference_counts(project):
     project.write("conftest.py", "raise RuntimeError('this folder is none of its business')")
     done = project.feedbench("run", "-k", "records/resident/", "--feedbench-size=smoke", "--benchmark-compare")

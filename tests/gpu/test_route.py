@@ -1,6 +1,7 @@
 """From a capture and the NVML stand-in to readings, verdicts and the table, through real pytest runs."""
 
 import re
+import sys
 
 import pytest
 
@@ -81,3 +82,16 @@ def test_a_drop_in_utilisation_fails_the_gate_unless_the_epoch_got_faster(projec
     assert "MemcpyH2D" in (project.root / "kept" / "idler.trace.json").read_text()
     assert project.feedbench("trace", "kept/idler.xplane.pb", "--json", "trace.json").returncode == 0
     assert project.document("trace.json")["total"]["h2d_count"] == STEPS
+
+
+@pytest.mark.slow
+def test_turns_compare_no_time_with_a_side_that_does_not_see_the_gpu(project, machine):
+    machine.profiles(ended(training(STEPS, BATCH_BYTES, overlapped=True)))
+    machine.shows(Card(util_percent=90))
+    variables = machine.environment | {"FASTER": "0.001"}
+    done = project.feedbench("versus", machine.python, sys.executable, "--", ".", "-k", "FASTER", env=variables)
+
+    assert "TIMES WERE NOT COMPARED" in done.output
+    verdicts = project.document("reports/versus.json")["cases"][1]["verdicts"]
+    assert (verdicts["epoch_s"]["outcome"], verdicts["examples"]["outcome"]) == ("not-measured", "unchanged")
+    assert "sees no GPU" in verdicts["epoch_s"]["note"]

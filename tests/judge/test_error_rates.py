@@ -6,11 +6,9 @@ import pytest
 
 from feedbench.core.catalogue import TIMES
 from feedbench.gate.reference import Reference
-from feedbench.judge.cases import judge_case
-from feedbench.judge.limits import TURNS_TIME, limits_for
 from feedbench.judge.suspects import TURN_LOOKS, is_settled, is_suspect, most_processes
-from feedbench.judge.turns import paired_estimate
 from support.machine import Machine, case_of, run_of
+from support.turns import judged_in_turns
 
 CASES = 10
 COMPUTE, INPUT, WAITING = (
@@ -50,9 +48,7 @@ def in_turns(machine, before, now, most=19, epochs=8):
             mood = machine.noise(machine.process_mood)
             old.append(machine.sample(night, mood=mood, epochs=epochs, **before))
             new.append(machine.sample(night, mood=mood, epochs=epochs, **now))
-        case = case_of("a", new)
-        limits = limits_for(case, (), TURNS_TIME)
-        case = judge_case(case_of("a", old), case, limits=limits, estimator=paired_estimate, basis="turns", cases=3)
+        case = judged_in_turns(case_of("a", old), case_of("a", new))
         if is_settled(case) or look >= most:
             return case
     raise AssertionError("there are no more looks")

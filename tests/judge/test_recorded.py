@@ -11,13 +11,12 @@ from itertools import permutations, product
 import pytest
 
 from feedbench.core.catalogue import TIMES
-from feedbench.core.run import Sample
 from feedbench.gate.reference import Reference
-from feedbench.judge.cases import judge_case
-from feedbench.judge.limits import TURNS_TIME, limits_for
-from feedbench.judge.turns import paired_estimate
+from feedbench.judge.lingering import with_lingering
+from feedbench.store.document import case_from_json
 from support.machine import case_of, run_of
 from support.project import ROOT
+from support.turns import judged_in_turns
 
 RECORDED = json.loads(gzip.decompress((ROOT / "tests/data/timings.json.gz").read_bytes()))
 PIPELINES = ("compute", "input", "waiting")
@@ -25,8 +24,7 @@ SCREENED, CASES = 6, 10
 
 
 def case(samples):
-    frozen = ({key: tuple(item) if isinstance(item, list) else item for key, item in each.items()} for each in samples)
-    return case_of("a", [Sample(**each) for each in frozen])
+    return case_of("a", case_from_json({"id": "a", "status": "measured", "readings": {}, "samples": samples}).samples)
 
 
 def sides(tool, kind, pipeline, loads=("idle",)):
@@ -39,8 +37,7 @@ def stored(old, new, history=()):
 
 
 def in_turns(old, new):
-    limits = limits_for(new, (), TURNS_TIME)
-    return outcomes(judge_case(old, new, limits=limits, estimator=paired_estimate, basis="turns", cases=3))
+    return outcomes(judged_in_turns(old, new))
 
 
 def outcomes(case):
@@ -76,3 +73,9 @@ def test_turns_tell_10_percent_from_nothing(pipeline):
     slowed = [[case(side) for side in pair] for pair in sides("turns", "slowed", pipeline)]
     assert share([in_turns(*order) for pair in same for order in permutations(pair)], "regressed") == 0
     assert share([in_turns(*pair) for pair in slowed], "regressed") >= 0.9
+
+
+@pytest.mark.parametrize("pipeline", PIPELINES)
+def test_unchanged_runs_are_never_said_to_linger_longer(pipeline):
+    runs = [case(samples[:SCREENED]) for (samples,) in sides("stored", "unchanged", pipeline, ("idle", "hog"))]
+    assert {with_lingering(old, new, 0.1) for old, new in permutations(runs, 2)} == {()}

@@ -139,6 +139,22 @@ def test_turns_settle_a_suspect_but_never_clear_a_clear_regression(stored, turns
 
 
 @pytest.mark.parametrize(
+    ("stored", "turns", "outcome"),
+    [
+        ("inconclusive", "unchanged", "inconclusive"),
+        ("regressed", "unchanged", "regressed"),
+        ("inconclusive", "regressed", "regressed"),
+    ],
+)
+def test_turns_that_were_blind_to_a_change_can_blame_but_not_clear(stored, turns, outcome):
+    cases = (Case("a", verdicts={"epoch_s": Verdict(each, ratio=1.3)}) for each in (stored, turns))
+    case = confirmed(*cases, [], gaps=["driver 550 -> 570"])
+    assert case.verdicts["epoch_s"].outcome == outcome
+    assert case.cause != OUTSIDE
+    assert any("driver 550 -> 570" in warning for warning in case.warnings) == (turns == "unchanged")
+
+
+@pytest.mark.parametrize(
     ("seen", "expected"),
     [
         (Verdict("regressed", ratio=15), "bad"),

@@ -125,3 +125,15 @@ def test_epochs_that_were_rounded_up_to_one_tick_still_show_their_change():
 
     for estimator in (paired_estimate, StoredEstimator()):
         assert estimator(rounded_up(0.07), rounded_up(0.091), "epoch_s").ratio == pytest.approx(1.3)
+
+
+def test_iterators_that_begin_to_linger_are_named_once():
+    def lingering(*waits_s):
+        return case_of("a", [Sample(1.0, tuple(0.07 + s for s in waits_s), (0.01,) * 2, lingering_s=waits_s)] * 4)
+
+    never, often = lingering(0.0, 0.0), lingering(0.0, 0.07)
+    case = judge(never, judge(never, often))
+    (warning,) = case.warnings
+    assert case.verdicts["epoch_s"].outcome == "unchanged"
+    assert "they add 50% to an epoch, and added 0%" in warning
+    assert judge(often, case).warnings == ()

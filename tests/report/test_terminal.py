@@ -5,6 +5,7 @@ from dataclasses import replace
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
+from feedbench.core.run import Case
 from feedbench.core.verdict import Verdict
 from feedbench.report.terminal import sides_table, summary, tables
 from feedbench.report.text import width
@@ -79,9 +80,19 @@ def test_many_sides_wrap_and_each_table_repeats_the_reference():
     assert len(heads) > 1
     assert {head[0] for head in heads} == {"2.15"}
     assert [side for head in heads for side in head[1:]] == [f"2.{minor}" for minor in range(16, 23)]
-    assert row(lines, "records/cache/fit")[1:7] == ["450", "ms", "630", "ms", "+40%", "REGRESSED"]
+    assert row(lines, "records/cache/fit")[1:5] == ["450", "ms", "+40%", "REGRESSED"]
     assert "cannot" in row(lines, "images/dali_cpu/step")
     assert "DALI is not installed" in " ".join(lines)
+
+
+def test_sides_that_fit_keep_their_times_and_a_case_that_none_can_run_has_no_row():
+    run = runs.sides_run(["2.15", "2.16"])
+    skipped = [Case("conv/dali/fit", "skipped", "needs a GPU", side=side) for side in ("2.15", "2.16")]
+
+    lines = sides_table(replace(run, cases=(*run.cases, *skipped)))
+
+    assert row(lines, "records/cache/fit")[1:7] == ["450", "ms", "630", "ms", "+40%", "REGRESSED"]
+    assert [line.split()[0] for line in lines if "conv/dali/fit" in line] == ["Skipped:"]
 
 
 def test_a_side_that_is_as_fast_but_copies_more_is_not_shown_as_unchanged():

@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from feedbench.core.errors import FeedbenchError
+from feedbench.core.run import Software
 from feedbench.sides.build import build_side, validate
 from feedbench.sides.git import commits_between, describe
 from feedbench.sides.rebuild import side_from_record
@@ -117,17 +118,10 @@ def test_a_stored_run_with_the_same_packages_only_gets_its_commit_back(repositor
     old = commit(repository, "old")
     commit(repository, "new")
 
-    side = side_from_record(
-        {"tensorflow_cpu": "2.16.2", "ruff": "0.1", "feedbench": "0.0.1"},
-        "3.11.7",
-        old,
-        current_packages={"tensorflow-cpu": "2.16.2", "ruff": "0.2"},
-        python="py",
-        cwd=repository,
-        gpu=False,
-        legacy_keras=True,
-        say=print,
-    )
+    before = Software({"tf_keras": "2.16.0"}, {"tensorflow_cpu": "2.16.2", "ruff": "0.1", "feedbench": "0.0.1"}, old)
+    now = Software(packages={"tensorflow-cpu": "2.16.2", "ruff": "0.2"})
+
+    side = side_from_record(before, now, python="py", cwd=repository, gpu=False, say=print)
 
     assert (side.python, side.env) == ("py", (("TF_USE_LEGACY_KERAS", "1"),))
     assert side.locate(repository / "pipeline.py").read_text() == "old"

@@ -15,7 +15,8 @@ import pytest
 
 from feedbench.cli import main
 from feedbench.core.errors import FeedbenchError
-from feedbench.sides import cache
+from feedbench.core.run import Software
+from feedbench.sides import cache, newest
 from feedbench.sides.build import InstallError, build_side, validate
 from feedbench.sides.index import index_variables
 from feedbench.sides.rebuild import side_from_record
@@ -66,28 +67,24 @@ def index(tmp_path_factory):
 
 
 @pytest.fixture(autouse=True)
-def offline(index, tmp_path, monkeypatch):
+def offline(index, folder, monkeypatch):
     for name in [name for name in os.environ if name.startswith(("UV_", "PIP_", "TF_USE_"))]:
         monkeypatch.delenv(name)
-    monkeypatch.setenv("FEEDBENCH_CACHE", str(tmp_path / "caché dir"))
+    monkeypatch.setenv("FEEDBENCH_CACHE", str(folder / "caché dir"))
     monkeypatch.setenv("UV_CONFIG_FILE", str(index / "uv.toml"))
     monkeypatch.setenv("UV_CACHE_DIR", str(index.parent / "uv-cache"))
     monkeypatch.setenv("UV_OFFLINE", "1")
     monkeypatch.setenv("UV_PYTHON_DOWNLOADS", "never")
-    monkeypatch.chdir(tmp_path)
-    handler = signal.getsignal(signal.SIGTERM)
-    yield
-    signal.signal(signal.SIGTERM, handler)
 
 
 def build(text, say=print, **options):
     return build_side(text, python=sys.executable, cwd=Path.cwd(), say=say, **options)
 
 
-def rebuild(packages, python_version=None, commit=None, say=print):
-    today = {"current_packages": {"tensorflow-cpu": "2.19.0"}, "python": sys.executable, "cwd": Path.cwd()}
-    version = python_version or platform.python_version()
-    return side_from_record(packages, version, commit, **today, gpu=False, legacy_keras=False, say=say)
+def rebuild(packages, python_version=None, commit=None, local=(), say=print):
+    before = Software({"python": python_version or platform.python_version()}, packages, commit, local=local)
+    now = Software(packages={"tensorflow-cpu": "2.19.0"})
+    return side_from_record(before, now, python=sys.executable, cwd=Path.cwd(), gpu=False, say=say)
 
 
 def installed(side):
@@ -109,6 +106,29 @@ def test_a_minor_version_is_its_newest_patch_compiled_and_then_cached(monkeypatc
     assert build(side.python).python == side.python
     monkeypatch.setenv("UV_CONFIG_FILE", "no-such-file")
     assert build("2.15", say=pytest.fail) == side
+
+
+def test_a_new_patch_is_noticed_and_an_index_that_is_down_changes_nothing(folder, index, monkeypatch):
+    monkeypatch.setattr(newest, "TRUSTED_S", 0)
+    build("2.19")
+    wheel(folder, "tensorflow-cpu", "2.19.1")
+    (folder / "later.toml").write_text(f"no-index = true\nfind-links = {json.dumps([str(index), str(folder)])}\n")
+    monkeypatch.setenv("UV_CONFIG_FILE", "later.toml")
+    said = []
+
+    assert installed(build("2.19")) == ["tensorflow-2.19.1"]
+    monkeypatch.setenv("UV_CONFIG_FILE", "no-such-file")
+    assert installed(build("2.19", say=said.append)) == ["tensorflow-2.19.1"]
+    assert "it stays 2.19.1" in said[0]
+
+
+def test_a_wheel_that_was_built_again_is_installed_again(folder):
+    def answer(code):
+        wheel(folder, "mine", "1.0", code=code)
+        side = build("2.19.0", extra=["mine-1.0-py3-none-any.whl"])
+        return subprocess.check_output([side.python, "-I", "-c", "import mine"], text=True)
+
+    assert (answer("print('old')"), answer("print('newer')")) == ("old\n", "newer\n")
 
 
 def test_a_test_module_can_be_imported_on_a_side():
@@ -249,6 +269,14 @@ def test_a_stored_run_is_rebuilt_from_wheels_and_says_each_time_what_it_lacks():
     assert installed(side) == ["keras-3.3.3", "tensorflow-2.15.0"]
     assert rebuild(packages, say=said.append) == side
     assert "lacks dali-plugin==1.0 " in said[0]
+
+
+def test_the_index_is_never_asked_for_a_package_that_did_not_come_from_it():
+    packages = {"tensorflow-cpu": "2.15.0", "keras": "3.3.3", "pillow": "10.0"}
+
+    assert installed(rebuild(packages, local=("pillow",))) == ["keras-3.3.3", "tensorflow-2.15.0"]
+    with pytest.raises(InstallError, match="keras did not come from a package index"):
+        rebuild(packages, local=("keras",))
 
 
 @pytest.mark.parametrize(

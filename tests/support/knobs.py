@@ -14,10 +14,10 @@ PIPELINES = """
     def sized():
         return _rows(os.environ.get("DTYPE", "float32"))
 
-    def slow():
+    def slow(by=1):
         def batches():
             for _ in range(4):
-                time.sleep(DELAY_S * float(os.environ.get("SLOWER", 1)))
+                time.sleep(DELAY_S * by * float(os.environ.get("SLOWER", 1)))
                 yield np.ones((8, 4), "float32")
         return tf.data.Dataset.from_generator(batches, output_signature=tf.TensorSpec([8, 4]))
 

@@ -19,7 +19,8 @@ class PretendMachine:
         self.python = self.folder / "python"
         command = shlex.join([sys.executable, str(_SERVER), str(self.folder)])
         # A real GPU on the machine that runs the tests must stay out of it.
-        self.python.write_text(f'#!/bin/sh\nCUDA_VISIBLE_DEVICES=-1 exec {command} "$@"\n')
+        plain = f'[ "$1" = -c ] && exec {shlex.quote(sys.executable)} "$@"'
+        self.python.write_text(f'#!/bin/sh\n{plain}\nCUDA_VISIBLE_DEVICES=-1 exec {command} "$@"\n')
         self.python.chmod(0o755)
         self.side = Side("pretend", str(self.python))
         self.environment = nvml.environment(self.folder)

@@ -9,7 +9,7 @@ from pathlib import Path
 from feedbench.cli.sides import add_side_options, check_side_options, has_gpu, measure_sides, say, side_of
 from feedbench.core.errors import FeedbenchError
 from feedbench.core.run import Run
-from feedbench.judge.bisection import answer, symptoms_of
+from feedbench.judge.bisection import answer, is_clear, symptoms_of
 from feedbench.report import terminal
 from feedbench.report.text import gist, plain
 from feedbench.report.verdicts import verdict_text
@@ -119,29 +119,32 @@ def _evidence(run: Run, symptoms: Sequence[tuple[str, str]]) -> str:
 
 def _conclude(evidence: Run, found: Found[str] | None, names: dict[str, str]) -> tuple[int, dict[str, object]]:
     if found is None:
-        unsure = any(verdict.outcome == "inconclusive" for case in evidence.cases for verdict in case.verdicts.values())
         nothing: dict[str, object] = {"last_good": None, "first_bad": None, "skipped": [], "confirmed": False}
-        if unsure or evidence.red or not evidence.compared:
+        if not is_clear(evidence):
             print("It is not clear that the ends differ. Mend what cannot run, or raise --budget.")
             return _UNCLEAR, nothing
         print("The ends do not differ, so there is nothing to search for.")
         return 0, nothing
 
-    def described(side: str) -> str:
-        if side.startswith("git:"):
-            return plain(git.describe(side.removeprefix("git:"), Path.cwd()))
-        # An end may be a minor version, which stands for its newest patch.
-        return plain(evidence.others[side].environment.get("tensorflow", side)) if side in evidence.others else side
-
-    print(f"Last good: {described(found.last_good)}\nFirst bad: {described(found.first_bad)}")
+    good, bad = (_exact(side, evidence) for side in (found.last_good, found.first_bad))
+    print(f"Last good: {_described(good)}\nFirst bad: {_described(bad)}")
     if skipped := [names[side] for side in found.skipped_between]:
         print(f"It may have begun in one that could not be judged: {', '.join(skipped)}")
     if not (confirmed := bool(symptoms_of(evidence))):
         print("Side by side these two show no clear regression, so it may have crept in over several.")
     outcome: dict[str, object] = {
-        "last_good": found.last_good,
-        "first_bad": found.first_bad,
+        "last_good": good,
+        "first_bad": bad,
         "skipped": list(found.skipped_between),
         "confirmed": confirmed,
     }
     return (1 if confirmed else _UNCLEAR), outcome
+
+
+def _exact(side: str, evidence: Run) -> str:
+    """An end may be a minor version, which stands for its newest patch."""
+    return evidence.others[side].environment["tensorflow"] if is_version(side) else side
+
+
+def _described(side: str) -> str:
+    return plain(git.describe(side.removeprefix("git:"), Path.cwd()) if side.startswith("git:") else side)

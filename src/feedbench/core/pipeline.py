@@ -22,6 +22,8 @@ class Pipeline:
     model_params: Mapping[str, Any] = field(default_factory=dict)
     cwd: str = "."
     import_paths: tuple[str, ...] = ()
+    relocated: tuple[str, str] | None = None
+    """The user's repository, and the copy of a commit that stands in for it."""
     devices: int = 1
     replicas: bool = False
     """One model per device, each trained on the batches that arrive there."""

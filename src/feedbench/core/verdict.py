@@ -18,7 +18,7 @@ class Verdict:
     old: float | None = None
     new: float | None = None
     ratio: float | None = None
-    """New over old. For a stored time it allows for the machine's speed, so it need not equal `new / old`."""
+    """New over old. For a time it is an estimate with noise taken out, so it need not equal `new / old`."""
     low: float | None = None
     high: float | None = None
     """The interval of `ratio`. With `unchanged`, `high` is how large a slowdown could have hidden."""

@@ -41,7 +41,7 @@ class Bench:
                 commit = run_git("rev-parse", "HEAD", cwd=self.settings.project)
                 changes = ("--no-optional-locks", "status", "--porcelain", "--untracked-files=no")
                 dirty = bool(run_git(*changes, cwd=self.settings.project))
-        return Software(description.environment, description.packages, commit, dirty)
+        return Software(description.environment, description.packages, commit, dirty, description.local)
 
     def turned_away(self, request: Request, side: Side) -> Case | None:
         """The case as skipped or failed, if the side lacks what it needs or what the run requires."""
@@ -58,7 +58,7 @@ class Bench:
         return Subject(self.lab, side, pipeline, seeded=request.shipped)
 
     def measured(self, request: Request, subject: Subject) -> Case:
-        case = subject.fill(request.case)
+        case = subject.fill(replace(request.case, arguments=request.digest(self.settings.project)))
         delivered, held = case.value("examples"), request.examples
         if held and delivered and delivered != held:
             reason = f"different work: it delivers {delivered:,.0f} examples, {delivered / held:.2g}x its workload's"

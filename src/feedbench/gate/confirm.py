@@ -10,11 +10,11 @@ from feedbench.gate.bench import Bench
 from feedbench.gate.reference import Reference
 from feedbench.gate.request import Request
 from feedbench.gate.settings import TURNS_BUDGET_S
-from feedbench.gate.turns import measure_in_turns
+from feedbench.gate.turns import measure_in_turns, unlike_hardware
 from feedbench.judge.confirmation import confirmed, needs_confirming
 from feedbench.judge.differences import differences
 from feedbench.judge.limits import STORED_TIME, limits_for
-from feedbench.sides.rebuild import side_from_record
+from feedbench.sides.rebuild import relevant, side_from_record
 
 MOST_CASES = 10
 """Each takes up to a minute. When more than these are suspect, the cause is a common one."""
@@ -45,6 +45,10 @@ class Confirmer:
         side = self._rebuilt[old.origin]
         if isinstance(side, FeedbenchError):
             return _unconfirmed(case, str(side))
+        if side.python == self._today.python and not side.commit:
+            return _unconfirmed(case, "nothing that can be rebuilt differs from the baseline's")
+        if unlike := unlike_hardware(self._bench, side, self._today):
+            return _unconfirmed(case, unlike)
 
         self._done += 1
         self._bench.say(f"{case.id}: measuring the baseline's software in turns with today's")
@@ -54,20 +58,20 @@ class Confirmer:
         turns = measure_in_turns(self._bench, asked, [side, self._today], TURNS_BUDGET_S, self._cases)
         if broken := next((each for each in turns if each.status != "measured"), None):
             return _unconfirmed(case, f"on the side {broken.side!r}: {(broken.reason or '').splitlines()[0]}")
-        return confirmed(case, turns[1], differences(before, now))
+        rebuilt = self._bench.software(side)
+        gaps = differences(*(replace(each, packages=relevant(each.packages)) for each in (before, rebuilt)))
+        gaps += ["the arguments of feed"] if old.arguments != case.arguments else []
+        gaps += [] if before.commit or request.shipped else ["any edits, as the baseline has no commit"]
+        return confirmed(case, turns[1], differences(before, now), gaps)
 
     def _rebuild(self, before: Software) -> Side | FeedbenchError:
-        now = self._header.software
         try:
             side = side_from_record(
-                before.packages,
-                before.environment.get("python", ""),
-                before.commit if before.commit != now.commit or now.dirty else None,
-                current_packages=now.packages,
+                before,
+                self._header.software,
                 python=self._today.python,
                 cwd=self._bench.settings.project,
                 gpu=bool(self._header.hardware.gpus),
-                legacy_keras="tf_keras" in before.environment,
                 say=self._bench.say,
             )
             self._bench.lab.describe(side)

@@ -1,5 +1,6 @@
 """One case to measure, and the checks that need no worker."""
 
+import hashlib
 import inspect
 import json
 import os
@@ -20,6 +21,7 @@ Target = str | Callable[..., Any]
 _PROJECT_MARKS = (".git", "pyproject.toml", "setup.py", "setup.cfg", "tox.ini", "pytest.ini", "pytest.toml")
 _MODULE = re.compile(r"[^\W\d]\w*(\.[^\W\d]\w*)*")
 _LONGEST_STEP_S = 60.0
+_ARGUMENTS = ("input", "model", "loop", "steps", "batch_size", "step_time_s", "params", "model_params")
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,11 @@ class Request:
     """How many its workload holds."""
     needs: tuple[str, ...] = ()
     shows_images: bool = False
+
+    def digest(self, project: Path) -> str:
+        """Of the arguments, wherever the project lies."""
+        asked = json.dumps({name: getattr(self.pipeline, name) for name in _ARGUMENTS}, sort_keys=True)
+        return hashlib.sha256(asked.replace(json.dumps(f"{project}{os.sep}")[:-1], '"').encode()).hexdigest()[:16]
 
 
 def project_of(path: Path) -> Path:

@@ -9,7 +9,7 @@ from feedbench.core.run import Case
 from feedbench.core.side import Side
 from feedbench.gate.bench import Bench
 from feedbench.gate.request import Request
-from feedbench.judge.cases import judge_case
+from feedbench.judge.cases import Estimator, judge_case
 from feedbench.judge.differences import differences, key_differences
 from feedbench.judge.limits import TURNS_TIME, limits_for
 from feedbench.judge.suspects import TURN_LOOKS, is_settled
@@ -38,11 +38,13 @@ def measure_in_turns(bench: Bench, request: Request, sides: Sequence[Side], budg
             attempt(side, lambda side: live.setdefault(side, bench.subject(request, side)))
 
     changed = {side: _changed(bench, sides[0], side) for side in sides[1:]}
+    estimators = {side: unlike_hardware(bench, sides[0], side) or paired_estimate for side in sides[1:]}
 
     def judged() -> list[Case]:
         found = [replace(dropped.get(side) or bench.measured(request, live[side]), side=side.label) for side in sides]
         pairs = zip(sides[1:], found[1:], strict=True)
-        return [found[0], *(_judge(bench, found[0], case, changed[side], cases) for side, case in pairs)]
+        others = (_judge(bench, found[0], case, estimators[side], changed[side], cases) for side, case in pairs)
+        return [found[0], *others]
 
     rounds = 0
     while live:
@@ -69,14 +71,20 @@ def measure_in_turns(bench: Bench, request: Request, sides: Sequence[Side], budg
     return judged()
 
 
+def unlike_hardware(bench: Bench, first: Side, side: Side) -> str | None:
+    """A TensorFlow whose CUDA libraries do not load trains on the CPU, and says little about it."""
+    ours, theirs = (", ".join(bench.lab.describe(each).gpus) or "no GPU" for each in (first, side))
+    return None if ours == theirs else f"{side.label} sees {theirs}, and {first.label} sees {ours}"
+
+
 def _changed(bench: Bench, first: Side, side: Side) -> list[str]:
     old, new = bench.software(first), bench.software(side)
     variables = [f"{name}={value}" for name, value in sorted(set(side.env) - set(first.env))]
     return variables + (key_differences(old, new) or differences(old, new))
 
 
-def _judge(bench: Bench, first: Case, case: Case, changed: Sequence[str], cases: int) -> Case:
+def _judge(
+    bench: Bench, first: Case, case: Case, estimator: Estimator | str, changed: Sequence[str], cases: int
+) -> Case:
     limits = limits_for(case, bench.settings.limits, TURNS_TIME)
-    return judge_case(
-        first, case, limits=limits, estimator=paired_estimate, basis="turns", cases=cases, changed=changed
-    )
+    return judge_case(first, case, limits=limits, estimator=estimator, basis="turns", cases=cases, changed=changed)

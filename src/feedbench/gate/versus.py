@@ -7,7 +7,7 @@ from feedbench.core.say import Say
 from feedbench.gate.bench import Bench
 from feedbench.gate.request import Request
 from feedbench.gate.settings import TURNS_BUDGET_S, Settings
-from feedbench.gate.turns import measure_in_turns
+from feedbench.gate.turns import measure_in_turns, unlike_hardware
 from feedbench.judge.differences import differences
 from feedbench.store.store import Store
 
@@ -32,7 +32,14 @@ class VersusGate:
             for side in self._sides[1:]
             for line in differences(others[first.label], others[side.label])
         ]
-        self.header = replace(self.bench.header(first), others=others, against=first.label, differences=tuple(changed))
+        unlike = filter(None, (unlike_hardware(self.bench, first, side) for side in self._sides[1:]))
+        self.header = replace(
+            self.bench.header(first),
+            others=others,
+            against=first.label,
+            differences=tuple(changed),
+            notes=tuple(f"TIMES WERE NOT COMPARED: {reason}. Only counts were judged." for reason in unlike),
+        )
 
     def measure(self, request: Request) -> list[Case]:
         return measure_in_turns(self.bench, request, self._sides, self._budget_s, self._comparisons)

@@ -5,7 +5,7 @@ from typing import Literal
 
 from feedbench.core.catalogue import TIMES
 from feedbench.core.run import Run
-from feedbench.core.verdict import Verdict
+from feedbench.core.verdict import COMPARED, Verdict
 
 Symptoms = dict[tuple[str, str], Verdict]
 """By case and reading."""
@@ -16,6 +16,13 @@ _LEAST_SHARE = 0.25
 
 def symptoms_of(run: Run) -> Symptoms:
     return {(case.id, name): found for case in run.cases for name, found in case.verdicts.items() if found.fails}
+
+
+def is_clear(run: Run) -> bool:
+    """Whether it shows that its sides do not differ, as against failing to show that they do."""
+    verdicts = [(name, found.outcome) for case in run.cases for name, found in case.verdicts.items()]
+    timed = any(name == "epoch_s" and outcome in COMPARED for name, outcome in verdicts)
+    return timed and not run.red and all(outcome != "inconclusive" for _, outcome in verdicts)
 
 
 def answer(symptoms: Symptoms, run: Run) -> Literal["good", "bad", "skip"]:

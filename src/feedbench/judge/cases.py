@@ -9,6 +9,7 @@ from feedbench.core.verdict import Basis, Verdict
 from feedbench.judge.cause import likely_cause
 from feedbench.judge.counts import judge_bytes, judge_placement, judge_work
 from feedbench.judge.intervals import Estimate, judge_time
+from feedbench.judge.lingering import with_lingering
 from feedbench.judge.pairs import comparable
 from feedbench.judge.usage import judge_memory, judge_utilisation
 
@@ -58,4 +59,6 @@ def judge_case(
             verdicts[name] = judge_utilisation(*pair, limits[name], basis, verdicts.get("epoch_s"))
         elif not isinstance(estimator, str):
             verdicts[name] = judge_time(name, estimator(old, new, name), *pair, limits[name], basis, cases)
+    if not isinstance(estimator, str):
+        new = replace(new, warnings=with_lingering(old, new, limits["epoch_s"]))
     return replace(new, verdicts=verdicts, cause=likely_cause(verdicts, changed))

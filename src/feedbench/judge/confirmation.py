@@ -18,15 +18,18 @@ def needs_confirming(case: Case) -> bool:
     return any(_suspect(case.verdicts.get(name)) for name in TIMES)
 
 
-def confirmed(stored: Case, turns: Case, changed: Sequence[str]) -> Case:
-    """A clear stored regression always stands: turns can only say whether the software is to blame."""
+def confirmed(stored: Case, turns: Case, changed: Sequence[str], gaps: Sequence[str] = ()) -> Case:
+    """A clear stored regression always stands: turns can only say whether the software is to blame.
+
+    `gaps` are changes since the baseline that both sides had. Turns that are blind to some can blame, but not clear.
+    """
     verdicts = dict(stored.verdicts)
     blamed = cleared = False
     for name in TIMES:
         before, live = verdicts.get(name), turns.verdicts.get(name)
         if not (before and live and _suspect(before)):
             continue
-        no_difference = live.outcome in ("unchanged", "improved")
+        no_difference = live.outcome in ("unchanged", "improved") and not gaps
         if live.outcome == "regressed" or (no_difference and before.outcome == "inconclusive"):
             verdicts[name] = live
         blamed |= live.outcome == "regressed"
@@ -36,7 +39,8 @@ def confirmed(stored: Case, turns: Case, changed: Sequence[str]) -> Case:
         cause = f"confirmed in turns: {cause}"
     elif cleared and not any(verdict.fails for name, verdict in verdicts.items() if name not in TIMES):
         cause = OUTSIDE
-    return replace(stored, verdicts=verdicts, cause=cause)
+    warnings = [f"not confirmed in turns, which could not undo {', '.join(gaps)}"] if gaps and not blamed else []
+    return replace(stored, verdicts=verdicts, cause=cause, warnings=(*stored.warnings, *warnings))
 
 
 def _suspect(verdict: Verdict | None) -> bool:

@@ -30,6 +30,7 @@ class Description:
 
     environment: dict[str, str]
     packages: dict[str, str]
+    local: tuple[str, ...]
     gpus: tuple[str, ...]
     bus_ids: tuple[str, ...]
     cuda_build: bool
@@ -81,6 +82,7 @@ class Lab:
             self._descriptions[key] = Description(
                 environment=found["environment"] | ({"driver": driver} if isinstance(driver, str) else {}),
                 packages=found["packages"],
+                local=tuple(found["local"]),
                 gpus=tuple(gpu["name"] for gpu in found["gpus"]),
                 bus_ids=tuple(gpu["bus_id"] for gpu in found["gpus"]),
                 cuda_build=found["cuda_build"],
@@ -143,4 +145,5 @@ def _as_seen_from(side: Side, pipeline: Pipeline) -> Pipeline:
         input=locate(pipeline.input),
         model=locate(pipeline.model) if pipeline.model else None,
         import_paths=tuple(str(side.locate(Path(path))) for path in pipeline.import_paths),
+        relocated=(side.repository, side.tree) if side.repository and side.tree else None,
     )

@@ -102,9 +102,9 @@ class Timer:
 
     def _lingering_s(self) -> tuple[float, ...]:
         """What every drop costs belongs to the pipeline. Only the rest is chance."""
-        quickest = min((epoch["drop_s"] for turn in self.turns for epoch in turn), default=0.0)
+        quickest = min((epoch["drop_s"] for turn in self.turns for epoch in turn if "drop_s" in epoch), default=0.0)
         return tuple(
             median(epoch["seconds"] for epoch in turn)
-            - median(epoch["seconds"] - (epoch["drop_s"] - quickest) for epoch in turn)
+            - median(epoch["seconds"] - (epoch.get("drop_s", quickest) - quickest) for epoch in turn)
             for turn in self.turns
         )

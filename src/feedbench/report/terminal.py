@@ -1,6 +1,8 @@
 """A run as lines for the terminal, with no colour codes."""
 
-from feedbench.core.run import Run
+from dataclasses import replace
+
+from feedbench.core.run import Case, Run
 from feedbench.core.verdict import FAILING
 from feedbench.report import digest, ranking
 from feedbench.report.grid import WIDTH, cells_width, fits, grid, pad, wrap
@@ -44,14 +46,28 @@ def sides_table(run: Run) -> list[str]:
         line = name if heads[side] == name else f"{heads[side]} is {name}"
         line += " (the reference)" if number == 1 else ""
         legend += wrap(f"{line}: {describe(software)}" if describe(software) else line)
+    # A case that was skipped on every side is listed below, with the reason.
+    shown = {name: cases for name, cases in sides.cases.items() if any(map(_has_a_row, cases.values()))}
+    sides = replace(sides, cases=shown)
+    pages = min(_pages(sides, heads, times=True), _pages(sides, heads, times=False), key=len) if shown else []
+    return _paragraphs(legend, *(grid(rows, left=True) for rows in pages), _not_run(run))
+
+
+def _has_a_row(case: Case) -> bool:
+    return case.status != "skipped" or case.red
+
+
+def _pages(sides: Sides, heads: dict[str, str], times: bool) -> list[list[list[str]]]:
+    """Each begins with the reference. Without `times`, the other sides show only their change."""
     reference, *others = sides.software
     name_room = min(_LONGEST_NAME, max(width(plain(case_id)) for case_id in sides.cases))
     pages = [[reference]]
     for side in others:
-        if len(pages[-1]) > 1 and name_room + cells_width(_side_rows(sides, [*pages[-1], side], heads)) > WIDTH:
+        wider = _side_rows(sides, [*pages[-1], side], heads, times)
+        if len(pages[-1]) > 1 and name_room + cells_width(wider) > WIDTH:
             pages.append([reference])
         pages[-1].append(side)
-    return _paragraphs(legend, *(grid(_side_rows(sides, page, heads), left=True) for page in pages), _not_run(run))
+    return [_side_rows(sides, page, heads, times) for page in pages]
 
 
 def _table(group: ranking.Group) -> list[str]:
@@ -77,10 +93,13 @@ def _rows(group: ranking.Group, columns: list[str]) -> list[list[str]]:
     return rows
 
 
-def _side_rows(sides: Sides, page: list[str], heads: dict[str, str]) -> list[list[str]]:
+def _side_rows(sides: Sides, page: list[str], heads: dict[str, str], times: bool) -> list[list[str]]:
     columns = [["epoch", *map(plain, sides.cases)]]
     for side in page:
         cells = [cell(by_side.get(side)) for by_side in sides.cases.values()]
+        if not times and side != page[0]:
+            columns.append([heads[side], *(said or time for time, said in cells)])
+            continue
         room = max(len(time) for time, _ in cells)
         columns.append([heads[side], *(f"{pad(time, room, left=False)} {said}".rstrip() for time, said in cells)])
     return [list(row) for row in zip(*columns, strict=True)]

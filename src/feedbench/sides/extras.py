@@ -4,6 +4,7 @@ import re
 from codecs import BOM_UTF16_BE, BOM_UTF16_LE
 from collections.abc import Sequence
 from pathlib import Path
+from urllib.parse import unquote
 
 from packaging.requirements import InvalidRequirement, Requirement
 
@@ -11,17 +12,19 @@ from feedbench.core.errors import FeedbenchError
 
 _INCLUDE = re.compile(r"(?:-r|--requirement)[=\s]*(.+)")
 _CONSTRAINTS = re.compile(r"(?:-c|--constraint)[=\s]*(.+)")
+_LOCAL_WHEEL = re.compile(r"(?:.*file://)?(.+\.whl)")
 
 
 def read_extras(extra: Sequence[str], cwd: Path) -> list[str]:
-    """The lines of one requirements file that asks for all of `extra`. An edit to any file changes them."""
+    """The lines of one requirements file that asks for all of `extra`. A change to any file or wheel shows."""
     lines: list[str] = []
     for item in extra:
         if len(item) < 255 and (cwd / item).is_file() and not item.endswith(".whl"):
             lines += _read(cwd / item, ())
         else:
             lines.append(_requirement(item, cwd))
-    return lines
+    wheels = (cwd / unquote(match[1]) for line in lines if (match := _LOCAL_WHEEL.fullmatch(line)))
+    return lines + [f"# {wheel.stat().st_mtime_ns}" for wheel in wheels if wheel.is_file()]
 
 
 def _requirement(item: str, cwd: Path) -> str:

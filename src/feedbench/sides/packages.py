@@ -10,6 +10,7 @@ from packaging.version import Version
 from feedbench.core.say import Say
 from feedbench.sides import environment, installer, pythons
 from feedbench.sides.errors import InstallError
+from feedbench.sides.newest import meant_by
 from feedbench.sides.parse import TENSORFLOW_NAMES, Packages, requirement_name
 from feedbench.sides.pythons import Python
 
@@ -47,7 +48,8 @@ def python_for(title: str, request: Packages, others: Sequence[str], *, cwd: Pat
 
     # A path among the requirements means something else in another folder.
     where = str(cwd) if any(requirement_name(line) is None for line in others) else None
-    return environment.cached_python(title, [names, request.specifier, sorted(others), where], populate, say)
+    release = meant_by(names, request.specifier, cwd, say)
+    return environment.cached_python(title, [names, request.specifier, release, sorted(others), where], populate, say)
 
 
 def _choose(names: Sequence[str], specifier: str, cwd: Path) -> tuple[str, Version, Python]:

@@ -14,6 +14,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
 from feedbench.core.errors import FeedbenchError
+from feedbench.core.run import Software
 from feedbench.core.say import Say
 from feedbench.core.side import Side
 from feedbench.sides import environment, installer, pythons
@@ -37,21 +38,12 @@ _ESSENTIAL = TENSORFLOW_NAMES | {"keras", "keras-nightly", "tf-keras", "numpy", 
 _CUDA_LIBRARY = re.compile(r"nvidia-(cu|nccl|nvjitlink).*")
 
 
-def side_from_record(
-    packages: Mapping[str, str],
-    python_version: str,
-    commit: str | None,
-    *,
-    current_packages: Mapping[str, str],
-    python: str,
-    cwd: Path,
-    gpu: bool,
-    legacy_keras: bool,
-    say: Say,
-) -> Side:
+def side_from_record(before: Software, now: Software, *, python: str, cwd: Path, gpu: bool, say: Say) -> Side:
     """The side labelled `baseline`. It runs on `python` unless a package that can matter differs from today's."""
+    commit = before.commit if before.commit != now.commit or now.dirty else None
     if commit is not None:
         _check(commit, _HASH, "a commit hash")
+    legacy_keras = "tf_keras" in before.environment
     variables: tuple[tuple[str, str], ...] = ()
     if legacy_keras or LEGACY_KERAS in os.environ:
         variables = ((LEGACY_KERAS, "1" if legacy_keras else "0"),)
@@ -59,15 +51,28 @@ def side_from_record(
     # The commit comes first, as it fails in a moment where an installation takes a minute.
     if commit is not None:
         side = at_commit(side, commit, cwd, say)
-    if not isinstance(packages, Mapping):
-        raise FeedbenchError("the stored run has no list of packages. Record a new baseline.")
-    for name in packages:
+    for name in before.packages:
         _check(name, _NAME, "a package name")
-    recorded = _relevant(packages)
-    if recorded == _relevant(current_packages):
+    local = {str(canonicalize_name(name)) for name in before.local}
+    recorded, current = (
+        {name: version for name, version in relevant(each.packages).items() if name not in local}
+        for each in (before, now)
+    )
+    if recorded == current:
         return side
-    rebuilt = _rebuild(_one_tensorflow(recorded, gpu), python_version, cwd, gpu, say)
+    if essential := sorted(name for name in local if _is_essential(name, gpu)):
+        raise InstallError(
+            f"the stored run's {', '.join(essential)} did not come from a package index, so it cannot be rebuilt. "
+            "Give that environment's Python to `feedbench versus`."
+        )
+    rebuilt = _rebuild(_one_tensorflow(recorded, gpu), before.environment.get("python", ""), cwd, gpu, say)
     return replace(side, python=rebuilt)
+
+
+def relevant(packages: Mapping[str, str]) -> dict[str, str]:
+    """Those that a worker may import."""
+    named = {str(canonicalize_name(name)): version for name, version in packages.items()}
+    return {name: version for name, version in named.items() if not _TOOLING.fullmatch(name)}
 
 
 def _check(value: object, pattern: str, what: str) -> None:
@@ -91,11 +96,6 @@ def _pin(name: str, version: str) -> str:
     if re.search(r"\.(whl|zip|tar|t?[gxl]z|t?bz2?|zst|lzma)$", str(exact)):
         raise _malformed(version, f"the version of {name}")
     return f"{name}=={exact}"
-
-
-def _relevant(packages: Mapping[str, str]) -> dict[str, str]:
-    named = {str(canonicalize_name(name)): version for name, version in packages.items()}
-    return {name: version for name, version in named.items() if not _TOOLING.fullmatch(name)}
 
 
 def _one_tensorflow(packages: dict[str, str], gpu: bool) -> dict[str, str]:

@@ -1,6 +1,6 @@
 """The job that says what this environment holds. That it can run an op also shows that a forked worker can start."""
 
-import importlib.metadata
+import importlib
 import platform
 import re
 from typing import Any
@@ -9,6 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from feedbench.worker.devices import configure, described_gpus
+from feedbench.worker.packages import installed
 
 
 class Job:
@@ -16,13 +17,7 @@ class Job:
         chosen = configure(devices, apart=False)
         with tf.device(chosen.first):
             tf.function(lambda x: x @ x, autograph=False)(tf.ones([2, 2])).numpy()
-        found = (dist.metadata for dist in importlib.metadata.distributions())
-        # Reversed, since the first on the path is the one that is imported.
-        packages = {
-            re.sub(r"[-_.]+", "-", meta["Name"]).lower(): meta["Version"]
-            for meta in reversed(list(found))
-            if "Name" in meta and "Version" in meta
-        }
+        packages, local = installed()
         keras = tf.keras.Model.__module__.partition(".")[0]
         environment = {
             "tensorflow": tf.__version__,
@@ -37,7 +32,8 @@ class Job:
             environment["dali"] = dali
         return {
             "environment": environment,
-            "packages": dict(sorted(packages.items())),
+            "packages": packages,
+            "local": local,
             "gpus": gpus() if chosen.gpu else [],
             "cuda_build": bool(tf.test.is_built_with_cuda()),
         }

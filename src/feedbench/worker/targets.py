@@ -15,6 +15,7 @@ from feedbench.core.errors import FeedbenchError
 from feedbench.core.pipeline import Pipeline
 from feedbench.worker import file_cache
 from feedbench.worker.devices import Devices, configure
+from feedbench.worker.relocation import relocate_imports
 
 
 class Targets:
@@ -24,6 +25,8 @@ class Targets:
         self.pipeline = Pipeline(**pipeline)
         os.chdir(self.pipeline.cwd)
         sys.path[:0] = self.pipeline.import_paths
+        if self.pipeline.relocated:
+            relocate_imports(*self.pipeline.relocated)
         file_cache.protect()
         self.devices = configure(self.pipeline.devices, apart)
         # Before the first op, since a module may set TensorFlow's threads as it is imported.

@@ -34,9 +34,9 @@ class Job:
             self._drops.take()
             trained = self._training.epoch()
             idle_s, drop_s = max(0.0, trained.seconds - active.seconds()), self._drops.take()
-            if drop_s >= trained.seconds:  # The garbage collector dropped one just outside the epoch.
-                drop_s = 0.0
-            results.append({**dataclasses.asdict(trained), "idle_s": idle_s, "drop_s": drop_s})
+            # The garbage collector may drop one just outside the epoch, which then has no reading.
+            drop = {"drop_s": drop_s} if drop_s < trained.seconds else {}
+            results.append({**dataclasses.asdict(trained), "idle_s": idle_s, **drop})
         return results
 
     def build_floor(self, batch_file: str, steps: int) -> None:

@@ -1,0 +1,10 @@
+"""The judge as live turns call it."""
+
+from feedbench.judge.cases import judge_case
+from feedbench.judge.limits import TURNS_TIME, limits_for
+from feedbench.judge.turns import paired_estimate
+
+
+def judged_in_turns(old, new):
+    limits = limits_for(new, (), TURNS_TIME)
+    return judge_case(old, new, limits=limits, estimator=paired_estimate, basis="turns", cases=3)

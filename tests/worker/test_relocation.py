@@ -1,0 +1,59 @@
+"""A side that is a commit never runs the working tree's code."""
+
+import os
+from dataclasses import replace
+
+import pytest
+
+from feedbench.core.errors import FeedbenchError
+from feedbench.core.pipeline import Pipeline
+from support.measuring import surveyed
+
+pytestmark = [pytest.mark.tensorflow, pytest.mark.versions]
+
+PIPELINE = """
+import importlib, importlib.machinery, sys
+import tensorflow as tf
+
+class Editable:  # As setuptools installs a project that is not simply a folder on the path.
+    def find_spec(name, path, target=None):
+        if name in ("hooked", "added"):
+            return importlib.machinery.PathFinder.find_spec(name, [{hooked!r}])
+
+sys.meta_path.append(Editable)
+sys.path.append({environment!r})
+
+def rows(module):
+    return tf.data.Dataset.range(importlib.import_module(module).ROWS).batch(1)
+"""
+TODAY = ("lib/listed.py", "python/hooked/__init__.py", "python/hooked/part.py", "python/added.py")
+THEN = ("lib/listed.py", "lib/deleted.py", "python/hooked/__init__.py", "python/hooked/part.py")
+
+
+@pytest.fixture(scope="module")
+def examples(lab, side, tmp_path_factory):
+    repository, tree = tmp_path_factory.mktemp("repository"), tmp_path_factory.mktemp("tree")
+    for root, names, rows in ((repository, (*TODAY, "venv/site-packages/installed.py"), 3), (tree, THEN, 2)):
+        for name in names:
+            (root / name).parent.mkdir(parents=True, exist_ok=True)
+            (root / name).write_text(f"ROWS = {rows}")
+    folders = {"hooked": str(repository / "python"), "environment": str(repository / "venv/site-packages")}
+    (tree / "pipeline.py").write_text(PIPELINE.format(**folders))
+    paths = os.pathsep.join(filter(None, [str(repository / "lib"), os.environ.get("PYTHONPATH")]))
+    commit = replace(side, env=(("PYTHONPATH", paths),), repository=str(repository), tree=str(tree))
+
+    def count(module):
+        pipeline = Pipeline(f"{repository}/pipeline.py:rows", params={"module": module})
+        return surveyed(lab, commit, pipeline).survey.steps
+
+    return count
+
+
+@pytest.mark.parametrize(("module", "rows"), [("listed", 2), ("deleted", 2), ("hooked.part", 2), ("installed", 3)])
+def test_modules_come_from_the_commit_and_packages_from_the_environment(examples, module, rows):
+    assert examples(module) == rows
+
+
+def test_a_module_that_the_commit_lacks_is_not_taken_from_today(examples):
+    with pytest.raises(FeedbenchError, match=r"added\.py is in the working tree, and not in this side's commit"):
+        examples("added")
