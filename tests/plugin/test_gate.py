@@ -61,11 +61,13 @@ def test_pytest_benchmarks_own_outputs_hold_the_samples(first):
 
 def test_regressions_fail_their_tests_and_never_become_the_baseline(known):
     before = baseline_file(known).read_bytes()
+    known.write("reports/elsewhere/0000_cut.json", '{"feedbench": {')
     options = ("--benchmark-compare", "--benchmark-save=bad", "--junitxml=junit.xml", "--feedbench-processes=3")
     done = known.pytest("perf", *options, env={"DTYPE": "float64", "SLOWER": "40"})
     assert done.returncode == 1, done.output
     assert "Traceback" not in done.output
     assert "bytes doubled" in done.output
+    assert done.output.count("left out of the history") == 1
     cases = known.cases()
     assert outcomes(cases[SIZED])["h2d_bytes"] == outcomes(cases[SLOW])["epoch_s"] == "regressed"
     assert cases[SLOW]["verdicts"]["epoch_s"]["low"] > 1

@@ -60,17 +60,17 @@ class Reference:
         return replace(run, against=self.name, differences=tuple(changed), notes=(*run.notes, *notes))
 
 
-def choose(store: Store, header: Run, against: str | None) -> Reference:
+def choose(store: Store, header: Run, against: str | None, history_runs: int = HISTORY_RUNS) -> Reference:
     if against is not None:
-        return between(store.load(against), header, store)
+        return between(store.load(against), header, store, history_runs)
     baseline = store.baseline(header.suite, header.hardware)
     if baseline is None:
         shipped = _shipped_counts(header.suite)
         return Reference("first", shipped, "the shipped reference counts" if shipped else "no baseline")
-    return replace(between(baseline, header, store), name=f"the baseline ({_label(baseline)})")
+    return replace(between(baseline, header, store, history_runs), name=f"the baseline ({_label(baseline)})")
 
 
-def between(old: Run, new: Run, store: Store) -> Reference:
+def between(old: Run, new: Run, store: Store, history_runs: int = HISTORY_RUNS) -> Reference:
     name = f"run {_label(old)}"
     if not old.complete or any(case.side for case in old.cases):
         raise FeedbenchError(f"{name} is interrupted or holds several sides, so nothing is judged by it. Name another.")
@@ -82,7 +82,7 @@ def between(old: Run, new: Run, store: Store) -> Reference:
         )
     if old.hardware != new.hardware:
         return Reference("other-hardware", old, name)
-    history, warnings = store.history(new.suite, new.hardware, last=HISTORY_RUNS, times_only=True)
+    history, warnings = store.history(new.suite, new.hardware, last=history_runs, times_only=True)
     # The run under judgement must not vouch for its own drift.
     earlier = [run for run in history if run.started < new.started]
     return Reference("same-hardware", old, name, earlier, tuple(warnings))

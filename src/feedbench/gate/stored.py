@@ -53,6 +53,7 @@ class StoredGate:
         self.header = self.bench.header(self._side)
         if settings.judge:
             self.reference = choose(store, self.header, settings.against)
+            self.header = replace(self.header, notes=self.reference.warnings)
         self._confirmer = Confirmer(self.bench, self._side, self.header, self._cases)
 
     def measure(self, request: Request) -> list[Case]:

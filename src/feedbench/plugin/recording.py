@@ -53,7 +53,9 @@ class Recording:
         self._headers[worker] = header = from_document(opening["header"], "the run's header")
         settings = settings_from(self._config, self._stock, self._config.rootpath)
         if settings.judge and header.hardware not in self._references:
-            self._references[header.hardware] = choose(Store(settings.storage), header, settings.against)
+            self._references[header.hardware] = choose(
+                Store(settings.storage), header, settings.against, history_runs=0
+            )
 
     def receive(self, report: Any) -> None:
         parcel, worker = report.feedbench, getattr(report, "worker_id", "")
