@@ -47,6 +47,19 @@ def test_versus_judges_each_side_against_the_first(project):
 
 
 @pytest.mark.slow
+def test_a_side_imports_what_the_project_puts_on_the_path_and_says_how_to_add_the_rest(project):
+    project.write("pytest.ini", "[pytest]\npythonpath = python")
+    project.write("python/ours.py", "import os, importlib\nimportlib.import_module(os.environ['NEEDS'])")
+    project.write("python/knobs.py", "\n    import ours" + PIPELINES)
+    project.write("perf/test_feed.py", 'def test(feed): feed("knobs:sized")')
+    done = project.feedbench("versus", "env:NEEDS=absent", "env:NEEDS=json", "--", "perf")
+    lacking, able = project.document("reports/versus.json")["cases"]
+    assert (done.returncode, lacking["status"], able["status"]) == (1, "failed", "measured"), done.output
+    assert "No module named 'absent'. Install it on this side (for a version: --with" in lacking["reason"]
+    assert able["verdicts"]["epoch_s"]["note"] == "the first side could not run it"
+
+
+@pytest.mark.slow
 def test_bisect_names_the_commit_and_steps_over_a_broken_one(repository):
     good = commit(repository, "start")
     broken = commit(repository, "typo", "0.004 +")

@@ -101,10 +101,24 @@ def test_a_shard_on_other_hardware_keeps_its_counts_and_loses_its_times(folder, 
 
 def test_a_night_is_in_the_history_once_however_often_it_is_saved(folder):
     machine, store = quiet_machine(), Store(folder / "reports")
-    shards = [run_of(day, machine.case(name), shard=(day + 1, 2)) for day, name in enumerate("ab")]
+    store.accept(run_of(0, *map(machine.case, "ab")))
+    shards = [run_of(day, machine.case(name), shard=(day, 2)) for day, name in enumerate("ab", start=1)]
     files = [written(folder, store.save(shard, None), f"{shard.shard[0]}.json") for shard in shards]
     assert main(["merge", *files]) == main(["merge", *files, "--save", "again"]) == 0
     assert [run.label for run in store.history(shards[0].suite, shards[0].hardware)[0]] == ["0004_again"]
+
+
+def test_a_run_does_not_vouch_for_itself(folder, capsys):
+    part = written(folder, run_of(0, quiet_machine().case()))
+    assert main(["merge", part]) == 0
+    for command in (["merge", part], ["compare", "1", "latest"]):
+        assert main(command) == 2
+        assert "would be compared with itself" in capsys.readouterr().err
+
+
+def test_a_first_run_of_users_tests_does_not_claim_the_shipped_counts(folder, capsys):
+    assert main(["merge", written(folder, run_of(0, quiet_machine().case("test_mine.py::test")))]) == 0
+    assert "with no baseline" in capsys.readouterr().out
 
 
 def test_a_shard_cannot_prune_the_cases_of_the_others(folder, capsys):

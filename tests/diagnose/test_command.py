@@ -66,7 +66,7 @@ def test_a_long_pipeline_is_sampled_and_its_file_cache_left_alone(project, side)
         ("records/cache/fit --steps 3", "Leave out --steps"),
         ("pipelines.py:healthy --size full", "--size is for a shipped case"),
         ("pipelines.py:healthy --fail-on frozen-shufle", "Did you mean frozen-shuffle?"),
-        ("pipelines.py:healthy --step-time 12", "Write 12ms or 12s"),
+        ("pipelines.py:healthy --step-time 12", "Write 12ms, 12s or 12min"),
         ("pipelines.py:healthy --step-time 12ms --model pipelines.py:model", "Give one or the other"),
         ("pipelines.py:healthy --budget 1s", "Give 10s or more"),
         ("pipelines.py:healthy --param rows", "Write NAME=VALUE"),

@@ -127,7 +127,7 @@ def test_the_step_is_blamed_only_where_it_is_most_of_the_slowdown(epoch, floor, 
     [
         ("inconclusive", "regressed", "regressed", "confirmed in turns"),
         ("inconclusive", "unchanged", "unchanged", None),
-        ("regressed", "regressed", "regressed", "confirmed in turns"),
+        ("regressed", "regressed", "regressed", "confirmed in turns (epoch_s)"),
         ("regressed", "unchanged", "regressed", OUTSIDE),
     ],
 )
@@ -184,3 +184,12 @@ def test_a_bisection_looks_for_the_regression_of_its_ends(seen, expected):
 )
 def test_a_case_can_go_missing_only_under_the_collected_paths(covers, expected):
     assert is_covered("perf/test_a.py::test_x[1]", covers) == expected
+
+
+@pytest.mark.parametrize(("tensorflow", "advice"), [("2.19.0", "--feedbench-confirm"), ("2.22.0", "measure it again")])
+def test_turns_are_advised_only_where_there_is_another_side_to_take(tensorflow, advice):
+    samples = [replace(each, load=0.9, epochs_s=tuple(1.3 * s for s in each.epochs_s)) for each in SAMPLES]
+    reference = Reference("same-hardware", run_of(0, case_of("a", SAMPLES), tensorflow=tensorflow), "the baseline")
+    verdict = reference.judge(case_of("a", samples), run_of(1), [], 1).verdicts["epoch_s"]
+    assert verdict.outcome == "inconclusive"
+    assert advice in verdict.note

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 from feedbench.core.run import Case
 from feedbench.core.verdict import Verdict
+from feedbench.report.progress import progress_line
 from feedbench.report.terminal import sides_table, summary, tables
 from feedbench.report.text import width
 from support import runs
@@ -103,6 +104,22 @@ def test_a_side_that_is_as_fast_but_copies_more_is_not_shown_as_unchanged():
 
     assert row(lines, "epoch") == ["epoch", "old", "new"]
     assert row(lines, "a ")[-2:] == ["H2D", "REGRESSED"]
+
+
+def test_a_change_that_is_not_the_quotient_of_the_times_is_explained():
+    def explained(new):
+        case = runs.make_case("a", side="new", verdicts={"epoch_s": runs.timed("regressed", 1, 1.2, new=new)})
+        return "net of" in " ".join(sides_table(runs.make_run(runs.make_case("a", side="old"), case)))
+
+    assert (explained(1.2), explained(1.5)) == (False, True)
+
+
+def test_a_side_that_failed_keeps_its_place_in_the_progress_line_and_its_error_is_said_once():
+    error = "KeyError: 'x'"
+    cases = [Case("a", "failed", f"{error}\nTraceback:\n  a.py\n{error}", side="old"), runs.make_case("a", side="new")]
+
+    assert progress_line(1, 1, cases, "test", "failed", 0).endswith("cannot run (FAILED) | 412 ms")
+    assert " ".join(sides_table(runs.make_run(*cases))).count(error) == 1
 
 
 @settings(derandomize=True, max_examples=40, deadline=None)

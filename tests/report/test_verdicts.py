@@ -3,6 +3,7 @@ from dataclasses import replace
 
 import pytest
 
+from feedbench.core.run import Case
 from feedbench.core.verdict import Verdict
 from feedbench.report.digest import headline
 from feedbench.report.verdicts import closing_line, failure_message, finding_lines, verdict_line
@@ -15,7 +16,7 @@ from support.runs import diagnosed_run, green_run, make_case, make_run, red_run,
         ("epoch_s", timed("regressed", 1.84, 1.2, 0.04),
          "REGRESSED       a/b/fit  epoch 1.84 s -> 2.21 s  +20% (interval +16% to +24%, limit +10%)"),
         ("epoch_s", timed("regressed", 1, 1.103), "+10.3% (interval +5% to +15%, limit +10%)"),
-        ("epoch_s", timed("regressed", 1, 1.2, new=1.5), "limit +10%, allowing for the machine's speed)"),
+        ("epoch_s", timed("regressed", 1, 1.2, new=1.5), "+20% net of noise (interval +15% to +25%, limit +10%)"),
         ("epoch_s", timed("inconclusive", 1, 1.2, 0.3, limit=0.025, note="too noisy"), "limit +2.5%): too noisy"),
         ("epoch_s", timed("unchanged", 1, 1.01), "; a slowdown of up to 6% could have hidden"),
         ("epoch_s", timed("unchanged", 1, 1.01, high=math.inf), "; a slowdown of any size could have hidden"),
@@ -66,3 +67,9 @@ def test_advice_can_be_left_out_of_the_findings():
 def test_a_run_with_a_failed_assertion_is_not_called_a_pass():
     run = replace(green_run(), failed_tests=("test_a.py::test_a",))
     assert headline(run) == ("fail", "1 test failed")
+
+
+def test_a_case_counts_once_on_however_many_sides_it_failed():
+    run = make_run(*(Case("a", "failed", "killed", side=side) for side in ("2.15", "2.22")))
+    assert headline(run) == ("fail", "1 case failed")
+    assert closing_line(run).endswith(" 1 case failed to run.")

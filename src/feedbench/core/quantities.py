@@ -26,7 +26,7 @@ def parse_duration(given: object, what: str) -> float:
         given = f"{given}s"
     number, unit = _split(given, what, "12ms, 0.5s or 2min")
     if not unit and number:
-        raise FeedbenchError(f"{what}: {given!r} has no unit. Write {given}ms or {given}s.")
+        raise FeedbenchError(f"{what}: {given!r} has no unit. Write {given}ms, {given}s or {given}min.")
     if unit and unit.lower() not in _SECONDS:
         raise FeedbenchError(f"{what}: {given!r} has an unknown unit. Use us, ms, s, min or h.")
     return number * _SECONDS.get(unit.lower(), 1.0)

@@ -9,6 +9,7 @@ from feedbench.core.errors import FeedbenchError
 from feedbench.core.layout import suite_root
 from feedbench.core.run import Case, Hardware, Run, Suite
 from feedbench.judge.cases import Estimator, judge_case
+from feedbench.judge.confirmation import beyond_turns
 from feedbench.judge.differences import differences, key_differences
 from feedbench.judge.limits import STORED_TIME, Limit, limits_for
 from feedbench.judge.stored import StoredEstimator
@@ -16,6 +17,7 @@ from feedbench.store.files import read_run
 from feedbench.store.store import Store
 
 HISTORY_RUNS = 20
+_NONE = "no baseline"
 
 
 @dataclass(frozen=True)
@@ -43,7 +45,8 @@ class Reference:
             elif self.kind == "other-hardware":
                 estimator = "the baseline is from other hardware"
         chosen = limits_for(case, limits, STORED_TIME)
-        return judge_case(old, case, limits=chosen, estimator=estimator, basis="stored", cases=cases, changed=changed)
+        case = judge_case(old, case, limits=chosen, estimator=estimator, basis="stored", cases=cases, changed=changed)
+        return case if changed else beyond_turns(case)
 
     def describe(self, run: Run) -> Run:
         """`run` with what it was judged against, and how the two differ."""
@@ -57,7 +60,10 @@ class Reference:
                 f"TIMES WERE NOT COMPARED: {self.name} is from {_named(self.run.hardware)}, and this is "
                 f"{_named(run.hardware)}. Only counts were judged. For a baseline of this hardware: feedbench accept"
             )
-        return replace(run, against=self.name, differences=tuple(changed), notes=(*run.notes, *notes))
+        unknown = self.kind == "first" and not any(case.id in self.cases for case in run.cases)
+        return replace(
+            run, against=_NONE if unknown else self.name, differences=tuple(changed), notes=(*run.notes, *notes)
+        )
 
 
 def choose(store: Store, header: Run, against: str | None, history_runs: int = HISTORY_RUNS) -> Reference:
@@ -66,7 +72,7 @@ def choose(store: Store, header: Run, against: str | None, history_runs: int = H
     baseline = store.baseline(header.suite, header.hardware)
     if baseline is None:
         shipped = _shipped_counts(header.suite)
-        return Reference("first", shipped, "the shipped reference counts" if shipped else "no baseline")
+        return Reference("first", shipped, "the shipped reference counts" if shipped else _NONE)
     return replace(between(baseline, header, store, history_runs), name=f"the baseline ({_label(baseline)})")
 
 
@@ -74,6 +80,8 @@ def between(old: Run, new: Run, store: Store, history_runs: int = HISTORY_RUNS) 
     name = f"run {_label(old)}"
     if not old.complete or any(case.side for case in old.cases):
         raise FeedbenchError(f"{name} is interrupted or holds several sides, so nothing is judged by it. Name another.")
+    if old.started == new.started:
+        raise FeedbenchError(f"{name} would be compared with itself, which proves nothing. Name or measure another.")
     # A track is a label for a leg of a matrix, and naming a run of another is how two legs are compared.
     if replace(old.suite, track=None) != replace(new.suite, track=None):
         raise FeedbenchError(

@@ -5,6 +5,7 @@ import inspect
 import json
 import os
 import re
+import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -72,7 +73,6 @@ def pipeline_from(
         raise FeedbenchError("a step time stands in for a model. Give one or the other.")
     if step_time_s is not None and not 0 < step_time_s <= _LONGEST_STEP_S:
         raise FeedbenchError(f"the step time must be above 0 and at most {_LONGEST_STEP_S:g} s. Write it as in 12ms.")
-    project = project_of(base)
     return Pipeline(
         input=_target(input, base),
         model=None if model is None else _target(model, base),
@@ -82,8 +82,22 @@ def pipeline_from(
         step_time_s=step_time_s,
         params=_json_params(params),
         cwd=str(Path.cwd()),
-        import_paths=tuple(str(path) for path in dict.fromkeys((base, project, project / "src")) if path.is_dir()),
+        import_paths=_import_paths(base),
     )
+
+
+def _import_paths(base: Path) -> tuple[str, ...]:
+    """With the project's folders that pytest's `pythonpath` or an editable install adds, which a worker lacks."""
+    project = project_of(base)
+    environments = [Path(each) for each in (sys.prefix, sys.base_prefix) if project in Path(each).parents]
+    added = [
+        path
+        for path in map(Path, sys.path)
+        if project in path.parents
+        and not {"site-packages", "dist-packages"} & set(path.relative_to(project).parts)
+        and not any(map(path.is_relative_to, environments))
+    ]
+    return tuple(str(path) for path in dict.fromkeys((base, project, project / "src", *added)) if path.is_dir())
 
 
 def _target(given: Target, base: Path) -> str:

@@ -16,6 +16,7 @@ from feedbench.gate.findings import findings_of
 from feedbench.gate.reference import Reference, choose
 from feedbench.gate.request import Request
 from feedbench.gate.settings import SUSPECTS_BUDGET_S, Settings
+from feedbench.judge.confirmation import beyond_turns
 from feedbench.judge.suspects import is_suspect, most_processes
 from feedbench.measure.images import sample_grid
 from feedbench.measure.subject import Subject
@@ -88,7 +89,7 @@ class StoredGate:
         self._spent_s += time.monotonic() - began
 
         if self._settings.confirm and self.reference:
-            case = self._confirmer.confirm(case, request, self.reference)
+            case = beyond_turns(self._confirmer.confirm(case, request, self.reference))
         if request.shows_images:
             grid = sample_grid(self.bench.lab, self._side, request.pipeline)
             case = replace(case, exhibits=replace(case.exhibits, images_png=grid))

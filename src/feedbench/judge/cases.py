@@ -31,7 +31,8 @@ def judge_case(
 ) -> Case:
     """Where `estimator` is a reason, such as other hardware, counts alone are judged."""
     if old is None or old.status != "measured":
-        return replace(new, verdicts={"epoch_s": Verdict("new")} if new.status == "measured" else {}, cause=None)
+        verdict = Verdict("new", note="the first side could not run it" if basis == "turns" else None)
+        return replace(new, verdicts={"epoch_s": verdict} if new.status == "measured" else {}, cause=None)
     if new.status != "measured":
         note = f"the case was {new.status}" if new.status == "skipped" else "the case failed"
         return replace(new, verdicts={"epoch_s": Verdict("not-measured", old.value("epoch_s"), note=note)}, cause=None)

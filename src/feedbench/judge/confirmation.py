@@ -24,7 +24,8 @@ def confirmed(stored: Case, turns: Case, changed: Sequence[str], gaps: Sequence[
     `gaps` are changes since the baseline that both sides had. Turns that are blind to some can blame, but not clear.
     """
     verdicts = dict(stored.verdicts)
-    blamed = cleared = False
+    blamed: list[str] = []
+    cleared = False
     for name in TIMES:
         before, live = verdicts.get(name), turns.verdicts.get(name)
         if not (before and live and _suspect(before)):
@@ -32,15 +33,23 @@ def confirmed(stored: Case, turns: Case, changed: Sequence[str], gaps: Sequence[
         no_difference = live.outcome in ("unchanged", "improved") and not gaps
         if live.outcome == "regressed" or (no_difference and before.outcome == "inconclusive"):
             verdicts[name] = live
-        blamed |= live.outcome == "regressed"
+        blamed += [name] if live.outcome == "regressed" else []
         cleared |= no_difference and before.outcome == "regressed"
     cause = likely_cause(verdicts, changed)
     if blamed:
-        cause = f"confirmed in turns: {cause}"
+        cause = f"confirmed in turns ({', '.join(blamed)}): {cause}"
     elif cleared and not any(verdict.fails for name, verdict in verdicts.items() if name not in TIMES):
         cause = OUTSIDE
     warnings = [f"not confirmed in turns, which could not undo {', '.join(gaps)}"] if gaps and not blamed else []
     return replace(stored, verdicts=verdicts, cause=cause, warnings=(*stored.warnings, *warnings))
+
+
+def beyond_turns(case: Case) -> Case:
+    """Withdraws the advice to settle a time in turns, where they were tried or have no other side to take."""
+    note = "too noisy to tell; measure it again while the machine is quiet"
+    times = {name: case.verdicts[name] for name in TIMES if name in case.verdicts}
+    advised = {name: replace(found, note=note) for name, found in times.items() if found.outcome == "inconclusive"}
+    return replace(case, verdicts={**case.verdicts, **advised})
 
 
 def _suspect(verdict: Verdict | None) -> bool:

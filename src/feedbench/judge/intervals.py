@@ -20,7 +20,7 @@ _WIDEST = 30.0
 
 _NEXT = {
     "stored": "too noisy to tell; settle it in turns with --feedbench-confirm or `feedbench versus`",
-    "turns": "too noisy to tell; run this case alone, with a larger --budget",
+    "turns": "too noisy to tell; give it a larger --budget",
 }
 
 

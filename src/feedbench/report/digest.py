@@ -108,13 +108,13 @@ def headline(run: Run) -> tuple[Literal["fail", "unsure", "pass", "none"], str]:
     """The run in a few words. It is called a pass only if something was compared."""
 
     def cases_with(outcome: Outcome) -> int:
-        return sum(any(verdict.outcome == outcome for verdict in case.verdicts.values()) for case in run.cases)
+        return len({case.id for case in run.cases if any(each.outcome == outcome for each in case.verdicts.values())})
 
     troubles = (
         (cases_with("regressed"), "regressed"),
         (cases_with("different-work"), "did different work"),
         (cases_with("missing"), "went missing"),
-        (sum(case.status == "failed" for case in run.cases), "failed"),
+        (len({case.id for case in run.cases if case.status == "failed"}), "failed"),
     )
     if run.red:
         (number, what), *rest = (trouble for trouble in troubles if trouble[0])
@@ -124,7 +124,7 @@ def headline(run: Run) -> tuple[Literal["fail", "unsure", "pass", "none"], str]:
     if not run.complete:
         return "unsure", "The run is incomplete"
     if not run.compared:
-        measured = sum(case.status == "measured" for case in run.cases)
+        measured = len({case.id for case in run.cases if case.status == "measured"})
         return "none", f"{counted(measured, 'case')} measured, nothing compared"
     if unsure := cases_with("inconclusive"):
         return "unsure", f"No clear regression, {counted(unsure, 'case')} inconclusive"

@@ -12,8 +12,9 @@ _NAME_WIDTH = 40
 
 def progress_line(done: int, total: int, cases: Sequence[Case], test: str, outcome: str, left_s: float) -> str:
     name = plain(", ".join(dict.fromkeys(case.id for case in cases)) or test)
-    parts = [" ".join(filter(None, cell(case))) for case in cases if case.status == "measured"]
-    if outcome != "passed" and not any(case.red and case.status == "measured" for case in cases):
+    shown = [case for case in cases if case.status == "measured" or case.side is not None]
+    parts = [" ".join(filter(None, cell(case))) for case in shown]
+    if outcome != "passed" and not any(case.red for case in shown):
         parts.append("FAILED" if outcome == "failed" else outcome)
     count = f"[{done:>{len(str(total))}}/{total}]"
     line = f"{count} {pad(name, _NAME_WIDTH)}  {pad(' | '.join(parts), 26)}"

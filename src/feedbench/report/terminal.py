@@ -9,7 +9,7 @@ from feedbench.report.grid import WIDTH, cells_width, fits, grid, pad, wrap
 from feedbench.report.numbers import label
 from feedbench.report.sides import Sides, cell, describe, sides_of
 from feedbench.report.text import plain, width
-from feedbench.report.verdicts import Entry, closing_line
+from feedbench.report.verdicts import Entry, closing_line, is_adjusted
 
 _LONGEST_SIDE = 24
 _LONGEST_NAME = 45
@@ -50,6 +50,8 @@ def sides_table(run: Run) -> list[str]:
     shown = {name: cases for name, cases in sides.cases.items() if any(map(_has_a_row, cases.values()))}
     sides = replace(sides, cases=shown)
     pages = min(_pages(sides, heads, times=True), _pages(sides, heads, times=False), key=len) if shown else []
+    if any(is_adjusted("epoch_s", case.verdicts["epoch_s"]) for case in run.cases if "epoch_s" in case.verdicts):
+        legend.append("Each change is net of the machine's noise, so it need not be the quotient of the times.")
     return _paragraphs(legend, *(grid(rows, left=True) for rows in pages), _not_run(run))
 
 

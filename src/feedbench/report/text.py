@@ -22,6 +22,8 @@ def plain_lines(text: str) -> list[str]:
 def gist(text: str) -> str:
     """A long reason in one line. A traceback names its cause last, so the last line is kept as well as the first."""
     lines = [line.strip() for line in plain_lines(text.strip())]
+    if lines[-1] in lines[0]:
+        return lines[0]
     return " ".join(lines) if len(lines) <= 2 else f"{lines[0]} ... {lines[-1]}"
 
 

@@ -68,6 +68,8 @@ def verdict_text(name: str, verdict: Verdict, with_change: bool = True) -> str:
         text = f"{label(name)} {_values(name, verdict)}".rstrip()
         if with_change and (moved := movement(name, verdict)):
             text += f"  {moved}"
+        if is_adjusted(name, verdict):
+            text += " net of noise" if with_change else ", before noise is taken out"
         if terms := _terms(name, verdict):
             text += f" ({', '.join(terms)})"
         if verdict.outcome == "unchanged" and (hidden := _hidden(name, verdict)):
@@ -86,6 +88,13 @@ def movement(name: str, verdict: Verdict) -> str:
     if verdict.limit and abs(abs(ratio - 1) - verdict.limit) < 0.005:
         return f"{ratio - 1:+.1%}"
     return change(ratio)
+
+
+def is_adjusted(name: str, verdict: Verdict) -> bool:
+    """Whether a reader who divides the two times would take the change for a mistake."""
+    if not (name in TIMES and verdict.ratio and verdict.old and verdict.new):
+        return False
+    return abs(verdict.new / verdict.old / verdict.ratio - 1) > 0.01
 
 
 def by_urgency(case: Case) -> list[str]:
@@ -122,7 +131,7 @@ def closing_line(run: Run) -> str:
     line += f": {listed(True)}." if run.compared else "."
     if listed(False):
         line += f" Not compared: {listed(False)}."
-    if failed := sum(case.status == "failed" for case in run.cases):
+    if failed := len({case.id for case in run.cases if case.status == "failed"}):
         line += f" {counted(failed, 'case')} failed to run."
     return line if run.complete else f"{line} The run is incomplete."
 
@@ -159,10 +168,6 @@ def _terms(name: str, verdict: Verdict) -> list[str]:
         terms.append(f"limit {'-' if name in HIGHER_IS_BETTER else '+'}{verdict.limit * 100:.4g}%")
     if verdict.basis == "turns":
         terms.append("measured in turns")
-    elif name in TIMES and verdict.ratio and verdict.old and verdict.new:
-        # Without this, a reader who divides the two times would take the change for a mistake.
-        apart = abs(verdict.new / verdict.old / verdict.ratio - 1)
-        terms += ["allowing for the machine's speed"] if apart > 0.01 else []
     return terms
 
 

@@ -40,5 +40,8 @@ class _Finder:
         if copy == Path(spec.origin):
             return spec
         if not copy.is_file():
-            raise ModuleNotFoundError(f"{spec.origin} is in the working tree, and not in this side's commit")
+            raise ModuleNotFoundError(
+                f"{spec.origin} is in the working tree, and not in this side's commit. "
+                "Choose a commit that has it, or a pipeline that does not import it."
+            )
         return importlib.util.spec_from_file_location(name, copy)
