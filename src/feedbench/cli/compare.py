@@ -7,7 +7,7 @@ from pathlib import Path
 from feedbench.cli.storage import add_storage_option, open_store
 from feedbench.core.errors import FeedbenchError
 from feedbench.gate.reference import between
-from feedbench.gate.rejudging import judged, side_by_side
+from feedbench.gate.rejudging import check_one_side, judged, side_by_side
 from feedbench.judge.limits import parse_limits
 from feedbench.report import terminal
 from feedbench.report.sides import distinct
@@ -42,8 +42,7 @@ def run(args: argparse.Namespace) -> int:
     old, runs = store.load(args.old), []
     for name in args.new:
         new = store.load(name)
-        if any(case.side is not None for case in new.cases):
-            raise FeedbenchError(f"{name} holds several sides, judged already. To see them: feedbench report {name}")
+        check_one_side(new, name)
         runs.append(judged(replace(new, notes=()), between(old, new, store), limits, len(args.new)))
     together = side_by_side(old, runs, distinct([args.old, *args.new]))
     result = runs[0] if len(runs) == 1 else together

@@ -6,13 +6,12 @@ from pathlib import Path
 
 from feedbench.cli.compare import add_limit_option
 from feedbench.cli.storage import add_storage_option, open_store
-from feedbench.core.errors import FeedbenchError
 from feedbench.core.run import Run
 from feedbench.gate.closing import keep
 from feedbench.gate.joining import check_all_shards, join
 from feedbench.gate.outcome import problems_of
 from feedbench.gate.reference import choose
-from feedbench.gate.rejudging import judged
+from feedbench.gate.rejudging import check_one_side, judged
 from feedbench.gate.settings import Settings
 from feedbench.judge.limits import parse_limits
 from feedbench.report import terminal
@@ -64,7 +63,6 @@ def run(args: argparse.Namespace) -> int:
 
 def _read_part(path: Path) -> Run:
     part = read_run(path)
-    if any(case.side is not None for case in part.cases):
-        raise FeedbenchError(f"{path} holds several sides, judged already. To see them: feedbench report {path}")
+    check_one_side(part, str(path))
     # What was said as it was judged or saved is not true of the whole.
     return replace(part, notes=()) if part.against or part.label else part

@@ -149,6 +149,10 @@ class Run:
         return any(case.red for case in self.cases)
 
     @property
+    def has_sides(self) -> bool:
+        return any(case.side is not None for case in self.cases)
+
+    @property
     def is_part(self) -> bool:
         """Whether other shards hold the rest of its cases."""
         return self.shard is not None and self.shard[1] > 1

@@ -63,7 +63,7 @@ def _page(store: Store, run: Run, extras: Sequence[Run]) -> tuple[str, list[str]
     except FeedbenchError as error:
         # The verdicts are in the run itself, so the page is still worth having.
         warnings.append(f"baselines and other tracks may be missing from the page: {error}")
-    sided = [extra for extra in extras if any(case.side is not None for case in extra.cases)]
+    sided = [extra for extra in extras if extra.has_sides]
     versions = [*sided, *tracks, *_other_versions(history, run)]
     return html_page(run, history, accepted, steps_by_case(history), versions, extras, warnings), warnings
 

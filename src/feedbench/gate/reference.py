@@ -17,7 +17,6 @@ from feedbench.store.files import read_run
 from feedbench.store.store import Store
 
 HISTORY_RUNS = 20
-_NONE = "no baseline"
 
 
 @dataclass(frozen=True)
@@ -61,9 +60,8 @@ class Reference:
                 f"{_named(run.hardware)}. Only counts were judged. For a baseline of this hardware: feedbench accept"
             )
         unknown = self.kind == "first" and not any(case.id in self.cases for case in run.cases)
-        return replace(
-            run, against=_NONE if unknown else self.name, differences=tuple(changed), notes=(*run.notes, *notes)
-        )
+        against = "no baseline" if unknown else self.name
+        return replace(run, against=against, differences=tuple(changed), notes=(*run.notes, *notes))
 
 
 def choose(store: Store, header: Run, against: str | None, history_runs: int = HISTORY_RUNS) -> Reference:
@@ -71,14 +69,13 @@ def choose(store: Store, header: Run, against: str | None, history_runs: int = H
         return between(store.load(against), header, store, history_runs)
     baseline = store.baseline(header.suite, header.hardware)
     if baseline is None:
-        shipped = _shipped_counts(header.suite)
-        return Reference("first", shipped, "the shipped reference counts" if shipped else _NONE)
+        return Reference("first", _shipped_counts(header.suite), "the shipped reference counts")
     return replace(between(baseline, header, store, history_runs), name=f"the baseline ({_label(baseline)})")
 
 
 def between(old: Run, new: Run, store: Store, history_runs: int = HISTORY_RUNS) -> Reference:
     name = f"run {_label(old)}"
-    if not old.complete or any(case.side for case in old.cases):
+    if not old.complete or old.has_sides:
         raise FeedbenchError(f"{name} is interrupted or holds several sides, so nothing is judged by it. Name another.")
     if old.started == new.started:
         raise FeedbenchError(f"{name} would be compared with itself, which proves nothing. Name or measure another.")

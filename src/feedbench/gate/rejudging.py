@@ -3,10 +3,16 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from feedbench.core.errors import FeedbenchError
 from feedbench.core.run import Case, Run
 from feedbench.gate.reference import Reference
 from feedbench.judge.coverage import with_missing
 from feedbench.judge.limits import Limit
+
+
+def check_one_side(run: Run, name: str) -> None:
+    if run.has_sides:
+        raise FeedbenchError(f"{name} holds several sides, judged already. To see them: feedbench report {name}")
 
 
 def judged(run: Run, reference: Reference, limits: Sequence[Limit], runs: int = 1) -> Run:

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from feedbench.core.errors import FeedbenchError
-from feedbench.core.layout import is_suite
+from feedbench.core.layout import is_installed, is_suite
 from feedbench.core.pipeline import LOOPS, Pipeline
 from feedbench.core.quantities import parse_duration
 from feedbench.core.run import Case
@@ -94,7 +94,7 @@ def _import_paths(base: Path) -> tuple[str, ...]:
         path
         for path in map(Path, sys.path)
         if project in path.parents
-        and not {"site-packages", "dist-packages"} & set(path.relative_to(project).parts)
+        and not is_installed(path.relative_to(project))
         and not any(map(path.is_relative_to, environments))
     ]
     return tuple(str(path) for path in dict.fromkeys((base, project, project / "src", *added)) if path.is_dir())

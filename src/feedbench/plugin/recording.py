@@ -116,7 +116,7 @@ class Recording:
         if self._stock.disabled:
             terminalreporter.write_line("feedbench: benchmarks are disabled, so nothing was timed or judged.")
             return
-        sided = any(case.side is not None for case in run.cases)
+        sided = run.has_sides
         terminalreporter.section("feedbench")
         heading = wrap("; ".join([*setting(run), *([] if sided else [describe(run.software)])]))
         tables = terminal.sides_table(run) if sided else terminal.tables(run)

@@ -95,7 +95,7 @@ def sensitivity(run: Run) -> str | None:
 
 def accept_hint(run: Run) -> str | None:
     """Sides have no baseline to move, and accepting a red run would take its regressions along."""
-    if any(case.side is not None for case in run.cases):
+    if run.has_sides:
         return None
     if not any(verdict.outcome == "improved" for case in run.cases for verdict in case.verdicts.values()):
         return None

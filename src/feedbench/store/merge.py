@@ -10,7 +10,7 @@ def refusal(run: Run) -> str | None:
     """Why this run cannot be a baseline."""
     if not run.complete:
         return "it was interrupted or stopped early. Let a run finish, and accept that one"
-    if any(case.side is not None for case in run.cases):
+    if run.has_sides:
         return "it holds several sides, and a baseline holds one. Measure the side that you want by itself"
     if not any(case.status == "measured" for case in run.cases):
         return "it measured no case. Accept a run that did"

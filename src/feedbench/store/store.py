@@ -127,7 +127,7 @@ class Store:
                 except FeedbenchError as error:
                     warnings.append(f"left out of the history: {error}")
                     continue
-                whole = run.complete and not run.is_part and all(case.side is None for case in run.cases)
+                whole = run.complete and not run.is_part and not run.has_sides
                 if (run.suite, run.hardware) == (suite, hardware) and whole:
                     runs.setdefault(run.started, run)
         return list(runs.values())[::-1], warnings[::-1]

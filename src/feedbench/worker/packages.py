@@ -4,6 +4,8 @@ import importlib.metadata
 import re
 from pathlib import Path
 
+from feedbench.core.layout import is_installed
+
 
 def installed() -> tuple[dict[str, str], list[str]]:
     """Every version by name, and the names of those that came from no package index."""
@@ -18,5 +20,5 @@ def installed() -> tuple[dict[str, str], list[str]]:
 def _is_local(package: importlib.metadata.Distribution) -> bool:
     if (package.read_text("INSTALLER") or "").strip() == "conda":  # Its direct_url.json names where it was built.
         return False
-    in_a_checkout = not {"site-packages", "dist-packages"} & set(Path(str(package.locate_file(""))).parts)
+    in_a_checkout = not is_installed(Path(str(package.locate_file(""))))
     return in_a_checkout or package.read_text("direct_url.json") is not None

@@ -11,6 +11,7 @@ from importlib.machinery import ModuleSpec
 from pathlib import Path
 from types import ModuleType
 
+from feedbench.core.layout import is_installed
 from feedbench.core.side import Side
 
 
@@ -28,7 +29,7 @@ class _Finder:
     def locate(self, where: str) -> Path:
         """An environment may lie inside the repository, and is no part of a commit."""
         path = Path(where)
-        installed = {"site-packages", "dist-packages"} & set(path.parts) or path.is_relative_to(self._standard_library)
+        installed = is_installed(path) or path.is_relative_to(self._standard_library)
         return path if installed else self._side.locate(path)
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:

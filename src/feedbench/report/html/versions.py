@@ -20,15 +20,11 @@ class Comparison:
 
 
 def comparisons(run: Run, versions: Sequence[Run]) -> list[Comparison]:
-    found = [_judged(one, own=one is run) for one in (run, *versions) if _has_sides(one)]
-    saved = [one for one in versions if not _has_sides(one)]
-    if saved and not _has_sides(run):
+    found = [_judged(one, own=one is run) for one in (run, *versions) if one.has_sides]
+    saved = [one for one in versions if not one.has_sides]
+    if saved and not run.has_sides:
         found.append(_unjudged([run, *saved]))
     return found
-
-
-def _has_sides(run: Run) -> bool:
-    return any(case.side is not None for case in run.cases)
 
 
 def _judged(run: Run, own: bool) -> Comparison:
