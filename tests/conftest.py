@@ -32,3 +32,8 @@ def folder(tmp_path, monkeypatch):
     before = signal.getsignal(signal.SIGTERM)
     yield tmp_path
     signal.signal(signal.SIGTERM, before)
+
+
+@pytest.fixture
+def seeded(project):
+    return project.use_seeded_workers()

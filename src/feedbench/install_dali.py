@@ -15,6 +15,7 @@ from pathlib import Path
 from uv import find_uv_bin
 
 from feedbench.core.errors import FeedbenchError
+from feedbench.core.exit_status import run_command
 from feedbench.sides.index import index_variables
 
 VERSION = "2.4.0"
@@ -29,13 +30,14 @@ def main(argv: Sequence[str] | None = None) -> int:
         prog="python -m feedbench.install_dali", description="Install DALI and its plugin."
     )
     parser.add_argument("--python", default=sys.executable, metavar="PATH", help="a Python that has TensorFlow")
-    try:
-        install(parser.parse_args(argv).python)
-    except FeedbenchError as error:
-        print(f"error: {error}", file=sys.stderr)
-        return 2
-    print(f"DALI {VERSION} is installed. `feedbench doctor` tries it.")
-    return 0
+    python = parser.parse_args(argv).python
+
+    def command() -> int:
+        install(python)
+        print(f"DALI {VERSION} is installed. `feedbench doctor` tries it.")
+        return 0
+
+    return run_command(command)
 
 
 def install(python: str) -> None:

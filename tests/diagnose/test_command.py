@@ -48,7 +48,8 @@ def test_a_long_pipeline_is_sampled_and_its_file_cache_left_alone(project, side)
         *("--budget", "10s", "--fail-on", "faults", "--json", "/dev/stdout"),
     )
 
-    assert done.returncode == 0, done.output
+    assert done.returncode == 2, done.output
+    assert "--fail-on names cache-never-filled, which could not be checked" in done.stderr
     (case,) = json.loads(done.stdout)["cases"]
     assert case["diagnosis"]["sampled"]
     assert "not checked beyond the sample" in done.stderr

@@ -2,9 +2,11 @@
 
 import pytest
 
+from feedbench.core.finding import FAULTS
 from feedbench.core.run import Case
 from feedbench.gate.findings import findings_of
-from support.diagnosed import examine, pipeline_in
+from feedbench.gate.settings import Settings
+from support.diagnosed import DATA, examine, pipeline_in
 
 pytestmark = [pytest.mark.tensorflow, pytest.mark.slow]
 
@@ -45,7 +47,8 @@ def test_augmentation_is_never_cached(delivered, name, reason):
 
 
 def test_checks_that_cannot_run_leave_a_warning_and_the_case_as_it_was():
-    case = findings_of(subject=None, case=Case("mine", warnings=("earlier",)))
+    case = findings_of(subject=None, case=Case("mine", warnings=("earlier",)), settings=Settings(DATA, DATA))
 
     assert (case.status, case.findings, case.warnings[0]) == ("measured", (), "earlier")
     assert case.warnings[1].startswith("not checked: faults")
+    assert set(case.unchecked) >= set(FAULTS)

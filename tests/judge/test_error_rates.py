@@ -4,7 +4,7 @@ from collections import Counter
 
 import pytest
 
-from feedbench.core.catalogue import TIMES
+from feedbench.core.catalogue import TRAINING_TIMES
 from feedbench.gate.reference import Reference
 from feedbench.judge.suspects import TURN_LOOKS, is_settled, is_suspect, most_processes
 from support.machine import Machine, case_of, run_of
@@ -25,7 +25,7 @@ def slowed(work, factor):
 
 
 def worst(case):
-    seen = {case.verdicts[name].outcome for name in TIMES}
+    seen = {case.verdicts[name].outcome for name in TRAINING_TIMES}
     return next((outcome for outcome in ("regressed", "inconclusive") if outcome in seen), "passed")
 
 

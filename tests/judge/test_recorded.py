@@ -10,7 +10,7 @@ from itertools import permutations, product
 
 import pytest
 
-from feedbench.core.catalogue import TIMES
+from feedbench.core.catalogue import TRAINING_TIMES
 from feedbench.gate.reference import Reference
 from feedbench.judge.lingering import with_lingering
 from feedbench.store.document import case_from_json
@@ -41,7 +41,7 @@ def in_turns(old, new):
 
 
 def outcomes(case):
-    return [case.verdicts[name].outcome for name in TIMES]
+    return [case.verdicts[name].outcome for name in TRAINING_TIMES]
 
 
 def share(found, outcome):
@@ -54,7 +54,9 @@ def test_unchanged_runs_raise_under_one_false_alarm_in_a_hundred_without_a_histo
     runs = [case(samples[:SCREENED]) for (samples,) in sides("stored", "unchanged", pipeline, loads)]
     found = [stored(old, new) for old, new in permutations(runs, 2)]
     assert share(found, "regressed") < 0.01
-    assert Counter(outcome for each in found for outcome in each)["inconclusive"] <= 0.1 * len(TIMES) * len(found)
+    assert Counter(outcome for each in found for outcome in each)["inconclusive"] <= 0.1 * len(TRAINING_TIMES) * len(
+        found
+    )
 
 
 @pytest.mark.parametrize(("pipeline", "caught"), [("compute", 0.9), ("input", 0.88), ("waiting", 0.9)])

@@ -17,6 +17,7 @@ from feedbench.judge.cause import likely_cause
 from feedbench.judge.confirmation import OUTSIDE, confirmed
 from feedbench.judge.coverage import is_covered
 from feedbench.judge.limits import limits_for, parse_limits
+from feedbench.measure.memory import steady_growth
 from support.machine import Machine, case_of, run_of
 
 SAMPLES = Machine(0).case().samples
@@ -193,3 +194,60 @@ def test_turns_are_advised_only_where_there_is_another_side_to_take(tensorflow, 
     verdict = reference.judge(case_of("a", samples), run_of(1), [], 1).verdicts["epoch_s"]
     assert verdict.outcome == "inconclusive"
     assert advice in verdict.note
+
+
+def varying(value, least, most):
+    return Measured(value, samples=(least, most))
+
+
+@pytest.mark.parametrize(
+    ("before", "now", "limit", "outcome"),
+    [
+        (2048, varying(1024, 256, 2048), None, "different-work"),
+        (2048, varying(2048, 1024, 2048), None, "different-work"),
+        (2048, varying(2040, 2030, 2048), None, "unchanged"),
+        (varying(2048, 2000, 2100), varying(2000, 1950, 2080), None, "unchanged"),
+        (varying(2048, 2000, 2100), varying(1024, 100, 2048), None, "different-work"),
+        (varying(2048, 1800, 2300), varying(1024, 900, 1150), None, "different-work"),
+        (2048, 2080, None, "different-work"),
+        (2048, 2080, 0.02, "unchanged"),
+        (2048, 2100, 0.02, "different-work"),
+        (2048, 2040, 0.02, "different-work"),
+    ],
+)
+def test_examples_may_vary_as_the_baselines_did_and_grow_within_a_limit(before, now, limit, outcome):
+    case = judged({"examples": before}, {"examples": now}, limits={"examples": limit} if limit else {})
+    assert case.verdicts["examples"].outcome == outcome
+
+
+@settings(derandomize=True, max_examples=60, deadline=None, database=None)
+@given(st.integers(64, 200), st.sampled_from([1.0, 1.5]), st.sampled_from([1, 2]))
+def test_growth_within_the_limit_passes_and_hides_neither_a_slowdown_nor_more_bytes(steps, slower, wider):
+    machine, growth = Machine(0, run_mood=0.02, process_mood=0.02, drift=0.003, process=0.01, epoch=0.01), steps / 64
+    size = 532_480 * growth * wider
+    work = {"examples": 32 * steps, "steps": steps, "payload_bytes": size, "h2d_bytes": size}
+    old, timed = machine.case(), machine.case(step=0.04 * growth, input=0.06 * growth * slower - 0.04 * growth)
+    for limits in ({"examples": 3.0}, {}):
+        new = replace(case_of("a", timed.samples, **work), limits=limits)
+        case = Reference("same-hardware", run_of(0, old), "").judge(new, run_of(1), (), 1)
+        failing = {name for name, verdict in case.verdicts.items() if verdict.outcome == "regressed"}
+        assert bool(failing & {"epoch_s", "example_s"}) == (slower > 1)
+        assert ("payload_bytes" in failing) == (wider > 1)
+        assert case.red == (slower > 1 or wider > 1 or (steps > 64 and not limits))
+        assert "feedbench accept" not in (case.cause or "") or not failing
+
+
+@pytest.mark.parametrize(
+    ("before_s", "now_s", "outcome"), [(0.1, 1.6, "regressed"), (0.01, 0.2, "unchanged"), (10, 10.5, "unchanged")]
+)
+def test_a_set_up_must_grow_by_its_limit_and_by_a_quarter_of_a_second(before_s, now_s, outcome):
+    old, new = (case_of("a", [replace(one, setup_s=s) for one in SAMPLES], setup_s=s) for s in (before_s, now_s))
+    verdicts = Reference("same-hardware", run_of(0, old), "").judge(new, run_of(1), (), 1).verdicts
+    assert verdicts["setup_s"].outcome == outcome
+
+
+@pytest.mark.parametrize(
+    ("grown_mib", "per_epoch_mib"), [((20, 20, 20), 20), ((200, 100, 0), 0), ((0, 0, 64, 0, 0, 0), 0), ((0, 8) * 3, 4)]
+)
+def test_only_steady_growth_is_growth(grown_mib, per_epoch_mib):
+    assert steady_growth([(grown * MIB, 1) for grown in grown_mib]) == per_epoch_mib * MIB

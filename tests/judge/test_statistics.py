@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
 
-from feedbench.core.catalogue import TIMES
+from feedbench.core.catalogue import TRAINING_TIMES
 from feedbench.core.reading import Measured
 from feedbench.core.run import Sample
 from feedbench.gate.reference import Reference
@@ -98,7 +98,7 @@ def test_a_case_never_regresses_against_itself(found):
 @given(samples, samples)
 def test_intervals_are_finite_and_widen_with_the_number_of_cases(old, new):
     few, many = (judge(case_of("a", old), case_of("a", new), cases).verdicts for cases in (1, 100))
-    for name in TIMES:
+    for name in TRAINING_TIMES:
         assert 0 < many[name].low <= few[name].low <= few[name].ratio <= few[name].high <= many[name].high < math.inf
 
 
@@ -115,7 +115,7 @@ def test_the_speed_of_the_machine_cancels(seed, speed):
         return replace(sample, **each, **first)
 
     verdicts = judge(old, case_of("a", list(map(at_speed, old.samples)))).verdicts
-    assert [verdicts[name].ratio for name in TIMES] == pytest.approx([1, 1, 1])
+    assert [verdicts[name].ratio for name in TRAINING_TIMES] == pytest.approx([1, 1, 1])
 
 
 def test_epochs_that_were_rounded_up_to_one_tick_still_show_their_change():

@@ -193,7 +193,8 @@ def test_a_baseline_that_another_job_records_meanwhile_is_left_alone_and_not_cla
     """
     add_knobs(project).write("perf/test_feed.py", tests)
     done = project.pytest("--benchmark-compare", "--benchmark-save=late", *FEW)
-    assert done.returncode == 0, done.output
+    assert done.returncode == 1, done.output
+    assert "Nothing was compared" in done.output
     assert "another job recorded one meanwhile" in done.output
     assert baseline_file(project).read_bytes() == baseline_file(first).read_bytes()
 
@@ -201,8 +202,8 @@ def test_a_baseline_that_another_job_records_meanwhile_is_left_alone_and_not_cla
 @pytest.mark.slow
 def test_disabled_benchmarks_run_one_epoch_and_judge_nothing(known):
     before = known.document()
-    done = known.pytest("--benchmark-disable", "--benchmark-compare", env={"DTYPE": "float64"})
-    assert "2 passed" in done.output, done.output
+    done = known.pytest("--benchmark-disable", env={"DTYPE": "float64"})
+    assert (done.returncode, "2 passed" in done.output) == (0, True), done.output
     assert known.document() == before
 
 

@@ -101,7 +101,7 @@ def test_coverage_has_one_root_in_a_project_without_markers_and_above_a_vendored
         from feedbench.plugin import _DORMANT, selection
 
         def pytest_collection_finish(session):
-            covers = selection.covered(session.config, session.config.stash[_DORMANT]._left_out)
+            covers = selection.covered(session.config, session.config.stash[_DORMANT]._uncollected)
             print("SEEN", selection.test_id(session.items[0]), covers)
     """
     project.write("conftest.py", show)

@@ -6,8 +6,8 @@ import pytest
 from feedbench.core.run import Case
 from feedbench.core.verdict import Verdict
 from feedbench.report.digest import headline
-from feedbench.report.verdicts import closing_line, failure_message, finding_lines, verdict_line
-from support.runs import diagnosed_run, green_run, make_case, make_run, red_run, timed
+from feedbench.report.verdicts import closing_line, failure_message, verdict_line
+from support.runs import green_run, make_case, make_run, red_run, timed
 
 
 @pytest.mark.parametrize(
@@ -52,16 +52,10 @@ def test_the_closing_line_counts_only_what_was_compared():
     assert closing_line(red_run()) == (
         "Compared 210 readings of 21 cases with baseline 0007_nightly: 1 different work, 2 regressed, "
         "1 inconclusive, 1 improved, 205 unchanged. Not compared: 1 missing, 1 new, 42 not measured. "
-        "1 case failed to run."
+        "1 case failed to run: conv/numpy/fit. Skipped: images/dali_cpu/step, images/dali_gpu/step. "
+        "No baseline: records/parallel_reads/fit."
     )
     assert closing_line(make_run(complete=False)) == "Compared 0 readings of 0 cases. The run is incomplete."
-
-
-def test_advice_can_be_left_out_of_the_findings():
-    case = diagnosed_run().cases[0]
-
-    assert "costs at most 62% of an epoch" in finding_lines(case)[0]
-    assert [line.split()[0] for line in finding_lines(case, faults_only=True)] == ["FAULT", "Change:"]
 
 
 def test_a_run_with_a_failed_assertion_is_not_called_a_pass():
@@ -72,4 +66,4 @@ def test_a_run_with_a_failed_assertion_is_not_called_a_pass():
 def test_a_case_counts_once_on_however_many_sides_it_failed():
     run = make_run(*(Case("a", "failed", "killed", side=side) for side in ("2.15", "2.22")))
     assert headline(run) == ("fail", "1 case failed")
-    assert closing_line(run).endswith(" 1 case failed to run.")
+    assert closing_line(run).endswith(" 1 case failed to run: a.")

@@ -7,7 +7,7 @@ from feedbench.core.inspection import Inspection
 from feedbench.core.run import Case
 from feedbench.diagnose.breakdown import break_down
 from feedbench.diagnose.remedies import Setting, plan_remedies
-from feedbench.gate.findings import loop_of, with_findings
+from feedbench.gate.findings import with_findings
 from feedbench.gate.request import pipeline_from
 from feedbench.measure.inspection import inspect
 from feedbench.measure.stand_in import count_copies_quickly
@@ -41,7 +41,7 @@ class Examined:
 
     def plans(self, gpu=None):
         pipeline = self.subject.pipeline
-        setting = Setting(pipeline, loop_of(pipeline), self.subject.survey.endless, gpu=gpu)
+        setting = Setting(pipeline, pipeline.running_loop, self.subject.survey.endless, gpu=gpu)
         return {plan.name: plan for plan in plan_remedies(self.case, self.found, setting)}
 
 

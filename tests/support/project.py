@@ -30,20 +30,26 @@ class Project:
     def add_known_pipelines(self):
         shutil.copy(ROOT / "tests" / "data" / "pipelines.py", self.root)
 
+    def use_seeded_workers(self):
+        """Tests then call `feed("seeded.py:input")`: see support/seeded_workers.py."""
+        self.env |= {"PYTEST_PLUGINS": "support.seeded_workers", "PYTHONPATH": str(ROOT / "tests")}
+        self.write("tests/seeded.py", "")
+        return self
+
     def pytest(self, *args, **options):
         return self.run(sys.executable, "-m", "pytest", "-p", "no:cacheprovider", *args, **options)
 
     def feedbench(self, *args, **options):
         return self.run(sys.executable, "-m", "feedbench", *args, **options)
 
-    def run(self, *command, env=None, cwd=None, timeout=600):
+    def run(self, *command, env=None, cwd=None, timeout=600, encoding="utf-8"):
         """The result's `output` holds both streams."""
         done = subprocess.run(
             list(map(str, command)),
             cwd=cwd or self.root,
             env=self.env | (env or {}),
             capture_output=True,
-            text=True,
+            encoding=encoding,
             timeout=timeout,
             check=False,
         )
@@ -55,3 +61,12 @@ class Project:
 
     def cases(self, name="reports/latest.json"):
         return {case["id"]: case for case in self.document(name)["cases"]}
+
+    def baseline_ids(self, store="reports"):
+        baselines = [json.loads(path.read_text()) for path in (self.root / store).glob("baselines/*--*.json")]
+        return [case["id"] for each in baselines for case in (*each["cases"], *each.get("benchmark_cases", ()))]
+
+
+def closing_line(done):
+    (line,) = (line for line in done.stdout.splitlines() if line.startswith("Compared "))
+    return line

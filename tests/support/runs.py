@@ -114,7 +114,7 @@ def timed(outcome, old, ratio, margin=0.05, **fields):
 def unchanged(case):
     rng = random.Random(ascii(case.id))
     verdicts = {}
-    for name in JUDGED:
+    for name in (name for name in JUDGED if name in case.readings):
         value = case.value(name)
         if value is None:
             verdicts[name] = Verdict("not-measured", note=case.readings[name].reason)

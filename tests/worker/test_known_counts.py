@@ -74,3 +74,11 @@ def test_another_order_leaves_the_checksum_as_it_is(lab, side):
     shuffled, plain = (Subject(lab, side, known(name)).survey for name in ("shuffle_then_cache", "healthy"))
 
     assert shuffled.checksum == pytest.approx(plain.checksum, rel=1e-9)
+
+
+@pytest.mark.parametrize(("input", "model"), [("redirected", "habits:model"), ("data", "built_at_import:model")])
+def test_neither_a_redirect_nor_a_model_built_at_import_changes_the_bytes(lab, side, input, model):
+    case = measured(lab, side, pipeline(f"habits:{input}", model), copies=True)
+
+    assert case.value("h2d_bytes") == pytest.approx(1024 * 65 * 4, rel=0.01)
+    assert case.value("floor_s") > 0

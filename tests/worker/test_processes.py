@@ -60,6 +60,19 @@ def test_a_workers_children_and_temporary_files_go_with_it(lab, side, tmp_path, 
     assert not Path(file).exists()
 
 
+@pytest.mark.versions
+@pytest.mark.parametrize("then", ["return", "crash"])
+def test_shared_memory_is_freed_however_a_worker_ends(lab, side, tmp_path, then):
+    report = tmp_path / "report"
+
+    with suppress(WorkerError):
+        surveyed(lab, side, pipeline("habits:shares_memory", params={"report": str(report), "then": then}))
+
+    (name,) = report.read_text().split()
+    assert not Path("/dev/shm", name).exists()
+    assert Path(f"{report}.{name}").exists() == (then == "return")
+
+
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL], ids=["ctrl-c", "killed"])
 def test_nothing_is_left_when_the_parent_is_stopped(side, tmp_path, ending):
     report, temporary = tmp_path / "report", tmp_path / "temporary"

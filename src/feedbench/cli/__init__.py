@@ -7,10 +7,7 @@ import sys
 from collections.abc import Sequence
 
 from feedbench import __version__
-from feedbench.core.errors import FeedbenchError
-
-COULD_NOT_RUN = 2
-INTERRUPTED = 130
+from feedbench.core.exit_status import run_command
 
 _COMMANDS = {
     "run": "measure the shipped suite, from any folder; takes pytest's options",
@@ -30,6 +27,10 @@ _COMMANDS = {
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    return run_command(lambda: _dispatch(argv))
+
+
+def _dispatch(argv: Sequence[str] | None) -> int:
     words = [*(sys.argv[1:] if argv is None else argv)]  # Once imported, the command `list` hides the builtin here.
     parser = argparse.ArgumentParser(
         prog="feedbench",
@@ -49,16 +50,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     args = _parse(parsers[name], rest)
     # A CI runner cancels with SIGTERM; unwinding as for Ctrl-C removes workers and temporary data.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
-        return int(command.run(args))
-    except FeedbenchError as error:
-        print(f"error: {error}", file=sys.stderr)
-    except OSError as error:
-        print(f"error: {error.filename or name}: {error.strerror or error}", file=sys.stderr)
-    except KeyboardInterrupt:
-        print("interrupted", file=sys.stderr)
-        return INTERRUPTED
-    return COULD_NOT_RUN
+    return int(command.run(args))
 
 
 def _parse(parser: argparse.ArgumentParser, words: list[str]) -> argparse.Namespace:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import get_args
 
 from feedbench.core.errors import FeedbenchError
+from feedbench.core.layout import project_of
 from feedbench.core.pipeline import LOOPS
 from feedbench.core.quantities import parse_duration
 from feedbench.core.run import Case, Size, Suite
@@ -15,7 +16,7 @@ from feedbench.core.side import Side
 from feedbench.diagnose.codes import parse_codes
 from feedbench.gate.bench import Bench
 from feedbench.gate.diagnosis import BUDGET_S, diagnose
-from feedbench.gate.request import Request, pipeline_from, project_of
+from feedbench.gate.request import Request, pipeline_from
 from feedbench.gate.settings import Settings
 from feedbench.measure.worker import WorkerError
 from feedbench.plugin.settings import find_python
@@ -48,7 +49,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--fail-on", action="append", default=[], metavar="CODES", help="exit with 1 on these, or on any of `faults`")
     add("--python", metavar="PATH", help="run the pipeline with this Python's TensorFlow")
     add("--json", type=Path, metavar="FILE", help="also write the result document, which `feedbench report` reads")
-    parser.epilog = "Exit status: 0 diagnosed, 1 a finding named in --fail-on, 2 the pipeline could not be run."
+    parser.epilog = (
+        "Exit status: 0 diagnosed, 1 a finding named in --fail-on, 2 the pipeline or such a check could not be run."
+    )
 
 
 def run(args: argparse.Namespace) -> int:
@@ -76,6 +79,12 @@ def run(args: argparse.Namespace) -> int:
         files.write_json(args.json, diagnosis_document(diagnosis))
     if failing := [finding.code for finding in diagnosis.case.findings if finding.code in fail_on]:
         print(f"\nFAILED: {', '.join(failing)} (--fail-on)", file=sys.stderr)
+    elif unchecked := [code for code in diagnosis.case.unchecked if code in fail_on]:
+        raise FeedbenchError(
+            f"--fail-on names {', '.join(unchecked)}, which could not be checked: "
+            f"{diagnosis.case.unchecked[unchecked[0]]}. Make the check possible (a larger --budget, a --model), "
+            "or name only the other findings."
+        )
     return int(bool(failing))
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from feedbench.cli.compare import add_limit_option
 from feedbench.cli.storage import add_storage_option, open_store
 from feedbench.core.run import Run
-from feedbench.gate.closing import keep
+from feedbench.gate.closing import keep, with_problems
 from feedbench.gate.joining import check_all_shards, join
 from feedbench.gate.outcome import problems_of
 from feedbench.gate.reference import choose
@@ -51,14 +51,12 @@ def run(args: argparse.Namespace) -> int:
     settings = Settings(store.root, Path.cwd(), whole.suite, compare=args.save is None, save=args.save, autosave=True)
     problems = problems_of(whole, reference, settings)
     red = bool(whole.red or problems or whole.failed_tests)
-    green = whole.complete and not red
-    notes = [problem.message for problem in problems if problem.name == "compared"]
-    whole = replace(whole, notes=(*whole.notes, *notes, *(f"Failed in its shard: {t}" for t in whole.failed_tests)))
-    whole = keep(whole, reference, settings, green)
+    whole = replace(whole, notes=(*whole.notes, *(f"Failed in its shard: {test}" for test in whole.failed_tests)))
+    whole, late = keep(with_problems(whole, problems), reference, settings, green=whole.complete and not red)
     print("\n".join([*terminal.tables(whole), "", *terminal.summary(whole)]))
     if args.json:
         write_json(args.json, to_document(whole))
-    return 0 if green else 1 if red else 2
+    return 1 if red or late else 0 if whole.complete else 2
 
 
 def _read_part(path: Path) -> Run:

@@ -8,7 +8,7 @@ from feedbench.cli.launch import names_tests, pytest_command, wait_for
 from feedbench.cli.storage import add_storage_option, open_store
 from feedbench.core.errors import FeedbenchError
 from feedbench.core.run import Run
-from feedbench.gate.night import JUNIT, REPORTS, add_to_job_summary, close_night
+from feedbench.gate.night import JUNIT, add_to_job_summary, close_night, keep_junit, remove_reports
 from feedbench.store.document import to_document
 from feedbench.store.files import check_writable, read_run, write_json
 
@@ -30,16 +30,18 @@ def run(args: argparse.Namespace) -> int:
     store.check_writable()
     if args.json:
         check_writable(args.json)
-    for name in (*REPORTS, JUNIT):  # Last night's must not pass for tonight's.
-        (store.root / name).unlink(missing_ok=True)
+    remove_reports(store)
 
     with tempfile.TemporaryDirectory(prefix="feedbench-") as scratch:
-        result = Path(scratch, "result.json")
-        ours = [f"--junitxml={store.root.absolute() / JUNIT}", "--benchmark-compare", "--benchmark-autosave"]
+        result, junit = Path(scratch, "result.json"), Path(scratch, JUNIT)
+        ours = [f"--junitxml={junit}", "--benchmark-compare", "--benchmark-autosave"]
         ours += ["--benchmark-enable"]  # Projects often disable benchmarks in their ini file.
         ours += [] if args.accept else ["--feedbench-confirm"]
         arguments = [*ours, *args.pytest_args, f"--feedbench-json={result}"]
-        status = wait_for(pytest_command(arguments, store.root, shipped=not names_tests(args.pytest_args)))
+        try:
+            status = wait_for(pytest_command(arguments, store.root, shipped=not names_tests(args.pytest_args)))
+        finally:
+            keep_junit(store, junit)
         if status not in (0, 1) or not result.exists():
             add_to_job_summary(f"## feedbench could not measure\n\npytest ended with status {status}. See the log.")
             raise FeedbenchError(f"no run was judged: pytest ended with status {status}, and says why above.")
@@ -53,7 +55,7 @@ def run(args: argparse.Namespace) -> int:
 
 def _accepting_mends(night: Run, prune: bool) -> bool:
     """Whether nothing is left that will be red tomorrow."""
-    left = [
-        case for case in night.cases if case.status == "failed" or (case.status == "skipped" and case.red and not prune)
-    ]
-    return not (left or night.failed_tests)
+    red = [case for case in night.cases if case.red and not case.xfailed]
+    left = [case for case in red if case.status == "failed" or (case.status == "skipped" and not prune)]
+    unmet = set(night.problems) - {"feedbench::baseline", "feedbench::compared"}
+    return not (left or unmet or night.failed_tests)

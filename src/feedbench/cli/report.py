@@ -8,6 +8,7 @@ from feedbench.cli.storage import add_storage_option, open_store
 from feedbench.core.errors import FeedbenchError
 from feedbench.core.run import Run
 from feedbench.gate.publish import SUFFIXES, publish
+from feedbench.gate.report_files import report_path
 from feedbench.store.document import to_document
 from feedbench.store.files import check_writable, read_run, write_json
 
@@ -38,7 +39,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     store = open_store(args)
-    output = args.output or store.root / f"report{SUFFIXES[args.format or 'html']}"
+    output = args.output or report_path(store.root, f"report{SUFFIXES[args.format or 'html']}")
     if args.json:
         check_writable(args.json)
         if args.json.resolve() in {path.resolve() for path in (output, Path(args.run), *args.extras)}:

@@ -10,10 +10,9 @@ from pathlib import Path
 from typing import IO
 
 from feedbench.cli.launch import names_tests, pytest_command, wait_for
-from feedbench.core.layout import is_suite
+from feedbench.core.layout import is_suite, project_of
 from feedbench.core.quantities import parse_duration
 from feedbench.core.side import Side
-from feedbench.gate.request import project_of
 from feedbench.measure import nvml
 from feedbench.plugin.settings import find_python
 from feedbench.sides.build import build_side

@@ -5,9 +5,9 @@ import re
 from pathlib import Path
 
 from feedbench.store.location import storage_path
+from feedbench.store.search import FOLDER, find_store
 from feedbench.store.store import Store
 
-_FOLDER = "reports"
 # The files that make a folder pytest's root, each with the section that it must hold.
 _CONFIGURATIONS = {
     "pytest.toml": "",
@@ -30,21 +30,23 @@ def add_storage_option(parser: argparse.ArgumentParser) -> None:
 
 
 def open_store(args: argparse.Namespace) -> Store:
+    """The store that pytest would use here. While that has no runs, it is ./reports."""
     if args.storage is not None:
         return Store(storage_path(str(args.storage), Path.cwd()))
     here = Path.cwd()
-    project = Store(_pytest_root(here) / _FOLDER)
-    return project if project.root.is_dir() and project.exists() else Store(here / _FOLDER)
+    root = _pytest_root(here)
+    found = Store(find_store(root or here, [here], pinned=root is not None))
+    return found if found.exists() else Store(here / FOLDER)
 
 
-def _pytest_root(start: Path) -> Path:
+def _pytest_root(start: Path) -> Path | None:
     """pytest's rule for its rootdir, which it offers through no public function."""
     folders = (start, *start.parents)
     for folder in folders:
         if any(_holds(folder / name, section) for name, section in _CONFIGURATIONS.items()):
             return folder
     marked = (folder for name in ("pyproject.toml", "setup.py") for folder in folders if _holds(folder / name, ""))
-    return next(marked, start)
+    return next(marked, None)
 
 
 def _holds(path: Path, section: str) -> bool:

@@ -1,5 +1,18 @@
-"""The one error that reaches users as a message and not as a traceback."""
+"""Errors as users get them: a message, and no traceback."""
+
+import traceback
+from pathlib import Path
+
+UNEXPECTED = 3
+"""The exit status after a fault in feedbench, as for an internal error of pytest. Python's own, 1, means regression."""
 
 
 class FeedbenchError(Exception):
     """The job cannot be done. The message names the cause and the next step."""
+
+
+def describe_unexpected(error: BaseException) -> str:
+    frames = traceback.extract_tb(error.__traceback__)[-3:]
+    where = ", ".join(f"{Path(frame.filename).name}:{frame.lineno}" for frame in frames)
+    cause = f"{type(error).__name__}: {error}".removesuffix(": ")
+    return f"feedbench failed unexpectedly, which is no regression. Please report this line: {cause} (at {where})"

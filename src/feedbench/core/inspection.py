@@ -139,6 +139,8 @@ class ModelProbe:
     """Its major version."""
     narrowed: tuple[str, ...]
     """The float64 columns that the step does nothing with but cast to a narrower type."""
+    untraced: bool = False
+    """Whether there are float64 columns whose use could not be followed."""
 
 
 @dataclass(frozen=True)
@@ -159,6 +161,16 @@ class Growth:
     kept_bytes: tuple[int, ...]
     least_bytes: int
     """A rise below this is not told from noise."""
+
+
+@dataclass(frozen=True)
+class Gap:
+    """A check that failed, was cut short, or could not be made."""
+
+    check: str
+    """The worker's call, or `whole_pass`, or `float64_use`."""
+    what: str
+    cause: str
 
 
 @dataclass(frozen=True)
@@ -185,4 +197,8 @@ class Inspection:
     """The floor per step with the loop inside one `tf.function`, where no Python runs between steps."""
     free_bytes: int | None = None
     free_device_bytes: int | None = None
-    unchecked: tuple[str, ...] = ()
+    gaps: tuple[Gap, ...] = ()
+
+    @property
+    def unchecked(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(f"not checked: {gap.what} ({gap.cause})" for gap in self.gaps))

@@ -1,9 +1,21 @@
-"""Where the shipped suite is, and how feedbench knows its own folders and those of an environment."""
+"""Where the shipped suite is, and how feedbench knows its own folders, a project's and an environment's."""
 
 from pathlib import Path
 
 CACHE_RECORD = "feedbench-entry.json"
 """Marks a cached environment or commit."""
+PROJECT_TOP_MARKS = (".git", "pyproject.toml", "setup.py")
+
+_PROJECT_MARKS = (*PROJECT_TOP_MARKS, "setup.cfg", "tox.ini", "pytest.ini", "pytest.toml")
+
+
+def project_of(path: Path) -> Path:
+    """The nearest folder that is marked as a project. Unlike pytest's root, it does not move with the arguments."""
+    folder = path if path.is_dir() else path.parent
+    for each in (folder, *folder.parents):
+        if is_suite(each) or any((each / mark).exists() for mark in _PROJECT_MARKS):
+            return each
+    return folder
 
 
 def suite_root() -> Path:

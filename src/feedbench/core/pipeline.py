@@ -33,3 +33,12 @@ class Pipeline:
     """A remedy's lines, run once `dataset` and `model` exist. They may rebind the one and change the other."""
     pasted_loop: bool = False
     """Whether the lines define `train_epoch()`, which then takes the place of the loop."""
+
+    @property
+    def emulates_fit(self) -> bool:
+        """Whether the `step` loop runs in place of `fit`, for want of a model."""
+        return bool(self.step_time_s) or (not self.model and self.loop == "fit")
+
+    @property
+    def running_loop(self) -> str:
+        return "step" if self.emulates_fit else self.loop

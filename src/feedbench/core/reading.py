@@ -17,6 +17,8 @@ class Measured:
     samples: tuple[float, ...] = ()
     """One value per process, where the reading is noisy."""
     per_device: tuple[tuple[str, float], ...] = ()
+    since: int | None = None
+    """The first `Case.revision` that took this reading rightly for this pipeline. Earlier values are not compared."""
 
 
 Reading = Measured | Unavailable

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
+from feedbench.core.catalogue import CALL_TIMES
 from feedbench.core.finding import Finding, Remedy
 from feedbench.core.reading import Measured, Reading
 from feedbench.core.verdict import COMPARED, Verdict
@@ -62,6 +63,10 @@ class Sample:
     """The share of our cores that other processes and the hypervisor took meanwhile."""
     lingering_s: tuple[float, ...] = ()
     """How much of each epoch went into dropping its iterator, beyond the quickest drop of the process."""
+    setup_s: float | None = None
+    setup_idle_s: float | None = None
+    import_s: float | None = None
+    import_idle_s: float | None = None
 
 
 @dataclass(frozen=True)
@@ -108,6 +113,23 @@ class Case:
     exhibits: Exhibits = field(default_factory=Exhibits)
     origin: str | None = None
     """In a baseline: the label of the run that this entry was accepted from."""
+    revision: int = 1
+    """Of the way that its readings were taken: see `catalogue.REVISION`."""
+    kind: Literal["feed", "benchmark"] = "feed"
+    """The fixture that measured it."""
+    xfailed: bool = False
+    """Whether its test was expected to fail, and failed for this case's sake. The case then fails no run."""
+    unchecked: Mapping[str, str] = field(default_factory=dict)
+    """The codes of the findings that could be neither shown nor ruled out, each with the reason."""
+
+    @property
+    def main_time(self) -> str:
+        """The reading whose verdict also says that the whole case is new, missing or not measured."""
+        return CALL_TIMES["median"] if self.kind == "benchmark" else "epoch_s"
+
+    @property
+    def compared(self) -> int:
+        return sum(verdict.outcome in COMPARED for verdict in self.verdicts.values())
 
     def value(self, name: str) -> float | None:
         reading = self.readings.get(name)
@@ -143,10 +165,14 @@ class Run:
     """Which of how many."""
     failed_tests: tuple[str, ...] = ()
     """Those that failed for more than their verdicts: on an assertion of their own, say."""
+    unselected: tuple[str, ...] = ()
+    """The ids of the baseline's cases whose tests were not selected."""
+    problems: tuple[str, ...] = ()
+    """What fails the run apart from its cases and tests, as JUnit names it. `notes` has the messages."""
 
     @property
     def red(self) -> bool:
-        return any(case.red for case in self.cases)
+        return any(case.red and not case.xfailed for case in self.cases)
 
     @property
     def has_sides(self) -> bool:
@@ -159,7 +185,7 @@ class Run:
 
     @property
     def compared(self) -> int:
-        return sum(verdict.outcome in COMPARED for case in self.cases for verdict in case.verdicts.values())
+        return sum(case.compared for case in self.cases)
 
     def software_of(self, case: Case) -> Software:
         return self.others.get(case.side or case.origin or "", self.software)

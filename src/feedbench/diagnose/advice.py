@@ -65,7 +65,7 @@ def _for_a_slow_map(found: Inspection, function: str) -> str:
 
 
 def _overhead_bound(case: Case, time: Breakdown, loop: str) -> Finding | None:
-    share, steps = time.shares["overhead"], case.value("steps") or 1
+    share, steps = time.shares.get("overhead", 0.0), case.value("steps") or 1
     if share < _BOUND and time.bound != "overhead":
         return None
     little = f", and gains {time.most_gain:.2f}x at most" if time.bound == "overhead" else ""

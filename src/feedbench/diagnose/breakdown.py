@@ -6,12 +6,13 @@ from typing import Literal
 from feedbench.core.inspection import Inspection, Stage
 from feedbench.core.run import Case
 
-Part = Literal["input", "copies", "overhead", "compute"]
+Part = Literal["input", "copies", "overhead", "compute", "step"]
 
 
 @dataclass(frozen=True)
 class Breakdown:
-    """The shares add up to 1. That of `copies` is absent without a GPU, and `compute` holds what cannot be split."""
+    """The shares add up to 1. That of `copies` is absent without a GPU, and `step` stands for `overhead` and
+    `compute` together where compute could not be timed by itself."""
 
     shares: dict[Part, float]
     epoch_s: float
@@ -42,12 +43,11 @@ def break_down(case: Case, found: Inspection) -> Breakdown | None:
     # Input that is slower than the model gets all of the wait: it slows down further beside training, with which it
     # shares the cores and the interpreter lock.
     shares["input"] = waiting if alone_s is None or alone_s >= floor_s else min(waiting, alone_s / epoch_s)
-    shares["compute"] = 1 - stall
     if found.step_compute_s is not None:
         shares["compute"] = min(1 - stall, found.step_compute_s * steps / epoch_s)
     # The wait that the input does not account for is spent handing each batch to its step.
-    shares["overhead"] = max(0.0, 1 - sum(shares.values()))
-    order: tuple[Part, ...] = ("input", "copies", "overhead", "compute")
+    shares["overhead" if "compute" in shares else "step"] = max(0.0, 1 - sum(shares.values()))
+    order: tuple[Part, ...] = ("input", "copies", "overhead", "compute", "step")
     return Breakdown({part: shares[part] for part in order if part in shares}, epoch_s, floor_s, alone_s)
 
 

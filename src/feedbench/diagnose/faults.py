@@ -35,6 +35,19 @@ def faults_of(case: Case, found: Inspection, time: Breakdown | None) -> Iterator
     return (finding for finding in rules if finding)
 
 
+def open_without_a_whole_pass(case: Case, found: Inspection) -> list[str]:
+    """The faults that this pipeline's stages leave possible, and that only two whole passes can show."""
+    nodes, growth = found.nodes, case.value("rss_growth_bytes")
+    possible = {
+        "data-multiplied": any(node.kind in _MULTIPLIES for node in nodes),
+        "frozen-shuffle": any(_is_fixed_shuffle(nodes, index) for index in range(len(nodes))),
+        "frozen-augmentation": any(probe.augments for probe in found.maps) and all(node.length != -1 for node in nodes),
+        "cache-never-filled": any(node.kind == "cache" for node in nodes),
+        "memory-leak": growth is None or any(growth >= each.least_bytes for each in found.growth),
+    }
+    return [code for code in possible if possible[code]]
+
+
 def _device_prefetch_undone(case: Case, found: Inspection, time: Breakdown | None) -> Finding | None:
     on_device = case.value("on_device_fraction")
     if on_device is not None and on_device >= 0.5:
@@ -109,32 +122,33 @@ def _frozen_shuffle(found: Inspection) -> Finding | None:
     seen = ""
     if passes and whole and passes.change == "none":
         seen = f"; two epochs gave all {passes.repeats.examples:,} examples in the same order"
-
-    def shuffled_later(index: int) -> bool:
-        return any(
-            nodes[each].reshuffles or nodes[each].kind == "directed_interleave" for each in downstream(nodes, index)
-        )
-
     for cache in working_caches(found):
         shuffles = any(nodes[each].reshuffles for each in upstream(nodes, cache))
         in_python = any(nodes[each].python for each in upstream(nodes, cache))
         reordered = in_python and dict(found.before_caches).get(cache) in ("order", "batch-order")
-        if (shuffles or reordered) and not shuffled_later(cache):
+        if (shuffles or reordered) and not _shuffled_later(nodes, cache):
             return Finding(
                 "frozen-shuffle",
                 f"the data is shuffled before cache() and not after it, so the first epoch's order is replayed{seen}",
                 "Shuffle after the cache: cache().shuffle(n).batch(b). If the order does not matter, drop the shuffle.",
             )
-    for index, node in enumerate(nodes):
-        # A fixed shuffle is the right way to split off a validation set.
-        fixed = node.shuffles and not node.reshuffles and not _SELECTS & set(kinds_after(nodes, index))
-        if fixed and seen and not shuffled_later(index):
-            return Finding(
-                "frozen-shuffle",
-                f"shuffle() has reshuffle_each_iteration=False{seen}",
-                "Leave reshuffle_each_iteration at its default. A seed alone makes runs repeatable.",
-            )
+    if seen and any(_is_fixed_shuffle(nodes, index) for index in range(len(nodes))):
+        return Finding(
+            "frozen-shuffle",
+            f"shuffle() has reshuffle_each_iteration=False{seen}",
+            "Leave reshuffle_each_iteration at its default. A seed alone makes runs repeatable.",
+        )
     return None
+
+
+def _is_fixed_shuffle(nodes: tuple[Node, ...], index: int) -> bool:
+    """Not one before a split, where a fixed shuffle is the right way to take a validation set."""
+    fixed = nodes[index].shuffles and not nodes[index].reshuffles
+    return fixed and not _SELECTS & set(kinds_after(nodes, index)) and not _shuffled_later(nodes, index)
+
+
+def _shuffled_later(nodes: tuple[Node, ...], index: int) -> bool:
+    return any(nodes[each].reshuffles or nodes[each].kind == "directed_interleave" for each in downstream(nodes, index))
 
 
 def _frozen_augmentation(found: Inspection) -> Finding | None:

@@ -10,10 +10,10 @@ from feedbench.diagnose.breakdown import break_down
 from feedbench.diagnose.diagnosis import Diagnosis
 from feedbench.diagnose.remedies import Setting, plan_remedies
 from feedbench.gate.bench import Bench
-from feedbench.gate.findings import loop_of, with_findings
+from feedbench.gate.findings import with_findings
 from feedbench.gate.remedies import Clock, try_remedies
 from feedbench.gate.request import Request
-from feedbench.measure.inspection import PASS_S, inspect
+from feedbench.measure.inspection import PASS_S, inspect, whole_pass_s
 from feedbench.measure.sampling import Sampling, sampling_for
 from feedbench.measure.stand_in import count_copies_quickly
 from feedbench.measure.subject import Subject
@@ -26,8 +26,6 @@ _EPOCHS_IN_A_DIAGNOSIS = 40
 _AIM_SHARE = 1 / 6
 """Of the budget, for each second that an epoch takes: a quick pipeline gets a quick answer."""
 _EFFORT = Effort(1, 2, seconds=1.5)
-_PASSES_PER_EPOCH = 4
-"""A pass in which every example is hashed gets this many times an epoch's time."""
 
 
 def diagnose(
@@ -54,8 +52,7 @@ def diagnose(
 
     bench.say("Looking into the pipeline")
     epoch_s = case.value("epoch_s") or 0.0
-    slowest_s = max(epoch_s, case.value("first_epoch_s") or 0.0)
-    found = inspect(subject, case, PASS_S if sampling else max(PASS_S, _PASSES_PER_EPOCH * slowest_s))
+    found = inspect(subject, case, PASS_S if sampling else whole_pass_s(case))
     count_copies_quickly(subject, found)
     case = with_findings(replace(subject.fill(request.case), checksum=None), found, pipeline)
     if sampling:
@@ -63,7 +60,7 @@ def diagnose(
 
     if remedies:
         gpu = "/GPU:0" if subject.description.gpus else None
-        setting = Setting(pipeline, loop_of(pipeline), subject.survey.endless, bool(sampling), gpu)
+        setting = Setting(pipeline, pipeline.running_loop, subject.survey.endless, bool(sampling), gpu)
         clock = Clock(began + budget_s * min(1.0, _AIM_SHARE * max(1.0, epoch_s)), began + budget_s)
         plans = plan_remedies(case, found, setting)
         case = replace(case, remedies=try_remedies(subject, case, found, plans, clock, bench.say))

@@ -2,27 +2,28 @@
 
 from dataclasses import replace
 
+from feedbench.core.finding import ADVICE, FAULTS
 from feedbench.core.inspection import Inspection
 from feedbench.core.pipeline import Pipeline
 from feedbench.core.run import Case
 from feedbench.diagnose.findings import findings_from
-from feedbench.measure.inspection import inspect
+from feedbench.diagnose.unchecked import unchecked_codes
+from feedbench.gate.settings import Settings
+from feedbench.measure.inspection import PASS_S, inspect, whole_pass_s
 from feedbench.measure.subject import Subject
 
 
-def findings_of(subject: Subject, case: Case) -> Case:
-    """`case` is `subject.fill(...)`. What could not be checked becomes a warning, never an error."""
+def findings_of(subject: Subject, case: Case, settings: Settings) -> Case:
+    """`case` is `subject.fill(...)`. Where a finding can fail the test, the checks get the time for whole passes."""
+    pass_s = max(settings.read_budget_s, whole_pass_s(case)) if settings.fail_on else PASS_S
     try:
-        return with_findings(case, inspect(subject, case), subject.pipeline)
+        return with_findings(case, inspect(subject, case, pass_s), subject.pipeline)
     except Exception as error:  # A measured case must not be lost to a check that is only an extra.
-        return replace(case, warnings=(*case.warnings, f"not checked: faults ({type(error).__name__}: {error})"))
+        cause = f"{type(error).__name__}: {error}"
+        unchecked = dict.fromkeys((*FAULTS, *ADVICE), cause)
+        return replace(case, unchecked=unchecked, warnings=(*case.warnings, f"not checked: faults ({cause})"))
 
 
 def with_findings(case: Case, found: Inspection, pipeline: Pipeline) -> Case:
-    findings = findings_from(case, found, loop_of(pipeline))
-    return replace(case, findings=findings, warnings=(*case.warnings, *found.unchecked))
-
-
-def loop_of(pipeline: Pipeline) -> str:
-    """The loop that runs. Without a model there is no `fit` to call."""
-    return "step" if pipeline.step_time_s or (not pipeline.model and pipeline.loop == "fit") else pipeline.loop
+    case = replace(case, findings=findings_from(case, found, pipeline.running_loop))
+    return replace(case, unchecked=unchecked_codes(case, found), warnings=(*case.warnings, *found.unchecked))

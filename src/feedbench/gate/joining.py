@@ -19,6 +19,7 @@ def join(parts: Sequence[Run], preferred: Sequence[Hardware] = ()) -> Run:
             raise FeedbenchError("the runs differ in size, scale, devices or track. Merge only the shards of one job.")
         if changed := key_differences(first.software, part.software):
             raise FeedbenchError(f"the runs differ in {', '.join(changed)}. Merge only the shards of one job.")
+    parts = _without_repeated_skips(parts)
     ids = Counter((case.id, case.side) for part in parts for case in part.cases)
     if twice := [case_id for (case_id, _), count in ids.items() if count > 1]:
         raise FeedbenchError(f"the case {twice[0]!r} was measured twice. Give each case one name, and each run once.")
@@ -53,6 +54,17 @@ def check_all_shards(parts: Sequence[Run]) -> None:
     for count in counts:
         if absent := [f"{index}/{count}" for index in range(1, count + 1) if index not in present]:
             raise FeedbenchError(f"shard {', '.join(absent)} is absent, so its cases would go unjudged. Run it again.")
+
+
+def _without_repeated_skips(parts: Sequence[Run]) -> list[Run]:
+    """Every part collects all the tests, and so reports each module that is skipped."""
+    kept: list[Run] = []
+    skipped: set[tuple[str, str | None]] = set()
+    for part in parts:
+        cases = tuple(case for case in part.cases if case.status != "skipped" or (case.id, case.side) not in skipped)
+        skipped |= {(case.id, case.side) for case in cases if case.status == "skipped"}
+        kept.append(replace(part, cases=cases))
+    return kept
 
 
 def _counts_only(case: Case, hardware: Hardware) -> Case:

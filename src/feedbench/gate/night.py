@@ -7,10 +7,13 @@ from pathlib import Path
 from feedbench.core.errors import FeedbenchError
 from feedbench.core.run import Run
 from feedbench.gate.publish import publish
+from feedbench.gate.report_files import MARK, report_path
 from feedbench.judge.history import steps_by_case
 from feedbench.report.numbers import change
 from feedbench.report.text import plain
 from feedbench.store.document import moment
+from feedbench.store.files import write_text
+from feedbench.store.ownership import displacement_note
 from feedbench.store.store import Store
 
 JUNIT, SUMMARY = "junit.xml", "summary.md"
@@ -48,14 +51,29 @@ def close_night(store: Store, run: Run, accept: bool, prune: bool) -> list[str]:
             raise
         notes.append("This run was accepted, and is now the baseline.")
     warnings = _report(store, run, notes)
-    return [*notes, *(f"warning: {text}" for text in warnings), f"Wrote {', '.join((*REPORTS, JUNIT))} in {store.root}"]
+    paths = {name: report_path(store.root, name) for name in (*REPORTS, JUNIT)}
+    notes += [note for name, path in paths.items() for note in displacement_note(store.root / name, path)]
+    written = ", ".join(path.name for path in paths.values() if path.exists())
+    return [*notes, *(f"warning: {text}" for text in warnings), f"Wrote {written} in {store.root}"]
+
+
+def remove_reports(store: Store) -> None:
+    """Last night's must not pass for tonight's."""
+    for path in [report_path(store.root, name) for name in (*REPORTS, JUNIT)]:
+        path.unlink(missing_ok=True)
+
+
+def keep_junit(store: Store, written: Path) -> None:
+    """`written` is absent where pytest did not start, or was given another --junitxml."""
+    if written.exists():
+        write_text(report_path(store.root, JUNIT), f"{written.read_text('utf-8')}\n{MARK}\n")
 
 
 def _report(store: Store, run: Run, notes: list[str]) -> list[str]:
     """Returns warnings."""
     run = replace(run, notes=(*run.notes, *notes))
-    warnings = [warning for name in REPORTS for warning in publish(store, run, store.root / name)]
-    add_to_job_summary((store.root / SUMMARY).read_text("utf-8"))
+    warnings = [warning for name in REPORTS for warning in publish(store, run, report_path(store.root, name))]
+    add_to_job_summary(report_path(store.root, SUMMARY).read_text("utf-8"))
     return warnings
 
 

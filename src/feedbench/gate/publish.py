@@ -7,6 +7,7 @@ from pathlib import Path
 
 from feedbench.core.errors import FeedbenchError
 from feedbench.core.run import Run
+from feedbench.gate.report_files import MARK
 from feedbench.judge.history import steps_by_case
 from feedbench.report.chart import chart_entries
 from feedbench.report.markdown import markdown
@@ -36,7 +37,7 @@ def publish(store: Store, run: Run, path: Path, format: str | None = None, extra
     elif format == "chart":
         content = json.dumps(chart_entries(run), indent=2) + "\n"
     else:
-        content = markdown(run) if format == "markdown" else csv_text(run)
+        content = f"{markdown(run)}\n{MARK}\n" if format == "markdown" else csv_text(run)
     files.write_text(path, content)
     return warnings
 

@@ -10,8 +10,9 @@ from feedbench.core.layout import suite_root
 from feedbench.core.run import Case, Hardware, Run, Suite
 from feedbench.judge.cases import Estimator, judge_case
 from feedbench.judge.confirmation import beyond_turns
+from feedbench.judge.coverage import with_absent_cases
 from feedbench.judge.differences import differences, key_differences
-from feedbench.judge.limits import STORED_TIME, Limit, limits_for
+from feedbench.judge.limits import STORED_TIME, Limit, limits_for, unused_limits
 from feedbench.judge.stored import StoredEstimator
 from feedbench.store.files import read_run
 from feedbench.store.store import Store
@@ -47,9 +48,13 @@ class Reference:
         case = judge_case(old, case, limits=chosen, estimator=estimator, basis="stored", cases=cases, changed=changed)
         return case if changed else beyond_turns(case)
 
-    def describe(self, run: Run) -> Run:
-        """`run` with what it was judged against, and how the two differ."""
+    def describe(self, run: Run, limits: Sequence[Limit]) -> Run:
+        """`run` with what its cases were judged against, what it lacks of that, and how the two differ."""
         notes = list(self.warnings)
+        if self.kind != "first":
+            run = with_absent_cases(run, self.cases)
+        if run.complete and not run.shard:
+            notes += unused_limits(limits, sorted({*self.cases, *(case.id for case in run.cases)}))
         changed: dict[str, None] = {}
         if self.run and self.kind != "first":
             for origin in {old.origin: old for case in run.cases if (old := self.cases.get(case.id))}.values():

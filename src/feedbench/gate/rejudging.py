@@ -6,7 +6,6 @@ from dataclasses import replace
 from feedbench.core.errors import FeedbenchError
 from feedbench.core.run import Case, Run
 from feedbench.gate.reference import Reference
-from feedbench.judge.coverage import with_missing
 from feedbench.judge.limits import Limit
 
 
@@ -19,8 +18,7 @@ def judged(run: Run, reference: Reference, limits: Sequence[Limit], runs: int = 
     """`runs` is how many are judged together. A limit that a case was once judged by holds, unless `limits` has one."""
     present = [case for case in run.cases if not (case.status == "skipped" and case.red)]
     cases = [reference.judge(case, run, (*_recorded(case), *limits), len(present) * runs) for case in present]
-    run = replace(run, cases=tuple(cases))
-    return reference.describe(run if reference.kind == "first" else with_missing(run, reference.cases))
+    return reference.describe(replace(run, cases=tuple(cases), problems=(), unselected=()), limits)
 
 
 def side_by_side(first: Run, others: Sequence[Run], labels: Sequence[str]) -> Run:

@@ -12,14 +12,13 @@ from pathlib import Path
 from typing import Any
 
 from feedbench.core.errors import FeedbenchError
-from feedbench.core.layout import is_installed, is_suite
+from feedbench.core.layout import is_installed, project_of
 from feedbench.core.pipeline import LOOPS, Pipeline
 from feedbench.core.quantities import parse_duration
 from feedbench.core.run import Case
 
 Target = str | Callable[..., Any]
 
-_PROJECT_MARKS = (".git", "pyproject.toml", "setup.py", "setup.cfg", "tox.ini", "pytest.ini", "pytest.toml")
 _MODULE = re.compile(r"[^\W\d]\w*(\.[^\W\d]\w*)*")
 _LONGEST_STEP_S = 60.0
 _ARGUMENTS = ("input", "model", "loop", "steps", "batch_size", "step_time_s", "params", "model_params")
@@ -40,15 +39,6 @@ class Request:
         """Of the arguments, wherever the project lies."""
         asked = json.dumps({name: getattr(self.pipeline, name) for name in _ARGUMENTS}, sort_keys=True)
         return hashlib.sha256(asked.replace(json.dumps(f"{project}{os.sep}")[:-1], '"').encode()).hexdigest()[:16]
-
-
-def project_of(path: Path) -> Path:
-    """The nearest folder that is marked as a project. Unlike pytest's root, it does not move with the arguments."""
-    folder = path if path.is_dir() else path.parent
-    for each in (folder, *folder.parents):
-        if is_suite(each) or any((each / mark).exists() for mark in _PROJECT_MARKS):
-            return each
-    return folder
 
 
 def pipeline_from(

@@ -1,6 +1,7 @@
 """Measures cases and judges them against a stored run: all of them cheaply, then suspects again, within a budget."""
 
 import re
+import sys
 import time
 from dataclasses import replace
 from pathlib import Path
@@ -59,12 +60,12 @@ class StoredGate:
 
     def measure(self, request: Request) -> list[Case]:
         if refused := self.bench.turned_away(request, self._side):
-            return [self._judged(refused)]
+            return [self.judged(refused)]
         try:
             subject = self.bench.subject(request, self._side)
             return [self._one_epoch(request, subject) if self._settings.disabled else self._settle(request, subject)]
         except FeedbenchError as error:
-            return [self._judged(self.bench.failed(request, error))]
+            return [self.judged(self.bench.failed(request, error))]
 
     def _settle(self, request: Request, subject: Subject) -> Case:
         effort = self._effort(request)
@@ -74,7 +75,7 @@ class StoredGate:
         process_s = time.monotonic() - began
         most = self._settings.processes or max(FEWEST_PROCESSES, int(SCREENING_S / process_s))
         subject.time(replace(effort, processes=min(effort.processes, most) - 1))
-        case = self._judged(self.bench.measured(request, subject))
+        case = self.judged(self.bench.measured(request, subject))
 
         left_s = min(self._budget_s - self._spent_s, self._budget_s * (_ONE_CASES_SHARE if self._cases > 1 else 1))
         began = time.monotonic()
@@ -85,7 +86,7 @@ class StoredGate:
                 break
             self.bench.say(f"{case.id} is suspect after {len(subject.timers)} processes; measuring more")
             subject.time(replace(effort, processes=min(more, affordable)))
-            case = self._judged(self.bench.measured(request, subject))
+            case = self.judged(self.bench.measured(request, subject))
         self._spent_s += time.monotonic() - began
 
         if self._settings.confirm and self.reference:
@@ -94,7 +95,7 @@ class StoredGate:
             grid = sample_grid(self.bench.lab, self._side, request.pipeline)
             case = replace(case, exhibits=replace(case.exhibits, images_png=grid))
         # The shipped suite holds its faults on purpose.
-        return case if request.shipped else findings_of(subject, case)
+        return case if request.shipped else findings_of(subject, case, self._settings)
 
     def _effort(self, request: Request) -> Effort:
         settings, reference = self._settings, self.reference
@@ -107,7 +108,7 @@ class StoredGate:
             founding = bool(settings.save or unknown)
         return replace(effort, processes=settings.processes or effort.processes * (2 if founding else 1))
 
-    def _judged(self, case: Case) -> Case:
+    def judged(self, case: Case) -> Case:
         return self.reference.judge(case, self.header, self._settings.limits, self._cases) if self.reference else case
 
     def _one_epoch(self, request: Request, subject: Subject) -> Case:
@@ -117,4 +118,8 @@ class StoredGate:
         return replace(request.case, readings={"epoch_s": Unavailable("benchmarks are disabled"), **readings})
 
     def _capture_path(self, case: Case) -> Path | None:
-        return self._settings.captures and self._settings.captures / re.sub(r"[^\w.=-]+", "_", case.id)[-200:]
+        encoding = sys.getfilesystemencoding()
+        name = re.sub(r"[^\w.=-]+", "_", case.id.encode(encoding, "backslashreplace").decode(encoding))
+        return self._settings.captures and self._settings.captures / name.encode(encoding)[-200:].decode(
+            encoding, "ignore"
+        )

@@ -8,6 +8,7 @@ from feedbench.core.errors import FeedbenchError
 from feedbench.core.run import Case
 from feedbench.core.side import Side
 from feedbench.gate.bench import Bench
+from feedbench.gate.findings import findings_of
 from feedbench.gate.request import Request
 from feedbench.judge.cases import Estimator, judge_case
 from feedbench.judge.differences import differences, key_differences
@@ -18,7 +19,9 @@ from feedbench.measure.subject import Subject
 from feedbench.measure.turns import SideFailed, take_turns
 
 
-def measure_in_turns(bench: Bench, request: Request, sides: Sequence[Side], budget_s: float, cases: int) -> list[Case]:
+def measure_in_turns(
+    bench: Bench, request: Request, sides: Sequence[Side], budget_s: float, cases: int, findings: bool = False
+) -> list[Case]:
     """One case per side, each judged against the first side's. A side that cannot run drops out."""
     deadline = time.monotonic() + budget_s
     dropped: dict[Side, Case] = {}
@@ -68,7 +71,11 @@ def measure_in_turns(bench: Bench, request: Request, sides: Sequence[Side], budg
             break
         if rounds in TURN_LOOKS and all(is_settled(case) for case in judged()[1:]):
             break
-    return judged()
+    found = judged()
+    if findings:
+        pairs = zip(sides[1:], found[1:], strict=True)
+        found[1:] = [findings_of(live[side], case, bench.settings) if side in live else case for side, case in pairs]
+    return found
 
 
 def unlike_hardware(bench: Bench, first: Side, side: Side) -> str | None:

@@ -46,5 +46,6 @@ class VersusGate:
         )
 
     def measure(self, request: Request) -> list[Case]:
-        cases = measure_in_turns(self.bench, request, self._sides, self._budget_s, self._comparisons)
+        findings = bool(self.bench.settings.fail_on) and not request.shipped
+        cases = measure_in_turns(self.bench, request, self._sides, self._budget_s, self._comparisons, findings)
         return [replace(case, reason=case.reason and _NO_MODULE.sub(_HOW_TO_ADD_IT, case.reason)) for case in cases]

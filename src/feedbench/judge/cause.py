@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
+from feedbench.core.catalogue import CALL_TIMES
 from feedbench.core.verdict import Verdict
 
 
@@ -15,7 +16,7 @@ def likely_cause(verdicts: Mapping[str, Verdict], changed: Sequence[str]) -> str
 def _symptom(verdicts: Mapping[str, Verdict]) -> str:
     worse = {name: verdict for name, verdict in verdicts.items() if verdict.fails}
     if any(verdict.outcome == "different-work" for verdict in worse.values()):
-        return "it trains on other data than its baseline (if that is intended: feedbench accept)"
+        return _other_data(verdicts)
     parts = []
     if moved := worse.get("h2d_bytes") or worse.get("payload_bytes"):
         parts.append(_bytes(moved) + (", as the batches are larger" if "payload_bytes" in worse else ""))
@@ -32,13 +33,33 @@ def _symptom(verdicts: Mapping[str, Verdict]) -> str:
         parts.append("a slower training step adds a little")
     if "first_epoch_s" in worse and not parts:
         parts.append("only the first epoch is slower, where tracing, compiling and filling caches happen")
+    if "import_s" in worse:
+        parts.append("importing the pipeline's modules takes longer")
+    if "setup_s" in worse:
+        parts.append("building the input or the model takes longer")
     if "first_epoch_h2d_bytes" in worse and not parts:
         parts.append("more is copied to the device during set-up")
     if "gpu_util_percent" in worse:
         parts.append("the GPU idles more")
     if worse.keys() & {"peak_rss_bytes", "peak_device_bytes"}:
         parts.append("it holds more memory")
+    if "rss_growth_bytes" in worse:
+        parts.append("its memory grows with every epoch")
+    if worse.keys() & set(CALL_TIMES.values()):
+        parts.append("the benchmarked function is slower")
     return " and ".join(parts) or "a reading got worse"
+
+
+def _other_data(verdicts: Mapping[str, Verdict]) -> str:
+    """Accepting is advised only where it would hide nothing."""
+    time = verdicts.get("example_s", Verdict("not-measured"))
+    worse = ["takes longer"] if time.fails else ["may take longer"] if time.outcome == "inconclusive" else []
+    worse += ["has more bytes"] if verdicts.keys() & {"h2d_bytes", "payload_bytes"} else []
+    if worse:
+        return f"it trains on other data than its baseline, and each example {' and '.join(worse)}"
+    if "examples" in verdicts and (verdicts["examples"].ratio or 1) < 1:
+        return "it trains on fewer examples than its baseline (if that is intended: feedbench accept)"
+    return "it trains on other data than its baseline (if that is intended: feedbench accept)"
 
 
 def _bytes(verdict: Verdict) -> str:

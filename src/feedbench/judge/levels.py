@@ -10,7 +10,18 @@ from feedbench.core.run import Case, Sample
 def times_of(sample: Sample, name: str) -> tuple[float, ...]:
     if name == "epoch_s":
         return _less_lingering(sample.epochs_s, sample)
-    return {"floor_s": sample.floors_s, "first_epoch_s": (sample.first_epoch_s,)}[name]
+    if name == "floor_s":
+        return sample.floors_s
+    once = {"first_epoch_s": sample.first_epoch_s, "setup_s": sample.setup_s, "import_s": sample.import_s}[name]
+    return (once,) if once else ()
+
+
+def _waits_of(sample: Sample, name: str) -> tuple[float, ...]:
+    """In step with `times_of`, or empty where they are not known."""
+    if name == "epoch_s":
+        return _less_lingering(sample.idle_s, sample)
+    once = {"first_epoch_s": sample.first_idle_s, "setup_s": sample.setup_idle_s, "import_s": sample.import_idle_s}
+    return (wait,) if (wait := once.get(name)) else ()
 
 
 def _less_lingering(seconds: tuple[float, ...], sample: Sample) -> tuple[float, ...]:
@@ -48,8 +59,7 @@ def levels(case: Case, name: str, pace: float | None = None) -> list[float]:
             continue
         own = pace_of(sample)
         if pace and own:
-            idle = _less_lingering(sample.idle_s, sample)
-            waits = {"epoch_s": idle, "first_epoch_s": (sample.first_idle_s,)}.get(name) or [0.0] * len(times)
+            waits = _waits_of(sample, name) or [0.0] * len(times)
             times = tuple(
                 time + max(0.0, time - wait) * (pace / own - 1) for time, wait in zip(times, waits, strict=True)
             )

@@ -1,10 +1,11 @@
 """How much worse a reading may get: by default, by reading, and by case."""
 
+import difflib
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 
-from feedbench.core.catalogue import BYTES, JUDGED, MEMORY, TIMES, WORK
+from feedbench.core.catalogue import BYTES, CALL_TIMES, JUDGED, MEMORY, TIMES
 from feedbench.core.errors import FeedbenchError
 from feedbench.core.quantities import parse_percent
 from feedbench.core.run import Case
@@ -15,8 +16,11 @@ TURNS_TIME = 0.05
 _DEFAULTS = {
     **dict.fromkeys(BYTES, 0.01),
     **dict.fromkeys(MEMORY, 0.10),
+    "examples": 0.0,
     "on_device_fraction": 0.0,
     "gpu_util_percent": 0.10,
+    # Nothing takes the machine's noise out of this time, so a tighter limit is for the user to ask for.
+    CALL_TIMES["median"]: 1.0,
 }
 _GROUPS = {"time": TIMES, "bytes": BYTES, "memory": MEMORY}
 
@@ -46,13 +50,27 @@ def parse_limits(texts: Iterable[str], where: str) -> tuple[Limit, ...]:
 
 
 def limits_by_reading(given: Mapping[str, object], where: str) -> dict[str, float]:
-    known = [*_GROUPS, *(name for name in JUDGED if name not in WORK)]
+    known = [*_GROUPS, *(name for name in JUDGED if name != "steps"), *CALL_TIMES.values()]
     found: dict[str, float] = {}
     for name in sorted(given, key=lambda name: name not in _GROUPS):
         if name not in known:
             raise FeedbenchError(f"{where}: {name!r} has no limit. Use one of {', '.join(known)}.")
         found |= dict.fromkeys(_GROUPS.get(name, (name,)), parse_percent(given[name], f"{where} {name}"))
     return found
+
+
+def unused_limits(limits: Iterable[Limit], case_ids: Collection[str]) -> list[str]:
+    """A warning for each pattern that matches none of the cases."""
+    warnings = []
+    for pattern in dict.fromkeys(limit.pattern for limit in limits if not any(map(limit.covers, case_ids))):
+        partly = [case_id for case_id in case_ids if pattern.strip("*") in case_id]
+        close = partly or difflib.get_close_matches(pattern, case_ids, n=1)
+        hint = f" Did you mean {close[0]!r}?" if close else ""
+        warnings.append(
+            f"WARNING: the limit for {pattern!r} matches no case, so it was not applied. A pattern must match a whole "
+            f"case id, and * stands for any text.{hint}"
+        )
+    return warnings if case_ids else []
 
 
 def limits_for(case: Case, limits: Iterable[Limit], time: float) -> dict[str, float]:

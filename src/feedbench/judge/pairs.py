@@ -1,5 +1,6 @@
 """Whether two readings can be compared at all."""
 
+from feedbench.core.catalogue import CORRECTIONS
 from feedbench.core.reading import Measured, Unavailable
 from feedbench.core.run import Case
 from feedbench.core.verdict import Verdict
@@ -15,6 +16,10 @@ def comparable(old: Case, new: Case, name: str) -> tuple[Measured, Measured] | V
     if before.method != now.method:
         methods = " and ".join(method or "real" for method in (before.method, now.method))
         return Verdict("not-measured", before.value, now.value, note=f"taken by different methods ({methods})")
+    if (now.since or 0) > old.revision or (before.since or 0) > new.revision:
+        fault = CORRECTIONS.get(name, "took it in another way")
+        note = f"one run is from an earlier feedbench, which {fault}; to judge it again: feedbench accept"
+        return Verdict("not-measured", before.value, now.value, note=note)
     return before, now
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 from statistics import fmean, median
 
+from feedbench.core.catalogue import SET_UP
 from feedbench.core.reading import Measured
 from feedbench.core.run import Case, Run
 from feedbench.judge.intervals import Estimate
@@ -50,7 +51,7 @@ class StoredEstimator:
         doubts = [_DOUBT_PER_LOAD * max(0.0, abs(_load(new) - _load(old)) - _HARMLESS_LOAD)]
         doubts += [_DOUBT_WITHOUT_YARDSTICK] if pace is None else []
         # What an epoch waits for, while some thread of it stays busy, may not have sped up with the machine.
-        stalled = (new.value("stall_fraction") or 0.0) if taken < 0 and name != "floor_s" else 0.0
+        stalled = (new.value("stall_fraction") or 0.0) if taken < 0 and name in ("epoch_s", "first_epoch_s") else 0.0
         priors = _Priors(
             scatter=_expected_scatter(old, new, name),
             per_correction=_DOUBT_PER_CORRECTION + _DOUBT_PER_STALLED_CORRECTION * stalled,
@@ -131,7 +132,7 @@ def _expected_scatter(old: Case, new: Case, name: str) -> float:
     groups = [list(map(math.log, times_of(each, "epoch_s"))) for each in (*old.samples, *new.samples) if each.epochs_s]
     freedom = sum(len(group) - 1 for group in groups)
     seen = min(math.sqrt(sum(map(squares, groups)) / freedom) if freedom else math.inf, _MOST_SCATTER)
-    if name == "first_epoch_s":
+    if name in ("first_epoch_s", *SET_UP):  # Taken once in each process.
         return max(seen, _FIRST_EPOCH_SCATTER)
     averaged = max(1.0, freedom / max(1, len(groups)) / 2)  # A level is the mean of half of a process's epochs.
     return max(seen / math.sqrt(averaged), _LEAST_SCATTER)

@@ -7,12 +7,13 @@ TURN_LOOKS = (4, 6, 9, 13, 19, 28, 40)
 
 _ENOUGH_PROCESSES, _MOST_PROCESSES = 8, 16
 _BEYOND_DOUBT = 2.0
+_NOISY = (*TIMES, "example_s", "rss_growth_bytes")
 
 
 def is_suspect(case: Case) -> bool:
     """A stored regression is measured again too, since it may have been one bad minute."""
     few = len(case.samples) < _ENOUGH_PROCESSES
-    slower = [v for name in TIMES if (v := case.verdicts.get(name)) and v.outcome in ("regressed", "inconclusive")]
+    slower = [v for name in _NOISY if (v := case.verdicts.get(name)) and v.outcome in ("regressed", "inconclusive")]
     if any(verdict.outcome == "regressed" for verdict in slower):
         return few and all((verdict.low or 0) < _BEYOND_DOUBT for verdict in slower)
     # Just past the limit, the baseline's own uncertainty would keep the verdict open whatever is added today.
@@ -26,7 +27,7 @@ def most_processes(baseline: Case) -> int:
 
 def is_settled(case: Case) -> bool:
     """In turns: the epoch is clearly slower, or could not hide twice its limit and no other time is open."""
-    epoch = case.verdicts.get("epoch_s")
+    epoch = case.verdicts.get("example_s") or case.verdicts.get("epoch_s")
     if epoch is None or epoch.high is None or epoch.outcome == "regressed":
         return True
     if any(verdict.outcome == "inconclusive" for name, verdict in case.verdicts.items() if name in TIMES):

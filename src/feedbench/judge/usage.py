@@ -9,18 +9,24 @@ from feedbench.judge.pairs import ratio_of
 
 MEMORY_SLACK_BYTES, MEMORY_SLACK_BATCHES = 48 * 2**20, 4
 """Allocators keep freed blocks, and an autotuned buffer grows with the machine's mood."""
+GROWTH_SLACK_BYTES = 4 * 2**20
+"""Per epoch."""
 UTIL_SLACK_POINTS = 5.0
 """NVML gives whole percents of a period of up to a second, so a window holds few independent values."""
 
 _AGAIN = "the processes disagree; run this case again with more --feedbench-processes"
 
 
-def judge_memory(old: Case, before: Measured, now: Measured, limit: float, basis: Basis) -> Verdict:
+def judge_memory(
+    old: Case, name: str, before: Measured, now: Measured, limit: float, basis: Basis, growth: float
+) -> Verdict:
     batch = (old.value("payload_bytes") or 0) / (old.value("steps") or 1)
-    slack = MEMORY_SLACK_BYTES + MEMORY_SLACK_BATCHES * batch
+    slack = (
+        GROWTH_SLACK_BYTES + batch if name == "rss_growth_bytes" else MEMORY_SLACK_BYTES + MEMORY_SLACK_BATCHES * batch
+    )
     outcome: Outcome = "unchanged"
-    if now.value > before.value * (1 + limit) + slack:
-        outcome = "regressed" if min(_each(now)) > max(_each(before)) + slack else "inconclusive"
+    if now.value > before.value * (1 + limit) * growth + slack:
+        outcome = "regressed" if min(_each(now)) > max(_each(before)) * growth + slack else "inconclusive"
     elif before.value > now.value * (1 + limit) + slack and min(_each(before)) > max(_each(now)) + slack:
         outcome = "improved"
     return _verdict(outcome, before, now, limit, basis)

@@ -15,6 +15,7 @@ from feedbench.core.inspection import (
     MAP_STAGES,
     Batches,
     Column,
+    Gap,
     Growth,
     Inspection,
     MapProbe,
@@ -34,6 +35,8 @@ from feedbench.measure.worker import Worker
 PASS_S = 1.5
 """How long one pass over the data may take before it is cut short."""
 
+_EPOCHS_PER_PASS = 4
+"""A pass in which every example is hashed gets this many times an epoch's time."""
 _ALL_CHECKS_PASSES = 16
 _CHECK_PASSES = 6
 _GRACE_S = 10.0
@@ -41,6 +44,11 @@ _PROFILE_S = 0.5
 """A profile grows by up to a million events a second."""
 _FLOOR_S = 0.15
 _TRACED_STEPS = 16
+_FLOAT64 = "whether the float64 data is wider than needed"
+
+
+def whole_pass_s(case: Case) -> float:
+    return max(PASS_S, *(_EPOCHS_PER_PASS * (case.value(name) or 0.0) for name in ("epoch_s", "first_epoch_s")))
 
 
 def inspect(subject: Subject, case: Case, pass_s: float = PASS_S) -> Inspection:
@@ -50,7 +58,7 @@ def inspect(subject: Subject, case: Case, pass_s: float = PASS_S) -> Inspection:
         found = replace(found, step_compute_s=checks.step_compute_s(found))
         # Last, since it builds the input anew.
         found = replace(found, growth=checks.growth(found))
-    return replace(found, unchecked=tuple(dict.fromkeys(checks.unchecked)))
+    return replace(found, gaps=tuple(checks.gaps))
 
 
 class _Checks:
@@ -62,7 +70,7 @@ class _Checks:
         self._worker: Worker | None = None
         self._deadline = time.monotonic() + _ALL_CHECKS_PASSES * pass_s + (case.value("setup_s") or 0.0)
         self._steps = round(case.value("steps") or subject.survey.steps)
-        self.unchecked: list[str] = []
+        self.gaps: list[Gap] = []
 
     def of_data(self) -> Inspection:
         structure = self._ask("the dataset's stages", "structure") or {}
@@ -72,10 +80,8 @@ class _Checks:
             passes = Passes(**{**read["passes"], "repeats": Repeats(**read["passes"]["repeats"])})
             found = replace(found, passes=passes, traces=tuple(Traces(**each) for each in read["traces"]))
             if not passes.complete and not self._subject.survey.endless:
-                self.unchecked.append(
-                    f"not checked beyond the first {passes.repeats.examples:,} examples: order, repeated examples "
-                    f"and whether a cache fills (a pass takes over {self._pass_s:g} s)"
-                )
+                what = f"order, repeated examples and whether a cache fills, after {passes.repeats.examples:,} examples"
+                self.gaps.append(Gap("whole_pass", what, f"a pass takes over {self._pass_s:g} s"))
         if batches := self._ask("types and shapes", "batches", seconds=self._pass_s / 3):
             columns = tuple(Column(**column) for column in batches["columns"])
             found = replace(found, batches=Batches(**{**batches, "columns": columns}))
@@ -110,10 +116,12 @@ class _Checks:
         pipeline = self._subject.pipeline
         if not pipeline.model:
             if found.batches and any(column.dtype == "float64" for column in found.batches.columns):
-                self.unchecked.append("not checked: whether the float64 data is wider than needed (there is no model)")
+                self.gaps.append(Gap("float64_use", _FLOAT64, "there is no model"))
             return found
         probe = self._ask("the model's types", "model")
         model = ModelProbe(**{**probe, "narrowed": tuple(probe["narrowed"])}) if probe else None
+        if model and model.untraced:
+            self.gaps.append(Gap("float64_use", _FLOAT64, "the step runs eagerly or under a distribution strategy"))
         # A compiled step on a dataset is traced for the dataset's signature, and so only once.
         if found.kind not in ("dataset", "arrays", "in-graph") or pipeline.loop == "step" or (model and model.eager):
             steps, endless = min(self._steps, _TRACED_STEPS), self._subject.survey.endless
@@ -124,8 +132,8 @@ class _Checks:
     def growth(self, found: Inspection) -> tuple[Growth, ...]:
         whole = bool(found.passes and found.passes.complete)
         grown = self._ask("memory leaks", "growth", seconds=(_CHECK_PASSES - 1) * self._pass_s, whole=whole)
-        if grown is None and not any("memory leaks" in note for note in self.unchecked):
-            self.unchecked.append("not checked: memory leaks (rebuilding the input takes too much time or memory)")
+        if grown is None and not any(gap.check == "growth" for gap in self.gaps):
+            self.gaps.append(Gap("growth", "memory leaks", "rebuilding the input takes too much time or memory"))
         return tuple(Growth(**{**each, "kept_bytes": tuple(each["kept_bytes"])}) for each in grown or ())
 
     def step_compute_s(self, found: Inspection) -> float | None:
@@ -134,7 +142,7 @@ class _Checks:
             return subject.pipeline.step_time_s
         what = "per-step overhead"
         if found.model and (found.model.distributed or found.model.eager):
-            self.unchecked.append(f"not checked: {what} (the step cannot run inside a graph of its own)")
+            self.gaps.append(Gap("step_compute_s", what, "the step cannot run inside a graph of its own"))
             return None
         steps = max(1, min(self._steps, round(_FLOOR_S / floor_s * self._steps)))
         return self._ask(what, "step_compute_s", steps=steps, batch_file=str(subject.survey.batch_file))
@@ -146,7 +154,7 @@ class _Checks:
             self._call("profile", seconds=seconds, folder=folder, one_pass=one_pass, carries_on=endless)
             return read_stages(xplane.load(Path(folder)))
         except FeedbenchError as error:
-            self._note(what, error)
+            self._note("profile", what, error)
             return None
         finally:
             shutil.rmtree(folder, ignore_errors=True)
@@ -155,7 +163,7 @@ class _Checks:
         try:
             return self._call(call, **arguments)
         except FeedbenchError as error:
-            self._note(what, error)
+            self._note(call, what, error)
             return None
 
     def _call(self, name: str, **arguments: Any) -> Any:
@@ -176,9 +184,9 @@ class _Checks:
         if time.monotonic() > self._deadline:
             raise FeedbenchError("the time for checks ran out")
 
-    def _note(self, what: str, error: FeedbenchError) -> None:
+    def _note(self, check: str, what: str, error: FeedbenchError) -> None:
         cause = "it took too long" if str(error).startswith("the worker hung") else str(error).splitlines()[0]
-        self.unchecked.append(f"not checked: {what} ({cause[:200]})")
+        self.gaps.append(Gap(check, what, cause[:200]))
 
 
 def _with_functions(stages: tuple[Stage, ...], nodes: tuple[Node, ...]) -> tuple[Stage, ...]:

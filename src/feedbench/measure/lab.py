@@ -42,8 +42,6 @@ class Lab:
     def __init__(self, devices: int = 1, timeout_s: float = TIMEOUT_S) -> None:
         self.devices = devices
         self.scratch = Path(tempfile.mkdtemp(prefix="feedbench-"))
-        self.trusted_logs: set[Side] = set()
-        """Sides whose executor log has counted tensors of known size rightly."""
         self._timeout_s = timeout_s
         self._servers: dict[tuple[Side, bool], Server] = {}
         self._descriptions: dict[Side, Description] = {}

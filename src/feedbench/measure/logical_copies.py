@@ -1,16 +1,21 @@
 """Without a GPU, logical CPUs play the devices and the tensors that cross to them are counted."""
 
+import contextlib
 import os
 import threading
 from collections import Counter, deque
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
 
 from feedbench.capture.executor_log import ExecutorLog
+from feedbench.core.catalogue import REVISION
 from feedbench.core.pipeline import Pipeline
 from feedbench.core.reading import Reading, Unavailable
 from feedbench.core.side import Side
 from feedbench.measure.copies import Copies, total
 from feedbench.measure.lab import Lab
-from feedbench.measure.worker import WorkerError
+from feedbench.measure.worker import Worker, WorkerError
 
 METHOD = "logical-device"
 
@@ -19,6 +24,42 @@ _DRAIN_S = 10.0
 
 
 def count_crossings(lab: Lab, side: Side, pipeline: Pipeline, endless: bool) -> Copies:
+    """A model that is built outside the model function lands on the host, where a GPU would be the default device."""
+    with _logged_job(lab, side, pipeline, endless=endless) as (worker, log):
+        model = worker.call("set_up", name="first")
+        steady = None if model["built_earlier"] or model["weights_on_host"] else _train(worker)
+    moved = False
+    if steady is None:
+        with _logged_job(lab, side, pipeline, endless=endless, default_device=True) as (worker, log):
+            moved = worker.call("set_up", name="first")["weights_on_host"] < model["weights_on_host"]
+            steady = _train(worker)
+    since = REVISION if moved or model["built_earlier"] or steady["log_defended"] else None
+
+    def reading(crossed: Counter[str]) -> Reading:
+        if not steady["log_connected"]:
+            return Unavailable("the pipeline redirects or closes file descriptor 2, where TensorFlow logs copies")
+        if missed := log.missed():
+            return Unavailable(f"this TensorFlow's log miscounts a tensor of known size ({', '.join(missed)})")
+        return replace(total({device: crossed[device] for device in steady["devices"]}, METHOD), since=since)
+
+    readings = {
+        "h2d_bytes": reading(log.window("steady").h2d),
+        "first_epoch_h2d_bytes": reading(log.window("first").h2d),
+        "d2h_bytes": reading(log.window("steady").d2h),
+    }
+    return Copies(readings, steady["distributed"])
+
+
+def _train(worker: Worker) -> dict[str, Any]:
+    worker.call("epoch", name="first")
+    steady = worker.call("epoch", name="steady")
+    worker.call("send_known_tensors")  # In every process, since a pipeline can change how TensorFlow logs.
+    return steady
+
+
+@contextlib.contextmanager
+def _logged_job(lab: Lab, side: Side, pipeline: Pipeline, **arguments: Any) -> Iterator[tuple[Worker, ExecutorLog]]:
+    """The log is whole once the block has ended."""
     log = ExecutorLog()
     other_lines: deque[bytes] = deque(maxlen=_KEPT_LINES)
     reading_end, writing_end = os.pipe()
@@ -30,30 +71,11 @@ def count_crossings(lab: Lab, side: Side, pipeline: Pipeline, endless: bool) -> 
     reader = threading.Thread(target=read, daemon=True)
     reader.start()
     try:
-        with lab.job(side, "counting", pipeline, verbose_log=writing_end, endless=endless) as worker:
-            worker.call("epoch", name="first", folder="")
-            steady = worker.call("epoch", name="steady", folder="")
-            if side not in lab.trusted_logs:
-                worker.call("send_known_tensors")
+        with lab.job(side, "counting", pipeline, verbose_log=writing_end, **arguments) as worker:
+            yield worker, log
     except WorkerError as error:
         error.log += b"".join(other_lines.copy()).decode(errors="replace")
         raise
     finally:
         os.close(writing_end)
         reader.join(_DRAIN_S)
-
-    missed = [] if side in lab.trusted_logs else log.missed()
-    if not missed:
-        lab.trusted_logs.add(side)
-
-    def reading(crossed: Counter[str]) -> Reading:
-        if missed:
-            return Unavailable(f"this TensorFlow's log miscounts a tensor of known size ({', '.join(missed)})")
-        return total({device: crossed[device] for device in steady["devices"]}, METHOD)
-
-    readings = {
-        "h2d_bytes": reading(log.window("steady").h2d),
-        "first_epoch_h2d_bytes": reading(log.window("first").h2d),
-        "d2h_bytes": reading(log.window("steady").d2h),
-    }
-    return Copies(readings, steady["distributed"])

@@ -5,7 +5,7 @@ import os
 import platform
 import re
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
@@ -78,7 +78,8 @@ class Load:
 class LoadWatch:
     """Compares the work done on our cores with that of our own processes. It runs nothing in between."""
 
-    def __init__(self, *pids: int) -> None:
+    def __init__(self, pids: Callable[[], Iterable[int]]) -> None:
+        """`pids` gives our workers, to which more may be added meanwhile."""
         self._pids = pids
         self._began = self._read()
 
@@ -91,7 +92,7 @@ class LoadWatch:
         every = psutil.cpu_times(percpu=True)
         ours = [every[core] for core in cores() if core < len(every)]
         own_s = time.process_time()
-        for pid in self._pids:
+        for pid in self._pids():
             with contextlib.suppress(psutil.Error):
                 worker = psutil.Process(pid)
                 own_s += sum(sum(process.cpu_times()[:4]) for process in (worker, *worker.children(recursive=True)))

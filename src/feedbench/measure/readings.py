@@ -1,13 +1,16 @@
 """From what the workers observed to a case's readings."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from statistics import fmean, median, median_low
 
-from feedbench.core.catalogue import READINGS
+from feedbench.core.catalogue import OF_A_PIPELINE, REVISION
+from feedbench.core.pipeline import Pipeline
 from feedbench.core.reading import Measured, Reading, Unavailable
 from feedbench.measure import gpu_watch
 from feedbench.measure.copies import Copies, total
 from feedbench.measure.lab import Description
+from feedbench.measure.memory import steady_growth
 from feedbench.measure.survey import Survey
 from feedbench.measure.timing import Timer
 
@@ -20,10 +23,10 @@ _UTIL_DISAGREEMENT_POINTS = 25
 
 
 def readings_of(
-    timers: Sequence[Timer], survey: Survey, copies: Copies | None, description: Description, emulated: bool
+    timers: Sequence[Timer], survey: Survey, copies: Copies | None, description: Description, pipeline: Pipeline
 ) -> dict[str, Reading]:
     found: dict[str, Reading] = {
-        **_times(timers, EMULATED if emulated else None),
+        **_times(timers, EMULATED if pipeline.step_time_s else None),
         **_work(timers),
         **_memory(timers, description),
         **_gpu_use(timers),
@@ -36,12 +39,23 @@ def readings_of(
     epoch, examples = found["epoch_s"], found["examples"]
     assert isinstance(epoch, Measured) and isinstance(examples, Measured)
     found["examples_per_s"] = Measured(examples.value / epoch.value, epoch.method)
+    found["example_s"] = (
+        Measured(epoch.value / examples.value, epoch.method)
+        if examples.value
+        else Unavailable("the batches hold no example")
+    )
+    corrected = ["peak_rss_bytes"] if any(timer.has_children for timer in timers) else []
+    if survey.kind == "sequence" and pipeline.emulates_fit:
+        corrected += ["epoch_s", "first_epoch_s", "example_s", "peak_rss_bytes"]
+    found |= {
+        name: replace(reading, since=REVISION) for name in corrected if isinstance(reading := found[name], Measured)
+    }
     absent = Unavailable("not taken in this kind of run") if description.gpus else gpu_watch.why_no_gpu(description)
     if not copies:
         found |= dict.fromkeys(
             ("h2d_bytes", "first_epoch_h2d_bytes", "d2h_bytes"), Unavailable("bytes were not counted")
         )
-    return {name: found.get(name, absent) for name in READINGS}
+    return {name: found.get(name, absent) for name in OF_A_PIPELINE}
 
 
 def disagreements(readings: Mapping[str, Reading]) -> tuple[str, ...]:
@@ -84,6 +98,7 @@ def _times(timers: Sequence[Timer], method: str | None) -> dict[str, Reading]:
         "epoch_s": _over_processes([median(sample.epochs_s) for sample in samples], method),
         "first_epoch_s": _over_processes([sample.first_epoch_s for sample in samples], method),
         "setup_s": _over_processes([timer.usage["setup_s"] for timer in timers]),
+        "import_s": _over_processes([timer.usage["import_s"] for timer in timers]),
     }
     floored = [sample for sample in samples if sample.floors_s]
     if not floored:
@@ -104,14 +119,23 @@ def _memory(timers: Sequence[Timer], description: Description) -> dict[str, Read
     peaks = [timer.usage["peak_rss_bytes"] for timer in timers]
     found: dict[str, Reading] = {"import_rss_bytes": Measured(description.import_rss_bytes)}
     if None in peaks:
-        found["peak_rss_bytes"] = Unavailable("this system has no /proc/self/status")
+        found |= dict.fromkeys(("peak_rss_bytes", "rss_growth_bytes"), Unavailable("this system has no /proc"))
     else:
+        peaks = [peak + timer.children_bytes for peak, timer in zip(peaks, timers, strict=True)]
+        found["rss_growth_bytes"] = _growth(timers)
         # A fork counts library code again as it first runs it, so the two ways of starting differ.
         found["peak_rss_bytes"] = _over_processes(peaks, "fork" if description.forks else "spawn")
     if description.gpus:
         totals = [total(timer.usage["peak_device_bytes"], "allocator") for timer in timers]
         found["peak_device_bytes"] = _across(totals)
     return found
+
+
+def _growth(timers: Sequence[Timer]) -> Reading:
+    turns = [list(zip(timer.growth_bytes, map(len, timer.turns), strict=False)) for timer in timers]
+    if min(map(len, turns)) < 2:
+        return Unavailable("a process ran only one steady epoch")
+    return _over_processes([round(steady_growth(each)) for each in turns])
 
 
 def _gpu_use(timers: Sequence[Timer]) -> dict[str, Reading]:

@@ -13,6 +13,7 @@ import psutil
 
 from feedbench.core.channel import Channel
 from feedbench.core.errors import FeedbenchError
+from feedbench.core.processes import end_worker
 from feedbench.measure.worker import Worker
 
 _BOOT = Path(__file__).resolve().parents[1] / "worker" / "boot.py"
@@ -48,7 +49,7 @@ class Server:
             return Worker(pid, Channel(ours), folder, self._timeout_s, lambda: self._end_fork(pid, process))
         self._channel.close()
         self._process = None
-        return Worker(pid, Channel(ours), folder, self._timeout_s, lambda: _end(process))
+        return Worker(pid, Channel(ours), folder, self._timeout_s, lambda: _end_spawned(process))
 
     def wait_until_ready(self) -> None:
         if self._process is None or (self._ready and self._process.poll() is not None):
@@ -114,6 +115,11 @@ class Server:
 def _kill_group(pid: int) -> None:
     with contextlib.suppress(ProcessLookupError, PermissionError):
         os.killpg(pid, signal.SIGKILL)
+
+
+def _end_spawned(process: "subprocess.Popen[bytes]") -> int:
+    end_worker(process.pid)
+    return process.wait()
 
 
 def _end(process: "subprocess.Popen[bytes]") -> int:

@@ -1,10 +1,11 @@
 """One pipeline on one side, and all that has been measured of it so far."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
 
+from feedbench.core.catalogue import REVISION
 from feedbench.core.pipeline import Pipeline
 from feedbench.core.run import Case
 from feedbench.core.side import Side
@@ -17,6 +18,7 @@ from feedbench.measure.machine import Load, LoadWatch
 from feedbench.measure.readings import disagreements, readings_of
 from feedbench.measure.survey import survey
 from feedbench.measure.timing import Effort, Timer
+from feedbench.measure.worker import Worker
 
 
 class Subject:
@@ -46,16 +48,23 @@ class Subject:
         """Adds fresh processes, one after another."""
         for _ in range(effort.processes):
             with self.fresh_timer() as timer:
-                load = LoadWatch(timer.worker.pid)
+                load = LoadWatch(timer.pids)
                 timer.run(effort)
                 timer.load = load.so_far()
+                timer.finish()
                 self.watch_gpus(timer)
             self.timers.append(timer)
 
     @contextmanager
     def fresh_timer(self) -> Iterator[Timer]:
-        with self.lab.job(self.side, "timing", self.pipeline, endless=self.survey.endless) as worker:
-            yield Timer(worker, self.survey)
+        with ExitStack() as workers:
+
+            def start() -> Worker:
+                return workers.enter_context(
+                    self.lab.job(self.side, "timing", self.pipeline, endless=self.survey.endless)
+                )
+
+            yield Timer(start(), self.survey, start)
 
     def watch_gpus(self, timer: Timer, own_processes: int = 1) -> None:
         spread = self.pipeline.replicas or (self.copies is not None and self.copies.distributed)
@@ -63,8 +72,7 @@ class Subject:
 
     def fill(self, case: Case) -> Case:
         """`case` with the readings so far."""
-        emulated = self.pipeline.step_time_s is not None
-        readings = readings_of(self.timers, self.survey, self.copies, self.description, emulated)
+        readings = readings_of(self.timers, self.survey, self.copies, self.description, self.pipeline)
         uses = [timer.gpu_use for timer in self.timers if timer.gpu_use]
         warnings = [*case.warnings, *self.survey.notes, *(self.copies.notes if self.copies else ())]
         warnings += disagreements(readings)
@@ -79,6 +87,7 @@ class Subject:
         return replace(
             case,
             readings=readings,
+            revision=REVISION,
             samples=tuple(timer.sample() for timer in self.timers),
             checksum=self.survey.checksum,
             warnings=tuple(dict.fromkeys(warnings)),

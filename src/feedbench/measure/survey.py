@@ -18,6 +18,7 @@ _AGREEMENT = 1e-10
 
 @dataclass(frozen=True)
 class Survey:
+    kind: str
     endless: bool
     steps: int
     payloads_bytes: tuple[int, ...]
@@ -45,6 +46,7 @@ def survey(lab: Lab, side: Side, pipeline: Pipeline, seeded: bool) -> Survey:
         math.isclose(a, b, rel_tol=0, abs_tol=tolerance) for other in sums for a, b in zip(sums[0], other, strict=True)
     )
     return Survey(
+        kind=first["kind"],
         endless=first["endless"],
         steps=steady["steps"],
         payloads_bytes=tuple(each["payload_bytes"] for each in passes),

@@ -1,12 +1,14 @@
 """Times the epochs of one fresh process, each with the floor and the yardstick next to it."""
 
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from statistics import median
 from typing import Any
 
 from feedbench.core.reading import Unavailable
 from feedbench.core.run import Sample
+from feedbench.measure import memory
 from feedbench.measure.gpu_watch import GpuUse
 from feedbench.measure.machine import Load
 from feedbench.measure.survey import Survey
@@ -32,22 +34,37 @@ class Timer:
 
     worker: Worker
     survey: Survey
+    start_worker: Callable[[], Worker]
+    """Starts another like `worker`, which ends with it."""
+    floor_worker: Worker | None = None
+    """`worker`, or another one if the pipeline has no second model for the floor."""
     first: dict[str, Any] = field(default_factory=dict)
     turns: list[list[dict[str, Any]]] = field(default_factory=list)
     floors_s: list[float] = field(default_factory=list)
     yardsticks_s: list[float] = field(default_factory=list)
     """One before the first epoch, and one after each."""
     usage: dict[str, Any] = field(default_factory=dict)
+    growth_bytes: list[int] = field(default_factory=list)
+    """For each turn. Empty where it cannot be read."""
+    has_children: bool = False
+    children_bytes: int = 0
     no_floor: Unavailable | None = None
     gpu_use: GpuUse | None = None
     load: Load = field(default_factory=Load)
     warnings: tuple[str, ...] = ()
 
+    def pids(self) -> set[int]:
+        return {worker.pid for worker in (self.worker, self.floor_worker) if worker}
+
     def first_epoch(self) -> None:
         self.first = self.worker.call("epochs")[0]
 
     def epoch(self) -> None:
+        before = memory.snapshot(self.worker.pid)
         self.turns.append(self.worker.call("epochs", at_least_s=SHORTEST_TURN_S))
+        after = memory.snapshot(self.worker.pid)
+        self.growth_bytes += [after.growth_since(before)] if after.resident_bytes else []
+        self.has_children |= after.had_children_since(before)
         if not self.usage:  # Now, before the floor's model adds to the memory.
             self.usage = self.worker.call("usage")
 
@@ -56,14 +73,21 @@ class Timer:
         if self.no_floor:
             return
         try:
-            if not self.floors_s:
-                steps = self.turns[0][0]["steps"]
-                self.worker.call("build_floor", batch_file=str(self.survey.batch_file), steps=steps)
-            self.floors_s.append(median(self.worker.call("floors", count=len(self.turns[len(self.floors_s)]))))
+            worker = self.floor_worker or self._build_floor()
+            self.floors_s.append(median(worker.call("floors", count=len(self.turns[len(self.floors_s)]))))
         except WorkerError as error:
             if self.worker.closed:
                 raise
             self.no_floor = Unavailable(f"a second model cannot train on one fixed batch: {str(error).splitlines()[0]}")
+
+    def _build_floor(self) -> Worker:
+        arguments = {"batch_file": str(self.survey.batch_file), "steps": self.turns[0][0]["steps"]}
+        if self.worker.call("build_floor", **arguments, second_model=True):
+            self.floor_worker = self.worker
+        else:
+            self.floor_worker = self.start_worker()
+            self.floor_worker.call("build_floor", **arguments, second_model=False)
+        return self.floor_worker
 
     def run(self, effort: Effort) -> None:
         self.yardsticks_s.append(yardstick())
@@ -82,6 +106,13 @@ class Timer:
         if not self.survey.endless:
             self.floor()
 
+    def finish(self) -> None:
+        """Once nothing more is timed. Children may live only during an epoch, so an untimed one is watched."""
+        if self.floor_worker and self.floor_worker is not self.worker:
+            self.floor_worker.close()
+        if self.has_children:
+            self.children_bytes = memory.peak_of_children(self.worker.pid, lambda: self.worker.call("epochs"))
+
     def remaining_floors(self) -> None:
         for _ in range(len(self.turns) - len(self.floors_s)):
             self.floor()
@@ -98,6 +129,7 @@ class Timer:
             yardstick=IDENTITY if self.yardsticks_s else "",
             load=round(self.load.others + self.load.stolen, 3),
             lingering_s=self._lingering_s(),
+            **{name: self.usage[name] for name in ("setup_s", "setup_idle_s", "import_s", "import_idle_s")},
         )
 
     def _lingering_s(self) -> tuple[float, ...]:

@@ -54,7 +54,7 @@ def _together(subjects: Sequence[Subject], floors: bool, seconds_per_side: float
             with _blaming(subject):
                 timers.append(stack.enter_context(subject.fresh_timer()))
         pairs = list(zip(subjects, timers, strict=True))
-        load = LoadWatch(*(timer.worker.pid for timer in timers))
+        load = LoadWatch(lambda: [pid for timer in timers for pid in timer.pids()])
 
         def each(action: str) -> None:
             for subject, timer in pairs:
@@ -76,6 +76,7 @@ def _together(subjects: Sequence[Subject], floors: bool, seconds_per_side: float
         if floors:
             repeat("floor", _FLOORS_SHARE * seconds_per_side, most=turns)
         busy = load.so_far()
+        each("finish")
         for subject, timer in pairs:
             timer.load = busy
             if len(subject.timers) < _WATCHED_ROUNDS and floors:

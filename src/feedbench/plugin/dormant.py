@@ -13,22 +13,13 @@ import pytest
 
 from feedbench.core.errors import FeedbenchError
 from feedbench.core.layout import CACHE_RECORD
+from feedbench.plugin.fixture_use import uses_benchmark, uses_feed
 from feedbench.plugin.stock import Stock
+from feedbench.plugin.uncollected import Uncollected
 
 if TYPE_CHECKING:
     from feedbench.plugin.measuring import Measuring
     from feedbench.plugin.recording import Recording
-
-
-def uses_feed(item: pytest.Item) -> bool:
-    """A project may have a fixture of its own by that name."""
-    definitions = getattr(getattr(item, "_fixtureinfo", None), "name2fixturedefs", {}).get("feed", ())
-    for definition in reversed(definitions):
-        if definition.func.__module__ == "feedbench.plugin":
-            return True
-        if "feed" not in definition.argnames:
-            break
-    return False
 
 
 @contextlib.contextmanager
@@ -45,14 +36,14 @@ class Dormant:
         self._stock = stock
         self._measuring: Measuring | None = None
         self._recording: Recording | None = None
-        self._left_out: list[Path | pytest.Item] = []
+        self._uncollected = Uncollected()
         self._cases = 0
 
     def measuring(self) -> "Measuring":
         if self._measuring is None:
             from feedbench.plugin.measuring import Measuring
 
-            self._measuring = Measuring(self._config, self._stock, max(1, self._cases), self._left_out)
+            self._measuring = Measuring(self._config, self._stock, max(1, self._cases), self._uncollected)
             self._config.pluginmanager.register(self._measuring, "feedbench.measuring")
             self._config.add_cleanup(self._measuring.close)
             if not hasattr(self._config, "workerinput"):
@@ -79,7 +70,7 @@ class Dormant:
     @pytest.hookimpl(wrapper=True)
     def pytest_ignore_collect(self, collection_path: Path) -> Generator[None, bool | None, bool | None]:
         if ignored := (yield):
-            self._left_out.append(collection_path)
+            self._uncollected.paths.append(collection_path)
         # CI jobs keep the cache inside the project, and its copies of commits hold the same tests.
         cached = collection_path.parent.name == "envs" and (collection_path / CACHE_RECORD).exists()
         return True if cached else ignored
@@ -88,11 +79,14 @@ class Dormant:
     def pytest_make_collect_report(self, collector: pytest.Collector) -> Generator[None, Any, Any]:
         report = yield
         if not report.passed:
-            self._left_out.append(collector.path)
+            self._uncollected.paths.append(collector.path)
+        if report.skipped:
+            reason = report.longrepr[2] if isinstance(report.longrepr, tuple) else str(report.longrepr)
+            self._uncollected.skipped[collector.path] = reason.removeprefix("Skipped: ")
         return report
 
     def pytest_deselected(self, items: list[pytest.Item]) -> None:
-        self._left_out += [item for item in items if uses_feed(item)]
+        self._uncollected.deselected += [item for item in items if uses_feed(item) or uses_benchmark(item)]
 
     @pytest.hookimpl(wrapper=True)
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> Generator[None, None, None]:
@@ -111,15 +105,13 @@ class Dormant:
         if option.collectonly or option.setuponly or (session.testsfailed and not option.continue_on_collection_errors):
             return (yield)
         items = getattr(session, "items", [])
-        theirs = any("benchmark" in getattr(item, "fixturenames", ()) for item in items)
         # pytest-benchmark measures nothing under xdist, and would only trip over our saved runs.
         distributed = hasattr(self._config, "workerinput") or self._config.pluginmanager.has_plugin("dsession")
         with as_usage_error():
-            ours = bool(self._cases or (items and self._expected())) and not self._stock.skipped
-            if (theirs or not ours) and not distributed:
-                self._stock.hand_back()
-            if ours:
+            if self._is_ours(items):
                 self._open(list(filter(uses_feed, items)))
+            elif not distributed:
+                self._stock.hand_back()
         finished = False
         try:
             result = yield
@@ -135,20 +127,25 @@ class Dormant:
         if hasattr(report, "feedbench") and not hasattr(self._config, "workerinput"):
             self._recorder().receive(report)
 
-    def _expected(self) -> bool:
-        """Whether a comparison was asked for although no test uses `feed`: they may all have gone missing."""
+    def _is_ours(self, items: list[pytest.Item]) -> bool:
+        """A comparison is ours even if no test uses `feed`, since they may all be skipped, deselected or gone."""
         option = self._config.option
-        if option.feedbench_turns or any("baseline" in text for text in option.feedbench_require):
-            return True
-        storage = Path((self._stock.storage or "").removeprefix("file://") or self._config.rootpath / "reports")
-        if not (self._stock.compare and (storage / "baselines").is_dir()):
+        required = any(word in text for text in option.feedbench_require for word in ("baseline", "verdict"))
+        comparing = (
+            required
+            or self._stock.compare
+            or getattr(option, "benchmark_compare_fail", None)
+            or option.feedbench_confirm
+        )
+        if self._cases:
+            return bool(comparing or option.feedbench_fail_on or option.feedbench_turns) or not self._stock.skipped
+        if not items or required or option.feedbench_turns:
+            return bool(items)
+        if not comparing:
             return False
-        from feedbench.judge.coverage import is_covered
-        from feedbench.plugin.selection import covered
-        from feedbench.store.store import Store
+        from feedbench.plugin.expectation import comparison_is_ours
 
-        covers = covered(self._config, self._left_out)
-        return any(is_covered(case.test, covers) for baseline in Store(storage).baselines() for case in baseline.cases)
+        return comparison_is_ours(self._config, self._stock, items, self._uncollected)
 
     def _open(self, items: list[pytest.Item]) -> None:
         measuring = self.measuring()

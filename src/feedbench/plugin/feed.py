@@ -8,9 +8,10 @@ import pytest
 
 from feedbench.core.catalogue import READINGS
 from feedbench.core.errors import FeedbenchError
+from feedbench.core.layout import project_of
 from feedbench.core.reading import Measured, Unavailable
 from feedbench.core.run import Case, Suite
-from feedbench.gate.request import Request, Target, pipeline_from, project_of
+from feedbench.gate.request import Request, Target, pipeline_from
 from feedbench.judge.limits import limits_by_reading
 from feedbench.plugin.selection import case_id, shipped_case, test_id
 from feedbench.report.verdicts import failure_message
@@ -46,7 +47,6 @@ class Feed:
         self._item = item
         self._suite = suite
         self._measure = measure
-        self._cases: list[Case] = []
 
     def __call__(
         self,
@@ -91,7 +91,6 @@ class Feed:
             home = (str(project_of(self._item.path)),)
             request = replace(request, pipeline=replace(request.pipeline, import_paths=home))
         cases = self._measure(replace(request, case=replace(request.case, test=test_id(self._item))))
-        self._cases += cases
         if measured := [case for case in cases if case.status == "measured"]:
             return Result(measured[-1])
         if failures := [failure_message(case) for case in cases if case.status == "failed"]:
@@ -100,7 +99,7 @@ class Feed:
 
 
 def blank_case(item: pytest.Item) -> Case:
-    """What is known of a test's case before it calls `feed`."""
+    """What is known of a test's case before it is measured."""
     test, shipped = test_id(item), shipped_case(item)
     if shipped:
         return Case(shipped.id, group=shipped.workload.name, test=test)

@@ -1,34 +1,39 @@
 """The half of the plugin that lives where tests run: it measures their cases, fails them, and fills their reports."""
 
 import contextlib
+import functools
 import signal
 import sys
 import threading
 from collections.abc import Generator, Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import pytest
 
-from feedbench.core.errors import FeedbenchError
+from feedbench.core.errors import FeedbenchError, describe_unexpected
+from feedbench.core.layout import project_of
 from feedbench.core.run import Case
 from feedbench.core.say import Say
+from feedbench.gate.benchmarks import judged_by_own_run, with_statistics
 from feedbench.gate.outcome import failures_of
-from feedbench.gate.request import Request, project_of
+from feedbench.gate.request import Request
+from feedbench.gate.settings import Settings
 from feedbench.gate.stored import StoredGate
 from feedbench.gate.versus import VersusGate
 from feedbench.measure.share import take_share
-from feedbench.plugin.dormant import uses_feed
 from feedbench.plugin.feed import Feed, blank_case
-from feedbench.plugin.selection import covered
+from feedbench.plugin.fixture_use import uses_benchmark, uses_feed
+from feedbench.plugin.selection import covered, skipped_modules
 from feedbench.plugin.settings import settings_from
 from feedbench.plugin.slots import SLOT
 from feedbench.plugin.stock import Stock
+from feedbench.plugin.uncollected import Uncollected
 from feedbench.report.text import gist
 from feedbench.report.verdicts import failure_message
 from feedbench.store.document import case_to_json, to_document
 
+_FAILED_BY_GATE = pytest.StashKey[bool]()
 _ONLY_VERDICTS = pytest.StashKey[bool]()
 _TENSORFLOW_HERE = (
     "A test module imported TensorFlow into pytest's own process, where it may hold GPU memory and run threads while "
@@ -37,17 +42,19 @@ _TENSORFLOW_HERE = (
 
 
 class Measuring:
-    def __init__(self, config: pytest.Config, stock: Stock, cases: int, left_out: list[Path | pytest.Item]) -> None:
+    def __init__(self, config: pytest.Config, stock: Stock, cases: int, uncollected: Uncollected) -> None:
         self.say: Say = lambda text: None
         self._config = config
         self._stock = stock
         self._cases = cases
-        self._left_out = left_out
+        self._uncollected = uncollected
         self._gate: StoredGate | VersusGate | None = None
         self._opening: dict[str, Any] = {}
         self._opening_sent = False
-        self._feeds: dict[pytest.Item, Feed] = {}
+        self._measured: dict[pytest.Item, list[Case]] = {}
+        """Of the test that is running."""
         self._owners: dict[str, str] = {}
+        self._unexpected = False
         self._cleanup = contextlib.ExitStack()
 
     def begin(self, items: Sequence[pytest.Item]) -> None:
@@ -55,7 +62,11 @@ class Measuring:
             return
         self._opening = {"tests": len(items)}
         try:
-            self._open(project_of(items[0].path if items else self._config.rootpath))
+            settings = settings_from(
+                self._config, self._stock, project_of(items[0].path if items else self._config.rootpath)
+            )
+            if not self._stock.skipped:
+                self._open(settings)
         except FeedbenchError as error:
             self._opening["error"] = str(error)
 
@@ -73,15 +84,19 @@ class Measuring:
         self.begin([item])
         if self._gate is None:
             pytest.fail(self._opening["error"], pytrace=False)
-        if item in self._feeds:  # A plugin is running the test again.
-            self._owners = {case: test for case, test in self._owners.items() if test != blank_case(item).test}
-        self._feeds[item] = Feed(item, self._gate.bench.settings.suite, self._measure)
-        return self._feeds[item]
+        test = blank_case(item).test  # A plugin may be running the test again.
+        self._owners = {case: owner for case, owner in self._owners.items() if owner != test}
+        self._measured[item] = []
+        return Feed(item, self._gate.bench.settings.suite, lambda request: self._measure(item, request))
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, None, None]:
+        item.stash[_FAILED_BY_GATE] = item.stash[_ONLY_VERDICTS] = False
         try:
-            yield
+            try:
+                yield
+            finally:
+                self._judge_benchmark(item)
         except pytest.skip.Exception:
             if not self._failures(item):  # A skip for an absent reading must not hide a regression.
                 raise
@@ -96,8 +111,8 @@ class Measuring:
             while logs:
                 item.add_report_section("call", "worker log", logs.pop(0))
         if failures := self._failures(item):
-            verdicts = "\n".join(filter(None, map(failure_message, self._feeds[item]._cases)))
-            item.stash[_ONLY_VERDICTS] = failures == verdicts
+            verdicts = "\n".join(filter(None, map(failure_message, self._measured[item])))
+            item.stash[_FAILED_BY_GATE], item.stash[_ONLY_VERDICTS] = True, failures == verdicts
             pytest.fail(failures, pytrace=False)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
@@ -105,19 +120,29 @@ class Measuring:
         report = yield
         parcel: dict[str, Any] = {} if self._opening_sent else {"opening": self.opening()}
         last_phase = call.when == "call" or (call.when == "setup" and call.excinfo)
-        if last_phase and (uses_feed(item) or item in self._feeds):
-            cases = self._feeds[item]._cases if item in self._feeds else []
-            if call.excinfo and not cases:
-                reason = gist(str(call.excinfo.value) or call.excinfo.typename)
-                cases = [replace(blank_case(item), status="skipped" if report.skipped else "failed", reason=reason)]
-            parcel |= {"cases": list(map(case_to_json, cases)), "test": blank_case(item).test}
-            parcel["only_verdicts"] = item.stash.get(_ONLY_VERDICTS, False)
+        if last_phase and (uses_feed(item) or item in self._measured or self._records_benchmark(item)):
+            cases = self._cases_of(item, call, report)
+            feeds = uses_feed(item) or any(case.kind == "feed" for case in cases)
+            parcel |= {"cases": list(map(case_to_json, cases)), "test": blank_case(item).test, "feeds": feeds}
+            parcel |= {"only_verdicts": item.stash.get(_ONLY_VERDICTS, False), "unexpected": self._unexpected}
         if parcel:
             report.feedbench = parcel
         return report
 
-    def _open(self, project: Path) -> None:
-        settings = settings_from(self._config, self._stock, project)
+    def _cases_of(self, item: pytest.Item, call: pytest.CallInfo[None], report: pytest.TestReport) -> list[Case]:
+        feeds = uses_feed(item) or not uses_benchmark(item)
+        cases = self._measured.pop(item, [])
+        if call.excinfo and not cases:
+            reason = gist(str(call.excinfo.value) or call.excinfo.typename)
+            blank = blank_case(item) if feeds else _blank_benchmark(item)
+            cases = [replace(blank, status="skipped" if report.skipped else "failed", reason=reason)]
+        if not (report.skipped and hasattr(report, "wasxfail")):
+            return cases
+        # An expected failure of some assertion excuses no regression beside it.
+        excused = item.stash.get(_FAILED_BY_GATE, False)
+        return [replace(case, xfailed=excused or case.status == "failed") for case in cases]
+
+    def _open(self, settings: Settings) -> None:
         if shared := getattr(self._config, "workerinput", None):
             take_share(shared[SLOT], shared["workercount"], settings.suite.devices)
         if threading.current_thread() is threading.main_thread():
@@ -129,26 +154,69 @@ class Measuring:
         gate.open()
         header = replace(
             gate.header,
-            covers=covered(self._config, self._left_out),
+            cases=skipped_modules(self._config, self._uncollected, gate.reference.cases if gate.reference else {}),
+            covers=covered(self._config, self._uncollected),
             shard=settings.shard,
             notes=(*gate.header.notes, *([_TENSORFLOW_HERE] if "tensorflow" in sys.modules else [])),
         )
         self._opening["header"] = to_document(header)
         self._gate = gate
 
-    def _measure(self, request: Request) -> list[Case]:
+    def _measure(self, item: pytest.Item, request: Request) -> list[Case]:
         __tracebackhide__ = True
         assert self._gate
         case = request.case
+        if item not in self._measured:
+            pytest.fail(
+                "feed: it was called after its test had ended, so no verdict could fail that test. Call it earlier.",
+                pytrace=False,
+            )
         if owner := self._owners.get(case.id):
             where = "this test" if owner == case.test else owner
             pytest.fail(f"feed: {where} has a case {case.id!r} already. Give each call its own name=.", pytrace=False)
         self._owners[case.id] = case.test
-        return self._gate.measure(request)
+        try:
+            cases = self._gate.measure(request)
+        except Exception as error:  # The user's code runs in workers, so this is a fault of ours.
+            self._unexpected = True
+            cases = [replace(case, status="failed", reason=describe_unexpected(error))]
+        self._measured[item] += cases
+        return cases
+
+    def _records_benchmark(self, item: pytest.Item) -> bool:
+        """Every shard runs these tests, and the first answers for them."""
+        if not (isinstance(self._gate, StoredGate) and uses_benchmark(item)):
+            return False
+        settings = self._gate.bench.settings
+        return not settings.disabled and (settings.shard is None or settings.shard[0] == 1)
+
+    def _judge_benchmark(self, item: pytest.Item) -> None:
+        if not (self._records_benchmark(item) and isinstance(self._gate, StoredGate)):
+            return
+        case, reference = _blank_benchmark(item), self._gate.reference
+        if hasattr(self._config, "workerinput"):
+            case = replace(case, status="skipped", reason="pytest-benchmark times nothing under xdist")
+        elif statistics := self._stock.statistics_of(item):
+            case = self._gate.judged(with_statistics(case, statistics))
+            if reference and case.id not in reference.cases and (saved := self._saved_benchmarks.get(item.nodeid)):
+                case = judged_by_own_run(case, *saved, self._gate.bench.settings.limits)
+        else:
+            return
+        self._measured.setdefault(item, []).append(case)
+
+    @functools.cached_property
+    def _saved_benchmarks(self) -> dict[str, tuple[str, dict[str, float]]]:
+        reference = self._gate.reference if self._gate else None
+        baseline = reference.run if reference and reference.kind != "first" else None
+        return self._stock.saved_benchmarks(baseline.started if baseline else None)
 
     def _failures(self, item: pytest.Item) -> str:
-        if self._gate is None or item not in self._feeds:
+        if self._gate is None:
             return ""
-        return "\n".join(
-            line for case in self._feeds[item]._cases for line in failures_of(case, self._gate.bench.settings)
-        )
+        settings = self._gate.bench.settings
+        return "\n".join(line for case in self._measured.get(item, ()) for line in failures_of(case, settings))
+
+
+def _blank_benchmark(item: pytest.Item) -> Case:
+    case = blank_case(item)
+    return replace(case, id=f"{case.id}::benchmark" if uses_feed(item) else case.id, kind="benchmark")

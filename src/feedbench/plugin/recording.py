@@ -5,13 +5,16 @@ from typing import Any
 
 import pytest
 
-from feedbench.core.errors import FeedbenchError
+from feedbench.core.errors import UNEXPECTED, FeedbenchError, describe_unexpected
+from feedbench.core.problem import Problem, nothing_compared
 from feedbench.core.run import Case, Hardware, Run
-from feedbench.gate.closing import keep
+from feedbench.gate.closing import keep, with_problems
 from feedbench.gate.joining import join
-from feedbench.gate.outcome import Problem, failures_of, problems_of
+from feedbench.gate.outcome import failures_of, problems_of
 from feedbench.gate.reference import Reference, choose
-from feedbench.judge.coverage import EXCEPT, with_missing
+from feedbench.judge.coverage import EXCEPT
+from feedbench.judge.limits import unused_limits
+from feedbench.plugin.expectation import typed_gate_option
 from feedbench.plugin.progress import Progress
 from feedbench.plugin.settings import settings_from
 from feedbench.plugin.stock import Stock
@@ -40,9 +43,11 @@ class Recording:
         self._unfinished: dict[str, bool] = {}
         self._ended: set[str] = set()
         self._failed: list[str] = []
-        self._skipped: list[Case] = []
-        """The cases of tests that were skipped, as by a fixture, before their verdicts could fail them."""
+        self._not_failed: dict[str, list[Case]] = {}
+        """By test: the cases of one that did not fail. It may have been skipped before their verdicts could fail it."""
         self._error: str | None = None
+        self._unexpected = False
+        self._session: pytest.Session | None = None
         self._run: Run | None = None
         self._written: list[str] = []
 
@@ -50,6 +55,8 @@ class Recording:
         self.progress.total = opening["tests"]
         if "error" in opening:
             raise FeedbenchError(opening["error"])
+        if "header" not in opening:  # Benchmarks are skipped.
+            return
         self._headers[worker] = header = from_document(opening["header"], "the run's header")
         settings = settings_from(self._config, self._stock, self._config.rootpath)
         if settings.judge and header.hardware not in self._references:
@@ -66,12 +73,14 @@ class Recording:
             self._error = str(error)
             if distributor := self._config.pluginmanager.get_plugin("dsession"):
                 distributor.shouldstop = self._error
-        if "cases" in parcel and not self._error:
+        if "cases" in parcel and not self._error and self._headers:
             cases = list(map(case_from_json, parcel["cases"]))
             self._cases[parcel["test"]] = (worker, cases)
             self._unfinished[parcel["test"]] = not report.passed
-            self._skipped += cases if report.skipped and not hasattr(report, "wasxfail") else []
-            self.progress.done(report, cases)
+            self._not_failed[parcel["test"]] = [] if report.failed else cases
+            self._unexpected |= parcel["unexpected"]
+            if parcel["feeds"]:
+                self.progress.done(report, [case for case in cases if case.kind == "feed"])
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if report.when == "teardown":
@@ -80,27 +89,32 @@ class Recording:
             self._failed.append(report.nodeid)
 
     def close(self, session: pytest.Session, finished: bool) -> None:
+        self._session = session
+        self._stock.take_over()
         if self._error:
             raise FeedbenchError(self._error)
+        if self._switch and (asked := typed_gate_option(self._config)):
+            way_out = "Drop one of the two." if self._stock.skipped else "Add --benchmark-enable."
+            self._fail(nothing_compared(f"{asked} was given, and {self._switch} is in force. {way_out}"))
         if not self._headers:
             return
-        self._stock.take_over()
         settings = settings_from(self._config, self._stock, self._config.rootpath)
         run = self._joined(finished or 0 < session.testscollected <= len(self._ended))
         if reference := self._references.get(run.hardware):
-            run = reference.describe(run if reference.kind == "first" else with_missing(run, reference.cases))
-        hidden = [
-            Problem(case.id, "\n".join(lines)) for case in self._skipped if (lines := failures_of(case, settings))
-        ]
+            run = reference.describe(run, settings.limits)
+        elif settings.sides:
+            run = replace(run, notes=(*run.notes, *unused_limits(settings.limits, [case.id for case in run.cases])))
+        unexcused = (case for cases in self._not_failed.values() for case in cases if not case.xfailed)
+        hidden = [Problem(case.id, "\n".join(lines)) for case in unexcused if (lines := failures_of(case, settings))]
         problems = [*hidden, *problems_of(run, reference, settings)]
-        for problem in problems:
-            self._fail(problem)
-        self._run = run = replace(run, notes=(*run.notes, *(p.message for p in problems if p.name == "compared")))
+        self._fail(*problems)
+        self._run = run = with_problems(run, problems)
         try:
             if settings.sides:
-                write_json(settings.storage / "versus.json", to_document(run))
+                self._run = Store(settings.storage).keep_latest(run, "versus")
             elif not settings.disabled:
-                self._run = keep(run, reference, settings, green=not (session.testsfailed or run.red))
+                self._run, late = keep(run, reference, settings, green=not session.testsfailed)
+                self._fail(*late)
         finally:  # A full store must not cost the other outputs.
             if settings.json:
                 write_json(settings.json, to_document(self._run))
@@ -110,12 +124,31 @@ class Recording:
                 document["benchmarks"] += self._stock.own_benchmarks()
                 write_json(settings.benchmark_json, document)
 
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        cut_short = self._run and self._run.against and not self._run.complete  # As by pytest.exit(returncode=0).
+        if self._unexpected:
+            session.exitstatus = UNEXPECTED
+        elif cut_short and session.exitstatus == pytest.ExitCode.OK:
+            session.exitstatus = pytest.ExitCode.INTERRUPTED
+
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
-        if (run := self._run) is None or not (run.cases or run.against):
-            return
-        if self._stock.disabled:
-            terminalreporter.write_line("feedbench: benchmarks are disabled, so nothing was timed or judged.")
-            return
+        if self._switch and not self._error:
+            state = "skipped" if self._stock.skipped else "disabled"
+            terminalreporter.write_line(f"feedbench: benchmarks are {state}, so nothing was timed or judged.")
+        elif self._run and (self._run.cases or self._run.against):
+            try:
+                self._show(self._run, terminalreporter)
+            except Exception as error:  # pytest would end with a traceback here, and so with status 1.
+                terminalreporter.write_line(describe_unexpected(error), red=True)
+                assert self._session
+                self._session.exitstatus = UNEXPECTED
+
+    @property
+    def _switch(self) -> str | None:
+        """The option that has switched measuring off."""
+        return "--benchmark-skip" if self._stock.skipped else "--benchmark-disable" if self._stock.disabled else None
+
+    def _show(self, run: Run, terminalreporter: Any) -> None:
         sided = run.has_sides
         terminalreporter.section("feedbench")
         heading = wrap("; ".join([*setting(run), *([] if sided else [describe(run.software)])]))
@@ -126,21 +159,22 @@ class Recording:
                 terminalreporter.write_line(line, **({colour: True} if colour else {}))
 
     def _joined(self, complete: bool) -> Run:
-        parts = [
-            replace(header, cases=tuple(case for by, cases in self._cases.values() if by == worker for case in cases))
-            for worker, header in sorted(self._headers.items())
-        ]
+        parts = []
+        for worker, header in sorted(self._headers.items()):
+            cases = (case for by, cases in self._cases.values() if by == worker for case in cases)
+            parts.append(replace(header, cases=(*header.cases, *cases)))
         run = join(parts)
-        cases = run.cases if len(parts) == 1 else tuple(sorted(run.cases, key=lambda case: case.test))
+        ordered = run.cases if len(parts) == 1 else tuple(sorted(run.cases, key=lambda case: case.test))
         excepted = [EXCEPT + test for test, unfinished in self._unfinished.items() if unfinished and run.covers]
         covers, failed = (*run.covers, *excepted), tuple(dict.fromkeys(self._failed))
-        return replace(run, cases=cases, complete=complete, covers=covers, failed_tests=failed)
+        return replace(run, cases=ordered, complete=complete, covers=covers, failed_tests=failed)
 
-    def _fail(self, problem: Problem) -> None:
-        """As a test of its own, so that the exit status, the closing line and JUnit all show it."""
-        node, location = f"feedbench::{problem.name}", ("feedbench", None, problem.name)
-        for report in (
-            pytest.TestReport(node, location, {}, "failed", problem.message, "call", feedbench_problem=True),
-            pytest.TestReport(node, location, {}, "passed", None, "teardown"),
-        ):
-            self._config.hook.pytest_runtest_logreport(report=report)
+    def _fail(self, *problems: Problem) -> None:
+        """Each as a test of its own, so that the exit status, pytest's last line and JUnit all show it."""
+        for problem in problems:
+            node, location = f"feedbench::{problem.name}", ("feedbench", None, problem.name)
+            for report in (
+                pytest.TestReport(node, location, {}, "failed", problem.message, "call", feedbench_problem=True),
+                pytest.TestReport(node, location, {}, "passed", None, "teardown"),
+            ):
+                self._config.hook.pytest_runtest_logreport(report=report)

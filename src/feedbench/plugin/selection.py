@@ -2,16 +2,17 @@
 
 import json
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import pytest
 
-from feedbench.core.layout import is_suite
-from feedbench.gate.request import project_of
-from feedbench.judge.coverage import EXCEPT, SHIPPED
+from feedbench.core.layout import is_suite, project_of
+from feedbench.core.run import Case
+from feedbench.judge.coverage import EXCEPT, SHIPPED, is_covered
 from feedbench.plugin.settings import shard_of
 from feedbench.plugin.stock import Stock
+from feedbench.plugin.uncollected import Uncollected, seems_to_use_feed
 from feedbench.suite import ShippedCase
 
 _OTHER_SHARD = pytest.StashKey[bool]()
@@ -53,7 +54,7 @@ def test_id(item: pytest.Item) -> str:
     return "::".join((_relative(item.path, _anchor(item.config, item.path)), *_names(item)))
 
 
-def covered(config: pytest.Config, left_out: Iterable[Path | pytest.Item]) -> tuple[str, ...]:
+def covered(config: pytest.Config, uncollected: Uncollected) -> tuple[str, ...]:
     """See `judge.coverage`."""
     option = config.option
     if option.keyword or option.markexpr or any(getattr(option, name, False) for name in ("lf", "stepwise", "pyargs")):
@@ -61,13 +62,22 @@ def covered(config: pytest.Config, left_out: Iterable[Path | pytest.Item]) -> tu
     found = []
     for argument in config.args:
         where, separator, names = argument.partition("::")
-        found.append(_start(config, config.invocation_params.dir / where) + separator + names)
-    for each in left_out:
-        if isinstance(each, pytest.Item):
-            found += [] if _OTHER_SHARD in each.stash else [EXCEPT + test_id(each)]
-        elif not each.name.startswith((".", "__")) and (start := _start(config, each)) not in ("", SHIPPED):
+        found.append(path_id(config, config.invocation_params.dir / where) + separator + names)
+    found += [EXCEPT + test_id(item) for item in uncollected.deselected if _OTHER_SHARD not in item.stash]
+    for path in uncollected.paths:
+        if not path.name.startswith((".", "__")) and (start := path_id(config, path)) not in ("", SHIPPED):
             found.append(EXCEPT + start)
     return tuple(dict.fromkeys(found))
+
+
+def skipped_modules(config: pytest.Config, uncollected: Uncollected, baseline: Mapping[str, Case]) -> tuple[Case, ...]:
+    """A skipped case for each module that would have had cases, in place of those."""
+    cases = []
+    for path, reason in uncollected.skipped.items():
+        start, name = path_id(config, path), _relative(path, project_of(path)) or path.name
+        if seems_to_use_feed(path) or any(is_covered(case.test, (start,)) for case in baseline.values()):
+            cases.append(Case(name, "skipped", reason, group=name, test=start))
+    return tuple(cases)
 
 
 def _names(item: pytest.Item) -> list[str]:
@@ -75,7 +85,8 @@ def _names(item: pytest.Item) -> list[str]:
     return [node.name for node in item.listchain() if not isinstance(node, folders_and_files)]
 
 
-def _start(config: pytest.Config, path: Path) -> str:
+def path_id(config: pytest.Config, path: Path) -> str:
+    """How the test ids under this file or folder begin."""
     path = Path(os.path.normpath(path))
     # The store that `feedbench run` uses may also hold a user's cases, from a folder of the same name.
     if is_suite(project := project_of(path)):

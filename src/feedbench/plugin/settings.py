@@ -1,5 +1,6 @@
 """From pytest's options to the settings of a run, refusing what cannot work before anything is measured."""
 
+import contextlib
 import json
 import math
 import os
@@ -11,7 +12,7 @@ from typing import cast, get_args
 
 import pytest
 
-from feedbench.core.catalogue import TIMES
+from feedbench.core.catalogue import CALL_TIMES, TIMES
 from feedbench.core.errors import FeedbenchError
 from feedbench.core.pipeline import READ_BUDGET_S
 from feedbench.core.quantities import parse_duration
@@ -21,9 +22,9 @@ from feedbench.diagnose.codes import parse_codes
 from feedbench.gate.settings import REQUIRABLE, Settings
 from feedbench.judge.limits import Limit, parse_limits
 from feedbench.measure.lab import MOST_DEVICES, TIMEOUT_S
+from feedbench.plugin.expectation import storage_of
 from feedbench.plugin.stock import Stock
 from feedbench.store.files import check_writable
-from feedbench.store.location import storage_path
 from feedbench.store.names import check_name
 
 MOST_PROCESSES, MOST_SHARDS = 200, 1000
@@ -31,10 +32,12 @@ MOST_PROCESSES, MOST_SHARDS = 200, 1000
 
 def settings_from(config: pytest.Config, stock: Stock, project: Path) -> Settings:
     option, here = config.option, config.invocation_params.dir
-    time_limit = stock.time_limit()
+    time_limits = stock.time_limits()
+    time_limit = min(time_limits.values(), default=None)
     limits = (
-        *parse_limits(config.getini("feedbench_limits"), "feedbench_limits"),
+        *parse_limits(_configured_limits(config), "feedbench_limits"),
         *(Limit("*", name, time_limit) for name in TIMES if time_limit is not None),
+        *(Limit("*", CALL_TIMES[statistic], fraction) for statistic, fraction in time_limits.items()),
         *parse_limits(option.feedbench_limit, "--feedbench-limit"),
     )
     require = frozenset(word for text in option.feedbench_require for word in text.replace(",", " ").split())
@@ -46,6 +49,8 @@ def settings_from(config: pytest.Config, stock: Stock, project: Path) -> Setting
         raise FeedbenchError(
             "--feedbench-require needs a comparison, and benchmarks are disabled. Add --benchmark-enable."
         )
+    if stock.skipped and require & {"baseline", "verdict"}:
+        raise FeedbenchError("--feedbench-require needs a comparison, and --benchmark-skip skips every case. Drop one.")
     if option.feedbench_turns and (option.feedbench_python or option.benchmark_save or stock.compare):
         raise FeedbenchError(
             "sides are judged against each other, so --benchmark-compare and --benchmark-save do not apply, "
@@ -59,7 +64,7 @@ def settings_from(config: pytest.Config, stock: Stock, project: Path) -> Setting
     compare = bool(stock.compare or time_limit is not None or option.feedbench_confirm)
     compare = compare or bool(require & {"baseline", "verdict"})
     return Settings(
-        storage=storage_path(stock.storage, here) if stock.storage is not None else config.rootpath / "reports",
+        storage=storage_of(config, stock),
         project=project,
         suite=suite_of(option.feedbench_size, option.feedbench_scale, option.feedbench_devices, option.feedbench_track),
         python=find_python(option.feedbench_python, here),
@@ -115,6 +120,14 @@ def shard_of(config: pytest.Config) -> tuple[int, int] | None:
     if not match or not 1 <= int(match[1]) <= int(match[2]) <= MOST_SHARDS:
         raise FeedbenchError(f"--feedbench-shard: cannot read {given!r}. Of three shards, write 1/3, 2/3 or 3/3.")
     return int(match[1]), int(match[2])
+
+
+def _configured_limits(config: pytest.Config) -> list[str]:
+    """A TOML file can hold values of any type."""
+    with contextlib.suppress(TypeError, ValueError):
+        if all(isinstance(line, str) for line in config.getini("feedbench_limits")):
+            return config.getini("feedbench_limits")
+    raise FeedbenchError(f'feedbench_limits in {config.inipath} must be a list of text, as in ["time=15%"].')
 
 
 def _count(given: str | None, name: str, most: int) -> int | None:

@@ -8,14 +8,16 @@ from pathlib import Path
 from typing import Any
 
 import pytest
+from pytest_benchmark.storage.file import FileStorage
 from pytest_benchmark.utils import PercentageRegressionCheck, parse_compare_fail, safe_dumps, time_unit
 
+from feedbench.core.catalogue import CALL_TIMES
 from feedbench.core.errors import FeedbenchError
 from feedbench.core.quantities import parse_percent
+from feedbench.store.ownership import holds_a_run
 
 _DEFAULT_STORAGE = "file://./.benchmarks"
 _ONLY = "--benchmark-only active"
-_CENTRES = ("min", "max", "mean", "median")
 
 
 class CompareFail:
@@ -37,7 +39,7 @@ class CompareFail:
             self.given[text] = parse_compare_fail(text)
         except argparse.ArgumentTypeError:
             field, _, percent = text.partition(":")
-            if field.strip() not in _CENTRES:
+            if field.strip() not in CALL_TIMES:
                 raise argparse.ArgumentTypeError(
                     f"cannot read {text!r}. Write --benchmark-compare-fail=median:5%, with the = and after any folder."
                 ) from None
@@ -65,16 +67,18 @@ class Stock:
         return self._config._benchmarksession
 
     def hand_back(self) -> None:
-        """For a run in which its own fixture may be used."""
+        """For a run that is not feedbench's to judge."""
         if self.compare and not self._session.compare:
             self._config.option.benchmark_compare = self._session.compare = self.compare
             self._session.handle_loading()
 
     def take_over(self) -> None:
-        """Once the tests have run. What it measured itself, it still saves and judges in its own way."""
+        """Once the tests have run. What it measured itself is judged already, but it still shows and saves that."""
         self._session.json = None
+        if not (self._session.compare and self._session.benchmarks):  # Unless a test asked for `feed` only as it ran.
+            self._session.compare_fail = None
         if not self._session.benchmarks:
-            self._session.save = self._session.autosave = self._session.compare_fail = None
+            self._session.save = self._session.autosave = None
             if self.storage is None:
                 with contextlib.suppress(OSError):  # It makes the folder in every run.
                     os.rmdir(self._session.storage.path)  # noqa: PTH106 - Its storage may be no folder.
@@ -85,6 +89,10 @@ class Stock:
         return None if given == _DEFAULT_STORAGE else given
 
     @property
+    def stores_in_a_folder(self) -> bool:
+        return isinstance(self._session.storage, FileStorage)
+
+    @property
     def disabled(self) -> bool:
         """Unlike its own flag, this is not raised by xdist."""
         return self._session and self._config.option.benchmark_disable and not self._config.option.benchmark_enable
@@ -93,14 +101,40 @@ class Stock:
     def skipped(self) -> bool:
         return bool(self._session.skip)
 
-    def time_limit(self) -> float | None:
-        """The strictest of `--benchmark-compare-fail`."""
+    def time_limits(self) -> dict[str, float]:
+        """The strictest of `--benchmark-compare-fail`, for each statistic that it names."""
         seen = self._config.pluginmanager.get_plugin(CompareFail.NAME)
         assert seen
         for text, check in seen.given.items():
-            if not isinstance(check, PercentageRegressionCheck) or check.field not in _CENTRES:
+            if not isinstance(check, PercentageRegressionCheck) or check.field not in CALL_TIMES:
                 raise FeedbenchError(f"--benchmark-compare-fail={text}: times are judged as ratios. Write median:10%.")
-        return min((check.threshold / 100 for check in seen.given.values()), default=None)
+        strictest_last = sorted(seen.given.values(), key=lambda check: -check.threshold)
+        return {check.field: check.threshold / 100 for check in strictest_last}
+
+    @staticmethod
+    def statistics_of(item: pytest.Item) -> dict[str, float] | None:
+        """What the test's `benchmark` fixture has measured, if anything."""
+        fixture: Any = getattr(item, "funcargs", {}).get("benchmark")
+        if not getattr(fixture, "stats", None) or fixture.has_error:
+            return None
+        return {statistic: float(getattr(fixture.stats.stats, statistic)) for statistic in CALL_TIMES}
+
+    def saved_benchmarks(self, since: str | None) -> dict[str, tuple[str, dict[str, float]]]:
+        """By node id: the name of a run that it saved alone, and the statistics there.
+
+        The run is its first from the time `since` on, else its newest. So a nightly autosave does not move it.
+        """
+        saved = []
+        for path in self._session.storage.query("[0-9][0-9][0-9][0-9]_") if self.stores_in_a_folder else ():
+            with contextlib.suppress(OSError, ValueError, LookupError, TypeError):  # Its own command names the damage.
+                if holds_a_run(path):
+                    continue
+                data = json.loads(path.read_bytes())
+                rows = {row["fullname"]: row["stats"] for row in data["benchmarks"]}
+                saved.append({name: (path.stem, {key: float(rows[name][key]) for key in CALL_TIMES}) for name in rows})
+                if since and data["datetime"] >= since:
+                    break
+        return saved[-1] if saved else {}
 
     @staticmethod
     def count_as_benchmark(item: pytest.Item) -> None:

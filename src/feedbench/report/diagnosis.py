@@ -3,9 +3,10 @@
 from dataclasses import asdict
 from typing import Any
 
-from feedbench.core.finding import Finding, Remedy
+from feedbench.core.finding import FAULTS, Finding, Remedy
 from feedbench.core.inspection import Stage
 from feedbench.core.reading import Measured, Unavailable
+from feedbench.core.run import Case
 from feedbench.diagnose.breakdown import Breakdown, slowest
 from feedbench.diagnose.diagnosis import Diagnosis
 from feedbench.report.grid import grid, pad, wrap
@@ -13,8 +14,14 @@ from feedbench.report.numbers import seconds, share, size
 from feedbench.report.text import counted, grouped, plain, plain_lines, width
 from feedbench.store.document import to_document
 
-_PARTS = {"input": "waiting for input", "copies": "copies", "overhead": "per-step overhead", "compute": "compute"}
-_BOUND_BY = {"input": "its input", "copies": "copies", "overhead": "per-step overhead", "compute": "compute"}
+_PARTS = {
+    "input": "waiting for input",
+    "copies": "copies",
+    "overhead": "per-step overhead",
+    "compute": "compute",
+    "step": "the step",
+}
+_BOUND_BY = _PARTS | {"input": "its input"}
 _INDENT = "  "
 
 
@@ -23,7 +30,7 @@ def diagnosis_text(diagnosis: Diagnosis) -> str:
         _heading(diagnosis),
         _where_the_time_goes(diagnosis),
         _stages(diagnosis.stages),
-        _findings("Faults", [each for each in diagnosis.case.findings if each.severity == "fault"]),
+        _faults(diagnosis.case),
         _findings("Advice", [each for each in diagnosis.case.findings if each.severity == "advice"]),
         _remedies(diagnosis),
         _notes(diagnosis.case.warnings),
@@ -35,7 +42,7 @@ def diagnosis_document(diagnosis: Diagnosis) -> dict[str, Any]:
     document, time = to_document(diagnosis.run), diagnosis.time
     document["cases"][0]["diagnosis"] = {
         "bound": time.bound if time else None,
-        "shares": time.shares if time else None,
+        "shares": {"overhead": None, "compute": None, **time.shares} if time else None,
         "most_gain": time.most_gain if time else None,
         "input_alone_s": time.input_alone_s if time else None,
         "stages": [asdict(stage) for stage in diagnosis.stages],
@@ -89,6 +96,8 @@ def _conclusion(diagnosis: Diagnosis, time: Breakdown) -> list[str]:
     bound = "the emulated step" if diagnosis.step_time_s and time.bound == "compute" else _BOUND_BY[time.bound]
     parts = ", ".join(f"{names[part]} {share(value)}" for part, value in time.shares.items())
     sentences = [f"Bound by {bound}: {parts}.", f"No change to feeding can gain more than {time.most_gain:.2f}x."]
+    if "step" in time.shares and diagnosis.has_model:
+        sentences.insert(1, "How much of the step is compute, and how much is overhead, was not measured.")
     if diagnosis.step_time_s:
         sentences.append(
             f"Emulated: an accelerator that takes {seconds(diagnosis.step_time_s)} a step would have a batch to work "
@@ -114,10 +123,19 @@ def _stages(stages: tuple[Stage, ...]) -> list[str]:
     return lines
 
 
+def _faults(case: Case) -> list[str]:
+    lines = _findings("Faults", [finding for finding in case.findings if finding.severity == "fault"])
+    unchecked = grouped((reason, code) for code, reason in case.unchecked.items() if code in FAULTS)
+    lines = lines or [
+        "Faults: some checks could not run, and the others found none" if unchecked else "Faults: none found"
+    ]
+    for reason, codes in unchecked.items():
+        lines += _text(f"Not checked for {', '.join(codes)}: {reason}", 1, 1)
+    return lines
+
+
 def _findings(title: str, findings: list[Finding]) -> list[str]:
-    if not findings:
-        return ["Faults: none found"] if title == "Faults" else []
-    lines = [title]
+    lines = [title] if findings else []
     for finding in findings:
         cost = "" if finding.cost is None else f" (costs at most {share(finding.cost)} of an epoch)"
         lines += _text(f"{finding.code}: {finding.message}{cost}", 1, 1) + _text(f"Change: {finding.change}", 2)

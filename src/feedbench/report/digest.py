@@ -79,7 +79,9 @@ def sensitivity(run: Run) -> str | None:
     bounds = [
         (max(verdict.high, 1.0), title(case))
         for case in run.cases
-        if (verdict := case.verdicts.get("epoch_s")) and verdict.outcome == "unchanged" and verdict.high is not None
+        if (verdict := case.verdicts.get("example_s") or case.verdicts.get("epoch_s"))
+        and verdict.outcome == "unchanged"
+        and verdict.high is not None
     ]
     if not bounds:
         return None
@@ -99,7 +101,7 @@ def accept_hint(run: Run) -> str | None:
         return None
     if not any(verdict.outcome == "improved" for case in run.cases for verdict in case.verdicts.values()):
         return None
-    if run.red:
+    if any(case.red for case in run.cases):
         return "Once nothing fails, `feedbench accept` makes the improvements the baseline."
     return "To hold later runs to the improvements, make this one the baseline: `feedbench accept`."
 
@@ -121,14 +123,18 @@ def headline(run: Run) -> tuple[Literal["fail", "unsure", "pass", "none"], str]:
         return "fail", f"{counted(number, 'case')} {what}" + "".join(f", {n:,} {also}" for n, also in rest)
     if run.failed_tests:
         return "fail", f"{counted(len(run.failed_tests), 'test')} failed"
+    if run.problems:
+        return "fail", "A requirement of the run is not met" if run.compared else "Nothing was compared"
     if not run.complete:
         return "unsure", "The run is incomplete"
     if not run.compared:
         measured = len({case.id for case in run.cases if case.status == "measured"})
         return "none", f"{counted(measured, 'case')} measured, nothing compared"
+    if expected := len({case.id for case in run.cases if case.xfailed}):
+        return "unsure", f"{counted(expected, 'case')} failed as expected (xfail), and nothing else regressed"
     if unsure := cases_with("inconclusive"):
         return "unsure", f"No clear regression, {counted(unsure, 'case')} inconclusive"
-    epochs = [case.verdicts["epoch_s"] for case in run.cases if "epoch_s" in case.verdicts]
+    epochs = [case.verdicts[case.main_time] for case in run.cases if case.main_time in case.verdicts]
     if not any(verdict.outcome in COMPARED for verdict in epochs):
         return "unsure", "No regression in the counts; times were not compared"
     return "pass", "No regressions"

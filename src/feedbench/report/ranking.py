@@ -21,6 +21,7 @@ COLUMNS = (
     "overlap_fraction",
     "gpu_util_percent",
     "stall_fraction",
+    "call_median_s",
 )
 ABSENT = "-"
 _H2D_METHODS = {
@@ -74,16 +75,16 @@ class Group:
 
 
 def groups(run: Run) -> list[Group]:
-    members: dict[tuple[str, str | None], list[Case]] = {}
+    members: dict[tuple[str, str | None, str], list[Case]] = {}
     for case in run.cases:
         if case.status == "measured":
-            members.setdefault((case.group, case.side), []).append(case)
+            members.setdefault((case.group, case.side, case.kind), []).append(case)
 
     def rank(case: Case) -> tuple[bool, float]:
-        epoch_s = case.value("epoch_s")
+        epoch_s = case.value(case.main_time)
         return bool(case.unranked), math.inf if epoch_s is None else epoch_s
 
-    return [Group(name, side, tuple(sorted(cases, key=rank))) for (name, side), cases in members.items()]
+    return [Group(name, side, tuple(sorted(cases, key=rank))) for (name, side, _), cases in members.items()]
 
 
 def device_rows(case: Case) -> dict[str, dict[str, str]]:
@@ -120,7 +121,7 @@ def h2d_methods(run: Run) -> list[str]:
 
 def absences(run: Run, names: tuple[str, ...] = COLUMNS) -> list[str]:
     """Why any of these readings is absent, a sentence per reason."""
-    measured = [case for case in run.cases if case.status == "measured"]
+    measured = [case for case in run.cases if case.status == "measured" and case.kind == "feed"]
     found = [
         (gist(reading.reason), label(name), title(case))
         for name in names

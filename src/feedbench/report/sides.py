@@ -40,20 +40,20 @@ def cell(case: Case | None) -> tuple[str, str]:
         return ABSENT, "cannot run (FAILED)"
     if case.status == "skipped":
         return ABSENT, "cannot run (MISSING)" if case.red else "cannot run"
-    epoch_s = case.value("epoch_s")
+    epoch_s = case.value(case.main_time)
     time = ABSENT if epoch_s is None else seconds(epoch_s)
     if not case.verdicts:
         return time, ""
     name = by_urgency(case)[0]
-    if not case.verdicts[name].fails and "epoch_s" in case.verdicts:
-        name = "epoch_s"
+    if not case.verdicts[name].fails and case.main_time in case.verdicts:
+        name = case.main_time
     verdict = case.verdicts[name]
     outcome = word(verdict.outcome) if verdict.fails else word(verdict.outcome).lower()
     if verdict.outcome == "not-measured" and any(each.basis == "exact" for each in case.verdicts.values()):
         return time, "counts pass"
     if verdict.outcome == "different-work":
         return time, outcome
-    return time, f"{movement(name, verdict) if name == 'epoch_s' else plain(label(name))} {outcome}".strip()
+    return time, f"{movement(name, verdict) if name == case.main_time else plain(label(name))} {outcome}".strip()
 
 
 def describe(software: Software) -> str:

@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from feedbench.core.catalogue import READINGS, TIMES
@@ -9,7 +10,7 @@ from feedbench.core.finding import Finding
 from feedbench.core.run import Case, Run
 from feedbench.core.verdict import COMPARED, Outcome, Verdict
 from feedbench.report.numbers import change, label, share, show
-from feedbench.report.text import counted, plain, plain_lines
+from feedbench.report.text import counted, grouped, plain, plain_lines
 
 OUTCOMES: tuple[Outcome, ...] = (
     "different-work",
@@ -25,6 +26,7 @@ OUTCOMES: tuple[Outcome, ...] = (
 
 HIGHER_IS_BETTER = frozenset({"on_device_fraction", "gpu_util_percent"})
 _WORD_WIDTH = len("DIFFERENT WORK")
+_MOST_NAMED = 5
 
 
 @dataclass(frozen=True)
@@ -92,7 +94,7 @@ def movement(name: str, verdict: Verdict) -> str:
 
 def is_adjusted(name: str, verdict: Verdict) -> bool:
     """Whether a reader who divides the two times would take the change for a mistake."""
-    if not (name in TIMES and verdict.ratio and verdict.old and verdict.new):
+    if not (name in (*TIMES, "example_s") and verdict.ratio and verdict.old and verdict.new):
         return False
     return abs(verdict.new / verdict.old / verdict.ratio - 1) > 0.01
 
@@ -119,7 +121,7 @@ def failure_message(case: Case) -> str:
 
 def closing_line(run: Run) -> str:
     tally = Counter(verdict.outcome for case in run.cases for verdict in case.verdicts.values())
-    cases = {case.id for case in run.cases if any(v.outcome in COMPARED for v in case.verdicts.values())}
+    cases = {case.id for case in run.cases if case.compared}
 
     def listed(compared: bool) -> str:
         outcomes = [outcome for outcome in OUTCOMES if tally[outcome] and (outcome in COMPARED) == compared]
@@ -131,14 +133,45 @@ def closing_line(run: Run) -> str:
     line += f": {listed(True)}." if run.compared else "."
     if listed(False):
         line += f" Not compared: {listed(False)}."
-    if failed := len({case.id for case in run.cases if case.status == "failed"}):
-        line += f" {counted(failed, 'case')} failed to run."
+    line += "".join(f" {what}: {names}." for what, names in _left_out(run).items() if names)
     return line if run.complete else f"{line} The run is incomplete."
 
 
-def finding_lines(case: Case, faults_only: bool = False) -> list[str]:
-    findings = [finding for finding in case.findings if finding.severity == "fault" or not faults_only]
-    return [line for finding in findings for line in finding_entry(case, finding).lines()]
+def _left_out(run: Run) -> dict[str, str]:
+    """The cases that took no part in the comparison, by why not. A missing case has a line of its own."""
+    ids: dict[str, list[str]] = {"Skipped": [], "No baseline": [], "Not comparable": []}
+    failed = [case.id for case in run.cases if case.status == "failed"]
+    compared = {case.id for case in run.cases if case.compared}
+    for case in run.cases:
+        if case.status == "skipped" and not case.red:
+            ids["Skipped"].append(case.id)
+        elif case.status == "measured" and case.verdicts and case.id not in compared and compared:
+            new = all(verdict.outcome == "new" for verdict in case.verdicts.values())
+            ids["No baseline" if new else "Not comparable"].append(case.id)
+    every = {*run.unselected, *(case.id for case in run.cases)}
+    ids = {f"{counted(len(set(failed)), 'case')} failed to run": failed, **ids, "Not selected": list(run.unselected)}
+    return {what: _named(some, every) for what, some in ids.items()}
+
+
+def _named(ids: Sequence[str], every: Collection[str]) -> str:
+    """Each by its id, but a whole file or workload of many cases by its own name."""
+
+    def family(case_id: str) -> str:
+        return case_id.partition("::" if "::" in case_id else "/")[0]
+
+    sizes = Counter(map(family, every))
+    names = []
+    for name, members in grouped((family(case_id), case_id) for case_id in ids).items():
+        names += [f"all {len(members):,} cases of {name}"] if len(members) == sizes[name] > _MOST_NAMED else members
+    return plain(", ".join(names))
+
+
+def unchecked_entries(case: Case, codes: Collection[str], next_step: str) -> list[Entry]:
+    by_reason = grouped((reason, code) for code, reason in case.unchecked.items() if code in codes)
+    return [
+        Entry("NOT CHECKED", title(case), plain(f"{', '.join(named)}: {reason}"), (("Next", next_step),))
+        for reason, named in by_reason.items()
+    ]
 
 
 def finding_entry(case: Case, finding: Finding) -> Entry:
@@ -176,7 +209,7 @@ def _hidden(name: str, verdict: Verdict) -> str:
     bound = verdict.low if falls else verdict.high
     if bound is None:
         return ""
-    noun = "drop" if falls else "slowdown" if name in TIMES else "rise"
+    noun = "drop" if falls else "slowdown" if name in (*TIMES, "example_s") else "rise"
     if not math.isfinite(bound):
         return f"a {noun} of any size could have hidden"
     if bound >= 1 if falls else bound <= 1:

@@ -9,7 +9,7 @@ from pytest_benchmark.stats import Stats
 
 from feedbench.core.run import Case, Run
 from feedbench.store.document import case_to_json, to_document
-from feedbench.store.files import ENVELOPE_KEY
+from feedbench.store.ownership import ENVELOPE_KEY
 
 
 def benchmark_json(run: Run) -> dict[str, Any]:

@@ -15,12 +15,20 @@ from feedbench.store.codec import Convert, Decoders, Invalid, encode, is_finite,
 # 1: the first. Keys may be added within a format; whatever changes the meaning of one needs the next number,
 # and a reader for each earlier one.
 FORMAT = 1
+_IMPLIED = [("kind", "feed"), ("revision", 1), ("xfailed", False)]
 _OF_A_SERIES = ("epoch_s", "floor_s", "steps")
+
+
+class Damaged(FeedbenchError):
+    def __init__(self, source: object, problem: str) -> None:
+        super().__init__(f"{source} is damaged: {problem}. Restore or delete the file.")
+        self.problem = problem
 
 
 def to_document(run: Run) -> dict[str, Any]:
     rest = encode(replace(run, cases=()))
     software = rest.pop("software")
+    benchmarks = [case_to_json(case) for case in run.cases if case.kind == "benchmark"]
     # The key comes first, so that the store can sort files by their first lines.
     return {
         "format": FORMAT,
@@ -30,12 +38,15 @@ def to_document(run: Run) -> dict[str, Any]:
         "compared": run.compared,
         **rest,
         "software": software,
-        "cases": [case_to_json(case) for case in run.cases],
+        "cases": [case_to_json(case) for case in run.cases if case.kind == "feed"],
+        # Apart, since programs may count on every measured entry of `cases` having an epoch.
+        **({"benchmark_cases": benchmarks} if benchmarks else {}),
     }
 
 
 def case_to_json(case: Case) -> dict[str, Any]:
     data = encode(replace(case, readings={}, findings=(), unranked=None))
+    data = {key: value for key, value in data.items() if (key, value) not in _IMPLIED}
     data["ranked"] = case.status == "measured" and case.unranked is None
     if case.unranked is not None:
         data["unranked_reason"] = case.unranked
@@ -79,8 +90,8 @@ def key_from_document(data: Mapping[str, Any]) -> tuple[Suite, Hardware] | None:
         return None
 
 
-def damaged(source: str, error: Invalid) -> FeedbenchError:
-    return FeedbenchError(f"{source} is damaged: {error.place or 'its content'} {error}. Restore or delete the file.")
+def damaged(source: str, error: Invalid) -> Damaged:
+    return Damaged(source, f"{error.place or 'its content'} {error}")
 
 
 def moment(started: Any) -> datetime:
@@ -110,6 +121,10 @@ def _run(data: Any, source: str) -> Run:
         raise FeedbenchError(f"{source} has format {version}, and this feedbench reads up to {FORMAT}. Upgrade it.")
     _require(data, "cases", "environment", "complete")
     run: Run = _RUN({"software": {}, **data})
+    try:
+        run = replace(run, cases=(*run.cases, *_cases(data.get("benchmark_cases", []))))
+    except Invalid as error:
+        raise error.under("benchmark_cases") from None
     try:
         return replace(run, software=replace(run.software, environment=_VERSIONS(data["environment"])))
     except Invalid as error:
@@ -149,7 +164,16 @@ def _case(data: Any) -> Case:
     reason = data.get("unranked_reason")
     if reason is not None and type(reason) is not str:
         raise wrong(reason, "text", "unranked_reason")
-    return _CASE({**data, "unranked": reason})
+    return _with_set_up_times(_CASE({**data, "unranked": reason}))
+
+
+def _with_set_up_times(case: Case) -> Case:
+    """Revision 1 kept the set-up time of each process in the reading alone."""
+    reading = case.readings.get("setup_s")
+    if case.revision > 1 or not isinstance(reading, Measured) or len(reading.samples) != len(case.samples):
+        return case
+    pairs = zip(case.samples, reading.samples, strict=True)
+    return replace(case, samples=tuple(replace(sample, setup_s=seconds) for sample, seconds in pairs))
 
 
 def _readings(data: Any) -> dict[str, Reading]:
@@ -209,6 +233,10 @@ _DECODERS = Decoders(
         (Sample, "first_idle_s"): _NOT_NEGATIVE,
         (Sample, "load"): _NOT_NEGATIVE,
         (Sample, "lingering_s"): _NOT_NEGATIVE,
+        (Sample, "setup_s"): _POSITIVE,
+        (Sample, "setup_idle_s"): _NOT_NEGATIVE,
+        (Sample, "import_s"): _POSITIVE,
+        (Sample, "import_idle_s"): _NOT_NEGATIVE,
         (Case, "limits"): _NOT_NEGATIVE,
     },
     fields={(Run, "suite"): _suite, (Run, "cases"): _cases, (Run, "started"): _started, (Case, "readings"): _readings},

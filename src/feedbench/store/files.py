@@ -12,12 +12,13 @@ from typing import Any
 
 from feedbench.core.errors import FeedbenchError
 from feedbench.core.run import Run
-from feedbench.store.document import from_document
+from feedbench.store.document import Damaged, from_document
+from feedbench.store.ownership import ENVELOPE_KEY, MAX_BYTES, holds_a_run
 
-MAX_BYTES = 256 * 2**20
-ENVELOPE_KEY = "feedbench"
-"""Where a saved run, which is pytest-benchmark JSON, holds the result document."""
 UNFINISHED = ".feedbench-*.tmp"
+
+_ALWAYS_PARSED_BYTES = 2**20
+"""Parsing takes up to 30 times a file's size in memory, so a larger file must first look like a run."""
 
 
 class ForeignRun(FeedbenchError):
@@ -85,7 +86,7 @@ def read_json(path: Path) -> Any:
         problem = f"it is not JSON at line {error.lineno}, column {error.colno} ({error.msg.removesuffix(' at')})"
     except (RecursionError, ValueError):
         problem = "it is nested too deeply, or holds a number of thousands of digits"
-    raise FeedbenchError(f"{path} is damaged: {problem}. Restore or delete the file.")
+    raise Damaged(path, problem)
 
 
 def decode_text(content: bytes, errors: str = "strict") -> str:
@@ -95,7 +96,14 @@ def decode_text(content: bytes, errors: str = "strict") -> str:
 
 def read_run(path: Path) -> Run:
     """Of a saved run, a baseline or a result document."""
-    return from_document(read_document(path), str(path))
+    try:
+        return from_document(read_document(path), str(path))
+    except Damaged as error:
+        if holds_a_run(path):
+            raise
+        raise FeedbenchError(  # Somebody else's file is not at fault, and nothing may advise deleting it.
+            f"{path} is not a run of feedbench: {error.problem}. Name a saved run, or the file of --feedbench-json."
+        ) from None
 
 
 def read_leading_document(path: Path) -> Any:
@@ -108,6 +116,9 @@ def read_leading_document(path: Path) -> Any:
 
 
 def read_document(path: Path) -> Any:
+    with contextlib.suppress(OSError):  # Reading it says why.
+        if _ALWAYS_PARSED_BYTES < path.stat().st_size <= MAX_BYTES and not holds_a_run(path):
+            raise Damaged(path, "it lacks the keys of a result document")
     data = read_json(path)
     if isinstance(data, dict) and ENVELOPE_KEY in data:
         return data[ENVELOPE_KEY]

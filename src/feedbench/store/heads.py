@@ -7,7 +7,8 @@ from typing import Any
 
 from feedbench.core.run import Hardware, Suite
 from feedbench.store.document import key_from_document
-from feedbench.store.files import ENVELOPE_KEY, decode_text
+from feedbench.store.files import decode_text
+from feedbench.store.ownership import ENVELOPE_KEY
 
 _HEAD_BYTES = 8192
 _ENVELOPE = re.compile(rf'\s*\{{\s*"{ENVELOPE_KEY}"\s*:')

@@ -27,9 +27,9 @@ def check_acceptable(run: Run, prune: bool) -> None:
 
 def entering(baseline: Run | None, run: Run) -> dict[str, Case]:
     """A case that ran on other hardware than the rest has no times, and must not erase those of its entry."""
-    timed = {case.id for case in baseline.cases if case.value("epoch_s") is not None} if baseline else set()
+    timed = {case.id for case in baseline.cases if case.value(case.main_time) is not None} if baseline else set()
     measured = (case for case in run.cases if case.status == "measured")
-    return {case.id: case for case in measured if case.value("epoch_s") is not None or case.id not in timed}
+    return {case.id: case for case in measured if case.value(case.main_time) is not None or case.id not in timed}
 
 
 def merge(baseline: Run | None, run: Run, prune: bool) -> Run:
@@ -47,7 +47,7 @@ def merge(baseline: Run | None, run: Run, prune: bool) -> Run:
         # A run from another store may bear the label of one that entries here came from.
         while others.setdefault(origin, software) != software:
             origin += f" ({run.started})"
-        entries[case.id] = replace(case, verdicts={}, cause=None, exhibits=Exhibits(), origin=origin)
+        entries[case.id] = replace(case, verdicts={}, cause=None, xfailed=False, exhibits=Exhibits(), origin=origin)
     return Run(run.suite, run.hardware, run.software, run.started, tuple(entries.values()), label=label, others=others)
 
 

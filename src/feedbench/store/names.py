@@ -11,6 +11,8 @@ from feedbench.store.codec import default_of
 
 LATEST = "latest"
 SAVED_RUN = re.compile(r"([0-9]{4,})_(.*)\.json")
+MACHINE_FOLDER = re.compile(r"\w+-\w+-[0-9]+\.[0-9]+-[0-9]+bit")
+"""As pytest-benchmark names it: Linux-CPython-3.11-64bit."""
 BASELINE = re.compile(r"(.*-[0-9a-f]{8})--.*-[0-9a-f]{8}\.json")
 _MAX_NAME_BYTES = 100
 # What pytest-benchmark, Windows or GitHub's artifacts refuse in a file's name.

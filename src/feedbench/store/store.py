@@ -19,12 +19,12 @@ from feedbench.store.benchmark_json import saved_run_text
 from feedbench.store.codec import Invalid, wrong
 from feedbench.store.document import damaged, from_document, moment, to_document, with_times_only
 from feedbench.store.heads import peek_key
-from feedbench.store.names import BASELINE, LATEST, SAVED_RUN, baseline_name, check_name, suite_key
-
-__all__ = ["Store", "check_name"]
+from feedbench.store.names import BASELINE, LATEST, MACHINE_FOLDER, SAVED_RUN, baseline_name, check_name, suite_key
+from feedbench.store.ownership import displacement_note, holds_a_run, own_place
 
 _LOCK_WAIT_S = 120
 _LISTED = 10
+_TELLING_BYTES = 32
 
 
 class _Saved(NamedTuple):
@@ -32,10 +32,14 @@ class _Saved(NamedTuple):
     name: str
     path: Path
 
+    @property
+    def is_ours(self) -> bool:
+        """One that is cut too short to tell counts, since it has the name and the place of a saved run."""
+        return holds_a_run(self.path) or (self.path.is_file() and self.path.stat().st_size < _TELLING_BYTES)
+
     def read(self, times_only: bool = False) -> Run:
         data = with_times_only(files.read_leading_document(self.path)) if times_only else files.read_document(self.path)
-        run = from_document(data, str(self.path))
-        return replace(run, label=self.path.stem)
+        return replace(from_document(data, str(self.path)), label=self.path.stem)
 
 
 class _Baseline(NamedTuple):
@@ -45,15 +49,19 @@ class _Baseline(NamedTuple):
 
 
 class Store:
-    check_name = staticmethod(check_name)
-
     def __init__(self, root: Path) -> None:
         self.root = Path(root)
-        self._latest = self.root / f"{LATEST}.json"
         self._baselines = self.root / "baselines"
 
     def exists(self) -> bool:
-        return self._latest.exists() or self._baselines.is_dir() or bool(self._saved())
+        """Whether the folder holds any run of feedbench's. Other people's files do not make it a store."""
+        return self.has_baselines() or (
+            _is_readable(self.root)
+            and (self._latest.exists() or any(holds_a_run(saved.path) for saved in self._saved()))
+        )
+
+    def has_baselines(self) -> bool:
+        return _is_readable(self._baselines) and bool(self._baseline_files())
 
     def check_writable(self) -> None:
         files.check_writable(self._latest)
@@ -69,13 +77,18 @@ class Store:
             files.write_text(folder / f"{run.label}.json", saved_run_text(run))
         return run
 
-    def keep_latest(self, run: Run) -> None:
-        files.write_json(self._latest, to_document(run))
+    def keep_latest(self, run: Run, name: str = LATEST) -> Run:
+        """Returns the run, with a note if its file could not have the usual name."""
+        usual = self.root / f"{name}.json"
+        path = own_place(usual, holds_a_run)
+        run = replace(run, notes=(*run.notes, *displacement_note(usual, path)))
+        files.write_json(path, to_document(run))
+        return run
 
     def latest(self) -> Run:
         if self._latest.exists():
             return files.read_run(self._latest)
-        if saved := self._saved():
+        if saved := [one for one in self._saved() if one.is_ours]:
             return self._newest(saved)
         raise FeedbenchError(f"there is no run in {self.root}. Measure one (feedbench run), or name another --storage.")
 
@@ -118,7 +131,8 @@ class Store:
             for saved in reversed(self._saved()):
                 if last is not None and len(runs) >= last:
                     break
-                if peek_key(saved.path) not in (None, (suite, hardware)):
+                key = peek_key(saved.path)
+                if key != (suite, hardware) and (key or not saved.is_ours):
                     continue
                 try:
                     run = saved.read(times_only)
@@ -199,33 +213,34 @@ class Store:
         return found
 
     def _baseline_files(self) -> list[Path]:
-        return [path for path in _listing(self._baselines) if path.suffix == ".json"]
+        files_there = (path for path in _listing(self._baselines) if path.suffix == ".json")
+        return [path for path in files_there if BASELINE.fullmatch(path.name) or holds_a_run(path)]
+
+    @property
+    def _latest(self) -> Path:
+        return own_place(self.root / f"{LATEST}.json", holds_a_run)
 
     def _saved(self) -> list[_Saved]:
-        # A volume's root has a lost+found that only root may open.
-        folders = [
-            path for path in _listing(self.root) if path.is_dir() and path.name not in ("baselines", "lost+found")
-        ]
-        return sorted(
-            _Saved(int(match[1]), match[2], path)
-            for folder in (self.root, *folders)
-            for path in _listing(folder)
-            if (match := SAVED_RUN.fullmatch(path.name))
-        )
+        """Our runs, and all in pytest-benchmark's folders, where it numbers its own runs together with ours."""
+        saved = []
+        for folder in (self.root, *(path for path in _listing(self.root) if path != self._baselines)):
+            shared = MACHINE_FOLDER.fullmatch(folder.name) is not None and folder.is_dir()
+            for path in _listing(folder) if shared or _is_readable(folder) else ():
+                if (match := SAVED_RUN.fullmatch(path.name)) and (shared or holds_a_run(path)):
+                    saved.append(_Saved(int(match[1]), match[2], path))
+        return sorted(saved)
 
     @staticmethod
     def _newest(found: list[_Saved]) -> Run:
-        for saved in reversed(found[1:]):
-            with contextlib.suppress(files.ForeignRun):
-                return saved.read()
-        return found[0].read()
+        ours = next((saved for saved in reversed(found) if saved.is_ours), None)
+        return ours.read() if ours else files.read_run(found[-1].path)
 
     @contextlib.contextmanager
     def _locked(self, folder: Path) -> Iterator[None]:
         """`folder` is written only under the lock, so an unfinished file in it is from a job that was killed."""
         try:
             self.root.mkdir(parents=True, exist_ok=True)
-            with filelock.FileLock(self.root / ".lock", timeout=_LOCK_WAIT_S):
+            with filelock.FileLock(own_place(self.root / ".lock", _is_empty_file), timeout=_LOCK_WAIT_S):
                 for unfinished in folder.glob(files.UNFINISHED):
                     unfinished.unlink(missing_ok=True)
                 yield
@@ -235,6 +250,14 @@ class Store:
             ) from None
         except OSError as error:
             raise files.cannot_write(self.root, error) from None
+
+
+def _is_readable(folder: Path) -> bool:
+    return os.access(folder, os.R_OK | os.X_OK) and folder.is_dir()
+
+
+def _is_empty_file(path: Path) -> bool:
+    return path.is_file() and not path.stat().st_size
 
 
 def _padded(ref: str) -> str:

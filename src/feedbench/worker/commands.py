@@ -1,17 +1,20 @@
 """A worker's main loop. The first message names a module here; its `Job` is built, and later messages call it."""
 
+import atexit
 import contextlib
 import faulthandler
 import importlib
+import os
 import re
 import signal
 import sys
 import traceback
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 from feedbench.core.channel import Channel
 from feedbench.core.errors import FeedbenchError
+from feedbench.core.processes import END_SIGNAL
 
 _PACKAGE = str(Path(__file__).resolve().parents[1])
 _STANDARD_LIBRARY = str(Path(contextlib.__file__).parent)
@@ -20,15 +23,18 @@ _MESSAGE_LINES = 30
 _DISK_FULL = re.compile("No space left on device|Disk quota exceeded")
 
 
-def serve(channel: Channel) -> None:
+def serve(channel: Channel) -> NoReturn:
     # The parent reads both dumps from the log: where a crash happened, and where a worker hangs.
     faulthandler.enable(sys.stdout)
     faulthandler.register(signal.SIGUSR1, sys.stdout)
-    job = None
-    with contextlib.suppress(EOFError, BrokenPipeError):
+    signal.signal(END_SIGNAL, _exit_gracefully)
+    os.register_at_fork(after_in_child=channel.close)
+    worker_pid, job = os.getpid(), None
+    with contextlib.suppress(EOFError, ConnectionError):
         while True:
             request, _ = channel.receive()
             reply: dict[str, Any]
+            failure = None
             try:
                 if job is None:
                     job = importlib.import_module(f"feedbench.worker.{request['call']}").Job(**request["with"])
@@ -36,9 +42,34 @@ def serve(channel: Channel) -> None:
                 else:
                     reply = {"result": getattr(job, request["call"])(**request["with"])}
             except BaseException as error:  # User code may call sys.exit.
+                failure = error
                 reply = {"error": describe_error(error), "memory": _is_out_of_memory(error)}
-            sys.stdout.flush()
+            _flush_output()
+            if os.getpid() != worker_pid:  # A child that the user's code forked has left that code.
+                os._exit(_exit_status(failure))
             channel.send(reply)
+    _exit_gracefully()
+
+
+def _exit_gracefully(*_: object) -> NoReturn:
+    """Runs the user's exit handlers. A normal exit would also wait for threads, such as the one in a paused `fit`."""
+    try:
+        signal.signal(END_SIGNAL, signal.SIG_IGN)
+        atexit._run_exitfuncs()
+        _flush_output()
+    finally:
+        os._exit(0)
+
+
+def _flush_output() -> None:
+    for stream in (sys.stdout, sys.__stdout__):
+        with contextlib.suppress(Exception):  # The user's code may have closed it, or replaced it with any object.
+            stream.flush()  # type: ignore[union-attr]
+
+
+def _exit_status(failure: BaseException | None) -> int:
+    code = failure.code if isinstance(failure, SystemExit) else failure
+    return code if isinstance(code, int) else int(code is not None)
 
 
 def describe_error(error: BaseException) -> str:

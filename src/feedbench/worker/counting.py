@@ -1,6 +1,5 @@
 """The job whose epochs are watched for copies, and never timed: under CUPTI on a GPU, else in the executor's log."""
 
-import os
 import time
 from typing import Any
 
@@ -9,6 +8,7 @@ import tensorflow as tf
 
 from feedbench.capture.executor_log import KNOWN_BYTES, MARK
 from feedbench.worker import eager_copies
+from feedbench.worker.log_pipe import LogPipe
 from feedbench.worker.profiler import Profiler
 from feedbench.worker.resources import ActiveTime
 from feedbench.worker.targets import Targets
@@ -20,38 +20,51 @@ _LONGEST_READ_AHEAD_S = 3.0
 
 
 class Job:
-    def __init__(self, pipeline: dict[str, Any], endless: bool, profiled: bool = False) -> None:
-        self._targets = Targets(pipeline, apart=not profiled)
+    def __init__(
+        self, pipeline: dict[str, Any], endless: bool, profiled: bool = False, default_device: bool = False
+    ) -> None:
+        self._log = None if profiled else LogPipe()
+        self._targets = Targets(pipeline, apart=not profiled, default_device=default_device)
         self._endless = endless
         self._training: Training | None = None
         self._profiler = Profiler(self._targets.devices) if profiled else None
-        if not profiled:
-            eager_copies.report_to_log(self._targets.devices)
+        if self._log:
+            eager_copies.report_to_log(self._targets.devices, self._log)
+
+    def set_up(self, name: str) -> dict[str, Any]:
+        """Builds the input and the model in the log's window `name`, and says where the model's variables are."""
+        self._mark(name)
+        self._training = Training(self._targets, self._endless)
+        trainee = self._training.trainees[0]
+        weights = [] if trainee.distributed else getattr(trainee.model, "weights", [])
+        on_host = [each for each in weights if not self._targets.devices.name_of(each.handle.device)]
+        return {"built_earlier": self._targets.has_one_model, "weights_on_host": len(on_host)}
 
     def epoch(self, name: str, folder: str = "") -> dict[str, Any]:
-        """The first call includes the set-up. A profiled job leaves a capture in `folder`, if one is given."""
+        """Includes the set-up, unless that is done. A profiled job leaves a capture in `folder`, if one is given."""
         profiler = self._profiler if folder else None
         if profiler:
             profiler.start(folder)
-        _mark(name)
+        self._mark(name)
         self._training = self._training or Training(self._targets, self._endless)
-        trained = self._training.epoch()
+        self._training.epoch()
         if self._targets.pipeline.steps:
             _await_read_ahead()
-        _mark("between")
+        self._mark("between")
         if profiler:
             profiler.stop()
         return {
-            "seconds": trained.seconds,
             "devices": self._targets.devices.names,
             "distributed": self._training.trainees[0].distributed,
+            "log_connected": bool(self._log and self._log.connected),
+            "log_defended": bool(self._log and self._log.defended),
         }
 
     def send_known_tensors(self) -> None:
         """The log is no public interface, so each way of crossing is tried on a tensor of known size."""
         device = self._targets.devices.first
         known = np.ones(KNOWN_BYTES // 4, np.float32)
-        _mark("known-constant")
+        self._mark("known-constant")
         with tf.device(device):
             variable = tf.Variable(known)
         on_host = tf.constant(known)
@@ -59,13 +72,17 @@ class Job:
         def assign(value: Any) -> None:
             variable.assign(value)
 
-        _mark("known-eager")
+        self._mark("known-eager")
         variable.assign(on_host)
-        _mark("known-function")
+        self._mark("known-function")
         tf.function(assign, autograph=False)(on_host)
-        _mark("known-prefetch")
+        self._mark("known-prefetch")
         list(tf.data.Dataset.from_tensors(on_host).apply(tf.data.experimental.prefetch_to_device(device)))
-        _mark("between")
+        self._mark("between")
+
+    def _mark(self, name: str) -> None:
+        if self._log:
+            self._log.write(f"{MARK} {name}")
 
 
 def _await_read_ahead() -> None:
@@ -76,7 +93,3 @@ def _await_read_ahead() -> None:
         time.sleep(_QUIET_S)
         if active.seconds() < _QUIET_SHARE * _QUIET_S:
             return
-
-
-def _mark(name: str) -> None:
-    os.write(2, f"\n{MARK} {name}\n".encode())

@@ -1,5 +1,7 @@
 """Chooses the devices under test, before TensorFlow's runtime starts."""
 
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any
 
@@ -26,6 +28,19 @@ class Devices:
         """`/GPU:0` for `/job:localhost/replica:0/task:0/device:GPU:0`, if that is one of ours."""
         name = "/" + full_name.rpartition("device:")[2]
         return name if name in self.names else None
+
+    def default_for_variables(self) -> AbstractContextManager[Any]:
+        """Puts each new variable on the first device, unless it holds text or its code has chosen a device."""
+        from tensorflow.python.eager import context
+
+        def create(next_creator: Callable[..., Any], **keywords: Any) -> Any:
+            dtype = keywords.get("dtype") or getattr(keywords.get("initial_value"), "dtype", None)
+            if context.context().device_name or dtype is tf.string:
+                return next_creator(**keywords)
+            with tf.device(self.first):
+                return next_creator(**keywords)
+
+        return tf.variable_creator_scope(create)
 
     def verify(self) -> None:
         """TensorFlow falls back to the host without a word when a device is absent."""

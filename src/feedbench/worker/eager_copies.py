@@ -1,6 +1,5 @@
 """Reports tensors that reach a logical device outside any graph, which the executor's log does not show."""
 
-import os
 import sys
 import threading
 from typing import Any
@@ -10,9 +9,10 @@ import tensorflow as tf
 
 from feedbench.capture.executor_log import EAGER_COPY
 from feedbench.worker.devices import Devices
+from feedbench.worker.log_pipe import LogPipe
 
 
-def report_to_log(devices: Devices) -> None:
+def report_to_log(devices: Devices, log: LogPipe) -> None:
     """If a release moves these private hooks, nothing is reported and the check on known tensors says so."""
     try:
         from tensorflow.python.eager import context
@@ -25,7 +25,7 @@ def report_to_log(devices: Devices) -> None:
     def convert_and_report(value: Any, *args: Any, **keywords: Any) -> Any:
         tensor = convert(value, *args, **keywords)
         if not tf.is_tensor(value):
-            _report(tensor, "/CPU:0", devices.name_of(tensor.device))
+            _report(log, tensor, "/CPU:0", devices.name_of(tensor.device))
         return tensor
 
     def on_op(
@@ -39,7 +39,7 @@ def report_to_log(devices: Devices) -> None:
         target = devices.name_of(anchors[0].device if anchors else context.context().device_name) or "/CPU:0"
         for value in inputs:
             if isinstance(value, np.ndarray) or hasattr(value, "backing_device"):
-                _report(value, devices.name_of(getattr(value, "backing_device", "")) or "/CPU:0", target)
+                _report(log, value, devices.name_of(getattr(value, "backing_device", "")) or "/CPU:0", target)
 
     def on_new_thread(*event: Any) -> None:
         sys.setprofile(None)
@@ -50,10 +50,10 @@ def report_to_log(devices: Devices) -> None:
     threading.setprofile(on_new_thread)  # Callbacks belong to a thread, and `fit` runs in one of its own.
 
 
-def _report(value: Any, source: str, target: str | None) -> None:
+def _report(log: LogPipe, value: Any, source: str, target: str | None) -> None:
     if target is None or source == target:
         return
     dtype = tf.as_dtype(value.dtype)
     if dtype.is_floating or dtype.is_integer or dtype.is_bool or dtype.is_complex:
         size = int(np.prod(tuple(value.shape), dtype=np.int64)) * dtype.size
-        os.write(2, f"\n{EAGER_COPY} {source} {target} {size}\n".encode())
+        log.write(f"{EAGER_COPY} {source} {target} {size}")

@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from feedbench.core.channel import Channel
+from feedbench.core.processes import end_worker
 from feedbench.worker.commands import serve
 
 _PR_SET_PDEATHSIG = 1
@@ -90,26 +91,12 @@ def _work(descriptors: list[int], folder: str) -> NoReturn:
         os.environ["TMPDIR"] = tempfile.tempdir = folder  # The parent removes it, however the worker ends.
         serve(Channel(socket.socket(fileno=commands)))
     except BaseException:
-        traceback.print_exc()
+        traceback.print_exc(file=sys.__stderr__)
+    finally:
         os._exit(1)
-    os._exit(0)
 
 
 def _end(pid: int) -> int:
     """Ends a worker and all that it started. Returns its exit status, negative for a signal."""
-    for descendant in _descendants(pid):  # One in a session of its own is not in the group.
-        with contextlib.suppress(ProcessLookupError, PermissionError):
-            os.kill(descendant, signal.SIGKILL)
-    for kill in (os.killpg, os.kill):
-        with contextlib.suppress(ProcessLookupError, PermissionError):
-            kill(pid, signal.SIGKILL)
+    end_worker(pid)
     return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
-
-
-def _descendants(pid: int) -> list[int]:
-    children: list[int] = []
-    with contextlib.suppress(OSError):
-        for thread in Path(f"/proc/{pid}/task").iterdir():
-            with contextlib.suppress(OSError):  # The thread has ended.
-                children += map(int, (thread / "children").read_text().split())
-    return [each for child in children for each in (child, *_descendants(child))]

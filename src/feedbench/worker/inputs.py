@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from feedbench.core.errors import FeedbenchError
 from feedbench.core.pipeline import Pipeline
+from feedbench.worker.sequences import SequenceBatches
 
 Kind = Literal["dataset", "arrays", "sequence", "iterable", "iterator", "in-graph"]
 
@@ -22,6 +23,7 @@ class Input:
     def __init__(self, value: Any, pipeline: Pipeline) -> None:
         self.value = value
         self.batch_size = pipeline.batch_size
+        self._as_fit = pipeline.loop == "fit" or pipeline.emulates_fit
         self.kind = _kind_of(value, pipeline.batch_size)
         if self.kind == "arrays":
             self.value = _checked_arrays(value)
@@ -50,7 +52,7 @@ class Input:
         """For a Python loop."""
         if self.kind == "arrays":
             return self.dataset()
-        return _SequenceBatches(self.value, self.length()) if self.kind == "sequence" else self.value
+        return SequenceBatches(self.value, self.length(), self._as_fit) if self.kind == "sequence" else self.value
 
     def dataset(self) -> Any:
         if self.kind == "dataset":
@@ -97,17 +99,6 @@ def _common_spec(*leaves: Any) -> Any:
     if isinstance(first, tf.RaggedTensor):
         return tf.RaggedTensorSpec(shape, first.dtype, first.ragged_rank, first.row_splits.dtype)
     return (tf.SparseTensorSpec if isinstance(first, tf.SparseTensor) else tf.TensorSpec)(shape, first.dtype)
-
-
-class _SequenceBatches:
-    def __init__(self, sequence: Any, length: float | None) -> None:
-        self._sequence = sequence
-        self._length = length
-
-    def __iter__(self) -> Iterator[Any]:
-        for index in itertools.count() if self._length == np.inf else range(int(self._length or 0)):
-            yield self._sequence[index]
-        self._sequence.on_epoch_end()
 
 
 def _kind_of(value: Any, batch_size: int | None) -> Kind:

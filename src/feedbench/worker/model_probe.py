@@ -19,9 +19,11 @@ def probe_model(model: Any, batch: Any) -> ModelProbe:
         name for name, leaf in zip(names_of(batch), tf.nest.flatten(batch), strict=True) if leaf.dtype == tf.float64
     ]
     eager = bool(getattr(model, "run_eagerly", False))
+    untraced = False
     if wide and (distributed or eager):
         # Such a step cannot be traced by itself. Keras's own casts its input to the type of the layers.
         stock = type(model).train_step is tf.keras.Model.train_step
+        untraced = not (stock and model.weights)
         wide = wide if stock and model.weights and all(each.dtype != "float64" for each in model.weights) else []
     elif wide:
         wide = _narrowed(model, batch)
@@ -32,6 +34,7 @@ def probe_model(model: Any, batch: Any) -> ModelProbe:
         eager=eager,
         keras=2 if hasattr(model, "_steps_per_execution") else 3,
         narrowed=tuple(wide),
+        untraced=untraced,
     )
 
 

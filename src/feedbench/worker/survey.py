@@ -52,7 +52,8 @@ class Job:
         if tally.steps < (pipeline.steps or 1):
             raise FeedbenchError(_too_short(tally.steps, pipeline.steps, again))
         self._typical = tally.typical_batch()
-        return {**tally.summary(), "endless": endless or (first and not ended), "notes": file_cache.notes()}
+        endless = endless or (first and not ended)
+        return {**tally.summary(), "kind": self._source.kind, "endless": endless, "notes": file_cache.notes()}
 
     def save_typical_batch(self, file: str) -> None:
         leaves = [leaf.numpy() for leaf in tf.nest.flatten(self._typical, expand_composites=True)]

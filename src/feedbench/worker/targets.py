@@ -1,27 +1,40 @@
 """Finds and calls the functions that a pipeline names."""
 
+import contextlib
 import difflib
+import gc
 import importlib
 import importlib.util
 import inspect
 import os
 import sys
+import weakref
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from types import ModuleType
 from typing import Any
+
+import tensorflow as tf
 
 from feedbench.core.errors import FeedbenchError
 from feedbench.core.pipeline import Pipeline
 from feedbench.worker import file_cache
 from feedbench.worker.devices import Devices, configure
 from feedbench.worker.relocation import relocate_imports
+from feedbench.worker.stopwatch import Stopwatch
+
+
+class OnlyOneModel(Exception):
+    """The model function hands out one model, and does not build a new one for each call."""
 
 
 class Targets:
-    """A pipeline's functions, loaded in this process. Each call builds the input or the model anew."""
+    """A pipeline's functions, loaded in this process. Each call runs the user's function again.
 
-    def __init__(self, pipeline: Mapping[str, Any], apart: bool) -> None:
+    With `default_device`, the variables that the import and the input function make go to the device, as on a GPU.
+    """
+
+    def __init__(self, pipeline: Mapping[str, Any], apart: bool, default_device: bool = False) -> None:
         self.pipeline = Pipeline(**pipeline)
         os.chdir(self.pipeline.cwd)
         sys.path[:0] = self.pipeline.import_paths
@@ -29,18 +42,39 @@ class Targets:
             relocate_imports(*self.pipeline.relocated)
         file_cache.protect()
         self.devices = configure(self.pipeline.devices, apart)
+        self._placing = self.devices.default_for_variables if default_device else contextlib.nullcontext
         # Before the first op, since a module may set TensorFlow's threads as it is imported.
-        self._input = _load(self.pipeline.input)
-        self._model = _load(self.pipeline.model) if self.pipeline.model else None
+        with Stopwatch() as self.importing, self.importing.without_compiling(), self._placing():
+            self._input = _load(self.pipeline.input)
+            self._model = _load(self.pipeline.model) if self.pipeline.model else None
         self.devices.verify()
+        self._known_models = _keras_models() if self._model else weakref.WeakSet()
+        self.has_one_model = False
+        """Whether the model function has returned a model that existed before the call."""
 
     def input(self) -> Any:
         file_cache.start_afresh()
-        return _call(self._input, self.pipeline.params, self.devices.first, self.devices)
+        with self._placing():
+            return _call(self._input, self.pipeline.params, self.devices.first, self.devices)
 
-    def model(self, device: str) -> Any:
+    def model(self, device: str, unused: bool = False) -> Any:
+        """Raises OnlyOneModel if an `unused` one is needed and cannot be had."""
         assert self._model
-        return _call(self._model, self.pipeline.model_params, device, self.devices)
+        if unused and self.has_one_model:  # Without a call, which might compile the model that is training.
+            raise OnlyOneModel
+        model = _call(self._model, self.pipeline.model_params, device, self.devices)
+        if isinstance(model, tf.keras.Model):
+            self.has_one_model |= model in self._known_models
+            self._known_models.add(model)
+        if unused and self.has_one_model:
+            raise OnlyOneModel
+        return model
+
+
+def _keras_models() -> "weakref.WeakSet[Any]":
+    """The search is short, since the fork server has frozen all the objects of TensorFlow's import."""
+    model_type = tf.keras.Model
+    return weakref.WeakSet(each for each in gc.get_objects() if issubclass(type(each), model_type))
 
 
 def _call(function: Callable[..., Any], params: Mapping[str, Any], device: str, devices: Devices) -> Any:

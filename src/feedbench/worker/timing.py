@@ -11,7 +11,8 @@ import tensorflow as tf
 from feedbench.worker import resources
 from feedbench.worker.drops import DropClock
 from feedbench.worker.loops import Epoch
-from feedbench.worker.targets import Targets
+from feedbench.worker.stopwatch import Stopwatch
+from feedbench.worker.targets import OnlyOneModel, Targets
 from feedbench.worker.training import Training
 
 
@@ -20,9 +21,8 @@ class Job:
         self._rss_before = resources.memory_status("VmRSS")
         self._targets = Targets(pipeline, apart=False)
         self._drops = DropClock()
-        began = time.perf_counter()
-        self._training = Training(self._targets, endless)
-        self._setup_s = time.perf_counter() - began
+        with Stopwatch() as self._setting_up:
+            self._training = Training(self._targets, endless)
         self._floor: Epoch | None = None
 
     def epochs(self, at_least_s: float = 0.0) -> list[dict[str, float]]:
@@ -39,11 +39,16 @@ class Job:
             results.append({**dataclasses.asdict(trained), "idle_s": idle_s, **drop})
         return results
 
-    def build_floor(self, batch_file: str, steps: int) -> None:
+    def build_floor(self, batch_file: str, steps: int, second_model: bool) -> bool:
+        """False if the pipeline has no second model to give."""
         layout, leaves = pickle.loads(Path(batch_file).read_bytes())
         batch = tf.nest.pack_sequence_as(layout, [tf.constant(leaf) for leaf in leaves], expand_composites=True)
-        self._floor = self._training.floor(batch, steps)
+        try:
+            self._floor = self._training.floor(batch, steps, second_model)
+        except OnlyOneModel:
+            return False
         self._floor()
+        return True
 
     def floors(self, count: int) -> list[float]:
         assert self._floor
@@ -52,7 +57,10 @@ class Job:
     def usage(self) -> dict[str, Any]:
         peak, devices = resources.memory_status("VmHWM"), self._targets.devices
         return {
-            "setup_s": self._setup_s,
+            "setup_s": self._setting_up.seconds,
+            "setup_idle_s": self._setting_up.idle_s,
+            "import_s": self._targets.importing.seconds,
+            "import_idle_s": self._targets.importing.idle_s,
             "peak_rss_bytes": None if peak is None or self._rss_before is None else peak - self._rss_before,
             "peak_device_bytes": {
                 name: tf.config.experimental.get_memory_info(name[1:])["peak"] for name in devices.names if devices.gpu

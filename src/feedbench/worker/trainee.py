@@ -15,11 +15,11 @@ _AUTOGRAPH_CONTEXT = tf.__internal__.autograph.control_status_ctx()
 class Trainee:
     """Keras's own counts cannot be trusted: `optimizer.iterations` overcounts, and an empty epoch goes unreported."""
 
-    def __init__(self, targets: Targets, device: str) -> None:
+    def __init__(self, targets: Targets, device: str, unused: bool = False) -> None:
         self.device = device
         self._pinned = targets.devices.logical or targets.pipeline.replicas
         with self.placed():
-            self.model: Any = _checked(targets.model(device)) if targets.pipeline.model else _Receiver(device)
+            self.model: Any = _checked(targets.model(device, unused)) if targets.pipeline.model else _Receiver(device)
         strategy = getattr(self.model, "distribute_strategy", None)
         self._strategy = None if strategy is None or strategy is tf.distribute.get_strategy() else strategy
         if self._strategy and targets.pipeline.loop != "fit":

@@ -28,6 +28,7 @@ class Training:
 
     def __init__(self, targets: Targets, endless: bool) -> None:
         self._targets = targets
+        self._loop = targets.pipeline.running_loop
         self._restart = not endless
         self.source = Input(targets.input(), targets.pipeline)
         self.trainees = self._new_trainees()
@@ -53,10 +54,13 @@ class Training:
             )
         return trained
 
-    def floor(self, batch: Any, steps: int) -> loops.Epoch:
-        """A second model in the same loop, on one batch that is already on the device."""
+    def floor(self, batch: Any, steps: int, second_model: bool) -> loops.Epoch:
+        """A model in the same loop, on one batch that is already on the device.
+
+        Raises OnlyOneModel where a `second_model` cannot be had. Without one, no epoch may run, before or after.
+        """
         with _seed_unchanged():
-            trainees = self._new_trainees()
+            trainees = self._new_trainees(second_model) if second_model else self.trainees
         for trainee in trainees:
             trainee.hold(batch)
         first, pipeline = trainees[0], self._targets.pipeline
@@ -79,14 +83,9 @@ class Training:
         per_epoch = steps if self._steps or not self._restart else None
         return loops.fit_loop(first.model, {"x": scalars}, per_epoch, self._restart)
 
-    @property
-    def _loop(self) -> str:
-        pipeline = self._targets.pipeline
-        return "step" if pipeline.step_time_s or (not pipeline.model and pipeline.loop == "fit") else pipeline.loop
-
-    def _new_trainees(self) -> list[Trainee]:
-        names = self._targets.devices.names
-        return [Trainee(self._targets, name) for name in (names if self._targets.pipeline.replicas else names[:1])]
+    def _new_trainees(self, unused: bool = False) -> list[Trainee]:
+        names = self._targets.devices.names[: None if self._targets.pipeline.replicas else 1]
+        return [Trainee(self._targets, name, unused) for name in names]
 
     def _new_loop(self) -> loops.Epoch:
         first = self.trainees[0]

@@ -1,0 +1,21 @@
+"""Makes cases of the tests that use pytest-benchmark's own fixture, so that one baseline gates both kinds of test."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from feedbench.core.catalogue import CALL_TIMES
+from feedbench.core.reading import Measured
+from feedbench.core.run import Case
+from feedbench.judge.calls import judge_calls
+from feedbench.judge.limits import STORED_TIME, Limit, limits_for
+
+
+def with_statistics(case: Case, statistics: Mapping[str, float]) -> Case:
+    return replace(case, readings={CALL_TIMES[name]: Measured(seconds) for name, seconds in statistics.items()})
+
+
+def judged_by_own_run(case: Case, label: str, statistics: Mapping[str, float], limits: Sequence[Limit]) -> Case:
+    """Against a run that pytest-benchmark saved alone, for as long as the baseline lacks the case."""
+    verdicts = judge_calls(with_statistics(case, statistics), case, limits_for(case, limits, STORED_TIME))
+    note = f"against pytest-benchmark's run {label}, since the baseline lacks this test"
+    return replace(case, verdicts={name: replace(verdict, note=note) for name, verdict in verdicts.items()})

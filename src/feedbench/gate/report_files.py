@@ -1,0 +1,47 @@
+"""The names of the reports in a store, and how each is known for ours, so that no other file is replaced or deleted."""
+
+import contextlib
+import re
+from pathlib import Path
+
+from feedbench.store.ownership import own_place
+
+MARK = "<!-- Written by feedbench. -->"
+"""Ends the JUnit file and the summary."""
+
+_HEAD_BYTES = 4096
+_HEADS = {
+    ".html": re.compile(rb"\s*<!DOCTYPE html>.*?<title>feedbench: ", re.DOTALL),
+    ".md": re.compile(rb"## feedbench: "),
+    ".csv": re.compile(rb"started,group,case,side,status,unranked,reading,"),
+    ".json": re.compile(rb'\[\]\n\Z|\[\n  \{\n    "name": "[^\n]*: (?:epoch|H2D[^\n]*)",\n    "unit": '),
+}
+_SAME_NIGHT_S = 120
+
+
+def report_path(folder: Path, name: str) -> Path:
+    return own_place(folder / name, _is_junit_of_ours if name.endswith(".xml") else _is_report_of_ours)
+
+
+def _is_report_of_ours(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    with path.open("rb") as stream:
+        return _HEADS[path.suffix].match(stream.read(_HEAD_BYTES)) is not None
+
+
+def _is_junit_of_ours(path: Path) -> bool:
+    """pytest writes the same JUnit for anybody. The first release left no mark, but wrote its summary right after."""
+    if not path.is_file():
+        return False
+    if MARK.encode() in (content := path.read_bytes()):
+        return True
+    summary = path.with_name("summary.md")
+    with contextlib.suppress(OSError):
+        beside = _is_report_of_ours(summary) and abs(summary.stat().st_mtime - path.stat().st_mtime) < _SAME_NIGHT_S
+        return (
+            beside
+            and b'<testsuite name="pytest"' in content[:_HEAD_BYTES]
+            and MARK.encode() not in summary.read_bytes()
+        )
+    return False

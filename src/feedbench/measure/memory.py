@@ -1,0 +1,84 @@
+"""The memory of a worker and its child processes, read from outside so that no timed epoch pays for it."""
+
+import contextlib
+import itertools
+import re
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+
+from feedbench.core.processes import descendants
+
+_POLL_S = 0.02
+_PARTS = 3
+_NOT_FROM_FILES = re.compile(rb"^Rss(?:Anon|Shmem):\s*(\d+) kB", re.MULTILINE)
+"""Pages of a mapped file are no leak: the kernel takes them back."""
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """Of a worker that is stopped."""
+
+    resident_bytes: dict[int, int]
+    """By process. Empty on a system without /proc."""
+    ended_children_faults: int
+    """The page faults of the children that have ended. It rises with each, however short its life."""
+
+    def growth_since(self, earlier: "Snapshot") -> int:
+        both = self.resident_bytes.keys() & earlier.resident_bytes.keys()
+        return sum(self.resident_bytes[pid] - earlier.resident_bytes[pid] for pid in both)
+
+    def had_children_since(self, earlier: "Snapshot") -> bool:
+        return len(self.resident_bytes) > 1 or self.ended_children_faults > earlier.ended_children_faults
+
+
+def snapshot(worker_pid: int) -> Snapshot:
+    resident, faults = {}, 0
+    for pid in (worker_pid, *descendants(worker_pid)):
+        with contextlib.suppress(OSError):
+            resident[pid] = 1024 * sum(map(int, _NOT_FROM_FILES.findall(Path(f"/proc/{pid}/status").read_bytes())))
+    with contextlib.suppress(OSError):
+        faults = int(Path(f"/proc/{worker_pid}/stat").read_bytes().rpartition(b")")[2].split()[8])
+    return Snapshot(resident, faults)
+
+
+def steady_growth(turns: Sequence[tuple[int, int]]) -> float:
+    """Bytes per epoch, from the growth and the number of epochs of each turn.
+
+    An allocator's pools level off or grow by leaps, while a leak goes on. So this is the least over three parts of the
+    process's life.
+    """
+    parts = min(_PARTS, len(turns))
+    edges = [len(turns) * part // parts for part in range(parts + 1)]
+    spans = (turns[start:end] for start, end in itertools.pairwise(edges))
+    return max(0.0, min(sum(grown for grown, _ in span) / sum(epochs for _, epochs in span) for span in spans))
+
+
+def peak_of_children(worker_pid: int, train: Callable[[], object]) -> int:
+    """The most that the children held together during `train`, less the pages that they share with the worker."""
+    done = threading.Event()
+    held = [_held_by_children(worker_pid)]
+
+    def watch() -> None:
+        while not done.wait(_POLL_S):
+            held.append(_held_by_children(worker_pid))
+
+    watcher = threading.Thread(target=watch, name="feedbench-memory", daemon=True)
+    watcher.start()
+    try:
+        train()
+    finally:
+        done.set()
+        watcher.join()
+    return max(held)
+
+
+def _held_by_children(worker_pid: int) -> int:
+    held = 0
+    for pid in descendants(worker_pid):
+        with contextlib.suppress(psutil.Error):
+            held += psutil.Process(pid).memory_full_info().uss
+    return held

@@ -1,0 +1,37 @@
+"""What pytest left out while it collected."""
+
+import contextlib
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import pytest
+
+_TAKES_FEED = re.compile(rb"def \w+\([^)]*\bfeed\b")
+_CALLS_FEED = re.compile(rb"(?<![\w.])feed\(")
+_DEFINES_FEED = re.compile(rb"def feed\(")
+
+
+@dataclass
+class Uncollected:
+    paths: list[Path] = field(default_factory=list)
+    """Those that were ignored, skipped or broken."""
+    skipped: dict[Path, str] = field(default_factory=dict)
+    """Modules and folders that skipped themselves, as with `importorskip`, each with its reason."""
+    deselected: list[pytest.Item] = field(default_factory=list)
+    """The tests that use `feed` or `benchmark`."""
+
+
+def seems_to_use_feed(path: Path) -> bool:
+    """From the source, since a module that is skipped has no tests to ask. The project may have a `feed` of its own."""
+    conftests = [_source(folder / "conftest.py") for folder in path.parents]
+    sources = list(map(_source, path.rglob("*.py") if path.is_dir() else [path]))
+    if any(map(_DEFINES_FEED.search, (*conftests, *sources))):
+        return False
+    return any(_TAKES_FEED.search(source) and _CALLS_FEED.search(source) for source in sources)
+
+
+def _source(file: Path) -> bytes:
+    with contextlib.suppress(OSError):
+        return file.read_bytes()
+    return b""

@@ -1,0 +1,59 @@
+"""Reads a Keras `PyDataset` or `Sequence` outside `fit`."""
+
+import itertools
+import multiprocessing
+from collections import deque
+from collections.abc import Iterable, Iterator
+from concurrent.futures import Executor, Future, ProcessPoolExecutor, ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+
+_inherited: list[Any] = []
+"""In a loader process, the sequence that it was forked with. Sending it along with each index would copy it."""
+
+
+class SequenceBatches:
+    """With `as_fit`, the sequence's `workers` read ahead, as `fit` has them do. A plain Python loop has no workers."""
+
+    def __init__(self, sequence: Any, length: float | None, as_fit: bool) -> None:
+        self._sequence = sequence
+        self._length = length
+        self._as_fit = as_fit
+
+    def __iter__(self) -> Iterator[Any]:
+        indices = itertools.count() if self._length == np.inf else range(int(self._length or 0))
+        workers = getattr(self._sequence, "workers", 1)  # Keras 2 has these as arguments of `fit`.
+        processes = getattr(self._sequence, "use_multiprocessing", False)
+        if self._as_fit and (workers > 1 or (workers > 0 and processes)):
+            yield from self._read_ahead(indices, workers, processes)
+        else:
+            yield from (self._sequence[index] for index in indices)
+        self._sequence.on_epoch_end()
+
+    def _read_ahead(self, indices: Iterable[int], workers: int, processes: bool) -> Iterator[Any]:
+        pool: Executor
+        if processes:
+            pool = ProcessPoolExecutor(workers, multiprocessing.get_context("fork"), _inherit, (self._sequence,))
+        else:
+            pool = ThreadPoolExecutor(workers)
+        read = _read_inherited if processes else self._sequence.__getitem__
+        waiting: deque[Future[Any]] = deque()
+        try:
+            for index in indices:
+                waiting.append(pool.submit(read, index))
+                if 0 < self._sequence.max_queue_size < len(waiting):
+                    yield waiting.popleft().result()
+            while waiting:
+                yield waiting.popleft().result()
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)
+
+
+def _inherit(sequence: Any) -> None:
+    np.random.seed()  # As in Keras, or every process would draw the same augmentation.
+    _inherited[:] = [sequence]
+
+
+def _read_inherited(index: int) -> Any:
+    return _inherited[0][index]

@@ -1,0 +1,49 @@
+"""A pytest plugin that puts seeded numbers in place of workers, so that a run of the real gate takes a second.
+
+A case's `params` steer it: `bytes` and `seconds` are factors, `crash` fails it, and `bug` is a fault in feedbench.
+"""
+
+import contextlib
+import os
+from dataclasses import replace
+from types import SimpleNamespace
+
+from feedbench.core.catalogue import REVISION
+from feedbench.gate import bench, stored
+from feedbench.measure import machine
+from feedbench.measure.lab import Description, Lab
+from feedbench.measure.worker import WorkerError
+from support.machine import Machine, case_of
+
+
+class SeededSubject:
+    def __init__(self, lab, side, pipeline, seeded):
+        self._params = pipeline.params
+        if self._params.get("crash"):
+            raise WorkerError("the worker crashed with SIGSEGV.")
+        if self._params.get("bug"):
+            raise ZeroDivisionError("a fault in feedbench")
+        self._machine = Machine(0, run_mood=0.01, process_mood=0.01, drift=0.001, process=0.005, epoch=0.01)
+        self.timers = []
+
+    def count_copies(self, keep_capture_as=None):
+        pass
+
+    def time(self, effort):
+        step = 0.04 * self._params.get("seconds", 1)
+        self.timers += self._machine.case(processes=effort.processes, step=step).samples if effort.processes else ()
+
+    @contextlib.contextmanager
+    def fresh_timer(self):
+        yield SimpleNamespace(first_epoch=lambda: None, first={"examples": 2048, "steps": 64})
+
+    def fill(self, case):
+        seeded = case_of(case.id, self.timers, h2d_bytes=532_480 * self._params.get("bytes", 1))
+        return replace(case, readings=seeded.readings, samples=seeded.samples, revision=REVISION)
+
+
+Lab.warm_up = lambda self, *sides, **options: None
+Lab.describe = lambda self, side: Description({"tensorflow": "2.22.0"}, {}, (), (), (), False, True, 1)
+machine.cpu_model = lambda: os.environ.get("SEEDED_CPU", "Simulated CPU")
+bench.Subject = SeededSubject
+stored.findings_of = lambda subject, case, settings: case
