@@ -7,7 +7,7 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
-from feedbench.core.reading import Measured
+from feedbench.core.reading import Measured, Unavailable
 from feedbench.core.run import Case, Run, Software
 from feedbench.judge.cases import COUNTS, judge_case
 from feedbench.judge.limits import STORED_TIME, limits_for
@@ -19,7 +19,9 @@ def agreed(first: Case, *others: Case) -> Case:
     names = [name for name in COUNTS if first.value(name) is not None]
     for other in others:
         limits = limits_for(other, (), STORED_TIME)
-        verdicts = judge_case(first, other, limits=limits, estimator="counts only", basis="exact", cases=1).verdicts
+        verdicts = judge_case(
+            first, other, limits=limits, estimator=Unavailable("counts only"), basis="exact", cases=1
+        ).verdicts
         for name in [name for name in names if name not in verdicts or verdicts[name].outcome != "unchanged"]:
             print(f"{first.id}: {name} is left out, as it was {first.value(name)} and {other.value(name)}")
             names.remove(name)

@@ -6,9 +6,8 @@ import io
 import pytest
 from matplotlib.image import imread
 
-from feedbench.measure.images import sample_grid
 from feedbench.measure.worker import WorkerError
-from support.measuring import counted, shipped
+from support.measuring import counted, shipped, surveyed
 
 pytestmark = [pytest.mark.tensorflow, pytest.mark.versions]
 
@@ -23,7 +22,7 @@ def test_uint8_sends_a_quarter_of_the_bytes(lab, side, strategy, pixel_bytes):
 
 
 def test_the_grid_shows_eight_different_images(lab, side):
-    grid = imread(io.BytesIO(base64.b64decode(sample_grid(lab, side, shipped("images/parallel/fit")))))
+    grid = imread(io.BytesIO(base64.b64decode(surveyed(lab, side, shipped("images/parallel/fit")).image_grid())))
 
     tiles = grid.reshape(2, 74, 4, 74, 3).swapaxes(1, 2).reshape(8, 74, 74, 3)[:, 1:-1, 1:-1]
     assert len({tile.tobytes() for tile in tiles}) == 8
@@ -32,4 +31,4 @@ def test_the_grid_shows_eight_different_images(lab, side):
 
 def test_input_without_images_has_no_grid(lab, side):
     with pytest.raises(WorkerError, match="holds no images"):
-        sample_grid(lab, side, shipped("generator/prefetch/step"))
+        surveyed(lab, side, shipped("generator/prefetch/step")).image_grid()

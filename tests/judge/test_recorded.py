@@ -80,4 +80,4 @@ def test_turns_tell_10_percent_from_nothing(pipeline):
 @pytest.mark.parametrize("pipeline", PIPELINES)
 def test_unchanged_runs_are_never_said_to_linger_longer(pipeline):
     runs = [case(samples[:SCREENED]) for (samples,) in sides("stored", "unchanged", pipeline, ("idle", "hog"))]
-    assert {with_lingering(old, new, 0.1) for old, new in permutations(runs, 2)} == {()}
+    assert {with_lingering(old, new, 0.1).warnings for old, new in permutations(runs, 2)} == {()}

@@ -4,6 +4,7 @@ from itertools import pairwise
 
 import pytest
 
+from feedbench.core.protocol import TimingJob
 from support.measuring import pipeline
 
 pytestmark = pytest.mark.tensorflow
@@ -14,10 +15,10 @@ def records_read(lab, side, tally, strategy):
     records = pipeline("records_read:strategy", params={"name": strategy, "tally": str(tally)})
     tally.touch()
     so_far = [0]
-    with lab.job(side, "timing", records, endless=False) as worker:
+    with lab.job(side, TimingJob, records, endless=False) as worker:
         for _ in range(3):
             so_far.append(tally.stat().st_size)
-            worker.call("epochs")
+            worker.job.epochs()
     return [after - before for before, after in pairwise([*so_far, tally.stat().st_size])]
 
 

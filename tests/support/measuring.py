@@ -44,8 +44,8 @@ def counted(lab, side, pipeline):
 def trained(lab, side, pipeline, epochs=2):
     """Steps and examples of each epoch."""
     with surveyed(lab, side, pipeline).fresh_timer() as timer:
-        found = [timer.worker.call("epochs")[0] for _ in range(epochs)]
-    return [(epoch["steps"], epoch["examples"]) for epoch in found]
+        found = [timer.worker.job.epochs()[0] for _ in range(epochs)]
+    return [(epoch.steps, epoch.examples) for epoch in found]
 
 
 def measured(lab, side, pipeline, copies=False):

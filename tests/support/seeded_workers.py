@@ -9,9 +9,10 @@ from dataclasses import replace
 from types import SimpleNamespace
 
 from feedbench.core.catalogue import REVISION
+from feedbench.core.protocol import Description
 from feedbench.gate import bench, stored
 from feedbench.measure import machine
-from feedbench.measure.lab import Description, Lab
+from feedbench.measure.lab import Lab
 from feedbench.measure.worker import WorkerError
 from support.machine import Machine, case_of
 
@@ -35,7 +36,7 @@ class SeededSubject:
 
     @contextlib.contextmanager
     def fresh_timer(self):
-        yield SimpleNamespace(first_epoch=lambda: None, first={"examples": 2048, "steps": 64})
+        yield SimpleNamespace(first_epoch=lambda: None, first=SimpleNamespace(examples=2048, steps=64))
 
     def fill(self, case):
         seeded = case_of(case.id, self.timers, h2d_bytes=532_480 * self._params.get("bytes", 1))

@@ -6,9 +6,10 @@ import pytest
 
 from feedbench.core.errors import FeedbenchError
 from feedbench.core.pipeline import Pipeline
+from feedbench.core.protocol import CountingJob
 from feedbench.core.side import Side
 from feedbench.measure.lab import Lab
-from feedbench.measure.worker import WorkerError
+from feedbench.measure.worker import OutOfMemory, WorkerError
 from support.measuring import pipeline, surveyed, trained
 
 pytestmark = pytest.mark.tensorflow
@@ -103,7 +104,7 @@ def test_an_exit_gives_its_status(lab, side):
 def test_running_out_of_memory_is_called_that(lab, side, name):
     error = failure_of(lab, side, pipeline(f"bad_pipelines:{name}"))
 
-    assert error.out_of_memory
+    assert isinstance(error, OutOfMemory)
     assert "memory" in str(error).splitlines()[0]
 
 
@@ -111,14 +112,14 @@ def test_a_full_disk_is_not_called_a_lack_of_memory(lab, side):
     error = failure_of(lab, side, pipeline("bad_pipelines:out_of_disk"))
 
     assert str(error).startswith("out of disk")
-    assert not error.out_of_memory
+    assert not isinstance(error, OutOfMemory)
 
 
 def test_a_hang_is_ended_and_shows_where_it_was(lab, side):
-    with lab.job(side, "counting", pipeline("bad_pipelines:hangs"), endless=False) as worker:
+    with lab.job(side, CountingJob, pipeline("bad_pipelines:hangs"), endless=False) as worker:
         worker.timeout_s = 2
         with pytest.raises(WorkerError, match=r"(?s)hung.* 2 s.*--feedbench-timeout.*in hangs"):
-            worker.call("epoch", name="first")
+            worker.job.epoch(name="first")
 
         assert worker.closed
 

@@ -95,25 +95,31 @@ class Capture:
         if self.errors:
             error = " ".join(self.errors[0].split()).rstrip(".")
             refused = "privilege" in error.lower() or "permission" in error.lower()
-            return Unavailable(f"the profiler failed ({error}); {_GET_PERMISSION if refused else _GET_CUPTI}")
+            return Unavailable.because(
+                f"the profiler failed ({error})", f"{_GET_PERMISSION if refused else _GET_CUPTI}"
+            )
         if self.overflowed:
-            return Unavailable("the profiler dropped GPU events, so totals would be too low; profile fewer steps")
+            return Unavailable.because(
+                "the profiler dropped GPU events, so totals would be too low", "profile fewer steps"
+            )
         return None
 
     @property
     def fault(self) -> Unavailable | None:
         """Why no GPU's figures can be trusted, if that is so. A profiler can also fail without a word."""
         if not self.profiler_fault and all(device.idle for device in self.devices.values()):
-            return Unavailable(f"the capture holds no GPU activity; if the job ran on a GPU, {_GET_CUPTI}")
+            return Unavailable.because("the capture holds no GPU activity", f"if the job ran on a GPU, {_GET_CUPTI}")
         return self.profiler_fault
 
     def activity(self, plane: str) -> DeviceActivity | Unavailable:
         if self.fault:
             return self.fault
         if plane not in self.devices:
-            return Unavailable(f"the capture has no {plane}, only {', '.join(self.devices)}; use one of those")
+            return Unavailable.because(
+                f"the capture has no {plane}, only {', '.join(self.devices)}", "use one of those"
+            )
         if not self.devices[plane].kernel_count:
-            return Unavailable(f"no kernel was recorded on {plane}; if the job ran there, {_GET_CUPTI}")
+            return Unavailable.because(f"no kernel was recorded on {plane}", f"if the job ran there, {_GET_CUPTI}")
         return self.devices[plane]
 
 
@@ -172,5 +178,7 @@ def _bytes(copies: Iterable[Operation]) -> int:
 
 def _bytes_from(copies: Sequence[Operation], source: str) -> int | Unavailable:
     if any(copy.source in (None, "unknown") for copy in copies):
-        return Unavailable("the capture does not say which copies were pinned; record it with TensorFlow 2.15 or later")
+        return Unavailable.because(
+            "the capture does not say which copies were pinned", "record it with TensorFlow 2.15 or later"
+        )
     return _bytes(copy for copy in copies if copy.source == source)

@@ -18,7 +18,7 @@ from feedbench.gate.bench import Bench
 from feedbench.gate.diagnosis import BUDGET_S, diagnose
 from feedbench.gate.request import Request, pipeline_from
 from feedbench.gate.settings import Settings
-from feedbench.measure.worker import WorkerError
+from feedbench.measure.worker import Timeout, WorkerError
 from feedbench.plugin.settings import find_python
 from feedbench.report.diagnosis import diagnosis_document, diagnosis_text
 from feedbench.report.text import plain_lines
@@ -66,13 +66,15 @@ def run(args: argparse.Namespace) -> int:
         files.check_writable(args.json)
     here = Path.cwd()
     python = find_python(args.python, here)
-    settings = Settings(here, project_of(here), suite, python, timeout_s=max(budget_s, _LEAST_TIMEOUT_S))
+    settings = Settings(
+        here, project_of(here), suite, python, timeout=Timeout(max(budget_s, _LEAST_TIMEOUT_S), "--budget")
+    )
     bench = Bench(settings, lambda text: print(text, file=sys.stderr, flush=True))
     try:
         with bench.lab:
             diagnosis = diagnose(bench, Side("diagnose", python), request, budget_s, not args.no_remedies)
     except WorkerError as error:
-        raise FeedbenchError("\n".join(plain_lines(str(error))).replace("--feedbench-timeout", "--budget")) from None
+        raise FeedbenchError("\n".join(plain_lines(str(error)))) from None
     piped = args.json and args.json.is_relative_to("/dev")
     print("\n" + diagnosis_text(diagnosis), file=sys.stderr if piped else sys.stdout, flush=True)
     if args.json:

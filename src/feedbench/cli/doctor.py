@@ -1,13 +1,13 @@
 """`feedbench doctor`: names what this machine has, and checks each reading on work whose answer is known."""
 
 import argparse
-import json
 from pathlib import Path
 
 from feedbench.core.errors import FeedbenchError
 from feedbench.core.side import Side
 from feedbench.gate.doctor import examine
 from feedbench.measure.lab import MOST_DEVICES, Lab
+from feedbench.measure.worker import Timeout
 from feedbench.plugin.settings import find_python
 from feedbench.report.doctor import doctor_document, doctor_text
 from feedbench.store import files
@@ -26,9 +26,9 @@ def run(args: argparse.Namespace) -> int:
         raise FeedbenchError(f"--devices is {args.devices}. Give a number from 1 to {MOST_DEVICES}.")
     if args.json:
         files.check_writable(args.json)
-    with Lab(args.devices, _TIMEOUT_S) as lab:
+    with Lab(args.devices, Timeout(_TIMEOUT_S)) as lab:
         checkup = examine(lab, Side("doctor", find_python(args.python, Path.cwd())))
     print(doctor_text(checkup))
     if args.json:
-        files.write_text(args.json, json.dumps(doctor_document(checkup), indent=2) + "\n")
+        files.write_json(args.json, doctor_document(checkup))
     return int(checkup.red)

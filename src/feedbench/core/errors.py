@@ -10,6 +10,11 @@ UNEXPECTED = 3
 class FeedbenchError(Exception):
     """The job cannot be done. The message names the cause and the next step."""
 
+    @property
+    def summary(self) -> str:
+        """The cause, without the traceback or log that may follow it."""
+        return str(self).partition("\n")[0]
+
 
 def describe_unexpected(error: BaseException) -> str:
     frames = traceback.extract_tb(error.__traceback__)[-3:]

@@ -3,8 +3,13 @@
 from dataclasses import dataclass
 from typing import Literal
 
+InputKind = Literal["dataset", "arrays", "sequence", "iterable", "iterator", "in-graph"]
 Change = Literal["none", "batch-order", "order", "content", "all"]
 """Between two passes. `content`: some columns changed and others did not, as under augmentation."""
+Check = Literal[
+    "structure", "passes", "whole_pass", "batches", "alone", "profile", "map", "before_cache", "branches", "model",
+    "float64_use", "training_traces", "growth", "step_compute_s",
+]  # fmt: skip
 
 BATCHING = frozenset({"batch", "padded_batch", "group_by_window", "dense_to_sparse_batch", "map_and_batch"})
 MAP_STAGES = ("Map", "ParallelMap", "MapAndBatch")
@@ -28,8 +33,6 @@ class Node:
     stateful: bool = False
     python: bool = False
     ignores_input: bool = False
-    target: str = ""
-    """Of a `copy_to_device`."""
 
 
 def downstream(nodes: tuple[Node, ...], index: int) -> list[int]:
@@ -63,7 +66,6 @@ class Passes:
     """Two passes over the data: over what an endless pipeline repeats, else over all of it."""
 
     complete: bool
-    elements: int
     change: Change
     repeats: Repeats
     node: int = 0
@@ -167,16 +169,14 @@ class Growth:
 class Gap:
     """A check that failed, was cut short, or could not be made."""
 
-    check: str
-    """The worker's call, or `whole_pass`, or `float64_use`."""
+    check: Check
     what: str
     cause: str
 
 
 @dataclass(frozen=True)
 class Inspection:
-    kind: str = ""
-    """Of input: `dataset`, `arrays`, `sequence`, `iterable`, `iterator` or `in-graph`."""
+    kind: InputKind | None = None
     nodes: tuple[Node, ...] = ()
     batches: Batches | None = None
     passes: Passes | None = None

@@ -1,6 +1,6 @@
 """A reading is a number, or the reason why there is none."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True)
@@ -8,6 +8,12 @@ class Unavailable:
     """Stands where a number could not be taken. Arithmetic on it fails."""
 
     reason: str
+    next_step: str = field(default="", compare=False)
+    """The end of `reason`, where that says what to do."""
+
+    @staticmethod
+    def because(cause: str, next_step: str) -> "Unavailable":
+        return Unavailable(f"{cause}; {next_step}", next_step)
 
 
 @dataclass(frozen=True)

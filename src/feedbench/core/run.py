@@ -110,6 +110,8 @@ class Case:
     remedies: tuple[Remedy, ...] = ()
     warnings: tuple[str, ...] = ()
     """A busy machine, readings that disagree, what was done with a file cache."""
+    teardown_warning: str | None = None
+    """The one of `warnings` that came from the comparison, and that another comparison replaces."""
     exhibits: Exhibits = field(default_factory=Exhibits)
     origin: str | None = None
     """In a baseline: the label of the run that this entry was accepted from."""

@@ -30,6 +30,7 @@ class Plan:
     own_loop: bool = False
     reason: str | None = None
     """Why it is not tried."""
+    uses_xla: bool = False
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,7 @@ class _NotOffered(Exception):
 def plan_remedies(case: Case, found: Inspection, setting: Setting) -> list[Plan]:
     """The likeliest to help come first, for when there is no time for all."""
     planner = _Planner(case, found, setting)
+    with_xla = (planner.xla, lambda: planner.resident(xla=True))
     builders = (
         ("prefetch", planner.prefetch, False),
         ("cache", planner.cache, False),
@@ -58,13 +60,13 @@ def plan_remedies(case: Case, found: Inspection, setting: Setting) -> list[Plan]
         ("steps_per_execution", planner.steps_per_execution, False),
         ("XLA", planner.xla, setting.loop != "fit"),
         ("resident data", lambda: planner.resident(xla=False), True),
-        ("resident data with XLA", lambda: planner.resident(xla=True), True),
+        ("resident data with XLA", with_xla[1], True),
     )
     plans = []
     for name, build, own_loop in builders:
         try:
             _unless(found.kind == "in-graph", "the input brings its own loop")
-            plans.append(Plan(name, "\n".join(filter(None, build())) + "\n", own_loop))
+            plans.append(Plan(name, "\n".join(filter(None, build())) + "\n", own_loop, uses_xla=build in with_xla))
         except _NotOffered as refusal:
             plans.append(Plan(name, reason=str(refusal)))
     time = break_down(case, found)

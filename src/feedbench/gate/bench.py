@@ -14,7 +14,7 @@ from feedbench.gate.settings import Settings
 from feedbench.measure import machine
 from feedbench.measure.lab import Lab
 from feedbench.measure.subject import Subject
-from feedbench.measure.worker import WorkerError
+from feedbench.measure.worker import MissingModule, WorkerError
 from feedbench.sides.git import run_git
 
 
@@ -22,7 +22,7 @@ class Bench:
     def __init__(self, settings: Settings, say: Say) -> None:
         self.settings = settings
         self.say = say
-        self.lab = Lab(settings.suite.devices, settings.timeout_s)
+        self.lab = Lab(settings.suite.devices, settings.timeout)
         self.logs: list[str] = []
         """What the workers of failed cases printed."""
 
@@ -70,4 +70,7 @@ class Bench:
     def failed(self, request: Request, error: FeedbenchError) -> Case:
         if isinstance(error, WorkerError) and error.log.strip():
             self.logs.append(error.log)
-        return replace(request.case, status="failed", reason=str(error))
+        cause, *rest = str(error).split("\n")
+        if isinstance(error, MissingModule) and self.settings.sides:
+            cause += ". Install it on this side (for a version: --with PACKAGE), or put its folder on PYTHONPATH."
+        return replace(request.case, status="failed", reason="\n".join([cause, *rest]))

@@ -40,7 +40,8 @@ def with_problems(run: Run, problems: Sequence[Problem]) -> Run:
     """No case and no failed test shows these, so the reports would look green without them."""
     named = {case.id for case in run.cases if case.red and not case.xfailed}
     unnamed = [problem for problem in problems if problem.name not in named]
-    notes, names = (problem.message for problem in unnamed), (f"feedbench::{problem.name}" for problem in unnamed)
+    notes = (problem.message or f"{problem.name} does not meet what the run requires." for problem in unnamed)
+    names = (f"feedbench::{problem.name}" for problem in unnamed)
     return replace(run, notes=(*run.notes, *notes), problems=(*run.problems, *names))
 
 

@@ -48,7 +48,7 @@ class Confirmer:
         if side.python == self._today.python and not side.commit:
             return _unconfirmed(case, "nothing that can be rebuilt differs from the baseline's")
         if unlike := unlike_hardware(self._bench, side, self._today):
-            return _unconfirmed(case, unlike)
+            return _unconfirmed(case, unlike.reason)
 
         self._done += 1
         self._bench.say(f"{case.id}: measuring the baseline's software in turns with today's")

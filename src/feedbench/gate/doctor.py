@@ -6,6 +6,7 @@ from pathlib import Path
 
 from feedbench.core.checkup import Check, Checkup
 from feedbench.core.pipeline import Pipeline
+from feedbench.core.protocol import CheckupJob, Description
 from feedbench.core.reading import Measured, Unavailable
 from feedbench.core.side import Side
 from feedbench.gate.needs import INSTALL_DALI
@@ -13,7 +14,7 @@ from feedbench.judge import checkup as judge
 from feedbench.measure import nvml
 from feedbench.measure.gpu_copies import capture_copies, read_activity
 from feedbench.measure.gpu_watch import why_no_gpu
-from feedbench.measure.lab import Description, Lab
+from feedbench.measure.lab import Lab
 from feedbench.measure.logical_copies import count_crossings
 from feedbench.measure.worker import Worker, WorkerError
 
@@ -31,11 +32,11 @@ def examine(lab: Lab, side: Side) -> Checkup:
     loaded_cupti = None
     if description.gpus:
         try:
-            with lab.job(side, "checkup", devices=lab.devices) as worker:
+            with lab.job(side, CheckupJob, lab.devices) as worker:
                 checks += _spells(worker, description, lab.scratch)
-                loaded_cupti = worker.call("cupti")
+                loaded_cupti = worker.job.cupti()
         except WorkerError as error:
-            checks.append(Check(_SPELLS, "wrong", _first_line(error), f"check nvidia-smi, and reinstall: {_GET_CUDA}"))
+            checks.append(Check(_SPELLS, "wrong", error.summary, f"check nvidia-smi, and reinstall: {_GET_CUDA}"))
     else:
         checks.append(Check(_SPELLS, "not-checked", "they need a GPU"))
     checks.append(_dali(lab, side, description))
@@ -80,7 +81,7 @@ def _copies(lab: Lab, side: Side, description: Description) -> list[Check]:
         else:
             copies = count_crossings(lab, side, pipeline, endless=False)
     except WorkerError as error:
-        return [judge.absent(name, Unavailable(_first_line(error)))]
+        return [judge.absent(name, Unavailable(error.summary))]
     observed = copies.readings["h2d_bytes"]
     if not isinstance(observed, Measured):
         return [judge.absent(name, observed)]
@@ -88,18 +89,18 @@ def _copies(lab: Lab, side: Side, description: Description) -> list[Check]:
     return [judge.check_bytes(each, value, BATCHES * BATCH_BYTES) for each, value in by_device.items()]
 
 
-def _spells(worker: Worker, description: Description, scratch: Path) -> list[Check]:
+def _spells(worker: Worker[CheckupJob], description: Description, scratch: Path) -> list[Check]:
     devices = [f"/GPU:{index}" for index in range(len(description.gpus))]
     opened = nvml.open_gpus(description.bus_ids)
     gpus = [] if isinstance(opened, Unavailable) else opened
-    held_bytes = worker.call("prepare")
+    held_bytes = worker.job.prepare()
     folder = Path(tempfile.mkdtemp(dir=scratch), "busy")
-    worker.call("start_capture", folder=str(folder))
+    worker.job.start_capture(folder=str(folder))
     with nvml.GpuSampler(gpus, nvml.WINDOW_S) as busy:
-        busy_s = worker.call("keep_busy", seconds=nvml.WINDOW_S)
-    worker.call("stop_capture")
+        busy_s = worker.job.keep_busy(seconds=nvml.WINDOW_S)
+    worker.job.stop_capture()
     with nvml.GpuSampler(gpus, nvml.WINDOW_S) as idle:
-        worker.call("rest", seconds=nvml.WINDOW_S)
+        worker.job.rest(seconds=nvml.WINDOW_S)
 
     activity = read_activity(folder, devices)
     checks = [judge.absent("NVML", opened)] if isinstance(opened, Unavailable) else []
@@ -129,14 +130,10 @@ def _dali(lab: Lab, side: Side, description: Description) -> Check:
         return Check("DALI", "not-checked", "it is not installed")
     fix = f"its plugin must be built for this TensorFlow: {INSTALL_DALI}"
     try:
-        with lab.job(side, "checkup", devices=lab.devices) as worker:
-            device = worker.call("dali")
+        with lab.job(side, CheckupJob, lab.devices) as worker:
+            device = worker.job.dali()
     except WorkerError as error:
-        return Check("DALI", "wrong", _first_line(error), fix)
+        return Check("DALI", "wrong", error.summary, fix)
     if description.gpus and "GPU" not in device:
         return Check("DALI", "wrong", f"a batch for the GPU arrived on {device}", fix)
     return Check("DALI", "right", f"a known batch arrived on {device}")
-
-
-def _first_line(error: WorkerError) -> str:
-    return str(error).splitlines()[0]

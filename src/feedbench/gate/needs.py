@@ -2,10 +2,10 @@
 
 from collections.abc import Collection
 
+from feedbench.core.protocol import Description
 from feedbench.core.reading import Unavailable
 from feedbench.core.run import Case
 from feedbench.measure.gpu_watch import why_no_gpu
-from feedbench.measure.lab import Description
 
 INSTALL_DALI = "python -m feedbench.install_dali"
 

@@ -1,42 +1,34 @@
 """What fails: a case by its own verdicts and findings, and a run by what only the whole can show."""
 
-from feedbench.core.problem import Problem, nothing_compared
+from feedbench.core.problem import Objection, Problem, nothing_compared
 from feedbench.core.run import Case, Run
+from feedbench.core.verdict import Verdict
 from feedbench.gate.reference import Reference
 from feedbench.gate.settings import Settings
 from feedbench.judge.coverage import SHIPPED
-from feedbench.report.text import gist
-from feedbench.report.verdicts import failure_message, finding_entry, title, unchecked_entries, verdict_line
 
 
-def failures_of(case: Case, settings: Settings) -> list[str]:
-    lines = failure_message(case).splitlines()
-    if case.status == "failed" and case.side is not None:
-        lines[0] = f"{title(case)}: {lines[0]}"
+def objections_to(case: Case, settings: Settings) -> tuple[Objection, ...]:
+    objections = [Objection("red")] if case.red else []
     if "verdict" in settings.require and case.status == "measured":
-        # Not where the methods differ, or the hardware: no change to the pipeline could mend those.
-        unsure = [
-            name
-            for name, verdict in case.verdicts.items()
-            if verdict.outcome == "inconclusive"
-            or (verdict.outcome == "not-measured" and verdict.old is not None and verdict.new is None)
-        ]
-        lines += [f"{verdict_line(case, name)} (--feedbench-require=verdict)" for name in unsure]
-    entries = [finding_entry(case, finding) for finding in case.findings if finding.code in settings.fail_on]
-    entries += unchecked_entries(
-        case, settings.fail_on, "Make the check possible, or leave it out of --feedbench-fail-on."
-    )
-    return lines + [line for entry in entries for line in entry.lines()]
+        objections += [Objection("required-verdict", name) for name, each in case.verdicts.items() if _is_open(each)]
+    objections += [Objection("finding", finding.code) for finding in case.findings if finding.code in settings.fail_on]
+    return (*objections, *(Objection("unchecked", code) for code in case.unchecked if code in settings.fail_on))
+
+
+def _is_open(verdict: Verdict) -> bool:
+    """Not where the methods or the hardware differ, since no change to the pipeline could fix that."""
+    absent = verdict.outcome == "not-measured" and verdict.old is not None and verdict.new is None
+    return absent or verdict.outcome == "inconclusive"
 
 
 def problems_of(run: Run, reference: Reference | None, settings: Settings) -> list[Problem]:
-    problems = [Problem(case.id, failure_message(case)) for case in run.cases if case.status == "skipped" and case.red]
+    problems = [Problem(case.id, case=case) for case in run.cases if case.status == "skipped" and case.red]
     if required := sorted(settings.require & {"baseline", "verdict"}):
         problems += [
             Problem(
                 case.id,
-                f"--feedbench-require={required[0]}: {title(case)} has a baseline, and "
-                f"was not measured: {gist(case.reason or '')}",
+                f"--feedbench-require={required[0]}: {case.id} has a baseline, and was not measured: {case.reason}",
             )
             for case in run.cases
             if case.verdicts and case.status != "measured" and (case.xfailed or not case.red)

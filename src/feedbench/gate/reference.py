@@ -7,6 +7,7 @@ from typing import Literal
 
 from feedbench.core.errors import FeedbenchError
 from feedbench.core.layout import suite_root
+from feedbench.core.reading import Unavailable
 from feedbench.core.run import Case, Hardware, Run, Suite
 from feedbench.judge.cases import Estimator, judge_case
 from feedbench.judge.confirmation import beyond_turns
@@ -35,7 +36,7 @@ class Reference:
 
     def judge(self, case: Case, header: Run, limits: Sequence[Limit], cases: int) -> Case:
         old = self.cases.get(case.id)
-        estimator: Estimator | str = "the shipped reference has counts only"
+        estimator: Estimator | Unavailable = Unavailable("the shipped reference has counts only")
         changed: list[str] = []
         if self.run and old:
             before = self.run.software_of(old)
@@ -43,7 +44,7 @@ class Reference:
             if self.kind == "same-hardware":
                 estimator = StoredEstimator(self.history, on_gpu=bool(header.hardware.gpus))
             elif self.kind == "other-hardware":
-                estimator = "the baseline is from other hardware"
+                estimator = Unavailable("the baseline is from other hardware")
         chosen = limits_for(case, limits, STORED_TIME)
         case = judge_case(old, case, limits=chosen, estimator=estimator, basis="stored", cases=cases, changed=changed)
         return case if changed else beyond_turns(case)

@@ -15,6 +15,7 @@ from feedbench.diagnose.remedies import Plan
 from feedbench.measure.stand_in import count_copies_quickly
 from feedbench.measure.subject import Subject
 from feedbench.measure.turns import LEAST_TURNS, SideFailed, take_turns
+from feedbench.measure.worker import OutOfMemory
 
 _LEAST_ROUNDS = 2
 _MOST_ROUNDS = 6
@@ -96,20 +97,21 @@ class _Trial:
     def one_round(self) -> bool:
         """False if a remedy failed, and is now out."""
         # XLA is the likeliest to fail, and the round starts over when one does.
-        order = sorted(self.running, key=lambda plan: "XLA" not in plan.name)
+        order = sorted(self.running, key=lambda plan: not plan.uses_xla)
         began = time.monotonic()
         try:
             subjects = [*(self._subjects[plan] for plan in order), self._original]
             take_turns(subjects, self.rounds, floors=False, seconds_per_side=_SECONDS_PER_SIDE)
         except SideFailed as failure:
-            cause = str(failure.error).splitlines()[0][:200]
+            cause = failure.error.summary[:200]
             if failure.subject is self._original:
                 for plan in order:
                     self._drop(plan, f"the original failed beside it: {cause}")
             for plan in order:
                 if self._subjects.get(plan) is failure.subject:
                     self._drop(
-                        plan, "it did not fit in memory" if failure.error.out_of_memory else f"it failed: {cause}"
+                        plan,
+                        "it did not fit in memory" if isinstance(failure.error, OutOfMemory) else f"it failed: {cause}",
                     )
             return False
         self._process_s = (time.monotonic() - began) / len(subjects)

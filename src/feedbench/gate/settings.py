@@ -8,7 +8,7 @@ from feedbench.core.pipeline import READ_BUDGET_S
 from feedbench.core.run import Suite
 from feedbench.core.side import Side
 from feedbench.judge.limits import Limit
-from feedbench.measure.lab import TIMEOUT_S
+from feedbench.measure.worker import Timeout
 
 REQUIRABLE = ("baseline", "gpu", "dali", "verdict")
 SUSPECTS_BUDGET_S = 180.0
@@ -33,7 +33,7 @@ class Settings:
     processes: int | None = None
     budget_s: float | None = None
     """For all suspects together, or in `versus` for each case."""
-    timeout_s: float = TIMEOUT_S
+    timeout: Timeout = field(default_factory=Timeout)
     read_budget_s: float = READ_BUDGET_S
     confirm: bool = False
     captures: Path | None = None

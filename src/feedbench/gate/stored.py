@@ -19,7 +19,6 @@ from feedbench.gate.request import Request
 from feedbench.gate.settings import SUSPECTS_BUDGET_S, Settings
 from feedbench.judge.confirmation import beyond_turns
 from feedbench.judge.suspects import is_suspect, most_processes
-from feedbench.measure.images import sample_grid
 from feedbench.measure.subject import Subject
 from feedbench.measure.timing import Effort
 from feedbench.store.store import Store
@@ -92,8 +91,7 @@ class StoredGate:
         if self._settings.confirm and self.reference:
             case = beyond_turns(self._confirmer.confirm(case, request, self.reference))
         if request.shows_images:
-            grid = sample_grid(self.bench.lab, self._side, request.pipeline)
-            case = replace(case, exhibits=replace(case.exhibits, images_png=grid))
+            case = replace(case, exhibits=replace(case.exhibits, images_png=subject.image_grid()))
         # The shipped suite holds its faults on purpose.
         return case if request.shipped else findings_of(subject, case, self._settings)
 
@@ -114,7 +112,7 @@ class StoredGate:
     def _one_epoch(self, request: Request, subject: Subject) -> Case:
         with subject.fresh_timer() as timer:
             timer.first_epoch()
-        readings = {name: Measured(timer.first[name]) for name in ("examples", "steps")}
+        readings = {"examples": Measured(timer.first.examples), "steps": Measured(timer.first.steps)}
         return replace(request.case, readings={"epoch_s": Unavailable("benchmarks are disabled"), **readings})
 
     def _capture_path(self, case: Case) -> Path | None:

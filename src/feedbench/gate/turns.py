@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from feedbench.core.errors import FeedbenchError
+from feedbench.core.reading import Unavailable
 from feedbench.core.run import Case
 from feedbench.core.side import Side
 from feedbench.gate.bench import Bench
@@ -78,10 +79,10 @@ def measure_in_turns(
     return found
 
 
-def unlike_hardware(bench: Bench, first: Side, side: Side) -> str | None:
+def unlike_hardware(bench: Bench, first: Side, side: Side) -> Unavailable | None:
     """A TensorFlow whose CUDA libraries do not load trains on the CPU, and says little about it."""
     ours, theirs = (", ".join(bench.lab.describe(each).gpus) or "no GPU" for each in (first, side))
-    return None if ours == theirs else f"{side.label} sees {theirs}, and {first.label} sees {ours}"
+    return None if ours == theirs else Unavailable(f"{side.label} sees {theirs}, and {first.label} sees {ours}")
 
 
 def _changed(bench: Bench, first: Side, side: Side) -> list[str]:
@@ -91,7 +92,7 @@ def _changed(bench: Bench, first: Side, side: Side) -> list[str]:
 
 
 def _judge(
-    bench: Bench, first: Case, case: Case, estimator: Estimator | str, changed: Sequence[str], cases: int
+    bench: Bench, first: Case, case: Case, estimator: Estimator | Unavailable, changed: Sequence[str], cases: int
 ) -> Case:
     limits = limits_for(case, bench.settings.limits, TURNS_TIME)
     return judge_case(first, case, limits=limits, estimator=estimator, basis="turns", cases=cases, changed=changed)

@@ -1,6 +1,5 @@
 """A run in which every case is measured on several sides."""
 
-import re
 from dataclasses import replace
 
 from feedbench.core.run import Case
@@ -11,9 +10,6 @@ from feedbench.gate.settings import TURNS_BUDGET_S, Settings
 from feedbench.gate.turns import measure_in_turns, unlike_hardware
 from feedbench.judge.differences import differences
 from feedbench.store.store import Store
-
-_NO_MODULE = re.compile(r"^ModuleNotFoundError: No module named .*")
-_HOW_TO_ADD_IT = r"\g<0>. Install it on this side (for a version: --with PACKAGE), or put its folder on PYTHONPATH."
 
 
 class VersusGate:
@@ -42,10 +38,9 @@ class VersusGate:
             others=others,
             against=first.label,
             differences=tuple(changed),
-            notes=tuple(f"TIMES WERE NOT COMPARED: {reason}. Only counts were judged." for reason in unlike),
+            notes=tuple(f"TIMES WERE NOT COMPARED: {each.reason}. Only counts were judged." for each in unlike),
         )
 
     def measure(self, request: Request) -> list[Case]:
         findings = bool(self.bench.settings.fail_on) and not request.shipped
-        cases = measure_in_turns(self.bench, request, self._sides, self._budget_s, self._comparisons, findings)
-        return [replace(case, reason=case.reason and _NO_MODULE.sub(_HOW_TO_ADD_IT, case.reason)) for case in cases]
+        return measure_in_turns(self.bench, request, self._sides, self._budget_s, self._comparisons, findings)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 from feedbench.core.catalogue import BYTES, JUDGED, MEMORY, TIMES, WORK
-from feedbench.core.reading import Measured
+from feedbench.core.reading import Measured, Unavailable
 from feedbench.core.run import Case
 from feedbench.core.verdict import Basis, Verdict
 from feedbench.judge.calls import judge_calls
@@ -20,7 +20,7 @@ from feedbench.judge.work import judge_work
 
 COUNTS = (*WORK, *BYTES, "on_device_fraction")
 
-Estimator = Callable[[Case, Case, str], Estimate | str]
+Estimator = Callable[[Case, Case, str], Estimate | Unavailable]
 """Gives the change in one of the times, or the reason why it cannot be told."""
 
 
@@ -29,7 +29,7 @@ def judge_case(
     new: Case,
     *,
     limits: Mapping[str, float],
-    estimator: Estimator | str,
+    estimator: Estimator | Unavailable,
     basis: Basis,
     cases: int,
     changed: Sequence[str] = (),
@@ -42,8 +42,8 @@ def judge_case(
         return not_measured(old, new)
     if new.kind == "benchmark":
         verdicts = judge_calls(old, new, limits)
-        if isinstance(estimator, str):
-            verdicts = {new.main_time: Verdict("not-measured", new=new.value(new.main_time), note=estimator)}
+        if isinstance(estimator, Unavailable):
+            verdicts = {new.main_time: Verdict("not-measured", new=new.value(new.main_time), note=estimator.reason)}
         return replace(new, verdicts=verdicts, cause=likely_cause(verdicts, changed))
 
     verdicts, growth = judge_work(old, new, limits["examples"])
@@ -58,9 +58,9 @@ def judge_case(
 
     for name in (name for name in JUDGED if name not in WORK):
         pair, limit = comparable(old, new, name), limits[name]
-        if isinstance(estimator, str) and name not in COUNTS:
+        if isinstance(estimator, Unavailable) and name not in COUNTS:
             if new.value(name) is not None:
-                verdicts[name] = Verdict("not-measured", new=new.value(name), note=estimator)
+                verdicts[name] = Verdict("not-measured", new=new.value(name), note=estimator.reason)
         elif not isinstance(pair, tuple):
             verdicts |= {name: pair} if pair else {}
         elif name in BYTES:
@@ -71,24 +71,24 @@ def judge_case(
             verdicts[name] = _allowing(growth, judge_memory(old, name, *pair, limit, basis, growth))
         elif name not in TIMES:
             verdicts[name] = judge_utilisation(*pair, limit, basis, verdicts.get("epoch_s"))
-        elif not isinstance(estimator, str):
+        elif not isinstance(estimator, Unavailable):
             verdicts[name] = _allowing(
                 growth, judge_time(name, estimator(old, new, name), *pair, limit, basis, cases, growth)
             )
-    if not isinstance(estimator, str):
-        new = replace(new, warnings=with_lingering(old, new, limits["epoch_s"]))
+    if not isinstance(estimator, Unavailable):
+        new = with_lingering(old, new, limits["epoch_s"])
     return replace(new, verdicts=verdicts, cause=likely_cause(verdicts, changed))
 
 
 def _time_per_example(
-    old: Case, new: Case, estimator: Estimator | str, limit: float, basis: Basis, cases: int
+    old: Case, new: Case, estimator: Estimator | Unavailable, limit: float, basis: Basis, cases: int
 ) -> dict[str, Verdict]:
     pair, examples_before, examples_now = comparable(old, new, "epoch_s"), old.value("examples"), new.value("examples")
     if not (pair and examples_before and examples_now):
         return {}
     if not isinstance(pair, tuple):
         return {"example_s": Verdict("not-measured", note=pair.note)}
-    estimate = estimator if isinstance(estimator, str) else estimator(old, new, "epoch_s")
+    estimate = estimator if isinstance(estimator, Unavailable) else estimator(old, new, "epoch_s")
     if isinstance(estimate, Estimate):  # Its lower bound is dropped, since that holds only for equal floors.
         estimate = replace(
             estimate, log_ratio=estimate.log_ratio - math.log(examples_now / examples_before), at_least=None

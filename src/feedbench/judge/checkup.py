@@ -15,9 +15,7 @@ _REPORT = "do not rely on this reading here, and report it with the output of `f
 
 
 def absent(name: str, missing: Unavailable) -> Check:
-    """A reason ends with its next step, where it has one."""
-    cause, _, step = missing.reason.rpartition("; ")
-    return Check(name, "wrong", cause, step) if cause else Check(name, "wrong", step, _REPORT)
+    return Check(name, "wrong", missing.reason.removesuffix(f"; {missing.next_step}"), missing.next_step or _REPORT)
 
 
 def check_bytes(name: str, observed: Value, sent: int) -> Check:

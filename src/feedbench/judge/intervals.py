@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from scipy.special import stdtrit
 
 from feedbench.core.catalogue import SET_UP
-from feedbench.core.reading import Measured
+from feedbench.core.reading import Measured, Unavailable
 from feedbench.core.verdict import Basis, Outcome, Verdict
 
 FALSE_RED = 0.04
@@ -56,7 +56,7 @@ def false_alarm_chance(name: str, basis: Basis, cases: int) -> float:
 
 def judge_time(
     name: str,
-    estimate: Estimate | str,
+    estimate: Estimate | Unavailable,
     before: Measured,
     now: Measured,
     limit: float,
@@ -65,8 +65,8 @@ def judge_time(
     growth: float = 1.0,
 ) -> Verdict:
     """`estimate` is the reason, where there is none. `growth` is the ratio that more data accounts for."""
-    if isinstance(estimate, str):
-        return Verdict("not-measured", before.value, now.value, note=estimate)
+    if isinstance(estimate, Unavailable):
+        return Verdict("not-measured", before.value, now.value, note=estimate.reason)
     low, high = estimate.interval(2 * false_alarm_chance(name, basis, cases))
     outcome: Outcome = "unchanged"
     if estimate.ratio > (1 + limit) * growth:

@@ -7,7 +7,7 @@ from itertools import pairwise
 from statistics import fmean, median
 
 from feedbench.core.catalogue import SET_UP
-from feedbench.core.reading import Measured
+from feedbench.core.reading import Measured, Unavailable
 from feedbench.core.run import Case, Run
 from feedbench.judge.intervals import Estimate
 from feedbench.judge.levels import common_pace, levels, levels_over_floor, squares, times_of
@@ -38,9 +38,9 @@ class StoredEstimator:
     """Earlier runs of this suite on this hardware, oldest first."""
     on_gpu: bool = False
 
-    def __call__(self, old: Case, new: Case, name: str) -> Estimate | str:
+    def __call__(self, old: Case, new: Case, name: str) -> Estimate | Unavailable:
         if not (levels(old, name) and levels(new, name)):
-            return "a run holds no timings of single processes"
+            return Unavailable("a run holds no timings of single processes")
         pace = common_pace(old, new)
         earlier = [case for case in self._earlier(new) if (common_pace(old, case) is None) == (pace is None)]
         cases = [case for case in (old, new, *earlier) if levels(case, name)]

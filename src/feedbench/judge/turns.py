@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from statistics import fmean, median
 
+from feedbench.core.reading import Unavailable
 from feedbench.core.run import Case
 from feedbench.judge.intervals import Estimate
 from feedbench.judge.levels import squares, times_of, typical
@@ -21,11 +22,11 @@ _ERROR_OF_MEDIAN = 1.858
 """Times the median deviation, over the root of the count, for normal values."""
 
 
-def paired_estimate(old: Case, new: Case, name: str) -> Estimate | str:
+def paired_estimate(old: Case, new: Case, name: str) -> Estimate | Unavailable:
     pairs = [(times_of(a, name), times_of(b, name)) for a, b in zip(old.samples, new.samples, strict=False)]
     pairs = [(before, now) for before, now in pairs if before and now]
     if len(pairs) < 2:
-        return "fewer than two pairs of processes took turns"
+        return Unavailable("fewer than two pairs of processes took turns")
     if any(len(before) != len(now) for before, now in pairs) or median(len(now) for _, now in pairs) < _MANY_TURNS:
         return trimmed_mean([typical(now) - typical(before) for before, now in pairs])
     # Neighbouring epochs share much of their noise, but a median of their ratios needs many of them.

@@ -12,6 +12,7 @@ from feedbench.capture.timeline import timeline, write_chrome_trace
 from feedbench.capture.xplane import MAX_BYTES, find
 from feedbench.core.errors import FeedbenchError
 from feedbench.core.pipeline import Pipeline
+from feedbench.core.protocol import CountingJob
 from feedbench.core.reading import Measured, Reading, Unavailable
 from feedbench.core.side import Side
 from feedbench.measure.copies import Copies, total
@@ -30,8 +31,8 @@ CAPTURE_ONLY = (
 
 _SUMS = ("h2d_bytes", "d2h_bytes", "h2d_count", "h2d_pinned_bytes", "h2d_pageable_bytes", "kernel_busy_s")
 _SHORTEN = "shorten it with steps= or --feedbench-scale"
-_TOO_LONG = Unavailable(f"the epoch is too long for the profiler, so its totals would be too low; {_SHORTEN}")
-_CUT_SHORT = Unavailable(f"the capture stops before the epoch does; run `feedbench doctor`, or {_SHORTEN}")
+_TOO_LONG = Unavailable.because("the epoch is too long for the profiler, so its totals would be too low", _SHORTEN)
+_CUT_SHORT = Unavailable.because("the capture stops before the epoch does", f"run `feedbench doctor`, or {_SHORTEN}")
 
 Activity = Mapping[str, DeviceActivity] | Unavailable
 
@@ -41,15 +42,15 @@ def capture_copies(lab: Lab, side: Side, pipeline: Pipeline, endless: bool, keep
     with tempfile.TemporaryDirectory(dir=lab.scratch) as folder:
         first, steady = Path(folder, "first"), Path(folder, "steady")
         try:
-            with lab.job(side, "counting", pipeline, endless=endless, profiled=True) as worker:
-                worker.call("epoch", name="first", folder=str(first))
-                trained = worker.call("epoch", name="steady", folder=str(steady))
+            with lab.job(side, CountingJob, pipeline, endless=endless, profiled=True) as worker:
+                worker.job.epoch(name="first", folder=str(first))
+                trained = worker.job.epoch(name="steady", folder=str(steady))
         except WorkerError as error:
             # If the pipeline is at fault the timed epochs will say so. If the profiler is, they are still worth having.
-            failed = Unavailable(f"the profiled epoch failed: {str(error).splitlines()[0]}")
+            failed = Unavailable(f"the profiled epoch failed: {error.summary}")
             absent = dict.fromkeys((*_SUMS, *CAPTURE_ONLY, "first_epoch_h2d_bytes"), failed)
             return Copies(absent, distributed=False, notes=(failed.reason,))
-        used = trained["devices"] if trained["distributed"] or pipeline.replicas else trained["devices"][:1]
+        used = trained.devices if trained.distributed or pipeline.replicas else trained.devices[:1]
         activity = read_activity(steady, used)
         readings = {name: _sum(activity, name) for name in _SUMS}
         readings["first_epoch_h2d_bytes"] = _sum(read_activity(first, used), "h2d_bytes")
@@ -60,18 +61,18 @@ def capture_copies(lab: Lab, side: Side, pipeline: Pipeline, endless: bool, keep
             notes += (f"no copy was counted: {activity.reason}",)
         rows = {} if isinstance(activity, Unavailable) else timeline(steady, _plane(used[0]))
     drawn = {row: tuple((start, duration) for start, duration in spans) for row, spans in rows.items()}
-    return Copies(readings, trained["distributed"], drawn, notes)
+    return Copies(readings, trained.distributed, drawn, notes)
 
 
 def keep_host_capture(lab: Lab, side: Side, pipeline: Pipeline, endless: bool, keep_as: Path) -> tuple[str, ...]:
     """Without a GPU, a capture still shows what the host's threads did. Returns why it could not be kept."""
     with tempfile.TemporaryDirectory(dir=lab.scratch) as folder:
         try:
-            with lab.job(side, "counting", pipeline, endless=endless, profiled=True) as worker:
-                worker.call("epoch", name="first")
-                worker.call("epoch", name="steady", folder=folder)
+            with lab.job(side, CountingJob, pipeline, endless=endless, profiled=True) as worker:
+                worker.job.epoch(name="first")
+                worker.job.epoch(name="steady", folder=folder)
         except WorkerError as error:
-            return (f"the capture could not be kept: {str(error).splitlines()[0]}",)
+            return (f"the capture could not be kept: {error.summary}",)
         return _keep(Path(folder), keep_as)
 
 

@@ -4,9 +4,9 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from statistics import fmean
 
+from feedbench.core.protocol import Description, TimingJob
 from feedbench.core.reading import Measured, Reading, Unavailable
 from feedbench.measure import nvml
-from feedbench.measure.lab import Description
 from feedbench.measure.worker import Worker
 
 METHOD = "nvml"
@@ -25,16 +25,16 @@ def why_no_gpu(description: Description) -> Unavailable:
     if isinstance(driver, Unavailable):
         return driver
     fix = "run `feedbench doctor`" if description.cuda_build else "this is its CPU build; install tensorflow[and-cuda]"
-    return Unavailable(f"TensorFlow sees no GPU; {fix}")
+    return Unavailable.because("TensorFlow sees no GPU", fix)
 
 
-def watch_gpus(worker: Worker, description: Description, used: int, own_processes: int = 1) -> GpuUse:
+def watch_gpus(worker: Worker[TimingJob], description: Description, used: int, own_processes: int = 1) -> GpuUse:
     """`used` is how many of the GPUs the case trains on."""
     gpus = nvml.open_gpus(description.bus_ids[:used]) if description.gpus else why_no_gpu(description)
     if isinstance(gpus, Unavailable):
         return GpuUse(dict.fromkeys(READINGS, gpus))
     with nvml.GpuSampler(gpus, nvml.WINDOW_S) as sampler:
-        epochs = len(worker.call("epochs", at_least_s=nvml.WINDOW_S))
+        epochs = len(worker.job.epochs(at_least_s=nvml.WINDOW_S))
     windows = {f"/GPU:{index}": window for index, window in enumerate(sampler.windows())}
     energy = {name: _per_epoch(window.energy_j, epochs) for name, window in windows.items()}
     readings = {

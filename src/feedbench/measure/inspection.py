@@ -1,36 +1,33 @@
 """Runs the checks on a pipeline. One that fails or takes too long is noted, and costs no other."""
 
 import contextlib
-import shutil
 import tempfile
 import time
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TypeVar
 
 from feedbench.capture import xplane
 from feedbench.capture.stages import ran_before_a_cache, read_stages
 from feedbench.core.errors import FeedbenchError
 from feedbench.core.inspection import (
     MAP_STAGES,
-    Batches,
-    Column,
+    Check,
     Gap,
     Growth,
     Inspection,
-    MapProbe,
-    ModelProbe,
     Node,
-    Passes,
-    Repeats,
     Stage,
-    Traces,
     kinds_after,
     upstream,
 )
+from feedbench.core.protocol import InspectionJob
 from feedbench.core.run import Case
 from feedbench.measure.subject import Subject
-from feedbench.measure.worker import Worker
+from feedbench.measure.worker import Worker, WorkerTimeout
+
+T = TypeVar("T")
 
 PASS_S = 1.5
 """How long one pass over the data may take before it is cut short."""
@@ -67,50 +64,48 @@ class _Checks:
         self._case = case
         self._pass_s = pass_s
         self._stack = stack
-        self._worker: Worker | None = None
+        self._worker: Worker[InspectionJob] | None = None
         self._deadline = time.monotonic() + _ALL_CHECKS_PASSES * pass_s + (case.value("setup_s") or 0.0)
         self._steps = round(case.value("steps") or subject.survey.steps)
         self.gaps: list[Gap] = []
 
     def of_data(self) -> Inspection:
-        structure = self._ask("the dataset's stages", "structure") or {}
-        nodes = tuple(Node(**node) for node in structure.pop("nodes", ()))
-        found = Inspection(nodes=nodes, **structure)
-        if read := self._ask("order, repeated examples and caches", "passes", seconds=self._pass_s):
-            passes = Passes(**{**read["passes"], "repeats": Repeats(**read["passes"]["repeats"])})
-            found = replace(found, passes=passes, traces=tuple(Traces(**each) for each in read["traces"]))
-            if not passes.complete and not self._subject.survey.endless:
+        pass_s, endless = self._pass_s, self._subject.survey.endless
+        found = self._ask("structure", "the dataset's stages", lambda job: job.structure()) or Inspection()
+        if read := self._ask("passes", "order, repeated examples and caches", lambda job: job.passes(pass_s)):
+            passes, traces = read
+            found = replace(found, passes=passes, traces=traces)
+            if not passes.complete and not endless:
                 what = f"order, repeated examples and whether a cache fills, after {passes.repeats.examples:,} examples"
-                self.gaps.append(Gap("whole_pass", what, f"a pass takes over {self._pass_s:g} s"))
-        if batches := self._ask("types and shapes", "batches", seconds=self._pass_s / 3):
-            columns = tuple(Column(**column) for column in batches["columns"])
-            found = replace(found, batches=Batches(**{**batches, "columns": columns}))
+                self.gaps.append(Gap("whole_pass", what, f"a pass takes over {pass_s:g} s"))
+        found = replace(found, batches=self._ask("batches", "types and shapes", lambda job: job.batches(pass_s / 3)))
         if found.kind != "in-graph":
-            timing = {"seconds": self._pass_s / 2, "carries_on": self._subject.survey.endless}
-            found = replace(found, batch_s=self._ask("the input alone", "alone", **timing))
+            batch_s = self._ask("alone", "the input alone", lambda job: job.alone(pass_s / 2, endless))
+            found = replace(found, batch_s=batch_s)
         if found.kind in ("dataset", "iterable"):
-            found = replace(found, stages=_with_functions(self._stages() or (), nodes))
-        return self._of_stages(found)
-
-    def _of_stages(self, found: Inspection) -> Inspection:
-        nodes, maps, before_caches = found.nodes, [], []
-        for index, node in enumerate(nodes):
-            before = [nodes[each] for each in upstream(nodes, index)]
-            if node.kind == "map":
-                if probe := self._ask(f"whether map({node.function}) is random", "map", index=index):
-                    maps.append(MapProbe(**probe))
-            elif node.kind == "cache" and _may_vary_unseen(before):
-                what = "what a cache freezes"
-                if change := self._ask(what, "before_cache", index=index, seconds=self._pass_s / 2):
-                    before_caches.append((index, change))
-            elif node.kind in ("interleave", "flat_map") and node.ignores_input and not found.branches:
-                repeats = self._ask("an interleave's branches", "branches", index=index, seconds=self._pass_s / 5)
-                found = replace(found, branches=Repeats(**repeats) if repeats else None)
-        if found.passes and found.passes.complete and any(node.kind == "cache" for node in nodes):
-            repeated = any(node.kind == "repeat" and node.count == -1 for node in nodes)
+            found = replace(found, stages=_with_functions(self._stages() or (), found.nodes))
+        for index in range(len(found.nodes)):
+            found = self._of_stage(found, index)
+        if found.passes and found.passes.complete and any(node.kind == "cache" for node in found.nodes):
+            repeated = any(node.kind == "repeat" and node.count == -1 for node in found.nodes)
             stages = self._stages(one_pass=True) if repeated else found.stages
             found = replace(found, reread=ran_before_a_cache(stages) if stages else None)
-        return replace(found, maps=tuple(maps), before_caches=tuple(before_caches))
+        return found
+
+    def _of_stage(self, found: Inspection, index: int) -> Inspection:
+        node, pass_s = found.nodes[index], self._pass_s
+        if node.kind == "map":
+            if probe := self._ask("map", f"whether map({node.function}) is random", lambda job: job.map(index)):
+                return replace(found, maps=(*found.maps, probe))
+        elif node.kind == "cache" and _may_vary_unseen([found.nodes[each] for each in upstream(found.nodes, index)]):
+            if change := self._ask(
+                "before_cache", "what a cache freezes", lambda job: job.before_cache(index, pass_s / 2)
+            ):
+                return replace(found, before_caches=(*found.before_caches, (index, change)))
+        elif node.kind in ("interleave", "flat_map") and node.ignores_input and not found.branches:
+            branches = self._ask("branches", "an interleave's branches", lambda job: job.branches(index, pass_s / 5))
+            return replace(found, branches=branches)
+        return found
 
     def of_model(self, found: Inspection) -> Inspection:
         pipeline = self._subject.pipeline
@@ -118,75 +113,60 @@ class _Checks:
             if found.batches and any(column.dtype == "float64" for column in found.batches.columns):
                 self.gaps.append(Gap("float64_use", _FLOAT64, "there is no model"))
             return found
-        probe = self._ask("the model's types", "model")
-        model = ModelProbe(**{**probe, "narrowed": tuple(probe["narrowed"])}) if probe else None
+        model = self._ask("model", "the model's types", lambda job: job.model())
         if model and model.untraced:
             self.gaps.append(Gap("float64_use", _FLOAT64, "the step runs eagerly or under a distribution strategy"))
         # A compiled step on a dataset is traced for the dataset's signature, and so only once.
         if found.kind not in ("dataset", "arrays", "in-graph") or pipeline.loop == "step" or (model and model.eager):
             steps, endless = min(self._steps, _TRACED_STEPS), self._subject.survey.endless
-            traces = self._ask("retracing", "training_traces", steps=steps, endless=endless) or ()
-            found = replace(found, traces=(*found.traces, *(Traces(**each) for each in traces)))
+            traces = self._ask("training_traces", "retracing", lambda job: job.training_traces(steps, endless))
+            found = replace(found, traces=(*found.traces, *(traces or ())))
         return replace(found, model=model)
 
     def growth(self, found: Inspection) -> tuple[Growth, ...]:
-        whole = bool(found.passes and found.passes.complete)
-        grown = self._ask("memory leaks", "growth", seconds=(_CHECK_PASSES - 1) * self._pass_s, whole=whole)
+        whole, seconds = bool(found.passes and found.passes.complete), (_CHECK_PASSES - 1) * self._pass_s
+        grown = self._ask("growth", "memory leaks", lambda job: job.growth(seconds, whole))
         if grown is None and not any(gap.check == "growth" for gap in self.gaps):
             self.gaps.append(Gap("growth", "memory leaks", "rebuilding the input takes too much time or memory"))
-        return tuple(Growth(**{**each, "kept_bytes": tuple(each["kept_bytes"])}) for each in grown or ())
+        return grown or ()
 
     def step_compute_s(self, found: Inspection) -> float | None:
         subject, floor_s = self._subject, self._case.value("floor_s")
         if floor_s is None or not subject.pipeline.model:
             return subject.pipeline.step_time_s
-        what = "per-step overhead"
+        what, batch_file = "per-step overhead", str(subject.survey.batch_file)
         if found.model and (found.model.distributed or found.model.eager):
             self.gaps.append(Gap("step_compute_s", what, "the step cannot run inside a graph of its own"))
             return None
         steps = max(1, min(self._steps, round(_FLOOR_S / floor_s * self._steps)))
-        return self._ask(what, "step_compute_s", steps=steps, batch_file=str(subject.survey.batch_file))
+        return self._ask("step_compute_s", what, lambda job: job.step_compute_s(steps, batch_file))
 
     def _stages(self, one_pass: bool = False) -> tuple[Stage, ...] | None:
-        what, folder = "the time of each stage", tempfile.mkdtemp(dir=self._subject.lab.scratch)
-        try:
-            seconds, endless = min(_PROFILE_S, self._pass_s), self._subject.survey.endless
-            self._call("profile", seconds=seconds, folder=folder, one_pass=one_pass, carries_on=endless)
-            return read_stages(xplane.load(Path(folder)))
-        except FeedbenchError as error:
-            self._note("profile", what, error)
-            return None
-        finally:
-            shutil.rmtree(folder, ignore_errors=True)
+        def profile(job: InspectionJob) -> tuple[Stage, ...]:
+            with tempfile.TemporaryDirectory(dir=self._subject.lab.scratch) as folder:
+                job.profile(min(_PROFILE_S, self._pass_s), folder, one_pass, self._subject.survey.endless)
+                return read_stages(xplane.load(Path(folder)))
 
-    def _ask(self, what: str, call: str, **arguments: Any) -> Any:
+        return self._ask("profile", "the time of each stage", profile)
+
+    def _ask(self, check: Check, what: str, question: Callable[[InspectionJob], T]) -> T | None:
         try:
-            return self._call(call, **arguments)
+            return question(self._job())
         except FeedbenchError as error:
-            self._note(call, what, error)
+            cause = "it took too long" if isinstance(error, WorkerTimeout) else error.summary
+            self.gaps.append(Gap(check, what, cause[:200]))
             return None
 
-    def _call(self, name: str, **arguments: Any) -> Any:
-        self._require_time()
-        if self._worker is None or self._worker.closed:
-            subject, fresh = self._subject, self._worker is None
-            self._worker = self._stack.enter_context(subject.lab.job(subject.side, "inspection", subject.pipeline))
-            self._worker.timeout_s = self._timeout_s
-            if not fresh:  # Later checks count on caches that are filled.
-                self._worker.call("passes", seconds=self._pass_s)
-        return self._worker.call(name, **arguments)
-
-    @property
-    def _timeout_s(self) -> float:
-        return _CHECK_PASSES * self._pass_s + _GRACE_S
-
-    def _require_time(self) -> None:
+    def _job(self) -> InspectionJob:
         if time.monotonic() > self._deadline:
             raise FeedbenchError("the time for checks ran out")
-
-    def _note(self, check: str, what: str, error: FeedbenchError) -> None:
-        cause = "it took too long" if str(error).startswith("the worker hung") else str(error).splitlines()[0]
-        self.gaps.append(Gap(check, what, cause[:200]))
+        if self._worker is None or self._worker.closed:
+            subject, fresh = self._subject, self._worker is None
+            self._worker = self._stack.enter_context(subject.lab.job(subject.side, InspectionJob, subject.pipeline))
+            self._worker.timeout_s = _CHECK_PASSES * self._pass_s + _GRACE_S
+            if not fresh:  # Later checks count on caches that are filled.
+                self._worker.job.passes(self._pass_s)
+        return self._worker.job
 
 
 def _with_functions(stages: tuple[Stage, ...], nodes: tuple[Node, ...]) -> tuple[Stage, ...]:

@@ -3,46 +3,35 @@
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import ParamSpec
 
 from feedbench.capture.executor_log import VERBOSE_MODULES
 from feedbench.core.errors import FeedbenchError
 from feedbench.core.pipeline import Pipeline
+from feedbench.core.protocol import DescribeJob, Description
 from feedbench.core.reading import Unavailable
 from feedbench.core.side import Side
 from feedbench.measure import nvml
 from feedbench.measure.server import Server
-from feedbench.measure.worker import Worker, WorkerError
+from feedbench.measure.worker import J, Timeout, Worker, WorkerError
 
-TIMEOUT_S = 600.0
 MOST_DEVICES = 64
 
 _FORK_TIMEOUT_S = 90.0
 
 
-@dataclass(frozen=True)
-class Description:
-    """A side's environment, as a worker there reports it."""
-
-    environment: dict[str, str]
-    packages: dict[str, str]
-    local: tuple[str, ...]
-    gpus: tuple[str, ...]
-    bus_ids: tuple[str, ...]
-    cuda_build: bool
-    forks: bool
-    import_rss_bytes: int
+P = ParamSpec("P")
 
 
 class Lab:
-    def __init__(self, devices: int = 1, timeout_s: float = TIMEOUT_S) -> None:
+    def __init__(self, devices: int = 1, timeout: Timeout | None = None) -> None:
         self.devices = devices
         self.scratch = Path(tempfile.mkdtemp(prefix="feedbench-"))
-        self._timeout_s = timeout_s
+        self._timeout = timeout or Timeout()
         self._servers: dict[tuple[Side, bool], Server] = {}
         self._descriptions: dict[Side, Description] = {}
 
@@ -77,44 +66,44 @@ class Lab:
                 except WorkerError as error:
                     raise FeedbenchError(f"TensorFlow does not start in {side.python}: {error}") from None
             driver = nvml.driver_version()
-            self._descriptions[key] = Description(
-                environment=found["environment"] | ({"driver": driver} if isinstance(driver, str) else {}),
-                packages=found["packages"],
-                local=tuple(found["local"]),
-                gpus=tuple(gpu["name"] for gpu in found["gpus"]),
-                bus_ids=tuple(gpu["bus_id"] for gpu in found["gpus"]),
-                cuda_build=found["cuda_build"],
-                forks=server.fork,
-                import_rss_bytes=server.import_rss_bytes,
+            environment = {**found.environment, **({"driver": driver} if isinstance(driver, str) else {})}
+            self._descriptions[key] = replace(
+                found, environment=environment, forks=server.fork, import_rss_bytes=server.import_rss_bytes
             )
         return self._descriptions[key]
 
-    @contextmanager
     def job(
-        self, side: Side, name: str, pipeline: Pipeline | None = None, verbose_log: int | None = None, **arguments: Any
-    ) -> Iterator[Worker]:
-        """A fresh worker that has built the `Job` of `feedbench.worker.<name>`.
+        self, side: Side, interface: Callable[P, J], *args: P.args, **keywords: P.kwargs
+    ) -> AbstractContextManager[Worker[J]]:
+        """A fresh worker that has built this job of the protocol."""
+        return self.logged_job(side, None, interface, *args, **keywords)
 
-        With `verbose_log`, a descriptor, it comes from a server that logs every op there.
-        """
-        server = self._server(side, verbose=verbose_log is not None)
+    @contextmanager
+    def logged_job(
+        self, side: Side, log: int | None, interface: Callable[P, J], *args: P.args, **keywords: P.kwargs
+    ) -> Iterator[Worker[J]]:
+        """With `log`, a file descriptor, the worker comes from a server that logs every op there."""
+        server = self._server(side, verbose=log is not None)
         server.fork = self.describe(side).forks
-        if pipeline:
-            arguments["pipeline"] = asdict(replace(_as_seen_from(side, pipeline), devices=self.devices))
-        with server.worker(verbose_log) as worker:
-            worker.call(name, **arguments)
+        located = [
+            replace(_as_seen_from(side, each), devices=self.devices) if isinstance(each, Pipeline) else each
+            for each in args
+        ]
+        with server.worker(log) as worker:
+            worker.start(interface, located, keywords)
             yield worker
 
-    def _ask_for_description(self, server: Server) -> dict[str, Any]:
+    def _ask_for_description(self, server: Server) -> Description:
+        worker: Worker[DescribeJob]
         with server.worker() as worker:
             worker.timeout_s = _FORK_TIMEOUT_S
-            worker.call("describe")
-            return worker.call("describe", devices=self.devices)
+            worker.start(DescribeJob, [self.devices], {})
+            return worker.job.describe()
 
     def _server(self, side: Side, verbose: bool) -> Server:
         key = (_process_of(side), verbose)
         if key not in self._servers:
-            self._servers[key] = Server(side.python, _variables(side, verbose), self.scratch, self._timeout_s)
+            self._servers[key] = Server(side.python, _variables(side, verbose), self.scratch, self._timeout)
         return self._servers[key]
 
 

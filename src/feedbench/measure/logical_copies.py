@@ -6,11 +6,11 @@ import threading
 from collections import Counter, deque
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
 
 from feedbench.capture.executor_log import ExecutorLog
 from feedbench.core.catalogue import REVISION
 from feedbench.core.pipeline import Pipeline
+from feedbench.core.protocol import CountedEpoch, CountingJob
 from feedbench.core.reading import Reading, Unavailable
 from feedbench.core.side import Side
 from feedbench.measure.copies import Copies, total
@@ -26,39 +26,41 @@ _DRAIN_S = 10.0
 def count_crossings(lab: Lab, side: Side, pipeline: Pipeline, endless: bool) -> Copies:
     """A model that is built outside the model function lands on the host, where a GPU would be the default device."""
     with _logged_job(lab, side, pipeline, endless=endless) as (worker, log):
-        model = worker.call("set_up", name="first")
-        steady = None if model["built_earlier"] or model["weights_on_host"] else _train(worker)
+        model = worker.job.set_up(name="first")
+        steady = None if model.built_earlier or model.weights_on_host else _train(worker)
     moved = False
     if steady is None:
         with _logged_job(lab, side, pipeline, endless=endless, default_device=True) as (worker, log):
-            moved = worker.call("set_up", name="first")["weights_on_host"] < model["weights_on_host"]
+            moved = worker.job.set_up(name="first").weights_on_host < model.weights_on_host
             steady = _train(worker)
-    since = REVISION if moved or model["built_earlier"] or steady["log_defended"] else None
+    since = REVISION if moved or model.built_earlier or steady.log_defended else None
 
     def reading(crossed: Counter[str]) -> Reading:
-        if not steady["log_connected"]:
+        if not steady.log_connected:
             return Unavailable("the pipeline redirects or closes file descriptor 2, where TensorFlow logs copies")
         if missed := log.missed():
             return Unavailable(f"this TensorFlow's log miscounts a tensor of known size ({', '.join(missed)})")
-        return replace(total({device: crossed[device] for device in steady["devices"]}, METHOD), since=since)
+        return replace(total({device: crossed[device] for device in steady.devices}, METHOD), since=since)
 
     readings = {
         "h2d_bytes": reading(log.window("steady").h2d),
         "first_epoch_h2d_bytes": reading(log.window("first").h2d),
         "d2h_bytes": reading(log.window("steady").d2h),
     }
-    return Copies(readings, steady["distributed"])
+    return Copies(readings, steady.distributed)
 
 
-def _train(worker: Worker) -> dict[str, Any]:
-    worker.call("epoch", name="first")
-    steady = worker.call("epoch", name="steady")
-    worker.call("send_known_tensors")  # In every process, since a pipeline can change how TensorFlow logs.
+def _train(worker: Worker[CountingJob]) -> CountedEpoch:
+    worker.job.epoch(name="first")
+    steady = worker.job.epoch(name="steady")
+    worker.job.send_known_tensors()  # In every process, since a pipeline can change how TensorFlow logs.
     return steady
 
 
 @contextlib.contextmanager
-def _logged_job(lab: Lab, side: Side, pipeline: Pipeline, **arguments: Any) -> Iterator[tuple[Worker, ExecutorLog]]:
+def _logged_job(
+    lab: Lab, side: Side, pipeline: Pipeline, endless: bool, default_device: bool = False
+) -> Iterator[tuple[Worker[CountingJob], ExecutorLog]]:
     """The log is whole once the block has ended."""
     log = ExecutorLog()
     other_lines: deque[bytes] = deque(maxlen=_KEPT_LINES)
@@ -71,7 +73,7 @@ def _logged_job(lab: Lab, side: Side, pipeline: Pipeline, **arguments: Any) -> I
     reader = threading.Thread(target=read, daemon=True)
     reader.start()
     try:
-        with lab.job(side, "counting", pipeline, verbose_log=writing_end, **arguments) as worker:
+        with lab.logged_job(side, writing_end, CountingJob, pipeline, endless, default_device=default_device) as worker:
             yield worker, log
     except WorkerError as error:
         error.log += b"".join(other_lines.copy()).decode(errors="replace")

@@ -14,11 +14,17 @@ T = TypeVar("T")
 NO_DRIVER = Unavailable("no NVIDIA driver")
 
 _EXPLANATIONS = {
-    pynvml.NVML_ERROR_NOT_SUPPORTED: "NVML reports no {what} for this GPU; MIG, WSL and older GPUs lack some readings",
-    pynvml.NVML_ERROR_NO_PERMISSION: "NVML denies this user the GPU's {what}; check access to /dev/nvidia*, and MIG",
-    pynvml.NVML_ERROR_FUNCTION_NOT_FOUND: "the NVIDIA driver is too old to report {what}; upgrade it",
-    pynvml.NVML_ERROR_GPU_IS_LOST: "the GPU was lost; look for Xid errors in the kernel log",
-    pynvml.NVML_ERROR_LIB_RM_VERSION_MISMATCH: "NVML and the loaded NVIDIA driver differ in version; reboot",
+    pynvml.NVML_ERROR_NOT_SUPPORTED: (
+        "NVML reports no {what} for this GPU",
+        "MIG, WSL and older GPUs lack some readings",
+    ),
+    pynvml.NVML_ERROR_NO_PERMISSION: (
+        "NVML denies this user the GPU's {what}",
+        "check access to /dev/nvidia*, and MIG",
+    ),
+    pynvml.NVML_ERROR_FUNCTION_NOT_FOUND: ("the NVIDIA driver is too old to report {what}", "upgrade it"),
+    pynvml.NVML_ERROR_GPU_IS_LOST: ("the GPU was lost", "look for Xid errors in the kernel log"),
+    pynvml.NVML_ERROR_LIB_RM_VERSION_MISMATCH: ("NVML and the loaded NVIDIA driver differ in version", "reboot"),
 }
 
 # NVML's clock event bits, less idle (0x1) and the display clock (0x100), which hold no work back.
@@ -95,7 +101,7 @@ def open_gpus(bus_ids: Sequence[str]) -> list[Gpu] | Unavailable:
         try:
             handle = pynvml.nvmlDeviceGetHandleByPciBusId(bus_id)
         except (pynvml.NVMLError_NotFound, pynvml.NVMLError_InvalidArgument):
-            return Unavailable(f"NVML has no GPU at PCI bus id {bus_id}; compare with what nvidia-smi lists")
+            return Unavailable.because(f"NVML has no GPU at PCI bus id {bus_id}", "compare with what nvidia-smi lists")
         except pynvml.NVMLError as error:
             return _explain("handle", error)
         name = ask("name", functools.partial(pynvml.nvmlDeviceGetName, handle))
@@ -134,10 +140,11 @@ def ask(what: str, query: Callable[[], T], older_query: Callable[[], T] | None =
     except pynvml.NVMLError as error:
         return _explain(what, error)
     except UnicodeDecodeError:
-        return Unavailable(f"NVML gave a {what} that is not text; upgrade the NVIDIA driver")
+        return Unavailable.because(f"NVML gave a {what} that is not text", "upgrade the NVIDIA driver")
 
 
 def _explain(what: str, error: Any) -> Unavailable:
     if error.value in _EXPLANATIONS:
-        return Unavailable(_EXPLANATIONS[error.value].format(what=what))
-    return Unavailable(f"NVML failed to read the GPU's {what} ({error}); check that nvidia-smi works")
+        cause, next_step = _EXPLANATIONS[error.value]
+        return Unavailable.because(cause.format(what=what), next_step)
+    return Unavailable.because(f"NVML failed to read the GPU's {what} ({error})", "check that nvidia-smi works")

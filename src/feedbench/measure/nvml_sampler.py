@@ -79,13 +79,15 @@ class _Watch:
             return self.util.failure
         lead_in_s = window_s / 3
         if duration_s < 2 * lead_in_s:
-            return Unavailable(f"{duration_s:.2g} s of work is too short for NVML; keep it going for {window_s:g} s")
+            return Unavailable.because(
+                f"{duration_s:.2g} s of work is too short for NVML", f"keep it going for {window_s:g} s"
+            )
         return [(at_s, percent) for at_s, percent in self.util.points if at_s >= lead_in_s]
 
     def _energy_j(self) -> float | Unavailable:
         (_, first_mj), (_, last_mj) = self.energy.points
         if last_mj <= first_mj:
-            return Unavailable("the GPU's energy counter did not advance; keep the work going for longer")
+            return Unavailable.because("the GPU's energy counter did not advance", "keep the work going for longer")
         return (last_mj - first_mj) / 1000
 
 

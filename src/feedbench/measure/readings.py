@@ -6,10 +6,10 @@ from statistics import fmean, median, median_low
 
 from feedbench.core.catalogue import OF_A_PIPELINE, REVISION
 from feedbench.core.pipeline import Pipeline
+from feedbench.core.protocol import Description
 from feedbench.core.reading import Measured, Reading, Unavailable
 from feedbench.measure import gpu_watch
 from feedbench.measure.copies import Copies, total
-from feedbench.measure.lab import Description
 from feedbench.measure.memory import steady_growth
 from feedbench.measure.survey import Survey
 from feedbench.measure.timing import Timer
@@ -26,6 +26,7 @@ def readings_of(
     timers: Sequence[Timer], survey: Survey, copies: Copies | None, description: Description, pipeline: Pipeline
 ) -> dict[str, Reading]:
     found: dict[str, Reading] = {
+        **{name: _over_processes([timer.usage.metrics[name] for timer in timers]) for name in timers[0].usage.metrics},
         **_times(timers, EMULATED if pipeline.step_time_s else None),
         **_work(timers),
         **_memory(timers, description),
@@ -97,8 +98,6 @@ def _times(timers: Sequence[Timer], method: str | None) -> dict[str, Reading]:
     found: dict[str, Reading] = {
         "epoch_s": _over_processes([median(sample.epochs_s) for sample in samples], method),
         "first_epoch_s": _over_processes([sample.first_epoch_s for sample in samples], method),
-        "setup_s": _over_processes([timer.usage["setup_s"] for timer in timers]),
-        "import_s": _over_processes([timer.usage["import_s"] for timer in timers]),
     }
     floored = [sample for sample in samples if sample.floors_s]
     if not floored:
@@ -112,21 +111,20 @@ def _times(timers: Sequence[Timer], method: str | None) -> dict[str, Reading]:
 
 def _work(timers: Sequence[Timer]) -> dict[str, Reading]:
     epochs = [epoch for timer in timers for turn in timer.turns for epoch in turn]
-    return {name: _count([epoch[name] for epoch in epochs]) for name in ("examples", "steps")}
+    return {"examples": _count([each.examples for each in epochs]), "steps": _count([each.steps for each in epochs])}
 
 
 def _memory(timers: Sequence[Timer], description: Description) -> dict[str, Reading]:
-    peaks = [timer.usage["peak_rss_bytes"] for timer in timers]
     found: dict[str, Reading] = {"import_rss_bytes": Measured(description.import_rss_bytes)}
-    if None in peaks:
+    if "peak_rss_bytes" not in timers[0].usage.metrics:
         found |= dict.fromkeys(("peak_rss_bytes", "rss_growth_bytes"), Unavailable("this system has no /proc"))
     else:
-        peaks = [peak + timer.children_bytes for peak, timer in zip(peaks, timers, strict=True)]
+        peaks = [timer.usage.metrics["peak_rss_bytes"] + timer.children_bytes for timer in timers]
         found["rss_growth_bytes"] = _growth(timers)
         # A fork counts library code again as it first runs it, so the two ways of starting differ.
         found["peak_rss_bytes"] = _over_processes(peaks, "fork" if description.forks else "spawn")
     if description.gpus:
-        totals = [total(timer.usage["peak_device_bytes"], "allocator") for timer in timers]
+        totals = [total(timer.usage.peak_device_bytes, "allocator") for timer in timers]
         found["peak_device_bytes"] = _across(totals)
     return found
 

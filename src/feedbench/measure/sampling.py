@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from feedbench.core.pipeline import Pipeline
+from feedbench.core.protocol import InspectionJob
 from feedbench.core.side import Side
 from feedbench.measure.lab import Lab
 
@@ -22,20 +23,18 @@ class Sampling:
 
 def sampling_for(lab: Lab, side: Side, pipeline: Pipeline, longest_epoch_s: float) -> Sampling | None:
     """None where whole epochs will do."""
-    with lab.job(side, "inspection", pipeline) as worker:
-        size = worker.call("size_up", seconds=longest_epoch_s, to_fill_s=_FIRST_PASS_EPOCHS * longest_epoch_s)
-        length, batch_s = size["length"], size["batch_s"]
-        if batch_s is None:  # One batch at most, or input that the survey will refuse.
+    with lab.job(side, InspectionJob, pipeline) as worker:
+        size = worker.job.size_up(seconds=longest_epoch_s, to_fill_s=_FIRST_PASS_EPOCHS * longest_epoch_s)
+        if size is None:
             return None
-        if size["filled"]:  # A sample would never fill the cache, and so would time the wrong thing.
+        if size.cache_filled:  # A sample would never fill the cache, and so would time the wrong thing.
             longest_epoch_s *= _FIRST_PASS_EPOCHS
-        step_s = pipeline.step_time_s
-        if pipeline.model and size["ended"]:
-            step_s = worker.call("step_s", steps=length, enough_s=longest_epoch_s / length)
-        elif pipeline.model:
-            step_s = worker.call("step_s", steps=length or 2**20, enough_s=batch_s)
-    step_s = max(batch_s, step_s or 0.0)
-    if size["ended"] and length * step_s <= longest_epoch_s:
+        step_s, length = pipeline.step_time_s, size.length
+        if pipeline.model:
+            enough_s = longest_epoch_s / size.batches_read if size.ended else size.batch_s
+            step_s = worker.job.step_s(length or 2**20, enough_s)
+    step_s = max(size.batch_s, step_s or 0.0)
+    if size.ended and size.batches_read * step_s <= longest_epoch_s:
         return None
     steps = max(_FEWEST_STEPS, round(min(_SAMPLE_S, longest_epoch_s) / step_s))
-    return None if length and steps >= length else Sampling(min(steps, size["read"]), length, step_s)
+    return None if length and steps >= length else Sampling(min(steps, size.batches_read), length, step_s)

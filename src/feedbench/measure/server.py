@@ -8,13 +8,15 @@ import subprocess
 import tempfile
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import psutil
 
 from feedbench.core.channel import Channel
 from feedbench.core.errors import FeedbenchError
 from feedbench.core.processes import end_worker
-from feedbench.measure.worker import Worker
+from feedbench.core.protocol import ServerRequest
+from feedbench.measure.worker import Timeout, Worker
 
 _BOOT = Path(__file__).resolve().parents[1] / "worker" / "boot.py"
 _IMPORT_TIMEOUT_S = 300.0
@@ -23,19 +25,19 @@ _IMPORT_TIMEOUT_S = 300.0
 class Server:
     """It begins to import at once and is waited for only when needed, so several start side by side."""
 
-    def __init__(self, python: str, variables: Mapping[str, str], scratch: Path, timeout_s: float) -> None:
+    def __init__(self, python: str, variables: Mapping[str, str], scratch: Path, timeout: Timeout) -> None:
         self.fork = True
         """Without it, the server itself becomes the worker, and a new one is started for the next."""
         self.import_rss_bytes = 0
         self._python = python
         self._variables = {**variables, "FEEDBENCH_SCRATCH": str(scratch), "TMPDIR": str(scratch)}
         self._scratch = scratch
-        self._timeout_s = timeout_s
+        self._timeout = timeout
         self._process: subprocess.Popen[bytes] | None = None
         self._ready = False
         self._launch()
 
-    def worker(self, errors: int | None = None) -> Worker:
+    def worker(self, errors: int | None = None) -> Worker[Any]:
         """`errors` is a descriptor for its standard error, which otherwise joins its log."""
         self.wait_until_ready()
         process = self._process
@@ -44,12 +46,12 @@ class Server:
         ours, theirs = socket.socketpair()
         with theirs, (folder / "log").open("ab") as log:
             descriptors = [theirs.fileno(), log.fileno(), log.fileno() if errors is None else errors]
-            pid = self._ask({"fork": self.fork, "folder": str(folder)}, descriptors)["pid"]
+            pid = self._ask(ServerRequest(self.fork, str(folder)), descriptors)
         if self.fork:
-            return Worker(pid, Channel(ours), folder, self._timeout_s, lambda: self._end_fork(pid, process))
+            return Worker(pid, Channel(ours), folder, self._timeout, lambda: self._end_fork(pid, process))
         self._channel.close()
         self._process = None
-        return Worker(pid, Channel(ours), folder, self._timeout_s, lambda: _end_spawned(process))
+        return Worker(pid, Channel(ours), folder, self._timeout, lambda: _end_spawned(process))
 
     def wait_until_ready(self) -> None:
         if self._process is None or (self._ready and self._process.poll() is not None):
@@ -94,7 +96,7 @@ class Server:
                 ours.close()
                 raise FeedbenchError(f"cannot start {self._python}: {error.strerror}. Give a Python's path.") from None
 
-    def _ask(self, request: dict[str, object], descriptors: list[int]) -> dict[str, int]:
+    def _ask(self, request: ServerRequest, descriptors: list[int]) -> int:
         try:
             self._channel.send(request, descriptors)
             return self._channel.receive(_IMPORT_TIMEOUT_S)[0]
@@ -108,7 +110,7 @@ class Server:
     def _end_fork(self, pid: int, parent: "subprocess.Popen[bytes]") -> int:
         if parent is self._process:
             with contextlib.suppress(FeedbenchError):
-                return self._ask({"end": pid}, [])["status"]
+                return self._ask(ServerRequest(end_pid=pid), [])
         return -signal.SIGKILL  # It went with its server.
 
 

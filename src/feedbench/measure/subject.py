@@ -7,6 +7,7 @@ from pathlib import Path
 
 from feedbench.core.catalogue import REVISION
 from feedbench.core.pipeline import Pipeline
+from feedbench.core.protocol import SurveyJob, TimingJob
 from feedbench.core.run import Case
 from feedbench.core.side import Side
 from feedbench.measure.copies import Copies
@@ -44,6 +45,10 @@ class Subject:
                 notes = keep_host_capture(self.lab, self.side, self.pipeline, self.survey.endless, keep_capture_as)
                 self.copies = replace(self.copies, notes=(*self.copies.notes, *notes))
 
+    def image_grid(self) -> str:
+        with self.lab.job(self.side, SurveyJob, self.pipeline) as worker:
+            return worker.job.image_grid()
+
     def time(self, effort: Effort) -> None:
         """Adds fresh processes, one after another."""
         for _ in range(effort.processes):
@@ -59,9 +64,9 @@ class Subject:
     def fresh_timer(self) -> Iterator[Timer]:
         with ExitStack() as workers:
 
-            def start() -> Worker:
+            def start() -> Worker[TimingJob]:
                 return workers.enter_context(
-                    self.lab.job(self.side, "timing", self.pipeline, endless=self.survey.endless)
+                    self.lab.job(self.side, TimingJob, self.pipeline, endless=self.survey.endless)
                 )
 
             yield Timer(start(), self.survey, start)

@@ -4,9 +4,10 @@ import math
 import uuid
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
+from feedbench.core.inspection import InputKind
 from feedbench.core.pipeline import Pipeline
+from feedbench.core.protocol import InputPass, SurveyJob
 from feedbench.core.side import Side
 from feedbench.measure.lab import Lab
 from feedbench.measure.worker import Worker
@@ -18,7 +19,7 @@ _AGREEMENT = 1e-10
 
 @dataclass(frozen=True)
 class Survey:
-    kind: str
+    kind: InputKind
     endless: bool
     steps: int
     payloads_bytes: tuple[int, ...]
@@ -32,39 +33,39 @@ class Survey:
 def survey(lab: Lab, side: Side, pipeline: Pipeline, seeded: bool) -> Survey:
     """Unless the data is known to be `seeded`, a second process reads it too: it may differ from one to the next."""
     batch_file = lab.scratch / f"batch-{uuid.uuid4().hex}"
-    with lab.job(side, "survey", pipeline) as worker:
+    with lab.job(side, SurveyJob, pipeline) as worker:
         first = _first_pass(worker, pipeline)
-        steady = worker.call("read", endless=first["endless"])
-        worker.call("save_typical_batch", file=str(batch_file))
+        steady = worker.job.read(endless=first.endless)
+        worker.job.save_typical_batch(file=str(batch_file))
     passes = [first, steady]
     if not seeded:
-        with lab.job(side, "survey", pipeline) as worker:
-            passes.append(worker.call("read", endless=first["endless"]))
-    sums = [each["checksum"] for each in passes]
+        with lab.job(side, SurveyJob, pipeline) as worker:
+            passes.append(worker.job.read(endless=first.endless))
+    sums = [each.checksum for each in passes]
     tolerance = _AGREEMENT * max(sums[0][1:])
     agreed = all(
         math.isclose(a, b, rel_tol=0, abs_tol=tolerance) for other in sums for a, b in zip(sums[0], other, strict=True)
     )
     return Survey(
-        kind=first["kind"],
-        endless=first["endless"],
-        steps=steady["steps"],
-        payloads_bytes=tuple(each["payload_bytes"] for each in passes),
-        on_device_fraction=steady["on_device_fraction"],
+        kind=first.kind,
+        endless=first.endless,
+        steps=steady.steps,
+        payloads_bytes=tuple(each.payload_bytes for each in passes),
+        on_device_fraction=steady.on_device_fraction,
         checksum=tuple(sums[0]) if agreed else None,
         batch_file=batch_file,
-        notes=tuple(steady["notes"]),
+        notes=tuple(steady.notes),
     )
 
 
-def _first_pass(worker: Worker, pipeline: Pipeline) -> dict[str, Any]:
+def _first_pass(worker: Worker[SurveyJob], pipeline: Pipeline) -> InputPass:
     """The worker checks the read budget between batches, so it cannot notice when none comes at all."""
     budget_s = pipeline.read_budget_s
-    if not budget_s or pipeline.steps or worker.call("length_is_known"):
-        return worker.call("read")
+    if not budget_s or pipeline.steps or worker.job.length_is_known():
+        return worker.job.read()
     stuck = (
         f"the input neither ended nor gave another batch within {budget_s:g} s, so it is stuck, or endless behind a "
         "filter that passes nothing. If it is only slow, raise --feedbench-read-budget"
     )
     with worker.deadline(budget_s + _LAST_BATCH_S, stuck):
-        return worker.call("read")
+        return worker.job.read()

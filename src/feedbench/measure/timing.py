@@ -4,8 +4,8 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from statistics import median
-from typing import Any
 
+from feedbench.core.protocol import EpochTiming, TimingJob, Usage
 from feedbench.core.reading import Unavailable
 from feedbench.core.run import Sample
 from feedbench.measure import memory
@@ -32,18 +32,18 @@ class Effort:
 class Timer:
     """Gathers what one worker measures, a turn at a time."""
 
-    worker: Worker
+    worker: Worker[TimingJob]
     survey: Survey
-    start_worker: Callable[[], Worker]
+    start_worker: Callable[[], Worker[TimingJob]]
     """Starts another like `worker`, which ends with it."""
-    floor_worker: Worker | None = None
+    floor_worker: Worker[TimingJob] | None = None
     """`worker`, or another one if the pipeline has no second model for the floor."""
-    first: dict[str, Any] = field(default_factory=dict)
-    turns: list[list[dict[str, Any]]] = field(default_factory=list)
+    first: EpochTiming = field(init=False)
+    turns: list[tuple[EpochTiming, ...]] = field(default_factory=list)
     floors_s: list[float] = field(default_factory=list)
     yardsticks_s: list[float] = field(default_factory=list)
     """One before the first epoch, and one after each."""
-    usage: dict[str, Any] = field(default_factory=dict)
+    usage: Usage = field(init=False)
     growth_bytes: list[int] = field(default_factory=list)
     """For each turn. Empty where it cannot be read."""
     has_children: bool = False
@@ -57,16 +57,16 @@ class Timer:
         return {worker.pid for worker in (self.worker, self.floor_worker) if worker}
 
     def first_epoch(self) -> None:
-        self.first = self.worker.call("epochs")[0]
+        self.first = self.worker.job.epochs()[0]
 
     def epoch(self) -> None:
         before = memory.snapshot(self.worker.pid)
-        self.turns.append(self.worker.call("epochs", at_least_s=SHORTEST_TURN_S))
+        self.turns.append(self.worker.job.epochs(at_least_s=SHORTEST_TURN_S))
         after = memory.snapshot(self.worker.pid)
         self.growth_bytes += [after.growth_since(before)] if after.resident_bytes else []
         self.has_children |= after.had_children_since(before)
-        if not self.usage:  # Now, before the floor's model adds to the memory.
-            self.usage = self.worker.call("usage")
+        if len(self.turns) == 1:  # Now, before the floor's model adds to the memory.
+            self.usage = self.worker.job.usage()
 
     def floor(self) -> None:
         """For the earliest epoch that has none yet."""
@@ -74,19 +74,19 @@ class Timer:
             return
         try:
             worker = self.floor_worker or self._build_floor()
-            self.floors_s.append(median(worker.call("floors", count=len(self.turns[len(self.floors_s)]))))
+            self.floors_s.append(median(worker.job.floors(count=len(self.turns[len(self.floors_s)]))))
         except WorkerError as error:
             if self.worker.closed:
                 raise
-            self.no_floor = Unavailable(f"a second model cannot train on one fixed batch: {str(error).splitlines()[0]}")
+            self.no_floor = Unavailable(f"a second model cannot train on one fixed batch: {error.summary}")
 
-    def _build_floor(self) -> Worker:
-        arguments = {"batch_file": str(self.survey.batch_file), "steps": self.turns[0][0]["steps"]}
-        if self.worker.call("build_floor", **arguments, second_model=True):
+    def _build_floor(self) -> Worker[TimingJob]:
+        batch_file, steps = str(self.survey.batch_file), self.turns[0][0].steps
+        if self.worker.job.build_floor(batch_file, steps, second_model=True):
             self.floor_worker = self.worker
         else:
             self.floor_worker = self.start_worker()
-            self.floor_worker.call("build_floor", **arguments, second_model=False)
+            self.floor_worker.job.build_floor(batch_file, steps, second_model=False)
         return self.floor_worker
 
     def run(self, effort: Effort) -> None:
@@ -111,7 +111,7 @@ class Timer:
         if self.floor_worker and self.floor_worker is not self.worker:
             self.floor_worker.close()
         if self.has_children:
-            self.children_bytes = memory.peak_of_children(self.worker.pid, lambda: self.worker.call("epochs"))
+            self.children_bytes = memory.peak_of_children(self.worker.pid, lambda: self.worker.job.epochs())
 
     def remaining_floors(self) -> None:
         for _ in range(len(self.turns) - len(self.floors_s)):
@@ -119,24 +119,28 @@ class Timer:
 
     def sample(self) -> Sample:
         return Sample(
-            first_epoch_s=self.first["seconds"],
-            epochs_s=tuple(median(epoch["seconds"] for epoch in turn) for turn in self.turns),
+            first_epoch_s=self.first.seconds,
+            epochs_s=tuple(median(epoch.seconds for epoch in turn) for turn in self.turns),
             floors_s=() if self.no_floor else tuple(self.floors_s),
             yardsticks_s=tuple(self.yardsticks_s[2:]),
-            idle_s=tuple(median(epoch["idle_s"] for epoch in turn) for turn in self.turns),
+            idle_s=tuple(median(epoch.idle_s for epoch in turn) for turn in self.turns),
             first_yardstick_s=median(self.yardsticks_s[:2]) if self.yardsticks_s else None,
-            first_idle_s=self.first["idle_s"],
+            first_idle_s=self.first.idle_s,
             yardstick=IDENTITY if self.yardsticks_s else "",
             load=round(self.load.others + self.load.stolen, 3),
             lingering_s=self._lingering_s(),
-            **{name: self.usage[name] for name in ("setup_s", "setup_idle_s", "import_s", "import_idle_s")},
+            setup_s=self.usage.metrics["setup_s"],
+            setup_idle_s=self.usage.setup_idle_s,
+            import_s=self.usage.metrics["import_s"],
+            import_idle_s=self.usage.import_idle_s,
         )
 
     def _lingering_s(self) -> tuple[float, ...]:
         """What every drop costs belongs to the pipeline. Only the rest is chance."""
-        quickest = min((epoch["drop_s"] for turn in self.turns for epoch in turn if "drop_s" in epoch), default=0.0)
+        timed = (epoch.teardown_s for turn in self.turns for epoch in turn)
+        quickest = min((seconds for seconds in timed if seconds is not None), default=0.0)
         return tuple(
-            median(epoch["seconds"] for epoch in turn)
-            - median(epoch["seconds"] - (epoch.get("drop_s", quickest) - quickest) for epoch in turn)
+            median(epoch.seconds for epoch in turn)
+            - median(epoch.seconds - ((epoch.teardown_s or quickest) - quickest) for epoch in turn)
             for turn in self.turns
         )

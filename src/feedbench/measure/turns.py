@@ -3,13 +3,13 @@
 import contextlib
 import math
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from feedbench.core.side import Side
 from feedbench.measure.machine import LoadWatch
 from feedbench.measure.subject import Subject
 from feedbench.measure.timing import Timer
-from feedbench.measure.worker import WorkerError
+from feedbench.measure.worker import OutOfMemory, WorkerError
 
 SECONDS_PER_SIDE = 1.5
 """Epochs scatter far more than processes do, so a round spends more on them than on starting its processes."""
@@ -36,7 +36,7 @@ def take_turns(
         try:
             timers = _together(order, floors, seconds_per_side)
         except SideFailed as failure:
-            if not failure.error.out_of_memory or len(order) == 1:
+            if not isinstance(failure.error, OutOfMemory) or len(order) == 1:
                 raise
             failure.subject.needs_room = True
     if any(subject.needs_room for subject in order):
@@ -56,13 +56,13 @@ def _together(subjects: Sequence[Subject], floors: bool, seconds_per_side: float
         pairs = list(zip(subjects, timers, strict=True))
         load = LoadWatch(lambda: [pid for timer in timers for pid in timer.pids()])
 
-        def each(action: str) -> None:
+        def each(action: Callable[[Timer], None]) -> None:
             for subject, timer in pairs:
                 with _blaming(subject):
-                    getattr(timer, action)()
+                    action(timer)
             pairs.reverse()  # ABBA: a steady drift in the machine's speed then favours neither side.
 
-        def repeat(action: str, seconds: float, most: float = math.inf) -> int:
+        def repeat(action: Callable[[Timer], None], seconds: float, most: float = math.inf) -> int:
             """At least twice, and an even number of times."""
             turns = 0
             each(action)  # The clock starts after it, since the first floor has to be built.
@@ -71,12 +71,12 @@ def _together(subjects: Sequence[Subject], floors: bool, seconds_per_side: float
                 each(action)
             return turns
 
-        each("first_epoch")
-        turns = repeat("epoch", seconds_per_side)
+        each(Timer.first_epoch)
+        turns = repeat(Timer.epoch, seconds_per_side)
         if floors:
-            repeat("floor", _FLOORS_SHARE * seconds_per_side, most=turns)
+            repeat(Timer.floor, _FLOORS_SHARE * seconds_per_side, most=turns)
         busy = load.so_far()
-        each("finish")
+        each(Timer.finish)
         for subject, timer in pairs:
             timer.load = busy
             if len(subject.timers) < _WATCHED_ROUNDS and floors:

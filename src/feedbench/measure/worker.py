@@ -1,20 +1,23 @@
 """One worker process, as its parent sees it."""
 
 import contextlib
+import inspect
 import os
 import re
 import select
 import shutil
 import signal
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Generic, NamedTuple, TypeVar, cast
 
 import psutil
 
 from feedbench.core.channel import Channel
+from feedbench.core.codec import encode
 from feedbench.core.errors import FeedbenchError
+from feedbench.core.protocol import Call, FailureKind, Job, Reply, decoders_of
 
 _LOG_BYTES = 6000
 _POLL_S = 1.0
@@ -23,25 +26,68 @@ _FRAME = re.compile(r'^  File "(?P<file>.*)", line \d+ in .*$', re.MULTILINE)
 _NOT_THE_USERS = re.compile(r"site-packages|/lib/python3|/feedbench/(worker|core)/|^<")
 
 
+J = TypeVar("J", bound=Job)
+
+
 class WorkerError(FeedbenchError):
     """One case cannot be measured. The others can."""
 
-    def __init__(self, message: str, log: str = "", out_of_memory: bool = False) -> None:
+    def __init__(self, message: str, log: str = "") -> None:
         super().__init__(message)
         self.log = log
-        self.out_of_memory = out_of_memory
 
 
-class Worker:
-    def __init__(self, pid: int, channel: Channel, folder: Path, timeout_s: float, end: Callable[[], int]) -> None:
+class OutOfMemory(WorkerError):
+    pass
+
+
+class MissingModule(WorkerError):
+    pass
+
+
+class WorkerTimeout(WorkerError):
+    pass
+
+
+class Timeout(NamedTuple):
+    seconds: float = 600.0
+    option: str = "--feedbench-timeout"
+    """The option that a user can raise."""
+
+
+_ERRORS: dict[FailureKind, type[WorkerError]] = {"out-of-memory": OutOfMemory, "missing-module": MissingModule}
+
+
+class _RemoteJob:
+    """Has the methods of a job's interface, and runs each in the worker."""
+
+    def __init__(self, interface: type, call: Callable[[Call], Any]) -> None:
+        self._interface, self._call = interface, call
+
+    def __getattr__(self, name: str) -> Callable[..., Any]:
+        method = getattr(self._interface, name)
+        return lambda *args, **keywords: decoders_of(method)["return"](
+            self._call(_call_of(name, method, args, keywords))
+        )
+
+
+def _call_of(name: str, method: Callable[..., Any], args: Sequence[Any], keywords: Mapping[str, Any]) -> Call:
+    _, *arguments = inspect.signature(method).bind(None, *args, **keywords).arguments.items()
+    return Call(name, encode(dict(arguments)))
+
+
+class Worker(Generic[J]):
+    job: J
+
+    def __init__(self, pid: int, channel: Channel, folder: Path, timeout: Timeout, end: Callable[[], int]) -> None:
         self.pid = pid
+        self.timeout_s, self._timeout_option = timeout
         self._channel = channel
         self._folder = folder
-        self.timeout_s = timeout_s
         self._too_late: str | None = None
         self._end: Callable[[], int] | None = end
 
-    def __enter__(self) -> "Worker":
+    def __enter__(self) -> "Worker[J]":
         return self
 
     def __exit__(self, *exception: object) -> None:
@@ -51,21 +97,25 @@ class Worker:
     def closed(self) -> bool:
         return self._end is None
 
-    def call(self, name: str, /, **arguments: Any) -> Any:
+    def start(self, interface: Any, args: Sequence[Any], keywords: Mapping[str, Any]) -> None:
+        self._call(_call_of(interface.__name__, interface.__init__, args, keywords))
+        self.job = cast(J, _RemoteJob(interface, self._call))
+
+    def _call(self, call: Call) -> Any:
         """Wakes the worker for this call alone: until the next, not even its prefetch threads run."""
         self._signal(signal.SIGCONT)
         try:
-            self._channel.send({"call": name, "with": arguments})
+            self._channel.send(call)
             self._await_reply()
-            reply, _ = self._channel.receive(self.timeout_s)
+            reply = Reply(*self._channel.receive(self.timeout_s)[0])
         except (EOFError, ConnectionError):
             raise self._died() from None
         except TimeoutError:
             raise self._hung() from None
         self._signal(signal.SIGSTOP)
-        if "error" in reply:
-            raise WorkerError(reply["error"], self.log(), reply["memory"])
-        return reply["result"]
+        if reply.failure:
+            raise _ERRORS.get(reply.failure, WorkerError)(reply.message, self.log())
+        return reply.result
 
     @contextlib.contextmanager
     def deadline(self, seconds: float, message: str) -> Iterator[None]:
@@ -116,7 +166,7 @@ class Worker:
         status = self.close() or 0
         if status == -signal.SIGKILL:
             message = "the worker was killed, most likely for want of memory. Use less data, or a smaller cache."
-            return WorkerError(message, log, out_of_memory=True)
+            return OutOfMemory(message, log)
         how = f"crashed with {signal.Signals(-status).name}" if status < 0 else f"exited with status {status}"
         return WorkerError(f"the worker {how}{_users_frames(log)}", log)
 
@@ -128,9 +178,9 @@ class Worker:
         self.close()
         message = self._too_late or (
             f"the worker hung: it gave no answer within {self.timeout_s:g} s. "
-            "If it is only slow, raise --feedbench-timeout"
+            f"If it is only slow, raise {self._timeout_option}"
         )
-        return WorkerError(message + _users_frames(log), log)
+        return WorkerTimeout(message + _users_frames(log), log)
 
 
 def _users_frames(log: str) -> str:

@@ -11,12 +11,14 @@ from typing import Any
 
 import pytest
 
+from feedbench.core.codec import encode
 from feedbench.core.errors import FeedbenchError, describe_unexpected
 from feedbench.core.layout import project_of
-from feedbench.core.run import Case
+from feedbench.core.problem import Objection
+from feedbench.core.run import Case, Run
 from feedbench.core.say import Say
 from feedbench.gate.benchmarks import judged_by_own_run, with_statistics
-from feedbench.gate.outcome import failures_of
+from feedbench.gate.outcome import objections_to
 from feedbench.gate.request import Request
 from feedbench.gate.settings import Settings
 from feedbench.gate.stored import StoredGate
@@ -24,6 +26,7 @@ from feedbench.gate.versus import VersusGate
 from feedbench.measure.share import take_share
 from feedbench.plugin.feed import Feed, blank_case
 from feedbench.plugin.fixture_use import uses_benchmark, uses_feed
+from feedbench.plugin.payload import MeasuredTest, ReportPayload, RunOpening
 from feedbench.plugin.selection import covered, skipped_modules
 from feedbench.plugin.settings import settings_from
 from feedbench.plugin.slots import SLOT
@@ -33,8 +36,8 @@ from feedbench.report.text import gist
 from feedbench.report.verdicts import failure_message
 from feedbench.store.document import case_to_json, to_document
 
-_FAILED_BY_GATE = pytest.StashKey[bool]()
-_ONLY_VERDICTS = pytest.StashKey[bool]()
+_OBJECTIONS = pytest.StashKey[list[Objection]]()
+"""Those that failed a test which had passed by itself."""
 _TENSORFLOW_HERE = (
     "A test module imported TensorFlow into pytest's own process, where it may hold GPU memory and run threads while "
     'workers are timed. Import it inside the function, or name the function as "file.py:function".'
@@ -49,7 +52,7 @@ class Measuring:
         self._cases = cases
         self._uncollected = uncollected
         self._gate: StoredGate | VersusGate | None = None
-        self._opening: dict[str, Any] = {}
+        self._opening: RunOpening | None = None
         self._opening_sent = False
         self._measured: dict[pytest.Item, list[Case]] = {}
         """Of the test that is running."""
@@ -60,19 +63,20 @@ class Measuring:
     def begin(self, items: Sequence[pytest.Item]) -> None:
         if self._opening:
             return
-        self._opening = {"tests": len(items)}
+        self._opening = RunOpening(len(items))
         try:
             settings = settings_from(
                 self._config, self._stock, project_of(items[0].path if items else self._config.rootpath)
             )
             if not self._stock.skipped:
-                self._open(settings)
+                self._opening = RunOpening(len(items), to_document(self._open(settings)))
         except FeedbenchError as error:
-            self._opening["error"] = str(error)
+            self._opening = RunOpening(len(items), error=str(error))
 
-    def opening(self) -> dict[str, Any]:
+    def opening(self) -> RunOpening:
         """What the recording half needs besides the cases: the run's header, or why there will be no run."""
         self._opening_sent = True
+        assert self._opening
         return self._opening
 
     def close(self) -> None:
@@ -83,7 +87,7 @@ class Measuring:
             pytest.skip("--benchmark-skip was given")
         self.begin([item])
         if self._gate is None:
-            pytest.fail(self._opening["error"], pytrace=False)
+            pytest.fail(str(self._opening and self._opening.error), pytrace=False)
         test = blank_case(item).test  # A plugin may be running the test again.
         self._owners = {case: owner for case, owner in self._owners.items() if owner != test}
         self._measured[item] = []
@@ -91,18 +95,18 @@ class Measuring:
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, None, None]:
-        item.stash[_FAILED_BY_GATE] = item.stash[_ONLY_VERDICTS] = False
+        item.stash[_OBJECTIONS] = []
         try:
             try:
                 yield
             finally:
                 self._judge_benchmark(item)
         except pytest.skip.Exception:
-            if not self._failures(item):  # A skip for an absent reading must not hide a regression.
+            if not self._objections(item):  # A skip for an absent reading must not hide a regression.
                 raise
         except Exception as error:
-            if failures := self._failures(item):
-                item.add_report_section("call", "verdicts", failures)
+            if objections := self._objections(item):
+                item.add_report_section("call", "verdicts", failures := _in_words(objections))
                 if sys.version_info >= (3, 11):
                     error.add_note(failures)
             raise
@@ -110,23 +114,23 @@ class Measuring:
             logs = self._gate.bench.logs if self._gate else []
             while logs:
                 item.add_report_section("call", "worker log", logs.pop(0))
-        if failures := self._failures(item):
-            verdicts = "\n".join(filter(None, map(failure_message, self._measured[item])))
-            item.stash[_FAILED_BY_GATE], item.stash[_ONLY_VERDICTS] = True, failures == verdicts
-            pytest.fail(failures, pytrace=False)
+        if objections := self._objections(item):
+            item.stash[_OBJECTIONS] = [objection for _, of_case in objections for objection in of_case]
+            pytest.fail(_in_words(objections), pytrace=False)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_makereport(self, item: pytest.Item, call: pytest.CallInfo[None]) -> Generator[None, Any, Any]:
         report = yield
-        parcel: dict[str, Any] = {} if self._opening_sent else {"opening": self.opening()}
+        payload = ReportPayload(None if self._opening_sent else self.opening())
         last_phase = call.when == "call" or (call.when == "setup" and call.excinfo)
         if last_phase and (uses_feed(item) or item in self._measured or self._records_benchmark(item)):
-            cases = self._cases_of(item, call, report)
+            cases, test = self._cases_of(item, call, report), blank_case(item).test
             feeds = uses_feed(item) or any(case.kind == "feed" for case in cases)
-            parcel |= {"cases": list(map(case_to_json, cases)), "test": blank_case(item).test, "feeds": feeds}
-            parcel |= {"only_verdicts": item.stash.get(_ONLY_VERDICTS, False), "unexpected": self._unexpected}
-        if parcel:
-            report.feedbench = parcel
+            only_red = {objection.kind for objection in item.stash.get(_OBJECTIONS, [])} == {"red"}
+            measured = MeasuredTest(test, tuple(map(case_to_json, cases)), feeds, only_red, self._unexpected)
+            payload = replace(payload, measured=measured)
+        if payload.opening or payload.measured:
+            report.feedbench = encode(payload)
         return report
 
     def _cases_of(self, item: pytest.Item, call: pytest.CallInfo[None], report: pytest.TestReport) -> list[Case]:
@@ -139,10 +143,10 @@ class Measuring:
         if not (report.skipped and hasattr(report, "wasxfail")):
             return cases
         # An expected failure of some assertion excuses no regression beside it.
-        excused = item.stash.get(_FAILED_BY_GATE, False)
+        excused = bool(item.stash.get(_OBJECTIONS, []))
         return [replace(case, xfailed=excused or case.status == "failed") for case in cases]
 
-    def _open(self, settings: Settings) -> None:
+    def _open(self, settings: Settings) -> Run:
         if shared := getattr(self._config, "workerinput", None):
             take_share(shared[SLOT], shared["workercount"], settings.suite.devices)
         if threading.current_thread() is threading.main_thread():
@@ -159,8 +163,8 @@ class Measuring:
             shard=settings.shard,
             notes=(*gate.header.notes, *([_TENSORFLOW_HERE] if "tensorflow" in sys.modules else [])),
         )
-        self._opening["header"] = to_document(header)
         self._gate = gate
+        return header
 
     def _measure(self, item: pytest.Item, request: Request) -> list[Case]:
         __tracebackhide__ = True
@@ -210,11 +214,13 @@ class Measuring:
         baseline = reference.run if reference and reference.kind != "first" else None
         return self._stock.saved_benchmarks(baseline.started if baseline else None)
 
-    def _failures(self, item: pytest.Item) -> str:
-        if self._gate is None:
-            return ""
-        settings = self._gate.bench.settings
-        return "\n".join(line for case in self._measured.get(item, ()) for line in failures_of(case, settings))
+    def _objections(self, item: pytest.Item) -> list[tuple[Case, tuple[Objection, ...]]]:
+        cases, gate = self._measured.get(item, ()), self._gate
+        return [(case, of_case) for case in cases if gate and (of_case := objections_to(case, gate.bench.settings))]
+
+
+def _in_words(objections: Sequence[tuple[Case, Sequence[Objection]]]) -> str:
+    return "\n".join(failure_message(case, of_case) for case, of_case in objections)
 
 
 def _blank_benchmark(item: pytest.Item) -> Case:

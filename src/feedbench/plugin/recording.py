@@ -8,13 +8,15 @@ import pytest
 from feedbench.core.errors import UNEXPECTED, FeedbenchError, describe_unexpected
 from feedbench.core.problem import Problem, nothing_compared
 from feedbench.core.run import Case, Hardware, Run
+from feedbench.core.verdict import FAILING, Outcome
 from feedbench.gate.closing import keep, with_problems
 from feedbench.gate.joining import join
-from feedbench.gate.outcome import failures_of, problems_of
+from feedbench.gate.outcome import objections_to, problems_of
 from feedbench.gate.reference import Reference, choose
 from feedbench.judge.coverage import EXCEPT
 from feedbench.judge.limits import unused_limits
 from feedbench.plugin.expectation import typed_gate_option
+from feedbench.plugin.payload import RunOpening, payload_of
 from feedbench.plugin.progress import Progress
 from feedbench.plugin.settings import settings_from
 from feedbench.plugin.stock import Stock
@@ -22,12 +24,13 @@ from feedbench.report import terminal
 from feedbench.report.digest import setting
 from feedbench.report.grid import wrap
 from feedbench.report.sides import describe
+from feedbench.report.verdicts import VerdictLine, problem_message
 from feedbench.store.benchmark_json import benchmark_json
 from feedbench.store.document import case_from_json, from_document, to_document
 from feedbench.store.files import write_json
 from feedbench.store.store import Store
 
-_COLOURS = {"REGRESSED": "red", "DIFFERENT": "red", "MISSING": "red", "INCONCLUSIVE": "yellow", "IMPROVED": "green"}
+_COLOURS: dict[Outcome | None, str] = {**dict.fromkeys(FAILING, "red"), "inconclusive": "yellow", "improved": "green"}
 
 
 class Recording:
@@ -51,13 +54,13 @@ class Recording:
         self._run: Run | None = None
         self._written: list[str] = []
 
-    def begin(self, opening: dict[str, Any], worker: str = "") -> None:
-        self.progress.total = opening["tests"]
-        if "error" in opening:
-            raise FeedbenchError(opening["error"])
-        if "header" not in opening:  # Benchmarks are skipped.
+    def begin(self, opening: RunOpening, worker: str = "") -> None:
+        self.progress.total = opening.tests
+        if opening.error:
+            raise FeedbenchError(opening.error)
+        if not opening.header:  # Benchmarks are skipped.
             return
-        self._headers[worker] = header = from_document(opening["header"], "the run's header")
+        self._headers[worker] = header = from_document(opening.header, "the run's header")
         settings = settings_from(self._config, self._stock, self._config.rootpath)
         if settings.judge and header.hardware not in self._references:
             self._references[header.hardware] = choose(
@@ -65,27 +68,27 @@ class Recording:
             )
 
     def receive(self, report: Any) -> None:
-        parcel, worker = report.feedbench, getattr(report, "worker_id", "")
+        payload, worker = payload_of(report), getattr(report, "worker_id", "")
         try:
-            if "opening" in parcel:
-                self.begin(parcel["opening"], worker)
+            if payload.opening:
+                self.begin(payload.opening, worker)
         except FeedbenchError as error:
             self._error = str(error)
             if distributor := self._config.pluginmanager.get_plugin("dsession"):
                 distributor.shouldstop = self._error
-        if "cases" in parcel and not self._error and self._headers:
-            cases = list(map(case_from_json, parcel["cases"]))
-            self._cases[parcel["test"]] = (worker, cases)
-            self._unfinished[parcel["test"]] = not report.passed
-            self._not_failed[parcel["test"]] = [] if report.failed else cases
-            self._unexpected |= parcel["unexpected"]
-            if parcel["feeds"]:
+        if (measured := payload.measured) and not self._error and self._headers:
+            cases = list(map(case_from_json, measured.cases))
+            self._cases[measured.test] = (worker, cases)
+            self._unfinished[measured.test] = not report.passed
+            self._not_failed[measured.test] = [] if report.failed else cases
+            self._unexpected |= measured.unexpected_error
+            if measured.feeds:
                 self.progress.done(report, [case for case in cases if case.kind == "feed"])
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if report.when == "teardown":
             self._ended.add(report.nodeid)
-        if report.failed and not getattr(report, "feedbench", {}).get("only_verdicts"):
+        if report.failed and not ((measured := payload_of(report).measured) and measured.failed_only_by_verdicts):
             self._failed.append(report.nodeid)
 
     def close(self, session: pytest.Session, finished: bool) -> None:
@@ -105,7 +108,9 @@ class Recording:
         elif settings.sides:
             run = replace(run, notes=(*run.notes, *unused_limits(settings.limits, [case.id for case in run.cases])))
         unexcused = (case for cases in self._not_failed.values() for case in cases if not case.xfailed)
-        hidden = [Problem(case.id, "\n".join(lines)) for case in unexcused if (lines := failures_of(case, settings))]
+        hidden = [
+            Problem(case.id, "", case, of_case) for case in unexcused if (of_case := objections_to(case, settings))
+        ]
         problems = [*hidden, *problems_of(run, reference, settings)]
         self._fail(*problems)
         self._run = run = with_problems(run, problems)
@@ -155,7 +160,7 @@ class Recording:
         tables = terminal.sides_table(run) if sided else terminal.tables(run)
         for block in (heading, tables, terminal.summary(run, self._config.option.verbose > 0), self._written):
             for line in [""] * (block is not heading and bool(block)) + block:
-                colour = _COLOURS.get(line.partition(" ")[0])
+                colour = _COLOURS.get(line.outcome) if isinstance(line, VerdictLine) else None
                 terminalreporter.write_line(line, **({colour: True} if colour else {}))
 
     def _joined(self, complete: bool) -> Run:
@@ -174,7 +179,9 @@ class Recording:
         for problem in problems:
             node, location = f"feedbench::{problem.name}", ("feedbench", None, problem.name)
             for report in (
-                pytest.TestReport(node, location, {}, "failed", problem.message, "call", feedbench_problem=True),
+                pytest.TestReport(
+                    node, location, {}, "failed", problem_message(problem), "call", feedbench_problem=True
+                ),
                 pytest.TestReport(node, location, {}, "passed", None, "teardown"),
             ):
                 self._config.hook.pytest_runtest_logreport(report=report)

@@ -21,7 +21,8 @@ from feedbench.core.side import Side
 from feedbench.diagnose.codes import parse_codes
 from feedbench.gate.settings import REQUIRABLE, Settings
 from feedbench.judge.limits import Limit, parse_limits
-from feedbench.measure.lab import MOST_DEVICES, TIMEOUT_S
+from feedbench.measure.lab import MOST_DEVICES
+from feedbench.measure.worker import Timeout
 from feedbench.plugin.expectation import storage_of
 from feedbench.plugin.stock import Stock
 from feedbench.store.files import check_writable
@@ -78,7 +79,7 @@ def settings_from(config: pytest.Config, stock: Stock, project: Path) -> Setting
         limits=limits,
         processes=_count(option.feedbench_processes, "processes", MOST_PROCESSES),
         budget_s=None if option.feedbench_budget is None else parse_duration(option.feedbench_budget, "the budget"),
-        timeout_s=_wait(option.feedbench_timeout, "timeout") or TIMEOUT_S,
+        timeout=Timeout(_wait(option.feedbench_timeout, "timeout") or Timeout().seconds),
         read_budget_s=_wait(option.feedbench_read_budget, "read-budget") or READ_BUDGET_S,
         confirm=option.feedbench_confirm,
         captures=here / option.feedbench_captures if option.feedbench_captures else None,

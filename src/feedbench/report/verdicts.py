@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from feedbench.core.catalogue import READINGS, TIMES
 from feedbench.core.finding import Finding
+from feedbench.core.problem import Objection, Problem
 from feedbench.core.run import Case, Run
 from feedbench.core.verdict import COMPARED, Outcome, Verdict
 from feedbench.report.numbers import change, label, share, show
@@ -29,6 +30,12 @@ _WORD_WIDTH = len("DIFFERENT WORK")
 _MOST_NAMED = 5
 
 
+class VerdictLine(str):
+    """A line that a terminal can colour by its outcome."""
+
+    outcome: Outcome | None = None
+
+
 @dataclass(frozen=True)
 class Entry:
     """One statement about one case or several. Its text is `plain` already."""
@@ -38,9 +45,11 @@ class Entry:
     what: str
     more: tuple[tuple[str, str], ...] = ()
     """What belongs under it, with a caption each."""
+    outcome: Outcome | None = None
 
     def lines(self) -> list[str]:
-        first = f"{self.word:<{_WORD_WIDTH}}  {self.who}  {self.what}"
+        first = VerdictLine(f"{self.word:<{_WORD_WIDTH}}  {self.who}  {self.what}")
+        first.outcome = self.outcome
         return [first, *(f"{'':<{_WORD_WIDTH}}  {caption}: {text}" for caption, text in self.more)]
 
 
@@ -58,7 +67,7 @@ def verdict_line(case: Case, name: str) -> str:
 
 def verdict_entry(case: Case, name: str) -> Entry:
     verdict = case.verdicts[name]
-    return Entry(word(verdict.outcome), title(case), verdict_text(name, verdict))
+    return Entry(word(verdict.outcome), title(case), verdict_text(name, verdict), outcome=verdict.outcome)
 
 
 def verdict_text(name: str, verdict: Verdict, with_change: bool = True) -> str:
@@ -110,13 +119,25 @@ def by_urgency(case: Case) -> list[str]:
     return sorted(case.verdicts, key=rank)
 
 
-def failure_message(case: Case) -> str:
+def failure_message(case: Case, objections: Sequence[Objection] = (Objection("red"),)) -> str:
+    named = grouped((objection.kind, objection.name) for objection in objections)
     lines = [verdict_line(case, name) for name in by_urgency(case) if case.verdicts[name].fails]
     if case.status == "failed":
-        lines = plain_lines(case.reason or "the case failed") + lines
+        lines = plain_lines(f"{title(case)}: " * bool(case.side) + (case.reason or "the case failed")) + lines
     if lines and case.cause:
         lines.append(f"Likely cause: {plain(case.cause)}")
-    return "\n".join(lines)
+    lines += [f"{verdict_line(case, name)} (--feedbench-require=verdict)" for name in named.get("required-verdict", ())]
+    entries = [finding_entry(case, finding) for finding in case.findings if finding.code in named.get("finding", ())]
+    for reason, codes in grouped((case.unchecked[code], code) for code in named.get("unchecked", ())).items():
+        next_step = ("Next", "Make the check possible, or leave it out of --feedbench-fail-on.")
+        entries.append(Entry("NOT CHECKED", title(case), plain(f"{', '.join(codes)}: {reason}"), (next_step,)))
+    return "\n".join([*lines, *(line for entry in entries for line in entry.lines())])
+
+
+def problem_message(problem: Problem) -> str:
+    return (
+        failure_message(problem.case, problem.objections) if problem.case else "\n".join(plain_lines(problem.message))
+    )
 
 
 def closing_line(run: Run) -> str:
@@ -164,14 +185,6 @@ def _named(ids: Sequence[str], every: Collection[str]) -> str:
     for name, members in grouped((family(case_id), case_id) for case_id in ids).items():
         names += [f"all {len(members):,} cases of {name}"] if len(members) == sizes[name] > _MOST_NAMED else members
     return plain(", ".join(names))
-
-
-def unchecked_entries(case: Case, codes: Collection[str], next_step: str) -> list[Entry]:
-    by_reason = grouped((reason, code) for code, reason in case.unchecked.items() if code in codes)
-    return [
-        Entry("NOT CHECKED", title(case), plain(f"{', '.join(named)}: {reason}"), (("Next", next_step),))
-        for reason, named in by_reason.items()
-    ]
 
 
 def finding_entry(case: Case, finding: Finding) -> Entry:

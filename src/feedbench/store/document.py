@@ -7,10 +7,10 @@ from datetime import datetime, timezone
 from typing import Any
 
 from feedbench.core.catalogue import READINGS, TIMES
+from feedbench.core.codec import Convert, Decoders, Invalid, encode, is_finite, number, wrong
 from feedbench.core.errors import FeedbenchError
 from feedbench.core.reading import Measured, Reading, Unavailable
 from feedbench.core.run import Case, Hardware, Run, Sample, Suite
-from feedbench.store.codec import Convert, Decoders, Invalid, encode, is_finite, number, wrong
 
 # 1: the first. Keys may be added within a format; whatever changes the meaning of one needs the next number,
 # and a reader for each earlier one.
@@ -104,9 +104,9 @@ def moment(started: Any) -> datetime:
 
 
 def _reading_to_json(reading: Reading) -> dict[str, Any]:
-    data = encode(reading)
     if isinstance(reading, Unavailable):
-        return {"value": None, **data}
+        return {"value": None, "reason": reading.reason}
+    data = encode(reading)
     if not is_finite(list(data.values())):
         return {"value": None, "reason": "the measurement gave no finite number"}
     return data

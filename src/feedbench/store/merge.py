@@ -6,23 +6,23 @@ from feedbench.core.errors import FeedbenchError
 from feedbench.core.run import Case, Exhibits, Run
 
 
-def refusal(run: Run) -> str | None:
-    """Why this run cannot be a baseline."""
+def refusal(run: Run) -> tuple[str, str] | None:
+    """Why this run cannot be a baseline, and what to do."""
     if not run.complete:
-        return "it was interrupted or stopped early. Let a run finish, and accept that one"
+        return "it was interrupted or stopped early", "Let a run finish, and accept that one"
     if run.has_sides:
-        return "it holds several sides, and a baseline holds one. Measure the side that you want by itself"
+        return "it holds several sides, and a baseline holds one", "Measure the side that you want by itself"
     if not any(case.status == "measured" for case in run.cases):
-        return "it measured no case. Accept a run that did"
+        return "it measured no case", "Accept a run that did"
     return None
 
 
 def check_acceptable(run: Run, prune: bool) -> None:
     reason = refusal(run)
     if prune and run.is_part and not reason:
-        reason = "it is a shard, so --prune would drop the cases of the others. Accept the run of `feedbench merge`"
+        reason = "it is a shard, so --prune would drop the cases of the others", "Accept the run of `feedbench merge`"
     if reason:
-        raise FeedbenchError(f"cannot accept the run {run.label or run.started}: {reason}.")
+        raise FeedbenchError(f"cannot accept the run {run.label or run.started}: {'. '.join(reason)}.")
 
 
 def entering(baseline: Run | None, run: Run) -> dict[str, Case]:

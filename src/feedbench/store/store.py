@@ -12,11 +12,11 @@ from typing import NamedTuple
 import filelock
 from pytest_benchmark.utils import get_machine_id
 
+from feedbench.core.codec import Invalid, wrong
 from feedbench.core.errors import FeedbenchError
 from feedbench.core.run import Hardware, Run, Suite
 from feedbench.store import files, merge
 from feedbench.store.benchmark_json import saved_run_text
-from feedbench.store.codec import Invalid, wrong
 from feedbench.store.document import damaged, from_document, moment, to_document, with_times_only
 from feedbench.store.heads import peek_key
 from feedbench.store.names import BASELINE, LATEST, MACHINE_FOLDER, SAVED_RUN, baseline_name, check_name, suite_key
@@ -278,7 +278,7 @@ def _read_baseline(path: Path) -> _Baseline:
     document = files.read_document(path)
     run = from_document(document, str(path))
     if reason := merge.refusal(run):
-        raise FeedbenchError(f"{path} cannot be a baseline: {reason.partition('. ')[0]}. Restore or delete the file.")
+        raise FeedbenchError(f"{path} cannot be a baseline: {reason[0]}. Restore or delete the file.")
     accepted = document.get("accepted", [run.started])
     try:
         if not isinstance(accepted, list):

@@ -9,6 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from feedbench.core.errors import FeedbenchError
+from feedbench.core.protocol import CheckupJob
 from feedbench.worker.devices import configure
 from feedbench.worker.profiler import Profiler
 
@@ -23,14 +24,13 @@ def known_input(batches: int, batch_bytes: int) -> Any:
     return tf.data.Dataset.from_tensor_slices(rows)
 
 
-class Job:
-    def __init__(self, devices: int) -> None:
-        self._devices = configure(devices, apart=False)
+class Checkup(CheckupJob):
+    def __post_init__(self) -> None:
+        self._devices = configure(self.device_count, apart=False)
         self._profiler = Profiler(self._devices)
         self._matrices: dict[str, Any] = {}
 
     def prepare(self) -> int:
-        """Finds a size of matrix that keeps these devices busy. Returns the bytes that it takes on each."""
         for side in _SIDES:
             for name in self._devices.names:
                 with tf.device(name):
@@ -55,12 +55,10 @@ class Job:
         time.sleep(seconds)
 
     def cupti(self) -> str | None:
-        """The library that the profiler loaded."""
         loaded = re.search(r"/.*/libcupti\.so\S*", Path("/proc/self/maps").read_text(errors="replace"))
         return loaded[0] if loaded else None
 
     def dali(self) -> str:
-        """Sends known numbers through DALIDataset. Returns the device that they arrived on."""
         import nvidia.dali.plugin.tf as dali_tf
         from nvidia.dali import Pipeline, types
 

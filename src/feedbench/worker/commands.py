@@ -1,4 +1,4 @@
-"""A worker's main loop. The first message names a module here; its `Job` is built, and later messages call it."""
+"""A worker's main loop. The first message builds a job of the protocol, and later messages call its methods."""
 
 import atexit
 import contextlib
@@ -9,10 +9,13 @@ import re
 import signal
 import sys
 import traceback
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NoReturn
 
+from feedbench.core import protocol
 from feedbench.core.channel import Channel
+from feedbench.core.codec import encode
 from feedbench.core.errors import FeedbenchError
 from feedbench.core.processes import END_SIGNAL
 
@@ -29,26 +32,41 @@ def serve(channel: Channel) -> NoReturn:
     faulthandler.register(signal.SIGUSR1, sys.stdout)
     signal.signal(END_SIGNAL, _exit_gracefully)
     os.register_at_fork(after_in_child=channel.close)
-    worker_pid, job = os.getpid(), None
+    worker_pid = os.getpid()
+    job: protocol.Job | None = None
     with contextlib.suppress(EOFError, ConnectionError):
         while True:
-            request, _ = channel.receive()
-            reply: dict[str, Any]
-            failure = None
+            call, failure = protocol.Call(*channel.receive()[0]), None
             try:
                 if job is None:
-                    job = importlib.import_module(f"feedbench.worker.{request['call']}").Job(**request["with"])
-                    reply = {"result": None}
+                    job, reply = _start(call), protocol.Reply()
                 else:
-                    reply = {"result": getattr(job, request["call"])(**request["with"])}
+                    reply = protocol.Reply(encode(_apply(getattr(job, call.name), call)))
             except BaseException as error:  # User code may call sys.exit.
-                failure = error
-                reply = {"error": describe_error(error), "memory": _is_out_of_memory(error)}
+                failure, reply = error, protocol.Reply(None, _kind_of(error), describe_error(error))
             _flush_output()
             if os.getpid() != worker_pid:  # A child that the user's code forked has left that code.
                 os._exit(_exit_status(failure))
             channel.send(reply)
     _exit_gracefully()
+
+
+def _start(call: protocol.Call) -> protocol.Job:
+    interface = getattr(protocol, call.name)
+    importlib.import_module(f"feedbench.worker.{interface.module}")
+    (implementation,) = interface.__subclasses__()
+    return _apply(implementation, call, interface.__init__)
+
+
+def _apply(function: Callable[..., Any], call: protocol.Call, hinted: Callable[..., Any] | None = None) -> Any:
+    decoders = protocol.decoders_of(hinted or function)
+    return function(**{name: decoders[name](value) for name, value in call.arguments.items()})
+
+
+def _kind_of(error: BaseException) -> protocol.FailureKind:
+    if _is_out_of_memory(error):
+        return "out-of-memory"
+    return "missing-module" if isinstance(error, ModuleNotFoundError) and error.name else "other"
 
 
 def _exit_gracefully(*_: object) -> NoReturn:

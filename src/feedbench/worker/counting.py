@@ -7,6 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from feedbench.capture.executor_log import KNOWN_BYTES, MARK
+from feedbench.core.protocol import CountedEpoch, CountingJob, ModelPlacement
 from feedbench.worker import eager_copies
 from feedbench.worker.log_pipe import LogPipe
 from feedbench.worker.profiler import Profiler
@@ -19,49 +20,39 @@ _QUIET_SHARE = 0.3
 _LONGEST_READ_AHEAD_S = 3.0
 
 
-class Job:
-    def __init__(
-        self, pipeline: dict[str, Any], endless: bool, profiled: bool = False, default_device: bool = False
-    ) -> None:
-        self._log = None if profiled else LogPipe()
-        self._targets = Targets(pipeline, apart=not profiled, default_device=default_device)
-        self._endless = endless
+class Counting(CountingJob):
+    def __post_init__(self) -> None:
+        self._log = None if self.profiled else LogPipe()
+        self._targets = Targets(self.pipeline, apart=not self.profiled, default_device=self.default_device)
         self._training: Training | None = None
-        self._profiler = Profiler(self._targets.devices) if profiled else None
+        self._profiler = Profiler(self._targets.devices) if self.profiled else None
         if self._log:
             eager_copies.report_to_log(self._targets.devices, self._log)
 
-    def set_up(self, name: str) -> dict[str, Any]:
-        """Builds the input and the model in the log's window `name`, and says where the model's variables are."""
+    def set_up(self, name: str) -> ModelPlacement:
         self._mark(name)
-        self._training = Training(self._targets, self._endless)
+        self._training = Training(self._targets, self.endless)
         trainee = self._training.trainees[0]
         weights = [] if trainee.distributed else getattr(trainee.model, "weights", [])
         on_host = [each for each in weights if not self._targets.devices.name_of(each.handle.device)]
-        return {"built_earlier": self._targets.has_one_model, "weights_on_host": len(on_host)}
+        return ModelPlacement(self._targets.has_one_model, len(on_host))
 
-    def epoch(self, name: str, folder: str = "") -> dict[str, Any]:
-        """Includes the set-up, unless that is done. A profiled job leaves a capture in `folder`, if one is given."""
+    def epoch(self, name: str, folder: str = "") -> CountedEpoch:
         profiler = self._profiler if folder else None
         if profiler:
             profiler.start(folder)
         self._mark(name)
-        self._training = self._training or Training(self._targets, self._endless)
+        self._training = self._training or Training(self._targets, self.endless)
         self._training.epoch()
         if self._targets.pipeline.steps:
             _await_read_ahead()
         self._mark("between")
         if profiler:
             profiler.stop()
-        return {
-            "devices": self._targets.devices.names,
-            "distributed": self._training.trainees[0].distributed,
-            "log_connected": bool(self._log and self._log.connected),
-            "log_defended": bool(self._log and self._log.defended),
-        }
+        connected, defended = (self._log.connected, self._log.defended) if self._log else (False, False)
+        return CountedEpoch(self._targets.devices.names, self._training.trainees[0].distributed, connected, defended)
 
     def send_known_tensors(self) -> None:
-        """The log is no public interface, so each way of crossing is tried on a tensor of known size."""
         device = self._targets.devices.first
         known = np.ones(KNOWN_BYTES // 4, np.float32)
         self._mark("known-constant")

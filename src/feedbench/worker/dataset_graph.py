@@ -87,7 +87,6 @@ def _describe(dataset: Any, consumer: int | None) -> Node:
         python=bool(types & _PYTHON_OPS) or "GeneratorDataset" in types,
         ignores_input=function is not None
         and not any(each.consumers() for each in _arguments(function.function.graph)),
-        target=str(getattr(dataset, "_target_device", "")),
     )
 
 

@@ -1,21 +1,23 @@
-"""The job that says what this environment holds. That it can run an op also shows that a forked worker can start."""
+"""The job that says what this environment holds."""
 
 import importlib
 import platform
 import re
-from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
+from feedbench.core.protocol import DescribeJob, Description
 from feedbench.worker.devices import configure, described_gpus
 from feedbench.worker.packages import installed
 
 
-class Job:
-    def describe(self, devices: int) -> dict[str, Any]:
-        chosen = configure(devices, apart=False)
-        with tf.device(chosen.first):
+class Describe(DescribeJob):
+    def __post_init__(self) -> None:
+        self._devices = configure(self.device_count, apart=False)
+
+    def describe(self) -> Description:
+        with tf.device(self._devices.first):
             tf.function(lambda x: x @ x, autograph=False)(tf.ones([2, 2])).numpy()
         packages, local = installed()
         keras = tf.keras.Model.__module__.partition(".")[0]
@@ -30,19 +32,10 @@ class Job:
         dali = next((version for name, version in packages.items() if name.startswith("nvidia-dali-tf-plugin")), None)
         if dali:
             environment["dali"] = dali
-        return {
-            "environment": environment,
-            "packages": packages,
-            "local": local,
-            "gpus": gpus() if chosen.gpu else [],
-            "cuda_build": bool(tf.test.is_built_with_cuda()),
-        }
-
-
-def gpus() -> list[dict[str, str]]:
-    """Only this description gives the PCI bus id, which is how NVML finds the same GPU."""
-    described = [found.physical_device_desc for found in described_gpus()]
-    return [{"name": _field(text, "name"), "bus_id": _field(text, "pci bus id")} for text in described]
+        # Only this description gives the PCI bus id, which is how NVML finds the same GPU.
+        gpus = [gpu.physical_device_desc for gpu in described_gpus()] if self._devices.gpu else []
+        names, bus_ids = (tuple(_field(gpu, field) for gpu in gpus) for field in ("name", "pci bus id"))
+        return Description(environment, packages, tuple(local), names, bus_ids, bool(tf.test.is_built_with_cuda()))
 
 
 def _field(description: str, name: str) -> str:

@@ -17,6 +17,7 @@ from typing import NoReturn
 
 from feedbench.core.channel import Channel
 from feedbench.core.processes import end_worker
+from feedbench.core.protocol import ServerRequest
 from feedbench.worker.commands import serve
 
 _PR_SET_PDEATHSIG = 1
@@ -30,23 +31,24 @@ def main(descriptor: int) -> None:
     workers: set[int] = set()
     try:
         _preload()
-        channel.send({"ready": True})
+        channel.send("ready")
         while True:
-            request, descriptors = channel.receive()
-            if "end" in request:
-                workers.discard(request["end"])
-                channel.send({"status": _end(request["end"])})
+            message, descriptors = channel.receive()
+            request = ServerRequest(*message)
+            if request.end_pid is not None:
+                workers.discard(request.end_pid)
+                channel.send(_end(request.end_pid))
                 continue
-            pid = os.fork() if request["fork"] else 0
+            pid = os.fork() if request.fork else 0
             if pid == 0:
-                if not request["fork"]:
-                    channel.send({"pid": os.getpid()})
+                if not request.fork:
+                    channel.send(os.getpid())
                 channel.close()
-                _work(descriptors, request["folder"])
+                _work(descriptors, request.folder)
             workers.add(pid)
             for passed in descriptors:
                 os.close(passed)
-            channel.send({"pid": pid})
+            channel.send(pid)
     except (EOFError, BrokenPipeError):
         # The parent ends its servers itself, so it was killed, and this is the last process that can clear up.
         for pid in workers:

@@ -1,17 +1,18 @@
 """What an input function may return, and the forms that the loops need it in."""
 
 import itertools
+import pickle
 from collections.abc import Iterable, Iterator
-from typing import Any, Literal
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from feedbench.core.errors import FeedbenchError
+from feedbench.core.inspection import InputKind
 from feedbench.core.pipeline import Pipeline
 from feedbench.worker.sequences import SequenceBatches
-
-Kind = Literal["dataset", "arrays", "sequence", "iterable", "iterator", "in-graph"]
 
 _ACCEPTED = "a tf.data.Dataset, (x, y) arrays, a Keras PyDataset or Sequence, or a re-iterable of batches"
 _PEEKED_BATCHES = 4
@@ -83,6 +84,16 @@ def as_tensors(batch: Any) -> Any:
     return tf.nest.map_structure(lambda leaf: leaf if tf.is_tensor(leaf) else tf.constant(leaf), _as_tuple(batch))
 
 
+def save_batch(batch: Any, file: str) -> None:
+    leaves = [leaf.numpy() for leaf in tf.nest.flatten(batch, expand_composites=True)]
+    Path(file).write_bytes(pickle.dumps((tf.nest.map_structure(tf.type_spec_from_value, batch), leaves)))
+
+
+def load_batch(file: str) -> Any:
+    layout, leaves = pickle.loads(Path(file).read_bytes())
+    return tf.nest.pack_sequence_as(layout, [tf.constant(leaf) for leaf in leaves], expand_composites=True)
+
+
 def _as_tuple(batch: Any) -> Any:
     """Keras takes `[x, y]` and `([a, b], y)`, while tf.data would stack a list into one tensor."""
     if isinstance(batch, dict):
@@ -101,8 +112,8 @@ def _common_spec(*leaves: Any) -> Any:
     return (tf.SparseTensorSpec if isinstance(first, tf.SparseTensor) else tf.TensorSpec)(shape, first.dtype)
 
 
-def _kind_of(value: Any, batch_size: int | None) -> Kind:
-    kind: Kind
+def _kind_of(value: Any, batch_size: int | None) -> InputKind:
+    kind: InputKind
     may_be_parts = isinstance(value, tuple) or (isinstance(value, list) and batch_size)
     if isinstance(value, tf.data.Dataset):
         kind = "dataset"

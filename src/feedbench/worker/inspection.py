@@ -1,24 +1,34 @@
-"""The job that looks into a pipeline. Each call is one check, stands by itself, and stops after about `seconds`."""
+"""The job that looks into a pipeline."""
 
 import dataclasses
 import itertools
-import pickle
 import time
 from collections.abc import Callable
-from pathlib import Path
 from statistics import median
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from feedbench.core.inspection import Growth, Passes, upstream
+from feedbench.core.inspection import (
+    Batches,
+    Change,
+    Growth,
+    Inspection,
+    MapProbe,
+    ModelProbe,
+    Passes,
+    Repeats,
+    Traces,
+    upstream,
+)
+from feedbench.core.protocol import InputSize, InspectionJob
 from feedbench.worker import growth, resources
 from feedbench.worker.batch_layout import BatchLayout, size_of
 from feedbench.worker.dataset_graph import DatasetGraph
 from feedbench.worker.fingerprints import Fingerprints
-from feedbench.worker.inputs import Input
-from feedbench.worker.loops import in_graph_loop
+from feedbench.worker.inputs import Input, load_batch
+from feedbench.worker.loops import fixed_batch_loop
 from feedbench.worker.map_probe import probe_map
 from feedbench.worker.model_probe import probe_model
 from feedbench.worker.survey import Stop, visit_batches
@@ -36,34 +46,33 @@ _PYTHON_MATTERS_S = 0.005
 """Fetching a batch from Python costs a few tenths of a millisecond, which are not the input's."""
 
 
-class Job:
-    def __init__(self, pipeline: dict[str, Any]) -> None:
-        self._targets = Targets(pipeline, apart=False)
+class Inspect(InspectionJob):
+    def __post_init__(self) -> None:
+        self._targets = Targets(self.pipeline, apart=False)
         self._source = self._build()
         self._dataset_graph: DatasetGraph | None = None
 
-    def structure(self) -> dict[str, Any]:
-        return {
-            "kind": self._source.kind,
-            "nodes": [dataclasses.asdict(node) for node in self._graph.nodes] if self._is_dataset else [],
-            "free_bytes": resources.free_memory_bytes(),
-            "free_device_bytes": resources.free_device_bytes(self._targets.devices.first),
-        }
+    def structure(self) -> Inspection:
+        free, on_device = resources.free_memory_bytes(), resources.free_device_bytes(self._targets.devices.first)
+        nodes = self._graph.nodes if self._is_dataset else ()
+        return Inspection(self._source.kind, nodes, free_bytes=free, free_device_bytes=on_device)
 
-    def size_up(self, seconds: float, to_fill_s: float) -> dict[str, Any]:
-        """How long the input is, or how far it got. A cache gets `to_fill_s`, and then the next pass counts."""
+    def size_up(self, seconds: float, to_fill_s: float) -> InputSize | None:
         length, steps = self._source.length(), self._targets.pipeline.steps
         if (length == np.inf and not steps) or self._source.kind == "in-graph":
-            return {"length": None, "batch_s": None}
+            return None
         caches = self._is_dataset and any(node.kind == "cache" for node in self._graph.nodes)
         count, ended, batch_s = self._pace(to_fill_s if caches else seconds)
         if caches and ended and count * (batch_s or 0) > seconds:
             count, ended, batch_s = self._pace(seconds)
         length = count if ended else steps or length
-        return {"ended": ended, "filled": caches and ended, "read": count, "length": length, "batch_s": batch_s}
+        return (
+            None
+            if batch_s is None
+            else InputSize(ended, caches and ended, count, int(length) if length else None, batch_s)
+        )
 
     def step_s(self, steps: int, enough_s: float) -> float | None:
-        """Roughly: it stops refining once it is under `enough_s`. None if `fit` cannot tell."""
         batches = tf.data.Dataset.from_tensors(self._layout(0.0, 1).first)
         model = self._targets.model(self._targets.devices.first)
 
@@ -85,29 +94,26 @@ class Job:
         except Exception:  # If the model is at fault, the first real epoch says how.
             return None
 
-    def passes(self, seconds: float) -> dict[str, Any]:
+    def passes(self, seconds: float) -> tuple[Passes, tuple[Traces, ...]]:
         index = self._graph.one_pass() if self._is_dataset else 0
         traces = TraceCount()
         with traces.watching():
             first = self._fingerprints(index, seconds)
         second = self._fingerprints(index, seconds)
-        found = Passes(
-            first.complete and second.complete, len(first.elements), first.change_to(second), first.repeats(), index
-        )
+        found = Passes(first.complete and second.complete, first.change_to(second), first.repeats(), index)
         steps = len(first.elements)
         if self._is_dataset and not self._graph.gives_batches(index):
             steps = min(steps, self._targets.pipeline.steps or steps)
-        return {"passes": dataclasses.asdict(found), "traces": [dataclasses.asdict(t) for t in traces.most(steps)]}
+        return found, traces.most(steps)
 
-    def batches(self, seconds: float) -> dict[str, Any]:
+    def batches(self, seconds: float) -> Batches:
         spec = tf.nest.flatten(self._source.value.element_spec)[0] if self._is_dataset else None
         static_rows = bool(spec is not None and spec.shape.rank and spec.shape[0] is not None)
-        return dataclasses.asdict(self._layout(seconds, _LAYOUT_BATCHES).summary(static_rows))
+        return self._layout(seconds, _LAYOUT_BATCHES).summary(static_rows)
 
-    def alone(self, seconds: float, carries_on: bool) -> float:
-        """Seconds per batch with nothing to train. Making the iterator counts, unless one `carries_on` over epochs."""
+    def alone(self, seconds: float, endless: bool) -> float:
         until, steps = time.monotonic() + seconds, self._targets.pipeline.steps
-        pace_s = self._pace(seconds)[2] if carries_on else None
+        pace_s = self._pace(seconds)[2] if endless else None
         if pace_s and pace_s > _PYTHON_MATTERS_S:
             return pace_s
         began = time.perf_counter()
@@ -123,11 +129,10 @@ class Job:
             times.append((time.perf_counter() - began) / count)
         return min(median(times), pace_s) if pace_s else median(times)
 
-    def profile(self, seconds: float, folder: str, one_pass: bool, carries_on: bool) -> None:
-        """An iterator that `carries_on` over epochs fills its shuffle buffer only once, so that is left out."""
+    def profile(self, seconds: float, folder: str, one_pass: bool, endless: bool) -> None:
         options = tf.profiler.experimental.ProfilerOptions(host_tracer_level=2, device_tracer_level=0)
         index, steps = (self._graph.one_pass(), None) if one_pass else (0, self._targets.pipeline.steps)
-        if one_pass or not carries_on or not self._is_dataset:
+        if one_pass or not endless or not self._is_dataset:
             with tf.profiler.experimental.Profile(folder, options):
                 self._read(index, seconds, lambda batch: None, steps)
             return
@@ -139,37 +144,28 @@ class Job:
                 if time.monotonic() > until:
                     break
 
-    def map(self, index: int) -> dict[str, Any] | None:
-        probe = probe_map(self._graph, index)
-        return dataclasses.asdict(probe) if probe else None
+    def map(self, index: int) -> MapProbe | None:
+        return probe_map(self._graph, index)
 
-    def before_cache(self, index: int, seconds: float) -> str:
-        """How what the cache is filled from would have changed from one epoch to the next."""
+    def before_cache(self, index: int, seconds: float) -> Change:
         source = self._graph.inputs_of(index)[0]
         return self._fingerprints(source, seconds).change_to(self._fingerprints(source, seconds))
 
-    def branches(self, index: int, seconds: float) -> dict[str, Any]:
-        return dataclasses.asdict(self._fingerprints(index, seconds).repeats())
+    def branches(self, index: int, seconds: float) -> Repeats:
+        return self._fingerprints(index, seconds).repeats()
 
-    def model(self) -> dict[str, Any]:
+    def model(self) -> ModelProbe:
         model = self._targets.model(self._targets.devices.first)
-        return dataclasses.asdict(probe_model(model, self._layout(0.0, 1).first))
+        return probe_model(model, self._layout(0.0, 1).first)
 
     def step_compute_s(self, steps: int, batch_file: str) -> float:
-        """The floor per step, with the loop inside one graph."""
-        layout, leaves = pickle.loads(Path(batch_file).read_bytes())
         trainee = Trainee(self._targets, self._targets.devices.first)
-        trainee.hold(tf.nest.pack_sequence_as(layout, [tf.constant(leaf) for leaf in leaves], expand_composites=True))
-
-        def repeatedly(step: Callable[[Any], None]) -> None:
-            for _ in tf.range(steps):
-                step(())
-
-        loop = in_graph_loop(trainee, repeatedly)
+        trainee.hold(load_batch(batch_file))
+        loop = fixed_batch_loop(trainee, steps)
         loop()
         return min(loop() for _ in range(_TIMED_PASSES)) / steps
 
-    def training_traces(self, steps: int, endless: bool) -> list[dict[str, Any]]:
+    def training_traces(self, steps: int, endless: bool) -> tuple[Traces, ...]:
         pipeline = self._targets.pipeline
         self._targets.pipeline = dataclasses.replace(pipeline, steps=steps)
         try:
@@ -178,10 +174,9 @@ class Job:
                 training.epoch()
         finally:
             self._targets.pipeline = pipeline
-        return [dataclasses.asdict(each) for each in traces.most(steps)]
+        return traces.most(steps)
 
-    def growth(self, seconds: float, whole: bool) -> list[dict[str, Any]] | None:
-        """Unless a `whole` pass is quick, only the first batch of each rebuilt input is read. None if time ran out."""
+    def growth(self, seconds: float, whole: bool) -> tuple[Growth, ...] | None:
         deadline = time.monotonic() + seconds
         least_bytes = growth.LEAST_BYTES
         if not whole:  # A loader that remembers what it has read does not leak.
@@ -201,8 +196,8 @@ class Job:
             kept = growth.kept_bytes(action, least_bytes, deadline)
             if kept is None:
                 return None
-            found.append(dataclasses.asdict(Growth("epoch" if per == "epoch" else "rebuild", kept, least_bytes)))
-        return found
+            found.append(Growth("epoch" if per == "epoch" else "rebuild", kept, least_bytes))
+        return tuple(found)
 
     @property
     def _is_dataset(self) -> bool:

@@ -178,6 +178,16 @@ def in_graph_loop(trainee: Trainee, for_each_batch: Callable[[Callable[[Any], An
     return timed(train)
 
 
+def fixed_batch_loop(trainee: Trainee, steps: int) -> Epoch:
+    """For a model that reads its own fixed batch: all steps inside one graph."""
+
+    def repeatedly(step: Callable[[Any], None]) -> None:
+        for _ in tf.range(steps):
+            step(())
+
+    return in_graph_loop(trainee, repeatedly)
+
+
 def _step_function(trainee: Trainee) -> Callable[[Any], None]:
     step = _as_written(lambda batch: _discard(trainee.model.train_step(batch)))
     if getattr(trainee.model, "run_eagerly", False):

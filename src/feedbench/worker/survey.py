@@ -1,22 +1,21 @@
 """The job that reads the input without training: its length, size, placement and checksum, and a typical batch."""
 
-import pickle
 import time
 import zlib
 from collections import Counter
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from feedbench.core.errors import FeedbenchError
+from feedbench.core.protocol import InputPass, SurveyJob
 from feedbench.worker import file_cache
 from feedbench.worker.devices import Devices
-from feedbench.worker.inputs import EMPTY, Input, as_tensors
+from feedbench.worker.images import IMAGES, grid_png
+from feedbench.worker.inputs import EMPTY, Input, as_tensors, save_batch
 from feedbench.worker.targets import Targets
-from feedbench.worker.trainee import rows_of
 
 ENDLESS_AFTER_S = 2.0
 """With `steps`, input of unknown length counts as endless if it goes on for this long after them."""
@@ -28,17 +27,16 @@ class Stop(Exception):
     """Raised by a visitor that has seen enough."""
 
 
-class Job:
-    def __init__(self, pipeline: dict[str, Any]) -> None:
-        self._targets = Targets(pipeline, apart=True)
+class Survey(SurveyJob):
+    def __post_init__(self) -> None:
+        self._targets = Targets(self.pipeline, apart=True)
         self._source = Input(self._targets.input(), self._targets.pipeline)
         self._typical: Any = None
 
     def length_is_known(self) -> bool:
         return self._source.length() is not None
 
-    def read(self, endless: bool = False) -> dict[str, Any]:
-        """One more pass. `endless` is what an earlier one found."""
+    def read(self, endless: bool = False) -> InputPass:
         pipeline, length = self._targets.pipeline, self._source.length()
         if length == np.inf and pipeline.steps is None:
             raise FeedbenchError("the input is endless, so an epoch would never end. Give steps= (--steps).")
@@ -53,11 +51,32 @@ class Job:
             raise FeedbenchError(_too_short(tally.steps, pipeline.steps, again))
         self._typical = tally.typical_batch()
         endless = endless or (first and not ended)
-        return {**tally.summary(), "kind": self._source.kind, "endless": endless, "notes": file_cache.notes()}
+        return InputPass(
+            self._source.kind,
+            endless,
+            tally.steps,
+            tally.bytes,
+            tally.on_device / tally.steps,
+            tuple(tally.sums),
+            tuple(file_cache.notes()),
+        )
 
     def save_typical_batch(self, file: str) -> None:
-        leaves = [leaf.numpy() for leaf in tf.nest.flatten(self._typical, expand_composites=True)]
-        Path(file).write_bytes(pickle.dumps((tf.nest.map_structure(tf.type_spec_from_value, self._typical), leaves)))
+        save_batch(self._typical, file)
+
+    def image_grid(self) -> str:
+        images: list[Any] = []
+
+        def visit(batch: Any) -> None:
+            leaf = np.asarray(tf.nest.flatten(batch)[0])
+            if leaf.ndim != 4 or leaf.shape[-1] not in (1, 3):
+                raise FeedbenchError(f"a batch of shape {leaf.shape} holds no images, so there is no grid to draw.")
+            images.extend(leaf)
+            if len(images) >= IMAGES:
+                raise Stop
+
+        visit_batches(self._source, "", visit)
+        return grid_png(images[:IMAGES])
 
     def _one_pass(self, tally: "_Tally", first: bool) -> bool:
         """`first` is the pass that has to find out whether the input ends. Returns whether it did."""
@@ -121,8 +140,8 @@ def _too_short(found: int, steps: int | None, again: bool) -> str:
 class _Tally:
     def __init__(self, devices: Devices) -> None:
         self._devices = devices
-        self.steps = self._examples = self._bytes = self._on_device = 0
-        self._sums = np.zeros(3)
+        self.steps = self.bytes = self.on_device = 0
+        self.sums = np.zeros(3)
         self._sizes: Counter[int] = Counter()
         self._kept: dict[int, Any] = {}
 
@@ -140,10 +159,9 @@ class _Tally:
             self._add_to_checksum(values)
         # Strings never leave the host, and TensorFlow keeps int32 there too.
         movable = [leaf for leaf in leaves if leaf.dtype not in (tf.string, tf.int32)] or leaves
-        self._on_device += all(self._devices.name_of(leaf.backing_device) for leaf in movable)
+        self.on_device += all(self._devices.name_of(leaf.backing_device) for leaf in movable)
         self.steps += 1
-        self._examples += int(rows_of(batch))
-        self._bytes += size
+        self.bytes += size
         self._sizes[size] += 1
         if len(self._kept) < _KEPT_BATCHES:
             self._kept.setdefault(size, batch)
@@ -154,20 +172,11 @@ class _Tally:
             flat = np.abs(values) if values.dtype.kind == "c" else values
             flat = flat.astype(np.float32, copy=False).ravel()
             sums = _sums(flat)
-            self._sums += sums if np.isfinite(sums).all() else _sums(flat[np.abs(flat) < 1e18])
+            self.sums += sums if np.isfinite(sums).all() else _sums(flat[np.abs(flat) < 1e18])
 
     def typical_batch(self) -> Any:
         median = np.median(list(self._sizes.elements()))
         return self._kept[min(self._kept, key=lambda size: abs(size - median))]
-
-    def summary(self) -> dict[str, Any]:
-        return {
-            "steps": self.steps,
-            "examples": self._examples,
-            "payload_bytes": self._bytes,
-            "on_device_fraction": self._on_device / self.steps,
-            "checksum": self._sums.tolist(),
-        }
 
 
 def _sums(flat: Any) -> Any:

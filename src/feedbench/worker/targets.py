@@ -34,8 +34,8 @@ class Targets:
     With `default_device`, the variables that the import and the input function make go to the device, as on a GPU.
     """
 
-    def __init__(self, pipeline: Mapping[str, Any], apart: bool, default_device: bool = False) -> None:
-        self.pipeline = Pipeline(**pipeline)
+    def __init__(self, pipeline: Pipeline, apart: bool, default_device: bool = False) -> None:
+        self.pipeline = pipeline
         os.chdir(self.pipeline.cwd)
         sys.path[:0] = self.pipeline.import_paths
         if self.pipeline.relocated:

@@ -34,6 +34,6 @@ class TraceCount:
         finally:
             tracing_compilation._create_concrete_function = trace
 
-    def most(self, steps: int) -> list[Traces]:
+    def most(self, steps: int) -> tuple[Traces, ...]:
         ranked = sorted(self._seconds.items(), key=lambda item: -len(item[1]))
-        return [Traces(name, len(seconds), steps, sum(seconds)) for name, seconds in ranked[:1]]
+        return tuple(Traces(name, len(seconds), steps, sum(seconds)) for name, seconds in ranked[:1])

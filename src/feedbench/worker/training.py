@@ -1,26 +1,19 @@
 """Puts a pipeline's input, model and loop together, and does the same for its floor."""
 
 import contextlib
-import dataclasses
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import tensorflow as tf
 from tensorflow.python.eager import context
 
 from feedbench.core.errors import FeedbenchError
+from feedbench.core.protocol import EpochTiming
 from feedbench.worker import loops
 from feedbench.worker.inputs import Input
 from feedbench.worker.pasted import paste
 from feedbench.worker.targets import Targets
 from feedbench.worker.trainee import Trainee
-
-
-@dataclasses.dataclass(frozen=True)
-class Trained:
-    seconds: float
-    steps: int
-    examples: int
 
 
 class Training:
@@ -39,7 +32,7 @@ class Training:
         self._steps = None if steps == self.source.length() else steps
         self._epoch = self._new_loop()
 
-    def epoch(self) -> Trained:
+    def epoch(self) -> EpochTiming:
         """An epoch that the input cut short is never returned: it would pass for a speed-up."""
         trained = self._attempt()
         wanted = self._targets.pipeline.steps or 1
@@ -67,12 +60,7 @@ class Training:
         if self._loop == "step":
             return loops.step_loop(trainees, self._targets.devices, [()] * steps, None, True, pipeline.step_time_s)
         if self._loop == "graph" and (self.source.kind == "in-graph" or self._steps):
-
-            def repeatedly(step: Callable[[Any], None]) -> None:
-                for _ in tf.range(steps):
-                    step(())
-
-            return loops.in_graph_loop(first, repeatedly)
+            return loops.fixed_batch_loop(first, steps)
         options = tf.data.Options()
         options.autotune.enabled = False
         scalars = tf.data.Dataset.range(steps * first.replicas).with_options(options)
@@ -98,15 +86,15 @@ class Training:
         devices, step_time_s = self._targets.devices, self._targets.pipeline.step_time_s
         return loops.step_loop(self.trainees, devices, self.source.batches(), self._steps, self._restart, step_time_s)
 
-    def _attempt(self) -> Trained:
+    def _attempt(self) -> EpochTiming:
         try:
             seconds = self._epoch()
         except (tf.errors.OutOfRangeError, StopIteration):
             seconds = None
         counts = [trainee.take_counts() for trainee in self.trainees]
         if seconds is None:
-            return Trained(0.0, 0, 0)
-        return Trained(seconds, sum(steps for steps, _ in counts), sum(examples for _, examples in counts))
+            return EpochTiming(0.0, 0, 0)
+        return EpochTiming(seconds, sum(steps for steps, _ in counts), sum(examples for _, examples in counts))
 
 
 @contextlib.contextmanager

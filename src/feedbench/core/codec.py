@@ -93,6 +93,8 @@ class Decoders:
 
     def of(self, hint: Any, numbers: Convert | None = None) -> Convert:
         origin, args = get_origin(hint), get_args(hint)
+        if hint is Any or hint is type(None):
+            return lambda value: value
         if hint is float:
             return numbers or number()
         if hint is int:
