@@ -20,7 +20,7 @@ FOUND = Inspection(
     kind="dataset",
     nodes=(Node("batch", None, 100), Node("tensor_slice", 0, 3200)),
     batches=Batches(100, (Column("x", "float32", 10**9, True, True),), 32, True, False, 1, True, 1, ""),
-    passes=Passes(True, 100, "none", Repeats(3200, 3200, 1, 1.0)),
+    passes=Passes(True, "none", Repeats(3200, 3200, 1, 1.0)),
     model=ModelProbe(jit=False, steps_per_execution=1, distributed=False, eager=False, keras=3, narrowed=()),
     free_bytes=8 * 10**9,
     free_device_bytes=8 * 10**9,

@@ -1,12 +1,15 @@
 """The whole rule, with its repeated looks, on seeded machines."""
 
 from collections import Counter
+from functools import lru_cache
 
 import pytest
 
 from feedbench.core.catalogue import TRAINING_TIMES
 from feedbench.gate.reference import Reference
-from feedbench.judge.suspects import TURN_LOOKS, is_settled, is_suspect, most_processes
+from feedbench.gate.settings import SUSPECTS_BUDGET_S
+from feedbench.gate.stored import USERS_EFFORT
+from feedbench.judge.sampling import Sampler, interleave, may_have_regressed, resample, screen
 from support.machine import Machine, case_of, run_of
 from support.turns import judged_in_turns
 
@@ -29,29 +32,55 @@ def worst(case):
     return next((outcome for outcome in ("regressed", "inconclusive") if outcome in seen), "passed")
 
 
-def stored(machine, before, now, nights=0):
+def sampler_of(measure, round_s):
+    """The product's own loop, on a clock that moves only with the rounds."""
+    rounds = []
+    return Sampler(lambda: rounds.append(measure()) or True, clock=lambda: len(rounds) * round_s)
+
+
+def stored(machine, before, now, nights=0, process_s=2.0):
     history = [run_of(day, machine.case(**before)) for day in range(nights)]
     reference = Reference("same-hardware", run_of(nights, machine.case(**before)), "the baseline", history)
-    night, samples, most = machine.night(), [], most_processes(reference.cases["a"])
-    while True:
-        more = min(len(samples) or 6, most - len(samples))
-        samples += [machine.sample(night, **now) for _ in range(more)]
-        case = reference.judge(case_of("a", samples), run_of(nights + 1), (), CASES)
-        if not is_suspect(case) or len(samples) == most:
-            return case
+    night, samples = machine.night(), []
+
+    @lru_cache
+    def judged_after(count):
+        return reference.judge(case_of("a", samples), run_of(nights + 1), (), CASES)
+
+    sampler = sampler_of(lambda: samples.append(machine.sample(night, **now)), process_s)
+    screen(sampler, USERS_EFFORT.processes, exactly=False)
+    if may_have_regressed(judged_after(len(samples))):
+        resample(sampler, reference.cases["a"], lambda: judged_after(len(samples)), SUSPECTS_BUDGET_S / 3)
+    return judged_after(len(samples))
 
 
 def in_turns(machine, before, now, most=19, epochs=8):
+    """The budget has room for `most` rounds."""
     night, old, new = machine.night(), [], []
-    for look in TURN_LOOKS:
-        while len(old) < look:
-            mood = machine.noise(machine.process_mood)
-            old.append(machine.sample(night, mood=mood, epochs=epochs, **before))
-            new.append(machine.sample(night, mood=mood, epochs=epochs, **now))
-        case = judged_in_turns(case_of("a", old), case_of("a", new))
-        if is_settled(case) or look >= most:
-            return case
-    raise AssertionError("there are no more looks")
+
+    def measure():
+        mood = machine.noise(machine.process_mood)
+        old.append(machine.sample(night, mood=mood, epochs=epochs, **before))
+        new.append(machine.sample(night, mood=mood, epochs=epochs, **now))
+
+    @lru_cache
+    def judged_after(count):
+        return judged_in_turns(case_of("a", old), case_of("a", new))
+
+    interleave(sampler_of(measure, 1.0), lambda: [judged_after(len(old))], deadline=most)
+    return judged_after(len(old))
+
+
+@pytest.mark.parametrize(("process_s", "processes"), [(2.0, 12), (12.0, 10), (25.0, 4), (100.0, 2)])
+def test_a_possible_regression_gets_the_processes_that_the_time_allows(process_s, processes):
+    machine = Machine(0, run_mood=0.01, process_mood=0.01, drift=0.001, process=0.01, epoch=0.01)
+    assert len(stored(machine, INPUT, slowed(INPUT, 1.3), process_s=process_s).samples) == processes
+
+
+@pytest.mark.parametrize("most", [5, 11, 40])
+def test_false_alarms_stay_rare_where_the_budget_ends_between_two_analyses_or_allows_all(most):
+    machine = Machine(12, process=0.05)
+    assert sum(worst(in_turns(machine, INPUT, INPUT, most)) == "regressed" for _ in range(500)) < 5
 
 
 @KINDS

@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import math
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -12,6 +13,7 @@ from feedbench.core.inspection import Inspection
 from feedbench.core.run import Case
 from feedbench.diagnose.gains import lone_speedup, other_work, remedy_from, speedups
 from feedbench.diagnose.remedies import Plan
+from feedbench.judge.sampling import Sampler
 from feedbench.measure.stand_in import count_copies_quickly
 from feedbench.measure.subject import Subject
 from feedbench.measure.turns import LEAST_TURNS, SideFailed, take_turns
@@ -38,17 +40,22 @@ def try_remedies(
     """Those that help come first, the fastest ahead; those that were not measured come last."""
     trial = _Trial(subject, case, clock)
     trial.enter(plans, found.free_bytes)
-    while trial.running:
-        say(f"Round {trial.rounds + 1}: {', '.join(plan.name for plan in trial.running)}")
-        if not trial.one_round():
-            continue
-        trial.narrow_down()
-        if trial.rounds == _LEAST_ROUNDS:
+
+    def measure_round() -> bool:
+        while trial.running:
+            say(f"Round {trial.rounds + 1}: {', '.join(plan.name for plan in trial.running)}")
+            if trial.one_round():
+                trial.narrow_down()
+                break
+        return bool(trial.running)
+
+    sampler = Sampler(measure_round)
+    for rounds, deadline in ((1, math.inf), (_LEAST_ROUNDS, clock.deadline), (_MOST_ROUNDS, clock.aim)):
+        sampler.round_s = trial.round_s  # There are fewer remedies than in the last round.
+        sampler.run([rounds], deadline)
+        if trial.rounds == rounds == _LEAST_ROUNDS:
             say("Counting each remedy's bytes")
             trial.count_bytes(found)
-        ends = time.monotonic() + trial.round_s
-        if trial.rounds == _MOST_ROUNDS or ends > (clock.deadline if trial.rounds < _LEAST_ROUNDS else clock.aim):
-            break
     tried = [*trial.measured(), *(Remedy(plan.name, reason=why) for plan in plans if (why := trial.refused.get(plan)))]
     return tuple(sorted(tried, key=lambda remedy: (not remedy.helps, -(remedy.speedup or 0))))
 

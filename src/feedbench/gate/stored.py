@@ -2,7 +2,6 @@
 
 import re
 import sys
-import time
 from dataclasses import replace
 from pathlib import Path
 
@@ -18,15 +17,13 @@ from feedbench.gate.reference import Reference, choose
 from feedbench.gate.request import Request
 from feedbench.gate.settings import SUSPECTS_BUDGET_S, Settings
 from feedbench.judge.confirmation import beyond_turns
-from feedbench.judge.suspects import is_suspect, most_processes
+from feedbench.judge.sampling import Sampler, may_have_regressed, resample, screen
 from feedbench.measure.subject import Subject
 from feedbench.measure.timing import Effort
 from feedbench.store.store import Store
 
 SHIPPED_EFFORT = {"smoke": Effort(1, 2), "quick": Effort(2, 3, seconds=0.3), "full": Effort(3, 3)}
 USERS_EFFORT = Effort(6, 3, seconds=0.9)
-SCREENING_S, FEWEST_PROCESSES = 60.0, 2
-"""A case with long epochs gets fewer processes."""
 
 _ONE_CASES_SHARE = 1 / 3
 """Of the budget, so that one noisy case cannot starve the suspects after it."""
@@ -69,24 +66,23 @@ class StoredGate:
     def _settle(self, request: Request, subject: Subject) -> Case:
         effort = self._effort(request)
         subject.count_copies(self._capture_path(request.case))
-        began = time.monotonic()
-        subject.time(replace(effort, processes=1))
-        process_s = time.monotonic() - began
-        most = self._settings.processes or max(FEWEST_PROCESSES, int(SCREENING_S / process_s))
-        subject.time(replace(effort, processes=min(effort.processes, most) - 1))
-        case = self.judged(self.bench.measured(request, subject))
 
+        def measure_process() -> bool:
+            subject.time(replace(effort, processes=1))
+            return True
+
+        def judged() -> Case:
+            return self.judged(self.bench.measured(request, subject))
+
+        sampler = Sampler(measure_process)
+        screen(sampler, effort.processes, exactly=self._settings.processes is not None)
+        case, began = judged(), sampler.clock()
         left_s = min(self._budget_s - self._spent_s, self._budget_s * (_ONE_CASES_SHARE if self._cases > 1 else 1))
-        began = time.monotonic()
-        while self.reference and is_suspect(case):
-            affordable = int((left_s - (time.monotonic() - began)) / process_s)
-            more = min(len(subject.timers), most_processes(self.reference.cases[case.id]) - len(subject.timers))
-            if not 0 < more <= 2 * affordable:
-                break
-            self.bench.say(f"{case.id} is suspect after {len(subject.timers)} processes; measuring more")
-            subject.time(replace(effort, processes=min(more, affordable)))
-            case = self.judged(self.bench.measured(request, subject))
-        self._spent_s += time.monotonic() - began
+        if self.reference and may_have_regressed(case) and left_s > sampler.round_s:
+            self.bench.say(f"{case.id} may have regressed after {sampler.rounds} processes; measuring more")
+            resample(sampler, self.reference.cases[case.id], judged, left_s)
+            case = judged()
+            self._spent_s += sampler.clock() - began
 
         if self._settings.confirm and self.reference:
             case = beyond_turns(self._confirmer.confirm(case, request, self.reference))

@@ -14,7 +14,7 @@ from feedbench.gate.request import Request
 from feedbench.judge.cases import Estimator, judge_case
 from feedbench.judge.differences import differences, key_differences
 from feedbench.judge.limits import TURNS_TIME, limits_for
-from feedbench.judge.suspects import TURN_LOOKS, is_settled
+from feedbench.judge.sampling import Sampler, interleave
 from feedbench.judge.turns import paired_estimate
 from feedbench.measure.subject import Subject
 from feedbench.measure.turns import SideFailed, take_turns
@@ -50,28 +50,29 @@ def measure_in_turns(
         others = (_judge(bench, found[0], case, estimators[side], changed[side], cases) for side, case in pairs)
         return [found[0], *others]
 
-    rounds = 0
-    while live:
-        began = time.monotonic()
-        try:
-            take_turns(list(live.values()), first=rounds)
-        except SideFailed as failure:
-            del live[failure.side]
-            dropped[failure.side] = bench.failed(request, failure.error)
-            continue
-        round_s, rounds = time.monotonic() - began, rounds + 1
-        if rounds == 1:  # Only now, so that the first timed epoch does not wait for it.
-            began = time.monotonic()
-            bench.lab.warm_up(*live)
-            deadline += time.monotonic() - began  # Starting TensorFlow belongs to the run, and not to its first case.
-            for side in list(live):
-                attempt(side, lambda side: live[side].count_copies())
-        if len(live) < 2 or sides[0] not in live or rounds == TURN_LOOKS[-1]:
-            break
-        if rounds >= TURN_LOOKS[0] and time.monotonic() + round_s > deadline:
-            break
-        if rounds in TURN_LOOKS and all(is_settled(case) for case in judged()[1:]):
-            break
+    def measure_round() -> bool:
+        while live:
+            try:
+                take_turns(list(live.values()), first=sampler.rounds)
+                break
+            except SideFailed as failure:
+                del live[failure.side]
+                dropped[failure.side] = bench.failed(request, failure.error)
+        return comparable()
+
+    def comparable() -> bool:
+        return len(live) > 1 and sides[0] in live
+
+    sampler = Sampler(measure_round)
+    sampler.run([1], deadline, least_rounds=1)
+    # Bytes are counted only now, so that the first timed epoch does not wait for that.
+    began = sampler.clock()
+    bench.lab.warm_up(*live)
+    deadline += sampler.clock() - began  # Starting TensorFlow belongs to the run, and not to its first case.
+    for side in list(live):
+        attempt(side, lambda side: live[side].count_copies())
+    if comparable():
+        interleave(sampler, lambda: judged()[1:], deadline)
     found = judged()
     if findings:
         pairs = zip(sides[1:], found[1:], strict=True)
