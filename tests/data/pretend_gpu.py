@@ -87,6 +87,9 @@ tf.config.experimental.get_memory_info = lambda device: {"current": 0, "peak": P
 tf.profiler.experimental.start, tf.profiler.experimental.stop = start, stop
 tf.matmul = timed_matmul
 device_lib.list_local_devices = local_devices
+if (FOLDER / "without_device_lib").exists():
+    del device_lib.list_local_devices
+    tf.config.experimental.get_device_details = lambda device: {"device_name": "Stand-in GPU"}
 
 sys.argv[:2] = []
 runpy.run_path(sys.argv[0], run_name="__main__")

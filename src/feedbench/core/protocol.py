@@ -97,7 +97,6 @@ class Usage:
     setup_idle_s: float
     import_idle_s: float
     peak_device_bytes: Mapping[str, float] = field(default_factory=dict)
-    warnings: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -187,6 +186,9 @@ class TimingJob(Job):
     @abstractmethod
     def usage(self) -> Usage: ...
 
+    @abstractmethod
+    def warnings(self) -> tuple[str, ...]: ...
+
 
 @dataclass
 class CountingJob(Job):
@@ -230,7 +232,8 @@ class InspectionJob(Job):
         """A rough time, which is not refined once it is under `enough_s`. None if `fit` cannot tell."""
 
     @abstractmethod
-    def passes(self, seconds: float) -> tuple[Passes, tuple[Traces, ...]]: ...
+    def passes(self, seconds: float) -> tuple[Passes, tuple[Traces, ...], str | None]:
+        """Two passes, the retracing in the first, and the reason if that could not be counted."""
 
     @abstractmethod
     def batches(self, seconds: float) -> Batches: ...

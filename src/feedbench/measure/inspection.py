@@ -73,7 +73,8 @@ class _Checks:
         pass_s, endless = self._pass_s, self._subject.survey.endless
         found = self._ask("structure", "the dataset's stages", lambda job: job.structure()) or Inspection()
         if read := self._ask("passes", "order, repeated examples and caches", lambda job: job.passes(pass_s)):
-            passes, traces = read
+            passes, traces, uncounted = read
+            self.gaps += [Gap("training_traces", "retracing", uncounted)] if uncounted else []
             found = replace(found, passes=passes, traces=traces)
             if not passes.complete and not endless:
                 what = f"order, repeated examples and whether a cache fills, after {passes.repeats.examples:,} examples"

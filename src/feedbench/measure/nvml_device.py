@@ -96,6 +96,8 @@ def open_gpus(bus_ids: Sequence[str]) -> list[Gpu] | Unavailable:
     """By PCI bus id, such as "0000:01:00.0": NVML's indices ignore CUDA_VISIBLE_DEVICES and CUDA's ordering."""
     if failure := start():
         return failure
+    if not all(bus_ids):
+        return Unavailable.because("this TensorFlow does not tell the PCI bus ids of its GPUs", "upgrade feedbench")
     gpus = []
     for bus_id in bus_ids:
         try:

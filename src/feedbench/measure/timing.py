@@ -110,6 +110,7 @@ class Timer:
         """Once nothing more is timed. Children may live only during an epoch, so an untimed one is watched."""
         if self.floor_worker and self.floor_worker is not self.worker:
             self.floor_worker.close()
+        self.warnings += self.worker.job.warnings()
         if self.has_children:
             self.children_bytes = memory.peak_of_children(self.worker.pid, lambda: self.worker.job.epochs())
 
@@ -138,7 +139,8 @@ class Timer:
     def _lingering_s(self) -> tuple[float, ...]:
         """What every drop costs belongs to the pipeline. Only the rest is chance."""
         timed = (epoch.teardown_s for turn in self.turns for epoch in turn)
-        quickest = min((seconds for seconds in timed if seconds is not None), default=0.0)
+        if (quickest := min((seconds for seconds in timed if seconds is not None), default=None)) is None:
+            return ()
         return tuple(
             median(epoch.seconds for epoch in turn)
             - median(epoch.seconds - ((epoch.teardown_s or quickest) - quickest) for epoch in turn)

@@ -1,6 +1,5 @@
 """The job that says what this environment holds."""
 
-import importlib
 import platform
 import re
 
@@ -8,7 +7,8 @@ import numpy as np
 import tensorflow as tf
 
 from feedbench.core.protocol import DescribeJob, Description
-from feedbench.worker.devices import configure, described_gpus
+from feedbench.worker import tf_compat
+from feedbench.worker.devices import configure
 from feedbench.worker.packages import installed
 
 
@@ -20,22 +20,30 @@ class Describe(DescribeJob):
         with tf.device(self._devices.first):
             tf.function(lambda x: x @ x, autograph=False)(tf.ones([2, 2])).numpy()
         packages, local = installed()
-        keras = tf.keras.Model.__module__.partition(".")[0]
+        keras = tf_compat.keras_package()
         environment = {
             "tensorflow": tf.__version__,
-            "keras": importlib.import_module(keras).__version__,
+            "keras": keras.__version__,
             "numpy": np.__version__,
             "python": platform.python_version(),
         }
-        if keras == "tf_keras":
+        if keras.__name__ == "tf_keras":
             environment["tf_keras"] = environment["keras"]
         dali = next((version for name, version in packages.items() if name.startswith("nvidia-dali-tf-plugin")), None)
         if dali:
             environment["dali"] = dali
-        # Only this description gives the PCI bus id, which is how NVML finds the same GPU.
-        gpus = [gpu.physical_device_desc for gpu in described_gpus()] if self._devices.gpu else []
-        names, bus_ids = (tuple(_field(gpu, field) for gpu in gpus) for field in ("name", "pci bus id"))
+        names, bus_ids = _gpus() if self._devices.gpu else ((), ())
         return Description(environment, packages, tuple(local), names, bus_ids, bool(tf.test.is_built_with_cuda()))
+
+
+def _gpus() -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """Their names, and the PCI bus ids by which NVML finds the same GPUs. An unknown id is empty."""
+    try:
+        gpus = [gpu.physical_device_desc for gpu in tf_compat.local_gpus()]
+    except tf_compat.Moved:
+        details = list(map(tf.config.experimental.get_device_details, tf.config.get_visible_devices("GPU")))
+        return tuple(each.get("device_name", "GPU") for each in details), ("",) * len(details)
+    return tuple(_field(gpu, "name") for gpu in gpus), tuple(_field(gpu, "pci bus id") for gpu in gpus)
 
 
 def _field(description: str, name: str) -> str:

@@ -8,6 +8,7 @@ from typing import Any
 import tensorflow as tf
 
 from feedbench.core.errors import FeedbenchError
+from feedbench.worker import tf_compat
 
 
 @dataclass(frozen=True)
@@ -31,11 +32,10 @@ class Devices:
 
     def default_for_variables(self) -> AbstractContextManager[Any]:
         """Puts each new variable on the first device, unless it holds text or its code has chosen a device."""
-        from tensorflow.python.eager import context
 
         def create(next_creator: Callable[..., Any], **keywords: Any) -> Any:
             dtype = keywords.get("dtype") or getattr(keywords.get("initial_value"), "dtype", None)
-            if context.context().device_name or dtype is tf.string:
+            if tf_compat.scope_device() or dtype is tf.string:
                 return next_creator(**keywords)
             with tf.device(self.first):
                 return next_creator(**keywords)
@@ -56,18 +56,6 @@ class Devices:
                 "the pipeline calls set_visible_devices, so it would train on one GPU while another is watched. "
                 "Choose GPUs with CUDA_VISIBLE_DEVICES."
             )
-
-
-def described_gpus() -> list[Any]:
-    """The name, bus id and memory limit of each GPU in use.
-
-    Without the configuration, TensorFlow would also open the GPUs that `configure` hid, and claim all their memory.
-    """
-    from tensorflow.python.client import device_lib
-
-    indices = ",".join(map(str, range(len(tf.config.get_visible_devices("GPU")))))
-    config = tf.compat.v1.ConfigProto(gpu_options={"allow_growth": True, "visible_device_list": indices})
-    return [found for found in device_lib.list_local_devices(config) if found.device_type == "GPU"]
 
 
 def configure(count: int, apart: bool) -> Devices:

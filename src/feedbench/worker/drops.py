@@ -8,8 +8,7 @@ import threading
 import time
 from typing import Any
 
-import tensorflow as tf
-
+from feedbench.worker import tf_compat
 from feedbench.worker.loops import FIT_THREAD
 
 
@@ -18,6 +17,7 @@ class DropClock:
 
     def __init__(self) -> None:
         self._seconds = 0.0
+        self._timing = False
 
         def drop(iterator: Any) -> None:
             began = time.perf_counter()
@@ -25,9 +25,13 @@ class DropClock:
             if threading.current_thread().name in ("MainThread", FIT_THREAD):  # No other holds up the training.
                 self._seconds += time.perf_counter() - began
 
-        tf.data.Iterator.__del__ = drop
+        try:
+            tf_compat.on_iterator_teardown(drop)
+            self._timing = True
+        except tf_compat.Moved as moved:
+            moved.warn("verdicts include the iterator teardown delay")
 
-    def take(self) -> float:
+    def take(self) -> float | None:
         """The seconds since the last call."""
         seconds, self._seconds = self._seconds, 0.0
-        return seconds
+        return seconds if self._timing else None

@@ -1,5 +1,6 @@
 """Reports tensors that reach a logical device outside any graph, which the executor's log does not show."""
 
+import contextlib
 import sys
 import threading
 from typing import Any
@@ -8,25 +9,15 @@ import numpy as np
 import tensorflow as tf
 
 from feedbench.capture.executor_log import EAGER_COPY
+from feedbench.worker import tf_compat
 from feedbench.worker.devices import Devices
 from feedbench.worker.log_pipe import LogPipe
 
 
 def report_to_log(devices: Devices, log: LogPipe) -> None:
-    """If a release moves these private hooks, nothing is reported and the check on known tensors says so."""
-    try:
-        from tensorflow.python.eager import context
-        from tensorflow.python.framework import constant_op, op_callbacks
-
-        convert, add_callback = constant_op.convert_to_eager_tensor, op_callbacks.add_op_callback
-    except (ImportError, AttributeError):
-        return
-
-    def convert_and_report(value: Any, *args: Any, **keywords: Any) -> Any:
-        tensor = convert(value, *args, **keywords)
+    def on_constant(value: Any, tensor: Any) -> None:
         if not tf.is_tensor(value):
             _report(log, tensor, "/CPU:0", devices.name_of(tensor.device))
-        return tensor
 
     def on_op(
         op_type: str | bytes, inputs: Any, attrs: Any, outputs: Any, op_name: Any = None, graph: Any = None
@@ -36,18 +27,19 @@ def report_to_log(devices: Devices, log: LogPipe) -> None:
         tensors = [value for value in inputs if hasattr(value, "backing_device")]
         # An op runs where its variable is, else where it left its results, else in the scope that it was called in.
         anchors = [tensor for tensor in tensors if tensor.dtype == tf.resource] or list(outputs or ())
-        target = devices.name_of(anchors[0].device if anchors else context.context().device_name) or "/CPU:0"
+        target = devices.name_of(anchors[0].device if anchors else tf_compat.scope_device()) or "/CPU:0"
         for value in inputs:
             if isinstance(value, np.ndarray) or hasattr(value, "backing_device"):
                 _report(log, value, devices.name_of(getattr(value, "backing_device", "")) or "/CPU:0", target)
 
     def on_new_thread(*event: Any) -> None:
         sys.setprofile(None)
-        add_callback(on_op)
+        watch_thread()
 
-    constant_op.convert_to_eager_tensor = convert_and_report
-    add_callback(on_op)
-    threading.setprofile(on_new_thread)  # Callbacks belong to a thread, and `fit` runs in one of its own.
+    with contextlib.suppress(tf_compat.Moved):  # Nothing is reported then, which the count of known tensors shows.
+        watch_thread = tf_compat.watch_eager_ops(on_constant, on_op)
+        watch_thread()
+        threading.setprofile(on_new_thread)  # Callbacks belong to a thread, and `fit` runs in one of its own.
 
 
 def _report(log: LogPipe, value: Any, source: str, target: str | None) -> None:

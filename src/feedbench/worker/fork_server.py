@@ -23,7 +23,6 @@ from feedbench.worker.commands import serve
 _PR_SET_PDEATHSIG = 1
 # Each would otherwise be imported again by every worker.
 _PRELOADED = ("feedbench.worker.timing", "feedbench.worker.counting", "feedbench.worker.survey")
-_LAZY_DATASET_OPS = "tensorflow.python.data.ops"
 
 
 def main(descriptor: int) -> None:
@@ -62,10 +61,7 @@ def _preload() -> None:
     _ = tf.keras.Model, tf.keras.optimizers.Adam, tf.data.experimental
     for name in _PRELOADED:
         importlib.import_module(name)
-    folder = Path(str(importlib.import_module(_LAZY_DATASET_OPS).__file__)).parent
-    for file in folder.glob("*_op.py"):
-        with contextlib.suppress(ImportError):
-            importlib.import_module(f"{_LAZY_DATASET_OPS}.{file.stem}")
+    importlib.import_module("feedbench.worker.tf_compat").preload_dataset_ops()
     # A collection in a worker would otherwise write to, and so copy, every page that the import filled.
     gc.freeze()
 

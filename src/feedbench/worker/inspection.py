@@ -1,5 +1,6 @@
 """The job that looks into a pipeline."""
 
+import contextlib
 import dataclasses
 import itertools
 import time
@@ -23,7 +24,7 @@ from feedbench.core.inspection import (
     upstream,
 )
 from feedbench.core.protocol import InputSize, InspectionJob
-from feedbench.worker import growth, resources
+from feedbench.worker import growth, resources, tf_compat
 from feedbench.worker.batch_layout import BatchLayout, size_of
 from feedbench.worker.dataset_graph import DatasetGraph
 from feedbench.worker.fingerprints import Fingerprints
@@ -61,7 +62,9 @@ class Inspect(InspectionJob):
         length, steps = self._source.length(), self._targets.pipeline.steps
         if (length == np.inf and not steps) or self._source.kind == "in-graph":
             return None
-        caches = self._is_dataset and any(node.kind == "cache" for node in self._graph.nodes)
+        caches = False
+        with contextlib.suppress(tf_compat.Moved):  # `structure` gives the reason.
+            caches = self._is_dataset and any(node.kind == "cache" for node in self._graph.nodes)
         count, ended, batch_s = self._pace(to_fill_s if caches else seconds)
         if caches and ended and count * (batch_s or 0) > seconds:
             count, ended, batch_s = self._pace(seconds)
@@ -94,17 +97,21 @@ class Inspect(InspectionJob):
         except Exception:  # If the model is at fault, the first real epoch says how.
             return None
 
-    def passes(self, seconds: float) -> tuple[Passes, tuple[Traces, ...]]:
+    def passes(self, seconds: float) -> tuple[Passes, tuple[Traces, ...], str | None]:
         index = self._graph.one_pass() if self._is_dataset else 0
-        traces = TraceCount()
-        with traces.watching():
+        traces, uncounted = TraceCount(), None
+        with contextlib.ExitStack() as watching:
+            try:
+                watching.enter_context(traces.watching())
+            except tf_compat.Moved as moved:
+                uncounted = str(moved)
             first = self._fingerprints(index, seconds)
         second = self._fingerprints(index, seconds)
         found = Passes(first.complete and second.complete, first.change_to(second), first.repeats(), index)
         steps = len(first.elements)
         if self._is_dataset and not self._graph.gives_batches(index):
             steps = min(steps, self._targets.pipeline.steps or steps)
-        return found, traces.most(steps)
+        return found, traces.most(steps), uncounted
 
     def batches(self, seconds: float) -> Batches:
         spec = tf.nest.flatten(self._source.value.element_spec)[0] if self._is_dataset else None

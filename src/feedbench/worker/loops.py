@@ -10,6 +10,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from feedbench.worker import tf_compat
 from feedbench.worker.devices import Devices
 from feedbench.worker.inputs import Input
 from feedbench.worker.trainee import Trainee
@@ -35,7 +36,7 @@ def fit_loop(model: Any, arguments: dict[str, Any], steps: int | None, restart: 
         # Within one call Keras would carry on through finite input, and then run an epoch short or empty.
         return timed(lambda: model.fit(**arguments, steps_per_epoch=steps, verbose=0))
     # A PyDataset's workers start before the first step, and would read ahead during a wait there.
-    late = hasattr(tf.keras.utils, "PyDataset") and getattr(arguments["x"], "workers", 1) <= 1
+    late = tf_compat.keras_major() >= 3 and getattr(arguments["x"], "workers", 1) <= 1
     return (_PausedAtFirstStep if late else _PausedFit)(model, {**arguments, "steps_per_epoch": steps}).epoch
 
 

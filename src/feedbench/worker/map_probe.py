@@ -4,6 +4,7 @@ import numpy as np
 import tensorflow as tf
 
 from feedbench.core.inspection import BATCHING, MapProbe, kinds_after
+from feedbench.worker import tf_compat
 from feedbench.worker.batch_layout import size_of
 from feedbench.worker.dataset_graph import DatasetGraph, outputs_from_input
 from feedbench.worker.fingerprints import hash_of, leaves_of
@@ -24,9 +25,9 @@ def probe_map(graph: DatasetGraph, index: int) -> MapProbe | None:
     per_element = reaches_batch and "cache" not in after and not node.python
     if not node.stateful and not per_element:
         return None
-    few = dataset._input_dataset.take(_ELEMENTS).cache()
+    few = tf_compat.inputs_of(dataset)[0].take(_ELEMENTS).cache()
     elements = list(few)
-    function = dataset._map_func._func
+    function, traced = tf_compat.map_function(dataset)
     results = list(few.repeat(_TRIES if node.stateful else 1).map(function))
     hashes = [[hash_of(leaf) for leaf in leaves_of(result)] for result in results]
     varied = [
@@ -34,7 +35,7 @@ def probe_map(graph: DatasetGraph, index: int) -> MapProbe | None:
         for column in zip(*hashes, strict=True)
     ]
     if any(varied):
-        from_input = outputs_from_input(dataset._map_func)
+        from_input = outputs_from_input(traced)
         return MapProbe(index, True, any(a and b for a, b in zip(varied, from_input, strict=False)), False)
     small = bool(results) and sum(map(size_of, leaves_of((elements[0], results[0])))) <= _SMALL_BYTES
     return MapProbe(index, False, False, per_element and small and _same_by_batch(few, function))

@@ -5,6 +5,7 @@ from typing import Any
 import tensorflow as tf
 
 from feedbench.core.inspection import ModelProbe
+from feedbench.worker import tf_compat
 from feedbench.worker.batch_layout import names_of
 
 _PASS_ON = {"Identity", "Reshape", "ExpandDims", "Squeeze", "StridedSlice", "EnsureShape", "ConcatV2", "Pack"}
@@ -32,7 +33,7 @@ def probe_model(model: Any, batch: Any) -> ModelProbe:
         steps_per_execution=int(getattr(model, "steps_per_execution", None) or 1),
         distributed=distributed,
         eager=eager,
-        keras=2 if hasattr(model, "_steps_per_execution") else 3,
+        keras=tf_compat.keras_major(),
         narrowed=tuple(wide),
         untraced=untraced,
     )
@@ -50,9 +51,7 @@ def _narrowed(model: Any, batch: Any) -> list[str]:
         ]
 
     # The user's own train_step may need AutoGraph, and the rest of `step` does not.
-    model.train_step = tf.autograph.experimental.do_not_convert(
-        tf.__internal__.autograph.tf_convert(model.train_step, tf.__internal__.autograph.control_status_ctx())
-    )
+    model.train_step = tf.autograph.experimental.do_not_convert(tf_compat.with_autograph(model.train_step))
     tf.function(tf.autograph.experimental.do_not_convert(step)).get_concrete_function(batch)
     return found
 

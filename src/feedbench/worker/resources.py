@@ -53,9 +53,12 @@ def free_device_bytes(device: str) -> int | None:
         return free_memory_bytes()
     import tensorflow as tf
 
-    from feedbench.worker.devices import described_gpus
+    from feedbench.worker import tf_compat
 
-    limit = next(found.memory_limit for found in described_gpus() if found.name.endswith(device[1:]))
+    try:
+        limit = next(gpu.memory_limit for gpu in tf_compat.local_gpus() if gpu.name.endswith(device[1:]))
+    except tf_compat.Moved:
+        return None
     return int(limit - tf.config.experimental.get_memory_info(device[1:])["current"])
 
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 import tensorflow as tf
 
 from feedbench.core.protocol import EpochTiming, TimingJob, Usage
-from feedbench.worker import resources
+from feedbench.worker import resources, tf_compat
 from feedbench.worker.drops import DropClock
 from feedbench.worker.inputs import load_batch
 from feedbench.worker.loops import Epoch
@@ -33,12 +33,18 @@ class Timing(TimingJob):
             epoch = self._training.epoch()
             idle_s, teardown_s = max(0.0, epoch.seconds - active.seconds()), self._drops.take()
             # The garbage collector may drop an iterator just outside the epoch, which then has no such time.
-            epochs.append(replace(epoch, idle_s=idle_s, teardown_s=teardown_s if teardown_s < epoch.seconds else None))
+            inside = teardown_s is not None and teardown_s < epoch.seconds
+            epochs.append(replace(epoch, idle_s=idle_s, teardown_s=teardown_s if inside else None))
         return tuple(epochs)
 
     def build_floor(self, batch_file: str, steps: int, second_model: bool) -> bool:
         try:
             self._floor = self._training.floor(load_batch(batch_file), steps, second_model)
+        except tf_compat.Moved as moved:
+            if not second_model:
+                raise
+            moved.warn("the floor is timed in a second process")
+            return False
         except OnlyOneModel:
             return False
         self._floor()
@@ -57,3 +63,6 @@ class Timing(TimingJob):
             name: tf.config.experimental.get_memory_info(name[1:])["peak"] for name in devices.names if devices.gpu
         }
         return Usage(metrics, self._setting_up.idle_s, importing.idle_s, peaks)
+
+    def warnings(self) -> tuple[str, ...]:
+        return tuple(tf_compat.warnings)

@@ -7,9 +7,8 @@ from typing import Any
 import tensorflow as tf
 
 from feedbench.core.errors import FeedbenchError
+from feedbench.worker import tf_compat
 from feedbench.worker.targets import Targets
-
-_AUTOGRAPH_CONTEXT = tf.__internal__.autograph.control_status_ctx()
 
 
 class Trainee:
@@ -53,7 +52,7 @@ class Trainee:
 
     def count_steps(self) -> None:
         # The user's own train_step may need AutoGraph. Converting this wrapper too would only slow the first epoch.
-        train_step = tf.__internal__.autograph.tf_convert(self.model.train_step, _AUTOGRAPH_CONTEXT)
+        train_step = tf_compat.with_autograph(self.model.train_step)
 
         def counted_step(batch: Any) -> Any:
             with contextlib.nullcontext() if self._strategy else self.placed():
@@ -67,9 +66,8 @@ class Trainee:
         """Makes this the floor: every step reads `batch` from the device, whatever it is fed."""
         if self.replicas > 1:
             batch = tf.nest.map_structure(lambda leaf: leaf[: max(1, leaf.shape[0] // self.replicas)], batch)
-        if self._strategy and (build := getattr(self.model, "_maybe_symbolic_build", None)):
-            # Under a strategy Keras 3 first builds the model on what it is fed, which here is only scalars.
-            self.model._maybe_symbolic_build = lambda **_: build(data_batch=batch)
+        if self._strategy:  # The model is fed only scalars from now on.
+            tf_compat.build_on_batch(self.model, batch)
         variables = []
         for leaf in tf.nest.flatten(batch, expand_composites=True):
             with tf.device("/CPU:0") if leaf.dtype == tf.string else self._variable_scope():
@@ -134,6 +132,6 @@ class _Receiver:
 def _checked(model: Any) -> Any:
     if not hasattr(model, "fit") or not hasattr(model, "train_step"):
         raise FeedbenchError(f"the model function returned {type(model).__name__}. Return a compiled Keras model.")
-    if not (getattr(model, "compiled", False) or getattr(model, "_is_compiled", False)):
+    if not getattr(model, "compiled", getattr(model, "optimizer", None)):
         raise FeedbenchError("the model is not compiled. Call model.compile(...) before you return it.")
     return model

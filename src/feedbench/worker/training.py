@@ -1,15 +1,12 @@
 """Puts a pipeline's input, model and loop together, and does the same for its floor."""
 
-import contextlib
-from collections.abc import Iterator
 from typing import Any
 
 import tensorflow as tf
-from tensorflow.python.eager import context
 
 from feedbench.core.errors import FeedbenchError
 from feedbench.core.protocol import EpochTiming
-from feedbench.worker import loops
+from feedbench.worker import loops, tf_compat
 from feedbench.worker.inputs import Input
 from feedbench.worker.pasted import paste
 from feedbench.worker.targets import Targets
@@ -52,8 +49,10 @@ class Training:
 
         Raises OnlyOneModel where a `second_model` cannot be had. Without one, no epoch may run, before or after.
         """
-        with _seed_unchanged():
-            trainees = self._new_trainees(second_model) if second_model else self.trainees
+        trainees = self.trainees
+        if second_model:
+            with tf_compat.seed_unchanged():
+                trainees = self._new_trainees(unused=True)
         for trainee in trainees:
             trainee.hold(batch)
         first, pipeline = trainees[0], self._targets.pipeline
@@ -95,13 +94,3 @@ class Training:
         if seconds is None:
             return EpochTiming(0.0, 0, 0)
         return EpochTiming(seconds, sum(steps for steps, _ in counts), sum(examples for _, examples in counts))
-
-
-@contextlib.contextmanager
-def _seed_unchanged() -> Iterator[None]:
-    """Setting TensorFlow's seed, as model functions do, empties its kernel cache: the next epoch would be cold."""
-    set_seed, context.set_global_seed = context.set_global_seed, lambda seed: None
-    try:
-        yield
-    finally:
-        context.set_global_seed = set_seed

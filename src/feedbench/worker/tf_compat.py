@@ -1,0 +1,241 @@
+"""All that feedbench uses of TensorFlow's and Keras's private parts.
+
+A new release may move any of them. So each is looked up only when it is needed, and tried on something known. What is
+absent or wrong raises `Moved`, which costs one metric or one check, with its reason, and never the worker.
+"""
+
+import contextlib
+import functools
+import importlib
+import pkgutil
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import Any
+
+import tensorflow as tf
+
+from feedbench.core.errors import FeedbenchError
+from feedbench.core.inspection import Node
+
+warnings: dict[str, None] = {}
+"""One for each use that this process has had to do without, where no metric shows that."""
+
+_READERS = {"tfrecord", "text_line", "fixed_length_record", "csv"}
+_PYTHON_OPS = {"PyFunc", "PyFuncStateless", "EagerPyFunc"}
+
+
+class Moved(FeedbenchError):
+    def __init__(self, what: str) -> None:
+        super().__init__(f"TensorFlow {tf.__version__} or its Keras has changed {what}; upgrade feedbench")
+
+    def warn(self, consequence: str) -> None:
+        warnings[f"{consequence}: {self}"] = None
+
+
+def _private(owner: Any, name: str) -> Any:
+    """`owner` is an object, or the name of a module under `tensorflow.python`."""
+    try:
+        return getattr(importlib.import_module(f"tensorflow.python.{owner}") if type(owner) is str else owner, name)
+    except (ImportError, AttributeError):
+        raise Moved(name) from None
+
+
+def keras_package() -> Any:
+    """`keras`, or `tf_keras` where that is in use."""
+    return importlib.import_module(tf.keras.Model.__module__.partition(".")[0])
+
+
+def keras_major() -> int:
+    return int(keras_package().__version__.partition(".")[0])
+
+
+def preload_dataset_ops() -> None:
+    """TensorFlow imports these at first use, which every worker would repeat. Failing here costs only time."""
+    with contextlib.suppress(ImportError):
+        for module in pkgutil.iter_modules(importlib.import_module("tensorflow.python.data.ops").__path__):
+            if module.name.endswith("_op"):
+                importlib.import_module(f"tensorflow.python.data.ops.{module.name}")
+
+
+def local_gpus() -> list[Any]:
+    """The name, PCI bus id and memory limit of each GPU in use."""
+    # Without this configuration, TensorFlow would also open the GPUs that are hidden, and claim all their memory.
+    indices = ",".join(map(str, range(len(tf.config.get_visible_devices("GPU")))))
+    config = tf.compat.v1.ConfigProto(gpu_options={"allow_growth": True, "visible_device_list": indices})
+    return [each for each in _private("client.device_lib", "list_local_devices")(config) if each.device_type == "GPU"]
+
+
+def scope_device() -> str:
+    """The device of the innermost `tf.device` block, or empty text outside any."""
+    return _private(_private("eager.context", "context")(), "device_name")
+
+
+def on_iterator_teardown(teardown: Callable[[Any], None]) -> None:
+    """Calls `teardown` for each tf.data iterator that Python is about to drop."""
+    iterator_type = _private("data.ops.iterator_ops", "OwnedIterator")
+    if not issubclass(iterator_type, tf.data.Iterator) or hasattr(iterator_type, "__del__"):
+        raise Moved("how iterators are dropped")
+    tf.data.Iterator.__del__ = teardown
+
+
+@contextlib.contextmanager
+def _replaced(module: str, name: str, wrap: Callable[[Any], Any]) -> Iterator[None]:
+    original = _private(module, name)
+    owner = importlib.import_module(f"tensorflow.python.{module}")
+    setattr(owner, name, wrap(original))
+    try:
+        yield
+    finally:
+        setattr(owner, name, original)
+
+
+@contextlib.contextmanager
+def seed_unchanged() -> Iterator[None]:
+    """Setting TensorFlow's seed, as model functions do, empties its kernel cache: the next epoch would be cold."""
+    ignored: list[int] = []
+    with _replaced("eager.context", "set_global_seed", lambda original: ignored.append):
+        tf.random.set_seed(0)
+        if not ignored:
+            raise Moved("how the seed is set")
+        yield
+
+
+def with_autograph(function: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """`function` is converted by AutoGraph even where its caller is not, and only if it is the user's own."""
+    try:
+        autograph = _private(_private(tf, "__internal__"), "autograph")
+        return _private(autograph, "tf_convert")(function, _private(autograph, "control_status_ctx")())
+    except Moved as moved:
+        moved.warn("the first epoch includes the conversion of feedbench's own code")
+
+    def call(batch: Any) -> Any:
+        return function(batch)
+
+    return tf.autograph.to_graph(call)
+
+
+def build_on_batch(model: Any, batch: Any) -> None:
+    """Under a strategy, Keras 3 first builds a model on what `fit` is fed. This makes it use `batch` instead."""
+    if keras_major() >= 3:
+        build = _private(model, "_maybe_symbolic_build")
+        model._maybe_symbolic_build = lambda **_: build(data_batch=batch)
+
+
+@contextlib.contextmanager
+def around_tracing(wrap: Callable[[str, Callable[[], Any]], Any]) -> Iterator[None]:
+    """Each trace of a `tf.function` goes through `wrap`, which gets the function's name and the trace to run."""
+    checking: list[str] | None = []
+
+    def intercept(trace: Any) -> Any:
+        def traced(*arguments: Any, **keywords: Any) -> Any:
+            name = next((each.name for each in arguments if type(each).__name__ == "TracingOptions"), "")
+            if checking is not None:
+                checking.append(name)
+                return trace(*arguments, **keywords)
+            return wrap(name, lambda: trace(*arguments, **keywords))
+
+        return traced
+
+    with _replaced("eager.polymorphic_function.tracing_compilation", "_create_concrete_function", intercept):
+        tf.function(lambda: None, autograph=False).get_concrete_function()
+        if checking != ["<lambda>"]:
+            raise Moved("how functions are traced")
+        checking = None
+        yield
+
+
+def watch_eager_ops(on_constant: Callable[[Any, Any], None], on_op: Callable[..., None]) -> Callable[[], None]:
+    """Returns a function that adds `on_op` to the calling thread. The count of known tensors is the self-check."""
+    convert = _private("framework.constant_op", "convert_to_eager_tensor")
+    add_callback = _private("framework.op_callbacks", "add_op_callback")
+    scope_device()
+
+    def convert_and_report(value: Any, *arguments: Any, **keywords: Any) -> Any:
+        on_constant(value, tensor := convert(value, *arguments, **keywords))
+        return tensor
+
+    vars(importlib.import_module("tensorflow.python.framework.constant_op"))[convert.__name__] = convert_and_report
+    return lambda: add_callback(on_op)
+
+
+def multi_device_iterator(dataset: Any, devices: Any, buffer_size: int) -> tuple[Any, Callable[[], None]]:
+    """A `MultiDeviceIterator`, and the function that starts it again."""
+    iterator_type = _private("data.ops.multi_device_iterator_ops", "MultiDeviceIterator")
+    iterator = iterator_type(dataset, devices, prefetch_buffer_size=buffer_size)
+    return iterator, _private(iterator, "_eager_reset")
+
+
+def inputs_of(dataset: Any) -> list[Any]:
+    return _private(dataset, "_inputs")()
+
+
+def map_function(dataset: Any) -> tuple[Callable[..., Any], Any]:
+    """The Python function of a `map`, and its traced graph."""
+    function = _private(dataset, "_map_func")
+    return _private(function, "_func"), _private(function, "function").graph
+
+
+def graph_arguments(graph: Any) -> list[Any]:
+    return graph.inputs[: len(graph.inputs) - len(_private(graph, "internal_captures"))]
+
+
+def describe_stage(dataset: Any, consumer: int | None) -> Node:
+    _check_stage_descriptions()
+    return _describe_stage(dataset, consumer)
+
+
+def _describe_stage(dataset: Any, consumer: int | None) -> Node:
+    """Only some kinds of stage have each attribute, so a moved one shows in `_check_stage_descriptions` alone."""
+    name = re.sub(r"^_|Parallel|Dataset|V\d$", "", type(dataset).__name__)
+    kind = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower()
+    function, predicate = (getattr(dataset, each, None) for each in ("_map_func", "_predicate"))
+    graph = _private(function or predicate, "function").graph if function or predicate else None
+    operations = graph.get_operations() if graph else []
+    types = {operation.type for operation in operations} if function else set()
+    if kind == "flat_map" and "GeneratorDataset" in types and int(inputs_of(dataset)[0].cardinality()) == 1:
+        kind = "generator"
+    shuffles = any(name.startswith("Shuffle") and "Dataset" in name for name in types)
+    if kind.startswith("shuffle"):
+        shuffles = _number(_private(dataset, "_buffer_size")) != 1
+    return Node(
+        kind="files" if kind in _READERS else kind,
+        consumer=consumer,
+        length=int(dataset.cardinality()),
+        function=getattr(_private(function, "_func"), "__name__", "") if function else "",
+        count=_number(getattr(dataset, "_count", None)),
+        shuffles=shuffles,
+        reshuffles=shuffles and getattr(dataset, "_reshuffle_each_iteration", True) is not False,
+        stateful=bool(types & _PYTHON_OPS) or any(_private(operation, "_is_stateful") for operation in operations),
+        python=bool(types & _PYTHON_OPS) or "GeneratorDataset" in types,
+        ignores_input=function is not None and not any(each.consumers() for each in graph_arguments(graph)),
+    )
+
+
+@functools.cache
+def _check_stage_descriptions() -> None:
+    noise = tf.autograph.experimental.do_not_convert(lambda _: tf.random.uniform([], seed=1) < 2)
+    rows, spec = tf.data.Dataset.range(4), tf.TensorSpec([], tf.int64)
+    known: list[tuple[Any, dict[str, Any]]] = [
+        (rows.map(noise), {"kind": "map", "stateful": True, "ignores_input": True}),
+        (rows.filter(noise), {"kind": "filter", "stateful": True}),
+        (
+            rows.shuffle(4, 1, reshuffle_each_iteration=False),
+            {"kind": "shuffle", "shuffles": True, "reshuffles": False},
+        ),
+        (rows.take(3), {"kind": "take", "count": 3}),
+        (rows.repeat(), {"kind": "repeat", "count": -1}),
+        (rows.cache(), {"kind": "cache"}),
+        (rows.batch(2), {"kind": "batch"}),
+        (rows.prefetch(1), {"kind": "prefetch"}),
+        (tf.data.TFRecordDataset([""]), {"kind": "files"}),
+        (tf.data.Dataset.from_generator(list, output_signature=spec), {"kind": "generator", "python": True}),
+    ]
+    for dataset, facts in known:
+        if (node := _describe_stage(dataset, None)) != replace(node, **facts):
+            raise Moved(f"how a dataset's {facts['kind']} stage is built")
+
+
+def _number(value: Any) -> int | None:
+    known = None if value is None else tf.get_static_value(value)
+    return None if known is None else int(known)

@@ -1,0 +1,126 @@
+"""Each private attribute of TensorFlow is removed in turn. Something then has a reason, and no fact is wrong."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+import feedbench
+from feedbench.core.reading import Unavailable
+from feedbench.core.run import Case
+from feedbench.gate.findings import with_findings
+from feedbench.measure.inspection import inspect
+from feedbench.measure.lab import Lab
+from feedbench.measure.timing import Effort
+from feedbench.measure.worker import WorkerError
+from support import nvml
+from support.measuring import pipeline, surveyed
+from support.pretend import PretendMachine
+from support.project import ROOT
+
+PACKAGE = Path(feedbench.__file__).parent
+TIMING = ("OwnedIterator", "set_global_seed", "__internal__", "autograph", "tf_convert", "control_status_ctx")
+COUNTING = ("convert_to_eager_tensor", "add_op_callback", "context", "device_name")
+STAGES = (
+    *("_inputs", "_map_func", "_predicate", "_func", "function", "internal_captures", "_buffer_size", "_count"),
+    *("_reshuffle_each_iteration", "_is_stateful"),
+)
+ITERATOR = ("MultiDeviceIterator", "_eager_reset")
+OTHERS = ("_create_concrete_function", "_maybe_symbolic_build", "list_local_devices")
+
+
+def real_workers(test):
+    return pytest.mark.tensorflow(pytest.mark.versions(test))
+
+
+@pytest.fixture
+def without(lab, side, tmp_path):
+    def prepare(attribute, input="data", model="model"):
+        (tmp_path / "gone.py").write_text(f"from moved import *\nremove({attribute!r})")
+        return surveyed(lab, side, pipeline(f"{tmp_path}/gone:{input}", f"{tmp_path}/gone:{model}"))
+
+    return prepare
+
+
+def timed(subject):
+    subject.time(Effort(1, 2))
+    return subject.fill(Case("a"))
+
+
+def diagnosed(subject):
+    case = timed(subject)
+    return with_findings(case, inspect(subject, case), subject.pipeline)
+
+
+def test_every_private_name_is_in_one_module_and_in_these_tests():
+    compat = (PACKAGE / "worker" / "tf_compat.py").read_text()
+    named = {*re.findall(r'(?:_private|_replaced)\(.*?"([\w]+)"[),]', compat), *re.findall(r'"(_[a-z_]+)"', compat)}
+    assert named - {"__name__", "__del__", "_op"} <= {*TIMING, *COUNTING, *STAGES, *ITERATOR, *OTHERS}
+
+    private = re.compile(
+        r"tensorflow\.python|keras\.src|__internal__|(?<!self)(?<!atexit)(?<!os)\._[a-z]|attr\(\w+, \"_[a-z]"
+    )
+    files = [*(PACKAGE / "worker").glob("*.py"), *(ROOT / "fixtures").glob("*.py")]
+    assert [file.name for file in files if private.search(file.read_text())] == ["tf_compat.py"]
+
+
+@real_workers
+@pytest.mark.parametrize("attribute", TIMING)
+def test_epochs_are_still_timed(without, attribute):
+    case = timed(without(attribute))
+    assert case.value("examples") == 64
+    assert case.value("floor_s") > 0
+    assert [warning for warning in case.warnings if f"has changed {attribute}; upgrade feedbench" in warning]
+
+
+@real_workers
+@pytest.mark.parametrize("attribute", COUNTING)
+def test_bytes_have_a_reason_and_no_number(without, attribute):
+    subject = without(attribute)
+    subject.count_copies()
+    counted = subject.copies.readings["h2d_bytes"]
+    assert isinstance(counted, Unavailable)
+    assert "miscounts a tensor of known size" in counted.reason
+
+
+@real_workers
+@pytest.mark.parametrize("attribute", STAGES)
+def test_faults_are_not_checked_and_none_is_made_up(without, attribute):
+    case = diagnosed(without(attribute))
+    assert [finding.code for finding in case.findings if finding.severity == "fault"] == []
+    assert "upgrade feedbench" in case.unchecked["frozen-shuffle"]
+
+
+@real_workers
+def test_uncounted_retracing_costs_no_other_check(without):
+    case = diagnosed(without("_create_concrete_function"))
+    assert {finding.code for finding in case.findings} >= {"frozen-shuffle", "frozen-augmentation"}
+    assert "has changed _create_concrete_function" in case.unchecked["retracing"]
+
+
+@real_workers
+def test_a_distributed_model_loses_only_its_floor(without):
+    subject = without("_maybe_symbolic_build", model="mirrored")
+    if subject.description.environment["keras"].startswith("2."):
+        pytest.skip("Keras 2 has no such attribute")
+    case = timed(subject)
+    assert case.value("epoch_s") > 0
+    assert "has changed _maybe_symbolic_build" in case.readings["floor_s"].reason
+
+
+@real_workers
+@pytest.mark.parametrize("attribute", ITERATOR)
+def test_a_case_that_needs_the_private_iterator_fails_alone(without, attribute):
+    with pytest.raises(WorkerError, match=f"has changed {attribute}; upgrade feedbench"):
+        without(attribute, input="across_devices")
+
+
+@pytest.mark.tensorflow
+def test_gpus_that_cannot_be_described_lose_only_what_nvml_measures(tmp_path):
+    machine = PretendMachine(tmp_path / "machine")
+    machine.shows(nvml.Card())
+    (machine.folder / "without_device_lib").touch()
+    with Lab() as lab, nvml.loaded(machine.folder):
+        case = timed(surveyed(lab, machine.side, pipeline("moved:data")))
+    assert case.value("epoch_s") > 0
+    assert "does not tell the PCI bus ids" in case.readings["gpu_util_percent"].reason
