@@ -80,3 +80,8 @@ def test_links_lead_somewhere():
             target = (page.parent / file).resolve() if file else page
             assert target.exists(), (page.name, file)
             assert not anchor or anchor in anchors(target), (page.name, file, anchor)
+
+
+@pytest.mark.parametrize("name", ["floor_s", "lingering_s", "yardstick", "readings", "remedies", "basis: turns"])
+def test_the_glossary_explains_each_key_that_the_prose_calls_something_else(name):
+    assert f"`{name}`" in PAGES[ROOT / "docs/glossary.md"]
