@@ -165,3 +165,22 @@ def test_a_skipped_module_is_named_once_by_shards_and_by_workers(known):
     for done in (known.feedbench("merge", "1.json", "2.json"), known.pytest(COMPARE, "-n", "2", env=absent)):
         assert done.returncode == 0, done.output
         assert closing_line(done).endswith("Skipped: tests/test_optional.py::test_only.")
+
+
+@pytest.mark.parametrize("options", [(), ("-k", "unit")], ids=["skipped", "deselected"])
+def test_a_finding_that_is_to_fail_the_run_cannot_pass_with_no_case(seeded, options):
+    seeded.write("tests/test_feed.py", IMPORTORSKIP)
+    seeded.write("tests/test_unit.py", "def test_unit(): pass")
+    done = seeded.pytest("--feedbench-fail-on=faults", *options, env={} if options else {"NEEDS": "absent_module"})
+    assert (done.returncode, "no case was checked" in done.output) == (1, True), done.output
+
+
+def test_a_skipped_module_that_reaches_feed_through_a_fixture_is_red(seeded):
+    seeded.write("tests/conftest.py", "import pytest\n@pytest.fixture\ndef measure(feed): return feed")
+    seeded.write("tests/test_feed.py", IMPORTORSKIP.replace("feed", "measure"))
+    seeded.write("tests/test_unit.py", "def test_unit(): pass")
+    assert seeded.pytest(COMPARE, env={"NEEDS": "absent_module"}).returncode == 1
+
+
+def test_a_comparison_from_the_environment_is_no_mere_default(known):
+    assert known.pytest("--benchmark-skip", env={"PYTEST_ADDOPTS": COMPARE}).returncode == 1

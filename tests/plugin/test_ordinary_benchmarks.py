@@ -94,3 +94,25 @@ def test_pytest_benchmarks_own_saved_run_gates_it_while_the_baseline_lacks_it(mi
         done = mixed.pytest(*GATE, "--benchmark-autosave", env={"CALL_S": "0.1"})
         assert done.returncode == 1, done.output
         assert "against pytest-benchmark's run 0001_first" in done.output
+
+
+def test_a_run_that_regressed_against_an_older_save_does_not_become_the_reference(mixed):
+    assert mixed.pytest("-k", "ordinary", "--benchmark-autosave").returncode == 0
+    assert mixed.pytest("-k", "not ordinary", "--benchmark-compare").returncode == 0
+    for _ in range(2):
+        assert mixed.pytest(*GATE, "--benchmark-autosave", env={"CALL_S": "0.1"}).returncode == 1
+
+
+def test_they_alone_make_no_first_baseline_that_would_leave_the_feed_tests_new(mixed):
+    mixed.write("tests/test_both.py", TESTS.replace("def test_feed", "@pytest.mark.skip\n    def test_feed"))
+    assert mixed.pytest("--benchmark-compare").returncode == 1
+    assert mixed.baseline_ids() == []
+
+
+@pytest.mark.parametrize("compare", ["--benchmark-compare", "--benchmark-compare=0001"])
+def test_a_run_of_them_alone_is_compared_with_the_run_that_pytest_benchmark_saved(mixed, compare):
+    mixed.pytest(*GATE)
+    slower = {"CALL_S": "0.03"}
+    assert mixed.pytest(ORDINARY, "--benchmark-save=slow", env=slower).returncode == 0
+    done = mixed.pytest(ORDINARY, compare, "--benchmark-compare-fail=mean:0.01", env=slower)
+    assert (done.returncode, "= feedbench =" in done.output) == (0, False), done.output

@@ -15,6 +15,7 @@ THEIRS = {
     "junit.xml": '<?xml version="1.0"?><testsuites><testsuite name="pytest" tests="7"/></testsuites>',
     ".lock": "held by the deployment",
     "metrics/2025_q4.json": '{"revenue": 1}',
+    "Linux-CPython-3.9-64bit/0000_notes.json": "{}",
     "2024_plan.json": "not even JSON",
     "baselines/resnet.json": '{"format": 7, "top1": 0.76}',
     "baselines/empty.json": "",

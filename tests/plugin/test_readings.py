@@ -16,7 +16,9 @@ pytestmark = [pytest.mark.tensorflow, pytest.mark.slow]
 REGRESSIONS = """
     import pytest
 
-    @pytest.mark.parametrize("name", "lost_shards slow_setup hungry_loader_process leak more_data_and_slower".split())
+    PLAIN = "lost_shards slow_setup hungry_loader_process loader_with_a_helper leak"
+
+    @pytest.mark.parametrize("name", [*PLAIN.split(), "more_data_and_slower"])
     def test_plain(feed, name): feed(f"gate_cases.py:{name}", name=name)
 
     def test_workers(feed): feed("gate_cases.py:lost_workers", step_time="5ms", name="lost_workers")
@@ -87,6 +89,7 @@ def worse(tmp_path_factory):
         ("slow_setup", {"setup_s": "regressed"}, "building the input or the model takes longer"),
         ("slow_import", {"import_s": "regressed"}, "importing the pipeline's modules takes longer"),
         ("hungry_loader_process", {"peak_rss_bytes": "regressed"}, "it holds more memory"),
+        ("loader_with_a_helper", {"peak_rss_bytes": "regressed"}, "it holds more memory"),
         ("leak", {"rss_growth_bytes": "regressed"}, "its memory grows with every epoch"),
         ("lost_workers", {"epoch_s": "regressed"}, "longer wait for input"),
         ("more_data_and_slower", {"examples": "different-work", "example_s": "regressed"}, "each example takes longer"),
@@ -171,6 +174,12 @@ def test_a_store_of_the_first_release_gates_and_its_wrong_readings_are_not_compa
     assert "earlier feedbench, which ignored the workers of a PyDataset" in done.output
 
     wider = no_gpu | {"BAD": "1", "DTYPE": "float64"}
-    assert project.pytest(*options, "--feedbench-limit=setup_s=100%", "-k", "setup or sound", env=wider).returncode == 1
+    assert (
+        project.pytest(
+            *options, "--feedbench-limit=setup_s=100%", "-k", "setup or sound or workers", env=wider
+        ).returncode
+        == 1
+    )
+    assert outcomes(project.cases()["test_g.py::test_workers"])["epoch_s"] == "unchanged"  # Both read one at a time.
     assert outcomes(project.cases()["test_g.py::test_sound"])["h2d_bytes"] == "regressed"
     assert outcomes(project.cases()["test_g.py::test_plain[slow_setup]"])["setup_s"] == "regressed"

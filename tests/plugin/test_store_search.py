@@ -60,3 +60,18 @@ def test_the_store_of_other_tests_is_not_taken(repository):
     assert repository.pytest("other", "--benchmark-compare", "--benchmark-storage=other/reports").returncode == 0
     assert compare(repository, "top").returncode == 0
     assert stores(repository) == ["other/reports", "reports"]
+
+
+def test_a_choice_between_two_stores_is_left_to_the_user(repository):
+    for name in ("a", "b"):
+        repository.write(f"tests/{name}/seeded.py", "")
+        repository.write(f"tests/{name}/test_{name}.py", TEST)
+        repository.pytest(f"tests/{name}", "--benchmark-compare", f"--benchmark-storage=tests/{name}/reports")
+    done = compare(repository, "top", BYTES="2")
+    assert (done.returncode, "baselines in several stores" in done.output) == (4, True), done.output
+
+
+def test_a_baseline_of_another_size_does_not_hide_the_store_of_this_size(repository):
+    compare(repository, "top", "--benchmark-storage=tests/reports")
+    compare(repository, "top", "--benchmark-storage=reports", "--feedbench-size=smoke")
+    assert compare(repository, "top", BYTES="2").returncode == 1

@@ -15,7 +15,6 @@ from feedbench.core.inspection import (
     Batches,
     Change,
     Growth,
-    InputKind,
     Inspection,
     MapProbe,
     ModelProbe,
@@ -71,7 +70,7 @@ class Description:
 
 @dataclass(frozen=True)
 class InputPass:
-    kind: InputKind
+    read_by_workers: bool
     endless: bool
     steps: int
     payload_bytes: int

@@ -50,6 +50,6 @@ def _why_no_baseline(run: Run, green: bool) -> str | None:
         return "it did not finish"
     if run.shard:
         return "it is a shard, and `feedbench merge` records one from all of them"
-    if not any(case.status == "measured" for case in run.cases):
-        return "it measured no case that passed"
+    if not any(case.status == "measured" and case.kind == "feed" for case in run.cases):
+        return "it measured no `feed` case that passed"
     return None if green else "it is red. If its readings are right all the same: feedbench accept"

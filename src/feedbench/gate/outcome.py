@@ -37,14 +37,18 @@ def problems_of(run: Run, reference: Reference | None, settings: Settings) -> li
         step = "To make this run it: feedbench accept"
         problems.append(Problem("baseline", f"--feedbench-require=baseline: this hardware and suite have none. {step}"))
     measured = [case for case in run.cases if case.status == "measured"]
-    if settings.fail_on and measured and not (settings.disabled or run.shard or any(map(_is_inspected, measured))):
+    only_benchmarks = {case.kind for case in run.cases} == {"benchmark"}
+    if settings.fail_on and not (
+        settings.disabled or run.shard or only_benchmarks or any(map(_is_inspected, measured))
+    ):
         why = "Only your own `feed` cases are checked for findings, and this run measured none."
         problems.append(Problem("findings", f"--feedbench-fail-on: no case was checked. {why}"))
     # Saving under a name, with no comparison asked for, is how new cases get a baseline.
-    founding = measured and reference is not None and (reference.kind == "first" or not settings.compare)
+    fed = any(case.kind == "feed" for case in measured)
+    founding = fed and reference is not None and (reference.kind == "first" or not settings.compare)
     if run.against and run.complete and not (run.compared or founding or run.shard or run.red):
-        if not measured:
-            why = "No case was measured."
+        if not fed:
+            why = "No `feed` case was measured."
         elif reference:
             why = f"No case of this run can be compared with {run.against}. To add them to it: feedbench accept"
         else:

@@ -35,7 +35,9 @@ def publish(store: Store, run: Run, path: Path, format: str | None = None, extra
     if format == "html":
         content, warnings = _page(store, run, extras)
     elif format == "chart":
-        content = json.dumps(chart_entries(run), indent=2) + "\n"
+        content = (
+            json.dumps(entries, indent=2) + "\n" if (entries := chart_entries(run)) else "[\n]\n"
+        )  # Unlike anybody's.
     else:
         content = f"{markdown(run)}\n{MARK}\n" if format == "markdown" else csv_text(run)
     files.write_text(path, content)

@@ -14,7 +14,7 @@ _HEADS = {
     ".html": re.compile(rb"\s*<!DOCTYPE html>.*?<title>feedbench: ", re.DOTALL),
     ".md": re.compile(rb"## feedbench: "),
     ".csv": re.compile(rb"started,group,case,side,status,unranked,reading,"),
-    ".json": re.compile(rb'\[\]\n\Z|\[\n  \{\n    "name": "[^\n]*: (?:epoch|H2D[^\n]*)",\n    "unit": '),
+    ".json": re.compile(rb'\[\n\]\n\Z|\[\n  \{\n    "name": "[^\n]*: (?:epoch|H2D[^\n]*)",\n    "unit": '),
 }
 _SAME_NIGHT_S = 120
 

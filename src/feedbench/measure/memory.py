@@ -77,8 +77,11 @@ def peak_of_children(worker_pid: int, train: Callable[[], object]) -> int:
 
 
 def _held_by_children(worker_pid: int) -> int:
-    held = 0
-    for pid in descendants(worker_pid):
+    """Their private pages, and once the pages that they share with each other, as a loader's own forks do."""
+    resident, private, shared = snapshot(worker_pid).resident_bytes, 0, 0
+    of_worker = resident.pop(worker_pid, 0)
+    for pid, held in resident.items():
         with contextlib.suppress(psutil.Error):
-            held += psutil.Process(pid).memory_full_info().uss
-    return held
+            own = psutil.Process(pid).memory_full_info().uss
+            private, shared = private + own, max(shared, held - own - of_worker)
+    return private + shared

@@ -46,7 +46,7 @@ def readings_of(
         else Unavailable("the batches hold no example")
     )
     corrected = ["peak_rss_bytes"] if any(timer.has_children for timer in timers) else []
-    if survey.kind == "sequence" and pipeline.emulates_fit:
+    if survey.read_by_workers and pipeline.emulates_fit:
         corrected += ["epoch_s", "first_epoch_s", "example_s", "peak_rss_bytes"]
     found |= {
         name: replace(reading, since=REVISION) for name in corrected if isinstance(reading := found[name], Measured)

@@ -5,7 +5,6 @@ import uuid
 from dataclasses import dataclass
 from pathlib import Path
 
-from feedbench.core.inspection import InputKind
 from feedbench.core.pipeline import Pipeline
 from feedbench.core.protocol import InputPass, SurveyJob
 from feedbench.core.side import Side
@@ -19,7 +18,8 @@ _AGREEMENT = 1e-10
 
 @dataclass(frozen=True)
 class Survey:
-    kind: InputKind
+    read_by_workers: bool
+    """Whether it is a `PyDataset` whose workers read ahead."""
     endless: bool
     steps: int
     payloads_bytes: tuple[int, ...]
@@ -47,7 +47,7 @@ def survey(lab: Lab, side: Side, pipeline: Pipeline, seeded: bool) -> Survey:
         math.isclose(a, b, rel_tol=0, abs_tol=tolerance) for other in sums for a, b in zip(sums[0], other, strict=True)
     )
     return Survey(
-        kind=first.kind,
+        read_by_workers=first.read_by_workers,
         endless=first.endless,
         steps=steady.steps,
         payloads_bytes=tuple(each.payload_bytes for each in passes),

@@ -136,9 +136,10 @@ class Dormant:
             or self._stock.compare
             or getattr(option, "benchmark_compare_fail", None)
             or option.feedbench_confirm
+            or option.feedbench_fail_on
         )
         if self._cases:
-            return bool(comparing or option.feedbench_fail_on or option.feedbench_turns) or not self._stock.skipped
+            return bool(comparing or option.feedbench_turns) or not self._stock.skipped
         if not items or required or option.feedbench_turns:
             return bool(items)
         if not comparing:

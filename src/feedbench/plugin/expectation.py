@@ -1,10 +1,13 @@
 """Whether a run that has no `feed` test to measure is still feedbench's to judge, and so to fail."""
 
+import os
+import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
 import pytest
 
+from feedbench.core.run import Suite
 from feedbench.plugin.fixture_use import uses_benchmark, uses_feed
 from feedbench.plugin.stock import Stock
 from feedbench.plugin.uncollected import Uncollected, seems_to_use_feed
@@ -13,25 +16,20 @@ from feedbench.store.search import find_store
 from feedbench.store.store import Store
 
 _GATE_OPTIONS = ("--benchmark-compare", "--benchmark-compare-fail", "--feedbench-confirm", "--feedbench-fail-on")
-_STORAGE = pytest.StashKey[Path]()
 
 
-def storage_of(config: pytest.Config, stock: Stock) -> Path:
-    if _STORAGE not in config.stash:
-        here = config.invocation_params.dir
-        if stock.storage is not None:
-            config.stash[_STORAGE] = storage_path(stock.storage, here)
-        else:
-            tests = [(here / argument.partition("::")[0]).resolve() for argument in config.args]
-            pinned = bool(config.inipath or config.option.rootdir)
-            config.stash[_STORAGE] = find_store(config.rootpath, tests, pinned)
-    return config.stash[_STORAGE]
+def storage_of(config: pytest.Config, stock: Stock, suite: Suite | None = None) -> Path:
+    here = config.invocation_params.dir
+    if stock.storage is not None:
+        return storage_path(stock.storage, here)
+    tests = [(here / argument.partition("::")[0]).resolve() for argument in config.args]
+    return find_store(config.rootpath, tests, bool(config.inipath or config.option.rootdir), suite)
 
 
 def typed_gate_option(config: pytest.Config) -> str | None:
-    """One that is only in `addopts` is a default, which a user may switch off or have no use for."""
-    typed = (str(argument).partition("=")[0] for argument in config.invocation_params.args)
-    return next((option for option in typed if option in _GATE_OPTIONS), None)
+    """One that is only in the configuration file is a default, which a user may switch off or have no use for."""
+    arguments = (*shlex.split(os.environ.get("PYTEST_ADDOPTS", "")), *config.invocation_params.args)
+    return next((option for each in arguments if (option := str(each).partition("=")[0]) in _GATE_OPTIONS), None)
 
 
 def comparison_is_ours(
@@ -47,12 +45,14 @@ def comparison_is_ours(
     if not (held or any(map(uses_feed, uncollected.deselected))):
         return False
     from feedbench.judge.coverage import is_covered
-    from feedbench.plugin.selection import covered, path_id, test_id
+    from feedbench.plugin.selection import covered, path_id
 
     covers, skipped = covered(config, uncollected), tuple(path_id(config, path) for path in uncollected.skipped)
-    if any(is_covered(case.test, covers) or is_covered(case.test, skipped) for case in held):
+    absent = [case for case in held if is_covered(case.test, covers) or is_covered(case.test, skipped)]
+    if any(case.kind == "feed" for case in absent):
         return True
-    if benchmarks := set(map(test_id, filter(uses_benchmark, items))):
-        known = any(case.test in benchmarks for case in held)
-        return not isinstance(stock.compare, str) and (known or not stock.saved_benchmarks(None))
-    return typed_gate_option(config) is not None
+    if benchmarks := list(filter(uses_benchmark, items)):
+        # pytest-benchmark saves a run of these alone by itself, so it must also compare with that run.
+        saved = stock.saved_benchmarks(None) if stock.storage is None else {}
+        return not isinstance(stock.compare, str) and not any(item.nodeid in saved for item in benchmarks)
+    return bool(absent) or typed_gate_option(config) is not None

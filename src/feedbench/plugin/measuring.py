@@ -211,8 +211,11 @@ class Measuring:
     @functools.cached_property
     def _saved_benchmarks(self) -> dict[str, tuple[str, dict[str, float]]]:
         reference = self._gate.reference if self._gate else None
-        baseline = reference.run if reference and reference.kind != "first" else None
-        return self._stock.saved_benchmarks(baseline.started if baseline else None)
+        if not reference or reference.kind == "other-hardware":
+            return {}
+        return self._stock.saved_benchmarks(
+            reference.run.started if reference.run and reference.kind != "first" else None
+        )
 
     def _objections(self, item: pytest.Item) -> list[tuple[Case, tuple[Objection, ...]]]:
         cases, gate = self._measured.get(item, ()), self._gate

@@ -93,7 +93,9 @@ class Recording:
 
     def close(self, session: pytest.Session, finished: bool) -> None:
         self._session = session
-        self._stock.take_over()
+        self._stock.take_over(
+            any(case.kind == "benchmark" and case.red for _, cases in self._cases.values() for case in cases)
+        )
         if self._error:
             raise FeedbenchError(self._error)
         if self._switch and (asked := typed_gate_option(self._config)):

@@ -64,10 +64,11 @@ def settings_from(config: pytest.Config, stock: Stock, project: Path) -> Setting
         check_writable(path)
     compare = bool(stock.compare or time_limit is not None or option.feedbench_confirm)
     compare = compare or bool(require & {"baseline", "verdict"})
+    suite = suite_of(option.feedbench_size, option.feedbench_scale, option.feedbench_devices, option.feedbench_track)
     return Settings(
-        storage=storage_of(config, stock),
+        storage=storage_of(config, stock, suite),
         project=project,
-        suite=suite_of(option.feedbench_size, option.feedbench_scale, option.feedbench_devices, option.feedbench_track),
+        suite=suite,
         python=find_python(option.feedbench_python, here),
         compare=compare and not stock.disabled,
         against=stock.compare if isinstance(stock.compare, str) else None,

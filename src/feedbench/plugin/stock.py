@@ -72,12 +72,15 @@ class Stock:
             self._config.option.benchmark_compare = self._session.compare = self.compare
             self._session.handle_loading()
 
-    def take_over(self) -> None:
-        """Once the tests have run. What it measured itself is judged already, but it still shows and saves that."""
+    def take_over(self, regressed: bool = False) -> None:
+        """Once the tests have run. What it measured itself is judged already, but it still shows that.
+
+        It also saves that, unless it `regressed`: the next run might be judged against this one.
+        """
         self._session.json = None
         if not (self._session.compare and self._session.benchmarks):  # Unless a test asked for `feed` only as it ran.
             self._session.compare_fail = None
-        if not self._session.benchmarks:
+        if regressed or not self._session.benchmarks:
             self._session.save = self._session.autosave = None
             if self.storage is None:
                 with contextlib.suppress(OSError):  # It makes the folder in every run.

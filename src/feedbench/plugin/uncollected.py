@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 
-_TAKES_FEED = re.compile(rb"def \w+\([^)]*\bfeed\b")
+_TAKES_FEED = re.compile(rb"def (\w+)\([^)]*\bfeed\b")
 _CALLS_FEED = re.compile(rb"(?<![\w.])feed\(")
-_DEFINES_FEED = re.compile(rb"def feed\(")
+_DEFINES_FEED = re.compile(rb"def feed\((?![^)]*\bfeed\b)")
 
 
 @dataclass
@@ -28,7 +28,12 @@ def seems_to_use_feed(path: Path) -> bool:
     sources = list(map(_source, path.rglob("*.py") if path.is_dir() else [path]))
     if any(map(_DEFINES_FEED.search, (*conftests, *sources))):
         return False
-    return any(_TAKES_FEED.search(source) and _CALLS_FEED.search(source) for source in sources)
+    wrappers = [name for conftest in conftests for name in _TAKES_FEED.findall(conftest)]
+    return any(
+        (_TAKES_FEED.search(source) and _CALLS_FEED.search(source))
+        or any(re.search(rb"def \w+\([^)]*\b%b\b" % name, source) for name in wrappers)
+        for source in sources
+    )
 
 
 def _source(file: Path) -> bytes:

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from feedbench.core.errors import FeedbenchError
 from feedbench.core.layout import PROJECT_TOP_MARKS, project_of
+from feedbench.core.run import Suite
 from feedbench.store.store import Store
 
 FOLDER = "reports"
@@ -20,17 +21,24 @@ _DEPTH, _MOST_FOLDERS, _ENTRIES_PER_FOLDER = 5, 2000, 2000
 """A project may hold a data set of millions of files."""
 
 
-def find_store(root: Path, tests: Sequence[Path], pinned: bool) -> Path:
-    """`root` is pytest's, and `pinned` says that a file or an option chose it. `tests` are the paths asked for."""
+def find_store(root: Path, tests: Sequence[Path], pinned: bool, suite: Suite | None = None) -> Path:
+    """`root` is pytest's, and `pinned` says that a file or an option chose it. `tests` are the paths asked for.
+
+    With a `suite`, the store is about to judge a run of it, and a choice between several is left to the user.
+    """
     usual = root if pinned else project_of(root)
     near = [Store(folder / FOLDER) for folder in dict.fromkeys((root, usual))]
-    if chosen := next(filter(Store.has_baselines, near), None):
+    if chosen := next((store for store in near if store.has_baselines(suite)), None):
         return chosen.root
     folders = (folder for folder in (*_above(root), *_below(root)) if folder != usual)
     far = [store for folder in folders if _has_run(store := Store(folder / FOLDER), tests)]
-    # Of several, none is the store of the whole project.
-    if len(with_baselines := list(filter(Store.has_baselines, far))) == 1:
-        return with_baselines[0].root
+    if len(with_baselines := [store.root for store in far if store.has_baselines(suite)]) == 1:
+        return with_baselines[0]
+    if with_baselines and suite:
+        raise FeedbenchError(
+            f"these tests have baselines in several stores: {', '.join(map(str, with_baselines))}. "
+            "Run the tests of one store at a time, or choose a store with --benchmark-storage."
+        )
     return next(filter(Store.exists, [*near[::-1], *(far if len(far) == 1 else ())]), near[-1]).root
 
 

@@ -24,7 +24,7 @@ from feedbench.store.ownership import displacement_note, holds_a_run, own_place
 
 _LOCK_WAIT_S = 120
 _LISTED = 10
-_TELLING_BYTES = 32
+_OPENING = b'{\n"feedbench": {\n"format"'
 
 
 class _Saved(NamedTuple):
@@ -35,7 +35,8 @@ class _Saved(NamedTuple):
     @property
     def is_ours(self) -> bool:
         """One that is cut too short to tell counts, since it has the name and the place of a saved run."""
-        return holds_a_run(self.path) or (self.path.is_file() and self.path.stat().st_size < _TELLING_BYTES)
+        short = self.path.is_file() and self.path.stat().st_size <= len(_OPENING)
+        return holds_a_run(self.path) or (short and _OPENING.startswith(self.path.read_bytes()))
 
     def read(self, times_only: bool = False) -> Run:
         data = with_times_only(files.read_leading_document(self.path)) if times_only else files.read_document(self.path)
@@ -60,8 +61,10 @@ class Store:
             and (self._latest.exists() or any(holds_a_run(saved.path) for saved in self._saved()))
         )
 
-    def has_baselines(self) -> bool:
-        return _is_readable(self._baselines) and bool(self._baseline_files())
+    def has_baselines(self, suite: Suite | None = None) -> bool:
+        """Without reading any whole, so that a damaged one counts too."""
+        paths = self._baseline_files() if _is_readable(self._baselines) else []
+        return any(suite is None or (peek_key(path) or (suite,))[0] == suite for path in paths)
 
     def check_writable(self) -> None:
         files.check_writable(self._latest)

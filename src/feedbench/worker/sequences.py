@@ -13,6 +13,12 @@ _inherited: list[Any] = []
 """In a loader process, the sequence that it was forked with. Sending it along with each index would copy it."""
 
 
+def has_workers(sequence: Any) -> bool:
+    """By the rule of Keras 3. Keras 2 takes these settings as arguments of `fit`."""
+    workers = getattr(sequence, "workers", 1)
+    return workers > 1 or (workers > 0 and bool(getattr(sequence, "use_multiprocessing", False)))
+
+
 class SequenceBatches:
     """With `as_fit`, the sequence's `workers` read ahead, as `fit` has them do. A plain Python loop has no workers."""
 
@@ -23,10 +29,8 @@ class SequenceBatches:
 
     def __iter__(self) -> Iterator[Any]:
         indices = itertools.count() if self._length == np.inf else range(int(self._length or 0))
-        workers = getattr(self._sequence, "workers", 1)  # Keras 2 has these as arguments of `fit`.
-        processes = getattr(self._sequence, "use_multiprocessing", False)
-        if self._as_fit and (workers > 1 or (workers > 0 and processes)):
-            yield from self._read_ahead(indices, workers, processes)
+        if self._as_fit and has_workers(self._sequence):
+            yield from self._read_ahead(indices, self._sequence.workers, self._sequence.use_multiprocessing)
         else:
             yield from (self._sequence[index] for index in indices)
         self._sequence.on_epoch_end()

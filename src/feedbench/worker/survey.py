@@ -15,6 +15,7 @@ from feedbench.worker import file_cache
 from feedbench.worker.devices import Devices
 from feedbench.worker.images import IMAGES, grid_png
 from feedbench.worker.inputs import EMPTY, Input, as_tensors, save_batch
+from feedbench.worker.sequences import has_workers
 from feedbench.worker.targets import Targets
 
 ENDLESS_AFTER_S = 2.0
@@ -52,7 +53,7 @@ class Survey(SurveyJob):
         self._typical = tally.typical_batch()
         endless = endless or (first and not ended)
         return InputPass(
-            self._source.kind,
+            self._source.kind == "sequence" and has_workers(self._source.value),
             endless,
             tally.steps,
             tally.bytes,
