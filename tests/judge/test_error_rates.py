@@ -5,12 +5,11 @@ from functools import lru_cache
 
 import pytest
 
-from feedbench.core.catalogue import TRAINING_TIMES
 from feedbench.gate.reference import Reference
 from feedbench.gate.settings import SUSPECTS_BUDGET_S
 from feedbench.gate.stored import USERS_EFFORT
 from feedbench.judge.sampling import Sampler, interleave, may_have_regressed, resample, screen
-from support.machine import Machine, case_of, run_of
+from support.machine import TRAINING_TIMES, Machine, case_of, run_of
 from support.turns import judged_in_turns
 
 CASES = 10

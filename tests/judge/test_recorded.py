@@ -10,11 +10,10 @@ from itertools import permutations, product
 
 import pytest
 
-from feedbench.core.catalogue import TRAINING_TIMES
 from feedbench.gate.reference import Reference
 from feedbench.judge.lingering import with_lingering
 from feedbench.store.document import case_from_json
-from support.machine import case_of, run_of
+from support.machine import TRAINING_TIMES, case_of, run_of
 from support.project import ROOT
 from support.turns import judged_in_turns
 

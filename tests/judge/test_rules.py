@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from feedbench.core.catalogue import READINGS, Metric
 from feedbench.core.errors import FeedbenchError
 from feedbench.core.quantities import parse_duration, parse_percent
 from feedbench.core.reading import Measured, Unavailable
@@ -251,3 +252,27 @@ def test_a_set_up_must_grow_by_its_limit_and_by_a_quarter_of_a_second(before_s, 
 )
 def test_only_steady_growth_is_growth(grown_mib, per_epoch_mib):
     assert steady_growth([(grown * MIB, 1) for grown in grown_mib]) == per_epoch_mib * MIB
+
+
+def test_different_work_hides_neither_a_slower_set_up_nor_more_memory():
+    def case(examples, setup_s, peak_mib):
+        samples = [replace(one, setup_s=setup_s) for one in SAMPLES]
+        return case_of("a", samples, examples=examples, setup_s=setup_s, peak_rss_bytes=peak_mib * MIB)
+
+    reference = Reference("same-hardware", run_of(0, case(2048, 0.4, 100)), "")
+    worse, merely_more = (reference.judge(case(4096, *now), run_of(1), (), 1) for now in ((2.4, 600), (0.8, 200)))
+    assert [worse.verdicts[name].outcome for name in ("setup_s", "peak_rss_bytes")] == ["regressed"] * 2
+    assert ("feedbench accept" in worse.cause, "feedbench accept" in merely_more.cause) == (False, True)
+
+
+def test_a_row_in_the_table_is_all_that_the_judge_needs_of_a_new_metric(monkeypatch):
+    monkeypatch.setitem(READINGS, "threads", Metric("threads", "count", "", "per-process", 0.1, symptom="more threads"))
+    case = judged({"threads": each(20, 21)}, {"threads": each(40, 41)})
+    assert case.verdicts["threads"].outcome == "regressed"
+    assert case.cause.startswith("more threads")
+
+
+def test_every_judged_metric_has_what_its_rule_needs():
+    for name, metric in READINGS.items():
+        assert (metric.alpha_share > 0) == (metric.rule == "time"), name
+        assert metric.limit is not None or metric.rule in (None, "time", "work", "call"), name

@@ -9,15 +9,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
 
-from feedbench.core.catalogue import TRAINING_TIMES
 from feedbench.core.reading import Measured
-from feedbench.core.run import Sample
+from feedbench.core.run import Case, Sample
 from feedbench.gate.reference import Reference
 from feedbench.judge.intervals import Estimate, judge_time
+from feedbench.judge.pairs import Comparison
 from feedbench.judge.sensitivity import excess_sensitivity
 from feedbench.judge.stored import StoredEstimator
 from feedbench.judge.turns import TRIM, paired_estimate, trimmed_mean
-from support.machine import Machine, case_of, run_of
+from support.machine import TRAINING_TIMES, Machine, case_of, run_of
 
 quick = settings(derandomize=True, max_examples=80, deadline=None, database=None)
 seconds = st.floats(1e-5, 1e4)
@@ -80,7 +80,9 @@ def test_with_many_processes_the_stored_estimate_is_students_plus_drift():
 @quick
 @given(st.floats(-2, 2), st.floats(1e-4, 1), st.integers(1, 50), st.floats(0, 1), st.integers(1, 200))
 def test_outcomes_follow_the_contract(log_ratio, error, freedom, limit, cases):
-    found = judge_time("epoch_s", Estimate(log_ratio, error, freedom), Measured(1), Measured(1), limit, "stored", cases)
+    case = Case("a")
+    comparison = Comparison(case, case, "epoch_s", Measured(1), Measured(1), limit, "stored")
+    found = judge_time(comparison, Estimate(log_ratio, error, freedom), cases)
     assert found.low <= found.ratio <= found.high
     assert (found.outcome == "regressed") == (found.ratio > 1 + limit and found.low > 1)
     assert (found.outcome == "inconclusive") == (found.ratio > 1 + limit and found.low <= 1)

@@ -80,7 +80,7 @@ def test_one_that_is_removed_is_missing_and_one_under_xdist_is_named(mixed):
 def test_other_hardware_does_not_judge_it(mixed):
     mixed.pytest(*GATE)
     assert mixed.pytest(*GATE, env={"CALL_S": "0.1", "SEEDED_CPU": "Another CPU"}).returncode == 0
-    assert verdicts(mixed) == {"call_median_s": "not-measured"}
+    assert verdicts(mixed) == {"call_median_s": "not-measured", "call_min_s": "not-measured"}
 
 
 def test_pytest_benchmarks_own_saved_run_gates_it_while_the_baseline_lacks_it(mixed):

@@ -8,6 +8,7 @@ from feedbench.core.reading import Measured
 from feedbench.core.run import Case, Hardware, Run, Sample, Software, Suite
 
 HARDWARE = Hardware("Simulated CPU", 2.0)
+TRAINING_TIMES = ("epoch_s", "first_epoch_s", "floor_s")
 
 
 class Machine:

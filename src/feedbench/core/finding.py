@@ -3,25 +3,42 @@
 from dataclasses import dataclass
 from typing import Literal
 
-FAULTS = (
-    "device-prefetch-undone",
-    "data-multiplied",
-    "frozen-shuffle",
-    "frozen-augmentation",
-    "cache-never-filled",
-    "wide-dtype",
-    "retracing",
-    "memory-leak",
-)
-ADVICE = (
-    "input-bound",
-    "overhead-bound",
-    "copied-every-epoch",
-    "copy-not-overlapped",
-    "per-element-map",
-    "python-generator",
-    "no-prefetch",
-)
+from feedbench.core.inspection import Check
+
+Severity = Literal["fault", "advice"]
+
+
+@dataclass(frozen=True)
+class FindingKind:
+    severity: Severity
+    checks: tuple[Check, ...] = ()
+    metrics: tuple[str, ...] = ()
+    """Its rule needs these checks, besides `structure`, and these metrics. Without one, it counts as not checked."""
+    changes_the_model: bool = False
+    """Such a fault is listed first, since it costs more than any time."""
+
+
+_STALL, _H2D = ("stall_fraction",), ("h2d_bytes",)
+FINDINGS = {
+    "device-prefetch-undone": FindingKind("fault"),
+    "data-multiplied": FindingKind("fault", ("branches",)),
+    "frozen-shuffle": FindingKind("fault", ("before_cache",), changes_the_model=True),
+    "frozen-augmentation": FindingKind("fault", ("map", "before_cache"), changes_the_model=True),
+    "cache-never-filled": FindingKind("fault"),
+    "wide-dtype": FindingKind("fault", ("batches", "model", "float64_use")),
+    "retracing": FindingKind("fault", ("passes", "batches", "model", "training_traces")),
+    "memory-leak": FindingKind("fault", ("growth",)),
+    "input-bound": FindingKind("advice", ("alone",), _STALL),
+    "overhead-bound": FindingKind("advice", ("alone", "step_compute_s"), _STALL),
+    "copied-every-epoch": FindingKind("advice", ("map",), _H2D),
+    "copy-not-overlapped": FindingKind("advice", (), _H2D),
+    "per-element-map": FindingKind("advice", ("map",)),
+    "python-generator": FindingKind("advice", ("profile",), _STALL),
+    "no-prefetch": FindingKind("advice", ("profile",), _STALL),
+}
+"""The one table of findings, by code."""
+FAULTS = tuple(code for code, kind in FINDINGS.items() if kind.severity == "fault")
+ADVICE = tuple(code for code in FINDINGS if code not in FAULTS)
 
 
 @dataclass(frozen=True)
@@ -34,7 +51,8 @@ class Finding:
     """The share of an epoch that it costs at most, where that was measured. Findings are ordered by it."""
 
     @property
-    def severity(self) -> Literal["fault", "advice"]:
+    def severity(self) -> Severity:
+        """A code from a newer release counts as advice."""
         return "fault" if self.code in FAULTS else "advice"
 
 

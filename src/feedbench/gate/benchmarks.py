@@ -6,8 +6,9 @@ from dataclasses import replace
 from feedbench.core.catalogue import CALL_TIMES
 from feedbench.core.reading import Measured
 from feedbench.core.run import Case
-from feedbench.judge.calls import judge_calls
+from feedbench.judge.cases import judge_case
 from feedbench.judge.limits import STORED_TIME, Limit, limits_for
+from feedbench.judge.stored import StoredEstimator
 
 
 def with_statistics(case: Case, statistics: Mapping[str, float]) -> Case:
@@ -16,6 +17,7 @@ def with_statistics(case: Case, statistics: Mapping[str, float]) -> Case:
 
 def judged_by_own_run(case: Case, label: str, statistics: Mapping[str, float], limits: Sequence[Limit]) -> Case:
     """Against a run that pytest-benchmark saved alone, for as long as the baseline lacks the case."""
-    verdicts = judge_calls(with_statistics(case, statistics), case, limits_for(case, limits, STORED_TIME))
+    old, chosen = with_statistics(case, statistics), limits_for(case, limits, STORED_TIME)
+    case = judge_case(old, case, limits=chosen, estimator=StoredEstimator(), basis="stored", cases=1)
     note = f"against pytest-benchmark's run {label}, since the baseline lacks this test"
-    return replace(case, verdicts={name: replace(verdict, note=note) for name, verdict in verdicts.items()})
+    return replace(case, verdicts={name: replace(each, note=note) for name, each in case.verdicts.items()}, cause=None)

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from feedbench.core.finding import ADVICE, FAULTS
+from feedbench.core.finding import FINDINGS
 from feedbench.core.inspection import Inspection
 from feedbench.core.pipeline import Pipeline
 from feedbench.core.run import Case
@@ -20,7 +20,7 @@ def findings_of(subject: Subject, case: Case, settings: Settings) -> Case:
         return with_findings(case, inspect(subject, case, pass_s), subject.pipeline)
     except Exception as error:  # A measured case must not be lost to a check that is only an extra.
         cause = f"{type(error).__name__}: {error}"
-        unchecked = dict.fromkeys((*FAULTS, *ADVICE), cause)
+        unchecked = dict.fromkeys(FINDINGS, cause)
         return replace(case, unchecked=unchecked, warnings=(*case.warnings, f"not checked: faults ({cause})"))
 
 

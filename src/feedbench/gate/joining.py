@@ -4,10 +4,10 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
+from feedbench.core.catalogue import COUNTS
 from feedbench.core.errors import FeedbenchError
 from feedbench.core.reading import Unavailable
 from feedbench.core.run import Case, Hardware, Run
-from feedbench.judge.cases import COUNTS
 from feedbench.judge.differences import key_differences
 
 

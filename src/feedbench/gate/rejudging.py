@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from feedbench.core.catalogue import READINGS
 from feedbench.core.errors import FeedbenchError
 from feedbench.core.run import Case, Run
 from feedbench.gate.reference import Reference
@@ -37,4 +38,8 @@ def side_by_side(first: Run, others: Sequence[Run], labels: Sequence[str]) -> Ru
 
 
 def _recorded(case: Case) -> list[Limit]:
-    return [Limit("*", name, found.limit) for name, found in case.verdicts.items() if found.limit is not None]
+    return [
+        Limit("*", name, found.limit)
+        for name, found in case.verdicts.items()
+        if found.limit is not None and name in READINGS
+    ]

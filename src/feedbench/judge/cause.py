@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from feedbench.core.catalogue import CALL_TIMES
+from feedbench.core.catalogue import READINGS
 from feedbench.core.verdict import Verdict
 
 
@@ -33,21 +33,17 @@ def _symptom(verdicts: Mapping[str, Verdict]) -> str:
         parts.append("a slower training step adds a little")
     if "first_epoch_s" in worse and not parts:
         parts.append("only the first epoch is slower, where tracing, compiling and filling caches happen")
-    if "import_s" in worse:
-        parts.append("importing the pipeline's modules takes longer")
-    if "setup_s" in worse:
-        parts.append("building the input or the model takes longer")
     if "first_epoch_h2d_bytes" in worse and not parts:
         parts.append("more is copied to the device during set-up")
-    if "gpu_util_percent" in worse:
-        parts.append("the GPU idles more")
-    if worse.keys() & {"peak_rss_bytes", "peak_device_bytes"}:
-        parts.append("it holds more memory")
-    if "rss_growth_bytes" in worse:
-        parts.append("its memory grows with every epoch")
-    if worse.keys() & set(CALL_TIMES.values()):
-        parts.append("the benchmarked function is slower")
-    return " and ".join(parts) or "a reading got worse"
+    return " and ".join([*parts, *_symptoms(worse)]) or "a metric got worse"
+
+
+def _symptoms(verdicts: Mapping[str, Verdict]) -> list[str]:
+    return list(
+        dict.fromkeys(
+            m.symptom for name, m in READINGS.items() if m.symptom and name in verdicts and verdicts[name].fails
+        )
+    )
 
 
 def _other_data(verdicts: Mapping[str, Verdict]) -> str:
@@ -55,8 +51,8 @@ def _other_data(verdicts: Mapping[str, Verdict]) -> str:
     time = verdicts.get("example_s", Verdict("not-measured"))
     worse = ["takes longer"] if time.fails else ["may take longer"] if time.outcome == "inconclusive" else []
     worse += ["has more bytes"] if verdicts.keys() & {"h2d_bytes", "payload_bytes"} else []
-    if worse:
-        return f"it trains on other data than its baseline, and each example {' and '.join(worse)}"
+    if parts := [f"each example {' and '.join(worse)}"] * bool(worse) + _symptoms(verdicts):
+        return f"it trains on other data than its baseline, and {' and '.join(parts)}"
     if "examples" in verdicts and (verdicts["examples"].ratio or 1) < 1:
         return "it trains on fewer examples than its baseline (if that is intended: feedbench accept)"
     return "it trains on other data than its baseline (if that is intended: feedbench accept)"

@@ -5,17 +5,14 @@ from dataclasses import dataclass
 
 from scipy.special import stdtrit
 
-from feedbench.core.catalogue import SET_UP
-from feedbench.core.reading import Measured, Unavailable
+from feedbench.core.catalogue import READINGS
+from feedbench.core.reading import Unavailable
 from feedbench.core.verdict import Basis, Outcome, Verdict
+from feedbench.judge.pairs import Comparison
 
 FALSE_RED = 0.04
 """The chance that unchanged code makes a whole run red. It is shared out among cases, readings and looks."""
 
-_SHARES = {"epoch_s": 0.5, "first_epoch_s": 0.25, "floor_s": 0.25, "setup_s": 0.05, "import_s": 0.05}
-"""The last two come on top, since the floor of `LEAST_SET_UP_S` keeps nearly every case from using them."""
-LEAST_SET_UP_S = 0.25
-"""A set-up that changes by less is unchanged. Most take milliseconds, and those vary severalfold."""
 _FEWEST_CASES = 4
 """A run of one case is as strict as one of four, which keeps false alarms under 1% a case."""
 _LOOKS = {"stored": 2, "turns": 3}
@@ -51,29 +48,20 @@ class Estimate:
 
 
 def false_alarm_chance(name: str, basis: Basis, cases: int) -> float:
-    return FALSE_RED * _SHARES[name] / (max(cases, _FEWEST_CASES) * _LOOKS[basis])
+    return FALSE_RED * READINGS[name].alpha_share / (max(cases, _FEWEST_CASES) * _LOOKS[basis])
 
 
-def judge_time(
-    name: str,
-    estimate: Estimate | Unavailable,
-    before: Measured,
-    now: Measured,
-    limit: float,
-    basis: Basis,
-    cases: int,
-    growth: float = 1.0,
-) -> Verdict:
-    """`estimate` is the reason, where there is none. `growth` is the ratio that more data accounts for."""
+def judge_time(pair: Comparison, estimate: Estimate | Unavailable, cases: int) -> Verdict:
+    before, now, slack_s = pair.before.value, pair.now.value, READINGS[pair.name].slack
     if isinstance(estimate, Unavailable):
-        return Verdict("not-measured", before.value, now.value, note=estimate.reason)
-    low, high = estimate.interval(2 * false_alarm_chance(name, basis, cases))
+        return Verdict("not-measured", before, now, note=estimate.reason)
+    low, high = estimate.interval(2 * false_alarm_chance(pair.name, pair.basis, cases))
     outcome: Outcome = "unchanged"
-    if estimate.ratio > (1 + limit) * growth:
-        outcome = "regressed" if low > growth else "inconclusive"
-    elif estimate.ratio * (1 + limit) < 1 and high < 1:
+    if estimate.ratio > (1 + pair.limit) * pair.growth:
+        outcome = "regressed" if low > pair.growth else "inconclusive"
+    elif estimate.ratio * (1 + pair.limit) < 1 and high < 1:
         outcome = "improved"
-    note = _NEXT[basis] if outcome == "inconclusive" else None
-    if name in SET_UP and outcome != "unchanged" and abs(estimate.ratio - growth) * before.value < LEAST_SET_UP_S:
-        outcome, note = "unchanged", f"a change of less than {LEAST_SET_UP_S:g} s does not count"
-    return Verdict(outcome, before.value, now.value, estimate.ratio, low, high, limit, basis, note)
+    note = _NEXT[pair.basis] if outcome == "inconclusive" else None
+    if outcome != "unchanged" and abs(estimate.ratio - pair.growth) * before < slack_s:
+        outcome, note = "unchanged", f"a change of less than {slack_s:g} s does not count"
+    return Verdict(outcome, before, now, estimate.ratio, low, high, pair.limit, pair.basis, note)

@@ -5,7 +5,7 @@ import re
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 
-from feedbench.core.catalogue import BYTES, CALL_TIMES, JUDGED, MEMORY, TIMES
+from feedbench.core.catalogue import READINGS, TIMES
 from feedbench.core.errors import FeedbenchError
 from feedbench.core.quantities import parse_percent
 from feedbench.core.run import Case
@@ -13,16 +13,10 @@ from feedbench.core.run import Case
 STORED_TIME = 0.10
 TURNS_TIME = 0.05
 
-_DEFAULTS = {
-    **dict.fromkeys(BYTES, 0.01),
-    **dict.fromkeys(MEMORY, 0.10),
-    "examples": 0.0,
-    "on_device_fraction": 0.0,
-    "gpu_util_percent": 0.10,
-    # Nothing takes the machine's noise out of this time, so a tighter limit is for the user to ask for.
-    CALL_TIMES["median"]: 1.0,
+_GROUPS = {
+    group: tuple(name for name in READINGS if READINGS[name].group == group)
+    for group in dict.fromkeys(metric.group for metric in READINGS.values() if metric.group)
 }
-_GROUPS = {"time": TIMES, "bytes": BYTES, "memory": MEMORY}
 
 
 @dataclass(frozen=True)
@@ -50,7 +44,7 @@ def parse_limits(texts: Iterable[str], where: str) -> tuple[Limit, ...]:
 
 
 def limits_by_reading(given: Mapping[str, object], where: str) -> dict[str, float]:
-    known = [*_GROUPS, *(name for name in JUDGED if name != "steps"), *CALL_TIMES.values()]
+    known = [*_GROUPS, *(name for name, metric in READINGS.items() if metric.rule and name != "steps")]
     found: dict[str, float] = {}
     for name in sorted(given, key=lambda name: name not in _GROUPS):
         if name not in known:
@@ -75,5 +69,8 @@ def unused_limits(limits: Iterable[Limit], case_ids: Collection[str]) -> list[st
 
 def limits_for(case: Case, limits: Iterable[Limit], time: float) -> dict[str, float]:
     """A later limit beats an earlier one, and the case's own beat them all."""
-    chosen = {limit.reading: limit.fraction for limit in limits if limit.covers(case.id)}
-    return {**dict.fromkeys(TIMES, time), **_DEFAULTS, **chosen, **case.limits}
+    chosen = {
+        limit.reading: limit.fraction for limit in limits if limit.covers(case.id) and READINGS[limit.reading].rule
+    }
+    defaults = {name: metric.limit for name, metric in READINGS.items() if metric.limit is not None}
+    return {**dict.fromkeys(TIMES, time), **defaults, **chosen, **case.limits}

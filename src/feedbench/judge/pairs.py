@@ -1,9 +1,31 @@
 """Whether two readings can be compared at all."""
 
-from feedbench.core.catalogue import CORRECTIONS
+from dataclasses import dataclass
+
+from feedbench.core.catalogue import READINGS
 from feedbench.core.reading import Measured, Unavailable
 from feedbench.core.run import Case
-from feedbench.core.verdict import Verdict
+from feedbench.core.verdict import Basis, Outcome, Verdict
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """One metric of one case, in the baseline and in this run."""
+
+    old: Case
+    new: Case
+    name: str
+    before: Measured
+    now: Measured
+    limit: float
+    basis: Basis
+    growth: float = 1.0
+    """The ratio that more data accounts for."""
+
+    def verdict(self, worse: bool, better: bool) -> Verdict:
+        outcome: Outcome = "regressed" if worse else "improved" if better else "unchanged"
+        ratio = ratio_of(self.before, self.now)
+        return Verdict(outcome, self.before.value, self.now.value, ratio, limit=self.limit, basis=self.basis)
 
 
 def comparable(old: Case, new: Case, name: str) -> tuple[Measured, Measured] | Verdict | None:
@@ -17,7 +39,7 @@ def comparable(old: Case, new: Case, name: str) -> tuple[Measured, Measured] | V
         methods = " and ".join(method or "real" for method in (before.method, now.method))
         return Verdict("not-measured", before.value, now.value, note=f"taken by different methods ({methods})")
     if (now.since or 0) > old.revision or (before.since or 0) > new.revision:
-        fault = CORRECTIONS.get(name, "took it in another way")
+        fault = READINGS[name].corrected or "measured it in another way"
         note = f"one run is from an earlier feedbench, which {fault}; to judge it again: feedbench accept"
         return Verdict("not-measured", before.value, now.value, note=note)
     return before, now

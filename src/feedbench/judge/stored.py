@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 from statistics import fmean, median
 
-from feedbench.core.catalogue import SET_UP
 from feedbench.core.reading import Measured, Unavailable
 from feedbench.core.run import Case, Run
 from feedbench.judge.intervals import Estimate
@@ -132,7 +131,7 @@ def _expected_scatter(old: Case, new: Case, name: str) -> float:
     groups = [list(map(math.log, times_of(each, "epoch_s"))) for each in (*old.samples, *new.samples) if each.epochs_s]
     freedom = sum(len(group) - 1 for group in groups)
     seen = min(math.sqrt(sum(map(squares, groups)) / freedom) if freedom else math.inf, _MOST_SCATTER)
-    if name in ("first_epoch_s", *SET_UP):  # Taken once in each process.
+    if name not in ("epoch_s", "floor_s"):  # Taken once in each process.
         return max(seen, _FIRST_EPOCH_SCATTER)
     averaged = max(1.0, freedom / max(1, len(groups)) / 2)  # A level is the mean of half of a process's epochs.
     return max(seen / math.sqrt(averaged), _LEAST_SCATTER)

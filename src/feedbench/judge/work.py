@@ -3,13 +3,14 @@
 import math
 from dataclasses import replace
 
-from feedbench.core.catalogue import WORK
+from feedbench.core.catalogue import judged_by
 from feedbench.core.reading import Measured
 from feedbench.core.run import Case
 from feedbench.core.verdict import Verdict
 from feedbench.judge.pairs import ratio_of
 
 VARYING_SHARE = 0.05
+WORK = judged_by("work")
 
 _MOST_RANGES, _RANGES_OF_ONE_EPOCH = 3.0, 6.0
 """The range of a few epochs says little about the next. It is trusted more with the root of their number."""

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from statistics import fmean, median, median_low
 
-from feedbench.core.catalogue import OF_A_PIPELINE, REVISION
+from feedbench.core.catalogue import OF_A_PIPELINE, READINGS, REVISION
 from feedbench.core.pipeline import Pipeline
 from feedbench.core.protocol import Description
 from feedbench.core.reading import Measured, Reading, Unavailable
@@ -51,12 +51,13 @@ def readings_of(
     found |= {
         name: replace(reading, since=REVISION) for name in corrected if isinstance(reading := found[name], Measured)
     }
-    absent = Unavailable("not taken in this kind of run") if description.gpus else gpu_watch.why_no_gpu(description)
+    absent = Unavailable("not taken in this kind of run")
+    no_gpu = absent if description.gpus else gpu_watch.why_no_gpu(description)
     if not copies:
         found |= dict.fromkeys(
             ("h2d_bytes", "first_epoch_h2d_bytes", "d2h_bytes"), Unavailable("bytes were not counted")
         )
-    return {name: found.get(name, absent) for name in OF_A_PIPELINE}
+    return {name: found.get(name, no_gpu if READINGS[name].needs_gpu else absent) for name in OF_A_PIPELINE}
 
 
 def disagreements(readings: Mapping[str, Reading]) -> tuple[str, ...]:

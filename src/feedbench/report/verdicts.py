@@ -25,7 +25,7 @@ OUTCOMES: tuple[Outcome, ...] = (
 )
 """The most pressing first. Different work leads, since it explains whatever else moved."""
 
-HIGHER_IS_BETTER = frozenset({"on_device_fraction", "gpu_util_percent"})
+HIGHER_IS_BETTER = frozenset(name for name, metric in READINGS.items() if metric.higher_is_better)
 _WORD_WIDTH = len("DIFFERENT WORK")
 _MOST_NAMED = 5
 
