@@ -1,6 +1,6 @@
 """An interleave made it worse."""
 
-from feedbench.suite import Case, Workload
+from feedbench.suite import CaseSpec, Workload
 
 bigbatch = Workload(
     "bigbatch",
@@ -11,12 +11,12 @@ bigbatch = Workload(
 
 
 @bigbatch.cases(
-    Case("no_cache/graph", "What does it cost to build huge batches row by row?"),
-    Case("cache_prefetch/graph", "The starting point: how much of ReduceDataset is a wait for input?"),
-    Case("cache_prefetch/step", "Does the loop matter when steps are few and long?"),
-    Case("interleave/graph", "Is the interleave slower, or is it more work?"),
-    Case("sharded_interleave/graph", "Does a correct interleave gain anything once the data is cached?"),
-    Case("resident/graph", "Does shuffling on the device pay with so few steps?"),
+    CaseSpec("no_cache/graph", "What does it cost to build huge batches row by row?"),
+    CaseSpec("cache_prefetch/graph", "The starting point: how much of ReduceDataset is a wait for input?"),
+    CaseSpec("cache_prefetch/step", "Does the loop matter when steps are few and long?"),
+    CaseSpec("interleave/graph", "Is the interleave slower, or is it more work?"),
+    CaseSpec("sharded_interleave/graph", "Does a correct interleave gain anything once the data is cached?"),
+    CaseSpec("resident/graph", "Does shuffling on the device pay with so few steps?"),
 )
 def test_bigbatch(feed, case):
     case.measure(feed)

@@ -1,6 +1,6 @@
 """The same data is copied to the device on every step."""
 
-from feedbench.suite import Case, Workload
+from feedbench.suite import CaseSpec, Workload
 
 conv = Workload(
     "conv",
@@ -12,32 +12,34 @@ DALI = {"endless": True, "needs": ("dali",)}
 
 
 @conv.cases(
-    Case("no_cache/fit", "What does the plain pipeline cost?"),
-    Case("prefetch/fit", "Does a prefetch hide the batching?"),
-    Case("cache/fit", "Does a cache help data that is in memory already?"),
-    Case("cache_prefetch/fit", "Do epochs of one fit, with no repeat, stop the copies?"),
-    Case("cache_prefetch_repeat/fit", "The starting point: is cached data still copied every step?", endless=True),
-    Case("float32/fit", "Does float32 halve the bytes?"),
-    Case("numpy_arrays/fit", "Is it cheaper to hand fit the arrays?", arrays=True),
-    Case("device_tensors/fit", "Do tensors on the device stay there when fit slices them?", arrays=True),
-    Case("from_generator/fit", "What does a Python generator add?"),
-    Case("prefetch_to_device/fit", "Are batches on the device before their step?"),
-    Case("prefetch_to_device_repeat/fit", "Does a repeat undo the device prefetch?", endless=True),
-    Case("copy_to_device/fit", "Is the copy enough without a buffer after it?"),
-    Case("copy_to_device_repeat/fit", "Does a repeat undo the copy too?", endless=True),
-    Case("multi_device/step", "Does a MultiDeviceIterator keep every device fed?", replicas=True),
-    Case(
+    CaseSpec("no_cache/fit", "What does the plain pipeline cost?"),
+    CaseSpec("prefetch/fit", "Does a prefetch hide the batching?"),
+    CaseSpec("cache/fit", "Does a cache help data that is in memory already?"),
+    CaseSpec("cache_prefetch/fit", "Do epochs of one fit, with no repeat, stop the copies?"),
+    CaseSpec("cache_prefetch_repeat/fit", "The starting point: is cached data still copied every step?", endless=True),
+    CaseSpec("float32/fit", "Does float32 halve the bytes?"),
+    CaseSpec("numpy_arrays/fit", "Is it cheaper to hand fit the arrays?", arrays=True),
+    CaseSpec("device_tensors/fit", "Do tensors on the device stay there when fit slices them?", arrays=True),
+    CaseSpec("from_generator/fit", "What does a Python generator add?"),
+    CaseSpec("prefetch_to_device/fit", "Are batches on the device before their step?"),
+    CaseSpec("prefetch_to_device_repeat/fit", "Does a repeat undo the device prefetch?", endless=True),
+    CaseSpec("copy_to_device/fit", "Is the copy enough without a buffer after it?"),
+    CaseSpec("copy_to_device_repeat/fit", "Does a repeat undo the copy too?", endless=True),
+    CaseSpec("multi_device/step", "Does a MultiDeviceIterator keep every device fed?", replicas=True),
+    CaseSpec(
         "mirrored/fit",
         "What does MirroredStrategy copy?",
         input="cache_prefetch_repeat",
         model="mirrored_model",
         endless=True,
     ),
-    Case("dali/fit", "The remedy: does DALI feed .npy files faster?", "conv_dali:from_files", **DALI),
-    Case("dali_inputs/fit", "Does DALI help data that is not in files?", "conv_dali:with_inputs", **DALI),
-    Case("resident/graph", "Does data that lives on the device need any copy?"),
+    CaseSpec("dali/fit", "The remedy: does DALI feed .npy files faster?", "conv_dali:from_files", **DALI),
+    CaseSpec("dali_inputs/fit", "Does DALI help data that is not in files?", "conv_dali:with_inputs", **DALI),
+    CaseSpec("resident/graph", "Does data that lives on the device need any copy?"),
     # On a CPU, XLA's convolution inside a loop is so slow that the full size would take hours.
-    Case("resident_xla/graph", "Does XLA add to that, and at what first epoch?", "resident", xla=True, needs=("gpu",)),
+    CaseSpec(
+        "resident_xla/graph", "Does XLA add to that, and at what first epoch?", "resident", xla=True, needs=("gpu",)
+    ),
 )
 def test_conv(feed, case):
     case.measure(feed)

@@ -1,6 +1,6 @@
 """A hand-made double buffer did not overlap copy and compute."""
 
-from feedbench.suite import Case, Workload
+from feedbench.suite import CaseSpec, Workload
 
 generator = Workload(
     "generator",
@@ -11,11 +11,11 @@ generator = Workload(
 
 
 @generator.cases(
-    Case("from_generator/step", "What do generating, copying and computing cost in a row?"),
-    Case("prefetch/step", "Does a prefetch hide the generator, or the copy?"),
-    Case("double_buffer/step", "The starting point: do two variables overlap copy and compute?"),
-    Case("prefetch_to_device/step", "Does a device prefetch overlap them?"),
-    Case("multi_device/step", "Does a MultiDeviceIterator?", replicas=True),
+    CaseSpec("from_generator/step", "What do generating, copying and computing cost in a row?"),
+    CaseSpec("prefetch/step", "Does a prefetch hide the generator, or the copy?"),
+    CaseSpec("double_buffer/step", "The starting point: do two variables overlap copy and compute?"),
+    CaseSpec("prefetch_to_device/step", "Does a device prefetch overlap them?"),
+    CaseSpec("multi_device/step", "Does a MultiDeviceIterator?", replicas=True),
 )
 def test_generator(feed, case):
     case.measure(feed)

@@ -1,6 +1,6 @@
 """Decoding on the host starves the GPUs."""
 
-from feedbench.suite import Case, Workload
+from feedbench.suite import CaseSpec, Workload
 
 images = Workload(
     "images",
@@ -15,16 +15,16 @@ def dali(name, question, **options):
     """`dali_host/fit` is the function `host` in fixtures/images_dali.py. Those with a step loop are sharded."""
     strategy, loop = name.removeprefix("dali_").split("/")
     needs = ("dali", "gpu") if strategy.startswith("gpu") else ("dali",)
-    return Case(
+    return CaseSpec(
         name, question, f"images_dali:{strategy}", endless=True, replicas=loop == "step", needs=needs, **options
     )
 
 
 @images.cases(
-    Case("sequential/fit", "What do decoding and augmenting cost, one image after another?"),
-    Case("parallel/fit", "How far do the host's cores go?", shows_images=True),
-    Case("fused/fit", "How much is saved by decoding only the crop?"),
-    Case("uint8/fit", "Does normalising on the device cut the bytes to a quarter?", model="normalising_model"),
+    CaseSpec("sequential/fit", "What do decoding and augmenting cost, one image after another?"),
+    CaseSpec("parallel/fit", "How far do the host's cores go?", shows_images=True),
+    CaseSpec("fused/fit", "How much is saved by decoding only the crop?"),
+    CaseSpec("uint8/fit", "Does normalising on the device cut the bytes to a quarter?", model="normalising_model"),
     dali("dali_host/fit", "Is DALI on the host faster than tf.data?", shows_images=True),
     dali("dali_host_tfrecord/fit", "Does it matter whether DALI reads RecordIO or TFRecord?"),
     dali("dali_host_sharded/step", "Does a DALIDataset for each device keep them all fed?"),

@@ -1,6 +1,6 @@
 """A cache changed nothing."""
 
-from feedbench.suite import Case, Workload
+from feedbench.suite import CaseSpec, Workload
 
 records = Workload(
     "records",
@@ -11,20 +11,20 @@ records = Workload(
 
 
 @records.cases(
-    Case("no_cache/fit", "What does reading and decoding every epoch cost?"),
-    Case("prefetch/fit", "Does a prefetch hide it?"),
-    Case("parallel_reads/fit", "Do ten parallel reads help?"),
-    Case("batch_before_map/fit", "How much is saved by decoding a batch at a time?"),
-    Case("cache/fit", "From which epoch does a cache help, with the shuffle after it?"),
-    Case("cache_prefetch/fit", "The starting point: what is left once the input is cached and prefetched?"),
-    Case("cache_filled/fit", "Does filling the cache beforehand speed up the first epoch?"),
-    Case("file_cache/fit", "Is a cache on disk as good as one in memory?"),
-    Case("shuffle_before_cache/fit", "Is a frozen order any faster?"),
-    Case("partly_read_cache/fit", "Does a cache that is only partly read ever help?"),
-    Case("steps_per_execution/fit", "How much of a step is Keras?", input="known_length", steps_per_execution=125),
-    Case("cache_prefetch/step", "Is a hand-written loop cheaper than fit?"),
-    Case("resident/graph", "What is left with no input pipeline and no Python?"),
-    Case("resident_xla/graph", "Does XLA add to that, and at what first epoch?", input="resident", xla=True),
+    CaseSpec("no_cache/fit", "What does reading and decoding every epoch cost?"),
+    CaseSpec("prefetch/fit", "Does a prefetch hide it?"),
+    CaseSpec("parallel_reads/fit", "Do ten parallel reads help?"),
+    CaseSpec("batch_before_map/fit", "How much is saved by decoding a batch at a time?"),
+    CaseSpec("cache/fit", "From which epoch does a cache help, with the shuffle after it?"),
+    CaseSpec("cache_prefetch/fit", "The starting point: what is left once the input is cached and prefetched?"),
+    CaseSpec("cache_filled/fit", "Does filling the cache beforehand speed up the first epoch?"),
+    CaseSpec("file_cache/fit", "Is a cache on disk as good as one in memory?"),
+    CaseSpec("shuffle_before_cache/fit", "Is a frozen order any faster?"),
+    CaseSpec("partly_read_cache/fit", "Does a cache that is only partly read ever help?"),
+    CaseSpec("steps_per_execution/fit", "How much of a step is Keras?", input="known_length", steps_per_execution=125),
+    CaseSpec("cache_prefetch/step", "Is a hand-written loop cheaper than fit?"),
+    CaseSpec("resident/graph", "What is left with no input pipeline and no Python?"),
+    CaseSpec("resident_xla/graph", "Does XLA add to that, and at what first epoch?", input="resident", xla=True),
 )
 def test_records(feed, case):
     case.measure(feed)

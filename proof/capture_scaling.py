@@ -17,9 +17,9 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from feedbench.capture.activity import read_capture
-from feedbench.capture.timeline import write_chrome_trace
-from feedbench.capture.xplane_schema import XSpace
+from feedbench.profiler.activity import read_capture
+from feedbench.profiler.timeline import write_chrome_trace
+from feedbench.profiler.xplane_schema import XSpace
 
 PLANE = "/device:GPU:0"
 BATCH_BYTES = 200_704

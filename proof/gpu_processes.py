@@ -18,8 +18,8 @@ from multiprocessing.connection import Connection
 
 import cupy  # type: ignore[import-not-found]
 
-from feedbench.core.reading import Unavailable
-from feedbench.measure.nvml import open_gpus, visible_gpus
+from feedbench.model.reading import Unavailable
+from feedbench.nvml import open_gpus, visible_gpus
 
 CUDA = ctypes.CDLL("libcuda.so.1")
 COUNT_DEVICES = (

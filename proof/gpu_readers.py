@@ -25,10 +25,10 @@ import jax
 import numpy as np
 import pynvml
 
-from feedbench.capture import xplane
-from feedbench.capture.activity import DeviceActivity, read_capture
-from feedbench.core.reading import Unavailable
-from feedbench.measure.nvml import WINDOW_S, Gpu, GpuSampler, GpuWindow, driver_version, open_gpus
+from feedbench.model.reading import Unavailable
+from feedbench.nvml import WINDOW_S, Gpu, GpuSampler, GpuWindow, driver_version, open_gpus
+from feedbench.profiler import xplane
+from feedbench.profiler.activity import DeviceActivity, read_capture
 
 MIB = 2**20
 PLANE = "/device:GPU:0"

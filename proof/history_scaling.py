@@ -9,10 +9,10 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
-from feedbench.core.catalogue import READINGS
-from feedbench.core.reading import Measured
-from feedbench.core.run import Case, Hardware, Run, Sample, Software, Suite
-from feedbench.core.verdict import Verdict
+from feedbench.model.metrics import METRICS
+from feedbench.model.reading import Measured
+from feedbench.model.runs import Case, Hardware, Run, Sample, Software, Suite
+from feedbench.model.verdict import Verdict
 from feedbench.store.store import Store
 
 RUNS, CASES, RECENT = 1000, 100, 20
@@ -27,9 +27,9 @@ def seeded_run() -> Run:
     def case(number: int) -> Case:
         return Case(
             f"workload/strategy{number}/fit",
-            readings={name: Measured(values(1)[0]) for name in list(READINGS)[:20]},
+            readings={name: Measured(values(1)[0]) for name in list(METRICS)[:20]},
             samples=tuple(Sample(2.0, values(3), values(3), values(3), values(3), 0.01) for _ in range(2)),
-            verdicts={name: verdict(*values(5)) for name in list(READINGS)[:10]},
+            verdicts={name: verdict(*values(5)) for name in list(METRICS)[:10]},
         )
 
     def verdict(old: float, new: float, ratio: float, low: float, high: float) -> Verdict:

@@ -7,11 +7,11 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
-from feedbench.core.catalogue import COUNTS
-from feedbench.core.reading import Measured, Unavailable
-from feedbench.core.run import Case, Run, Software
-from feedbench.judge.cases import judge_case
-from feedbench.judge.limits import STORED_TIME, limits_for
+from feedbench.compare.judge.cases import judge_case
+from feedbench.compare.judge.limits import STORED_TIME, limits_for
+from feedbench.model.metrics import COUNTS
+from feedbench.model.reading import Measured, Unavailable
+from feedbench.model.runs import Case, Run, Software
 from feedbench.store.document import to_document
 from feedbench.store.files import read_run, write_json
 

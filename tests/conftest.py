@@ -4,8 +4,8 @@ import sys
 
 import pytest
 
-from feedbench.core.side import Side
-from feedbench.measure.lab import Lab
+from feedbench.model.side import Side
+from feedbench.process.pool import WorkerPool
 from support.project import Project
 
 
@@ -15,9 +15,9 @@ def side():
 
 
 @pytest.fixture(scope="session")
-def lab():
-    with Lab() as lab:
-        yield lab
+def pool():
+    with WorkerPool() as pool:
+        yield pool
 
 
 @pytest.fixture

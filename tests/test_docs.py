@@ -8,7 +8,7 @@ import signal
 import pytest
 
 from feedbench import cli
-from feedbench.core.catalogue import READINGS
+from feedbench.model.metrics import METRICS
 from support.project import ROOT, Project
 
 PAGES = {path: path.read_text() for path in (ROOT / "README.md", ROOT / "reports/README.md", *ROOT.glob("docs/*.md"))}
@@ -67,7 +67,7 @@ def test_the_options_on_any_page_exist_and_all_are_in_the_reference(pytest_optio
 
 def test_every_reading_is_explained():
     explained = PAGES[ROOT / "docs/method.md"] + PAGES[ROOT / "docs/gpu.md"]
-    assert [name for name in READINGS if f"`{name}`" not in explained] == []
+    assert [name for name in METRICS if f"`{name}`" not in explained] == []
 
 
 def test_links_lead_somewhere():

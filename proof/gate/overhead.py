@@ -13,11 +13,12 @@ import time
 
 from tools import HERE, PIPELINES
 
-from feedbench.core.side import Side
-from feedbench.gate.request import pipeline_from
-from feedbench.judge.turns import trimmed_mean
-from feedbench.measure.lab import Lab
-from feedbench.measure.subject import Subject
+from feedbench.compare.stats.paired import trimmed_mean
+from feedbench.measure.measurement import Measurement
+from feedbench.measure.prepared import prepare
+from feedbench.measure.request import pipeline_from
+from feedbench.model.side import Side
+from feedbench.process.pool import WorkerPool
 
 PAIRS, TURNS = 8, 16
 
@@ -31,7 +32,7 @@ def bare_epoch(script: "subprocess.Popen[str]") -> float:
     return seconds
 
 
-def one_pair(subject: Subject, name: str) -> tuple[float, float]:
+def one_pair(measurement: Measurement, name: str) -> tuple[float, float]:
     """Ours over the script's: the wait for the first trained epoch, and the median steady epoch."""
     began = time.perf_counter()
     quiet = {**os.environ, "TF_CPP_MIN_LOG_LEVEL": "1"}
@@ -40,7 +41,7 @@ def one_pair(subject: Subject, name: str) -> tuple[float, float]:
         try:
             bare_epoch(script)
             between = time.perf_counter()
-            with subject.fresh_timer() as timer:
+            with measurement.prepared.fresh_timer() as timer:
                 timer.first_epoch()
                 start = (time.perf_counter() - between) / (between - began)
                 theirs = []
@@ -57,11 +58,11 @@ def one_pair(subject: Subject, name: str) -> tuple[float, float]:
 
 def main() -> None:
     print(f"{PAIRS} pairs of {TURNS} turns\n\n| Pipeline | Start-up | Epoch | 95% interval |\n|---|---|---|---|")
-    with Lab() as lab:
+    with WorkerPool() as pool:
         for name in PIPELINES:
             pipeline = pipeline_from(f"pipelines.py:{name}_input", base=HERE, model=f"pipelines.py:{name}_model")
-            subject = Subject(lab, Side("ours", sys.executable), pipeline)
-            starts, epochs = zip(*(one_pair(subject, name) for _ in range(PAIRS)), strict=True)
+            measurement = Measurement(prepare(pool, Side("ours", sys.executable), pipeline))
+            starts, epochs = zip(*(one_pair(measurement, name) for _ in range(PAIRS)), strict=True)
             epoch = trimmed_mean([math.log(ratio) for ratio in epochs])
             low, high = epoch.interval(0.05)
             print(

@@ -1,4 +1,4 @@
-"""Keeps the timings of the three pipelines from a finished proof, for tests/judge/test_recorded.py to replay.
+"""Keeps the timings of the three pipelines from a finished proof, for tests/compare/test_recorded.py to replay.
 
 python proof/gate/record.py FOLDER tests/data/timings.json.gz
 """

@@ -84,7 +84,7 @@ class Turns:
         return _time_outcomes(result)
 
 
-class Stock:
+class PytestBenchmarkAdapter:
     """pytest-benchmark with --benchmark-compare-fail=median:10%."""
 
     def __init__(self, folder: Path) -> None:

@@ -17,12 +17,12 @@ from pathlib import Path
 from typing import Any
 
 from table import Record, table
-from tools import HERE, Asv, Stock, Stored, Tool, Turns, call
+from tools import HERE, Asv, PytestBenchmarkAdapter, Stored, Tool, Turns, call
 
 TOOLS: dict[str, tuple[Callable[[Path], Tool], str]] = {
     "feedbench, stored": (Stored, "1.3"),
     "feedbench, in turns": (Turns, "1.1"),
-    "pytest-benchmark": (Stock, "1.3"),
+    "pytest-benchmark": (PytestBenchmarkAdapter, "1.3"),
     "asv": (Asv, "1.3"),
 }
 """Each with the slowdown that it is to find."""

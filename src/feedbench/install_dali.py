@@ -14,9 +14,9 @@ from pathlib import Path
 
 from uv import find_uv_bin
 
-from feedbench.core.errors import FeedbenchError
-from feedbench.core.exit_status import run_command
-from feedbench.sides.index import index_variables
+from feedbench.environments.index import index_variables
+from feedbench.model.errors import FeedbenchError
+from feedbench.model.exit_status import run_command
 
 VERSION = "2.4.0"
 

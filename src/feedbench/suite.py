@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from feedbench.core import run
-from feedbench.core.layout import suite_root
-from feedbench.core.pipeline import Pipeline
-from feedbench.gate.request import Request
+from feedbench.measure.request import Request
+from feedbench.model import runs
+from feedbench.model.layout import suite_root
+from feedbench.model.pipeline import Pipeline
 
 if TYPE_CHECKING:
     from feedbench.plugin.feed import Feed
@@ -21,7 +21,7 @@ Figures = Mapping[str, int]
 
 
 @dataclass(frozen=True)
-class Case:
+class CaseSpec:
     name: str
     """`strategy/loop`."""
     question: str
@@ -47,11 +47,11 @@ class Workload:
     whole_batches: bool = False
     """Rounds the examples up so that each device's shard is whole batches, since DALI never gives a short one."""
 
-    def cases(self, *cases: Case) -> pytest.MarkDecorator:
+    def cases(self, *cases: CaseSpec) -> pytest.MarkDecorator:
         bound = [ShippedCase(self, case) for case in cases]
         return pytest.mark.parametrize("case", bound, ids=[case.id for case in bound])
 
-    def figures(self, suite: run.Suite) -> dict[str, int]:
+    def figures(self, suite: runs.Suite) -> dict[str, int]:
         figures = dict(getattr(self, suite.size))
         # Every device needs a batch of its own.
         figures["examples"] = max(round(figures["examples"] * suite.scale), figures["batch"] * max(2, suite.devices))
@@ -63,7 +63,7 @@ class Workload:
 @dataclass(frozen=True)
 class ShippedCase:
     workload: Workload
-    case: Case
+    case: CaseSpec
 
     @property
     def id(self) -> str:
@@ -72,7 +72,7 @@ class ShippedCase:
     def measure(self, feed: "Feed") -> None:
         feed._submit(self.request(feed._suite))
 
-    def request(self, suite: run.Suite) -> Request:
+    def request(self, suite: runs.Suite) -> Request:
         case, size = self.case, self.workload.figures(suite)
         strategy, loop = case.name.split("/")
         options: dict[str, Any] = {"xla": case.xla, "steps_per_execution": case.steps_per_execution}
@@ -90,7 +90,7 @@ class ShippedCase:
             read_budget_s=None,
         )
         return Request(
-            run.Case(self.id, group=self.workload.name, question=case.question),
+            runs.Case(self.id, group=self.workload.name, question=case.question),
             pipeline,
             shipped=True,
             examples=size["examples"],

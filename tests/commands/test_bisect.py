@@ -6,10 +6,10 @@ from dataclasses import replace
 import pytest
 
 from feedbench.cli import bisect, main
-from feedbench.core.run import Software
-from feedbench.core.side import Side
-from feedbench.core.verdict import Verdict
-from feedbench.sides.errors import InstallError
+from feedbench.environments.errors import InstallError
+from feedbench.model.runs import Software
+from feedbench.model.side import Side
+from feedbench.model.verdict import Verdict
 from feedbench.store.document import to_document
 from feedbench.store.files import write_json
 from support.machine import Machine, run_of

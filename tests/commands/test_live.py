@@ -17,11 +17,11 @@ def git(project, *arguments):
     return done.stdout.strip()
 
 
-def commit(project, subject, delay_s="0.004"):
+def commit(project, measurement, delay_s="0.004"):
     project.write("perf/knobs.py", PIPELINES.replace("DELAY_S = 0.004", f"DELAY_S = {delay_s}  # {subject}"))
     project.write(".gitignore", "reports\ncache\n__pycache__\n*.json\n")
     git(project, "add", "-A")
-    git(project, "commit", "-m", subject)
+    git(project, "commit", "-m", measurement)
     return git(project, "rev-parse", "HEAD")
 
 
@@ -53,9 +53,9 @@ def test_a_side_imports_what_the_project_puts_on_the_path_and_says_how_to_add_th
     project.write("python/knobs.py", "\n    import ours" + PIPELINES)
     project.write("perf/test_feed.py", 'def test(feed): feed("knobs:sized")')
     done = project.feedbench("versus", "env:NEEDS=absent", "env:NEEDS=json", "--", "perf")
-    lacking, able = project.document("reports/versus.json")["cases"]
-    assert (done.returncode, lacking["status"], able["status"]) == (1, "failed", "measured"), done.output
-    assert "No module named 'absent'. Install it on this side (for a version: --with" in lacking["reason"]
+    missing_requirements, able = project.document("reports/versus.json")["cases"]
+    assert (done.returncode, missing_requirements["status"], able["status"]) == (1, "failed", "measured"), done.output
+    assert "No module named 'absent'. Install it on this side (for a version: --with" in missing_requirements["reason"]
     assert able["verdicts"]["epoch_s"]["note"] == "the first side could not run it"
 
 

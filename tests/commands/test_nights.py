@@ -8,10 +8,10 @@ from dataclasses import replace
 
 import pytest
 
+from feedbench.ci.nightly import close_night, step_notes
 from feedbench.cli import main
-from feedbench.core.errors import FeedbenchError
-from feedbench.core.run import Case, Hardware
-from feedbench.gate.night import close_night, step_notes
+from feedbench.model.errors import FeedbenchError
+from feedbench.model.runs import Case, Hardware
 from feedbench.store.document import to_document
 from feedbench.store.store import Store
 from support.machine import Machine, case_of, run_of

@@ -3,8 +3,8 @@ import sys
 
 import pytest
 
-from feedbench.core.side import Side
-from feedbench.gate.needs import INSTALL_DALI
+from feedbench.measure.needs import INSTALL_DALI
+from feedbench.model.side import Side
 
 
 @pytest.fixture(scope="package", autouse=True)

@@ -11,7 +11,7 @@ import numpy as np
 import tensorflow as tf
 from nvidia.dali import fn
 
-from feedbench.core.errors import FeedbenchError
+from feedbench.model.errors import FeedbenchError
 from fixtures import conv, conv_dali, dali, images, images_dali
 from fixtures.recordio import RecordIOWriter, index_of
 

@@ -82,8 +82,8 @@ def examine():
     found = {}
     for name, way in ways.items():
         nodes = way()
-        lacking = {node.op for node in nodes if not has_gpu_kernel(node)}
-        found[name] = {"ops": sorted({node.op for node in nodes}), "lacking": sorted(lacking)}
+        missing_requirements = {node.op for node in nodes if not has_gpu_kernel(node)}
+        found[name] = {"ops": sorted({node.op for node in nodes}), "lacking": sorted(missing_requirements)}
     return found
 
 

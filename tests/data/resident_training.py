@@ -14,7 +14,7 @@ X = np.random.default_rng(0).random((ROWS, 400), np.float32)
 Y = X[:, :1].copy()
 
 
-class Trainee:
+class InstrumentedModel:
     def __init__(self, xla):
         self.model, self.jit = records.model({}, xla), xla
 
@@ -62,7 +62,7 @@ def loss_from_host(epochs):
 
 
 def loss_from_resident(xla):
-    trainee = Trainee(xla)
+    trainee = InstrumentedModel(xla)
     epoch = loops.in_graph_loop(trainee, Resident((X, Y), BATCH, DEVICE).for_each_batch)
     for _ in range(EPOCHS):
         epoch()

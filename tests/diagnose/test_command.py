@@ -4,7 +4,7 @@ import shutil
 import pytest
 
 from feedbench.cli import main
-from feedbench.report.grid import WIDTH
+from feedbench.report.table import WIDTH
 from support.diagnosed import DATA
 
 

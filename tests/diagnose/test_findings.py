@@ -2,11 +2,11 @@
 
 import pytest
 
-from feedbench.core.inspection import Inspection, Node, Stage
-from feedbench.core.reading import Measured
-from feedbench.core.run import Case
 from feedbench.diagnose.breakdown import break_down
 from feedbench.diagnose.findings import findings_from
+from feedbench.model.inspection import Inspection, Node, Stage
+from feedbench.model.reading import Measured
+from feedbench.model.runs import Case
 
 BATCHES = (Node("batch", None, 100), Node("tensor_slice", 0, 3200))
 

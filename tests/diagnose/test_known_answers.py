@@ -3,8 +3,9 @@
 import pytest
 from packaging.version import Version
 
-from feedbench.measure.subject import Subject
-from feedbench.measure.worker import WorkerError
+from feedbench.measure.measurement import Measurement
+from feedbench.measure.prepared import prepare
+from feedbench.process.worker_handle import WorkerError
 from support.diagnosed import examine, pipeline_in
 
 pytestmark = [pytest.mark.tensorflow, pytest.mark.versions]
@@ -13,9 +14,9 @@ HEALTHY_BYTES = 532_480
 
 
 @pytest.fixture
-def known(lab, side):
+def known(pool, side):
     def known(name, floor=False, copies=False, **options):
-        return examine(lab, side, pipeline_in("pipelines.py", name, **options), floor, copies)
+        return examine(pool, side, pipeline_in("pipelines.py", name, **options), floor, copies)
 
     return known
 
@@ -46,9 +47,9 @@ def test_a_repeat_undoes_the_device_prefetch(known):
     assert undone.case.value("h2d_bytes") == pytest.approx(HEALTHY_BYTES, rel=0.01)
 
 
-def test_endless_input_without_steps_is_refused(lab, side):
+def test_endless_input_without_steps_is_refused(pool, side):
     with pytest.raises(WorkerError, match=r"endless.*--steps"):
-        Subject(lab, side, pipeline_in("pipelines.py", "repeat_after_device_prefetch"))
+        Measurement(prepare(pool, side, pipeline_in("pipelines.py", "repeat_after_device_prefetch")))
 
 
 def test_an_interleave_that_ignores_its_argument_multiplies_the_data(known):
@@ -99,7 +100,7 @@ def test_a_generator_of_rows_holds_the_step_up(known):
 def test_input_of_unknown_length_gives_every_epoch_its_steps(known):
     unknown = known("unknown_length", steps=20)
 
-    (timer,) = unknown.subject.timers
+    (timer,) = unknown.measurement.timers
     assert {epoch["steps"] for epoch in [timer.first, *timer.turns[0]]} == {20}
     assert unknown.faults == set()
 
@@ -110,8 +111,8 @@ def test_arrays_of_one_step_have_no_fault(known):
     assert (one.case.value("steps"), one.faults) == (1, set())
 
 
-def test_from_generator_leaks_its_data_before_tensorflow_2_22(known, lab, side):
-    leaks = Version(lab.describe(side).environment["tensorflow"]).release < (2, 22)
+def test_from_generator_leaks_its_data_before_tensorflow_2_22(known, pool, side):
+    leaks = Version(pool.describe(side).environment["tensorflow"]).release < (2, 22)
 
     holding = known("generator_holding_40_mib")
 

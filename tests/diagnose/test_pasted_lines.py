@@ -21,11 +21,11 @@ RESHUFFLED = {"shuffled_features", "arrays", "sequence"}
 
 
 @pytest.fixture(scope="module")
-def seen(lab, side, tmp_path_factory):
+def seen(pool, side, tmp_path_factory):
     """For each input and remedy, four epochs of (examples, a sum that ignores their order, one that follows it)."""
     trials = []
     for name, (options, remedies) in INPUTS.items():
-        plans = examine(lab, side, pipeline_in("real_life.py", name, "recorder", **options)).plans(gpu="/CPU:1")
+        plans = examine(pool, side, pipeline_in("real_life.py", name, "recorder", **options)).plans(gpu="/CPU:1")
         lines = {"original": ""} | {remedy: plans[remedy].lines for remedy in remedies}
         assert [plans[remedy].reason for remedy in remedies] == [None] * len(remedies)
         trials += [{"input": name, "remedy": key, "lines": lines[key], "steps": options.get("steps")} for key in lines]

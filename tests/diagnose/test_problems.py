@@ -7,9 +7,9 @@ from dataclasses import replace
 
 import pytest
 
-from feedbench.core.run import Suite
 from feedbench.diagnose.breakdown import slowest
-from feedbench.gate.request import pipeline_from
+from feedbench.measure.request import pipeline_from
+from feedbench.model.runs import Suite
 from feedbench.suite import shipped_cases
 from support.diagnosed import examine
 from support.project import ROOT
@@ -18,23 +18,23 @@ pytestmark = [pytest.mark.tensorflow, pytest.mark.slow]
 
 
 @pytest.fixture
-def shipped(lab, side):
+def shipped(pool, side):
     def shipped(name, size="quick", **readings):
         (case,) = (case for case in shipped_cases() if case.id == name)
-        return examine(lab, side, case.request(Suite(size)).pipeline, **readings)
+        return examine(pool, side, case.request(Suite(size)).pipeline, **readings)
 
     return shipped
 
 
 @pytest.fixture
-def example(lab, side, tmp_path):
+def example(pool, side, tmp_path):
     def example(name, function, **readings):
         folder = tmp_path / name
         if not folder.exists():
             shutil.copytree(ROOT / "examples" / name, folder)
             subprocess.run([sys.executable, "make_data.py"], cwd=folder, check=True)
         pipeline = pipeline_from(f"train.py:{function}", base=folder, model="train.py:model")
-        return examine(lab, side, replace(pipeline, cwd=str(folder)), **readings)
+        return examine(pool, side, replace(pipeline, cwd=str(folder)), **readings)
 
     return example
 

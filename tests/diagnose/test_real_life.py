@@ -2,18 +2,18 @@
 
 import pytest
 
-from feedbench.core.finding import FAULTS
-from feedbench.core.run import Case
-from feedbench.gate.findings import findings_of
-from feedbench.gate.settings import Settings
+from feedbench.compare.settings import Settings
+from feedbench.diagnose.in_tests import findings_of
+from feedbench.model.findings import FAULTS
+from feedbench.model.runs import Case
 from support.diagnosed import DATA, examine, pipeline_in
 
 pytestmark = [pytest.mark.tensorflow, pytest.mark.slow]
 
 
 @pytest.fixture
-def delivered(lab, side):
-    return lambda name: examine(lab, side, pipeline_in("real_life.py", name, model=None))
+def delivered(pool, side):
+    return lambda name: examine(pool, side, pipeline_in("real_life.py", name, model=None))
 
 
 @pytest.mark.parametrize("name", ["validation_split", "large_shuffle_buffer", "sharded_interleave", "ragged_words"])
@@ -47,7 +47,9 @@ def test_augmentation_is_never_cached(delivered, name, reason):
 
 
 def test_checks_that_cannot_run_leave_a_warning_and_the_case_as_it_was():
-    case = findings_of(subject=None, case=Case("mine", warnings=("earlier",)), settings=Settings(DATA, DATA))
+    case = findings_of(
+        measurement=None, case=Case("mine", warnings=("earlier",)), settings=Settings(storage=DATA, project=DATA)
+    )
 
     assert (case.status, case.findings, case.warnings[0]) == ("measured", (), "earlier")
     assert case.warnings[1].startswith("not checked: faults")

@@ -6,13 +6,13 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from feedbench.core.inspection import Batches, Column, Inspection, ModelProbe, Node, Passes, Repeats
-from feedbench.core.pipeline import Pipeline
-from feedbench.core.reading import Measured
-from feedbench.core.run import Case, Sample
+from feedbench.diagnose.fixes import FixContext, Plan, plan_remedies
 from feedbench.diagnose.gains import remedy_from, speedups
-from feedbench.diagnose.remedies import Plan, Setting, plan_remedies
-from feedbench.gate.remedies import Clock, try_remedies
+from feedbench.diagnose.trials import Clock, try_remedies
+from feedbench.model.inspection import Batches, Column, Inspection, ModelProbe, Node, Passes, Repeats
+from feedbench.model.pipeline import Pipeline
+from feedbench.model.reading import Measured
+from feedbench.model.runs import Case, Sample
 from support.diagnosed import examine, pipeline_in
 
 STORING = ("cache", "resident data", "resident data with XLA")
@@ -34,7 +34,7 @@ def case_with(epochs_s=(), **values):
 
 def plans(steps=100, given=None, sampled=False, **changes):
     case = case_with(steps=steps, examples=32 * steps, payload_bytes=10**9)
-    setting = Setting(Pipeline("a:b", "a:c", steps=given), "fit", sampled=sampled)
+    setting = FixContext(Pipeline("a:b", "a:c", steps=given), "fit", sampled=sampled)
     return {plan.name: plan for plan in plan_remedies(case, replace(FOUND, **changes), setting)}
 
 
@@ -103,13 +103,13 @@ def test_intervals_from_two_rounds_hold_the_true_speedup_19_times_in_20():
 
 @pytest.mark.tensorflow
 @pytest.mark.slow
-def test_lines_that_fail_or_do_other_work_are_not_offered_and_cost_no_other(lab, side):
-    examined = examine(lab, side, pipeline_in("real_life.py", "endless_float64", "recorder", steps=7))
+def test_lines_that_fail_or_do_other_work_are_not_offered_and_cost_no_other(pool, side):
+    examined = examine(pool, side, pipeline_in("real_life.py", "endless_float64", "recorder", steps=7))
     resident = examined.plans()["resident data"]
     bad = [Plan("fails", "raise ValueError('no')\n"), Plan("cheats", "dataset = dataset.unbatch().batch(2)\n")]
     clock = Clock(aim=0.0, deadline=time.monotonic() + 600)
 
-    tried = try_remedies(examined.subject, examined.case, examined.found, [*bad, resident], clock, print)
+    tried = try_remedies(examined.measurement, examined.case, examined.found, [*bad, resident], clock, print)
 
     assert [(remedy.name, remedy.reason) for remedy in tried] == [
         ("resident data", None),

@@ -1,7 +1,7 @@
 import pytest
 
-from feedbench.measure import nvml as product_nvml
-from feedbench.measure.lab import Lab
+from feedbench import nvml as product_nvml
+from feedbench.process.pool import WorkerPool
 from support import nvml
 from support.pretend import PretendMachine
 
@@ -9,8 +9,8 @@ from support.pretend import PretendMachine
 @pytest.fixture(scope="session")
 def _two_gpus(tmp_path_factory):
     # CUDA's first GPU is NVML's last, and a third is not in use.
-    with Lab(devices=2) as lab:
-        yield PretendMachine(tmp_path_factory.mktemp("machine"), order=(2, 0, 1)), lab
+    with WorkerPool(devices=2) as pool:
+        yield PretendMachine(tmp_path_factory.mktemp("machine"), order=(2, 0, 1)), pool
 
 
 @pytest.fixture

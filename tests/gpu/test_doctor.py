@@ -3,10 +3,10 @@ import json
 import pytest
 
 from feedbench import cli
-from feedbench.core.reading import Unavailable
-from feedbench.gate.doctor import BATCH_BYTES, BATCHES, examine
-from feedbench.judge import checkup
-from feedbench.report.doctor import doctor_document, doctor_text
+from feedbench.doctor import expectations
+from feedbench.doctor.render import doctor_document, doctor_text
+from feedbench.doctor.self_check import BATCH_BYTES, BATCHES, examine
+from feedbench.model.reading import Unavailable
 from support import captures, nvml
 from support.nvml import Card
 
@@ -20,11 +20,11 @@ def outcomes(found):
 
 @pytest.mark.tensorflow
 def test_a_healthy_machine_passes_every_check_on_every_gpu(two_gpus):
-    machine, lab = two_gpus
+    machine, pool = two_gpus
     machine.shows(*[IDLE] * 3, busy=[BUSY] * 3)
     machine.profiles(SENT, SENT)
 
-    found = examine(lab, machine.side)
+    found = examine(pool, machine.side)
 
     assert list(outcomes(found).values()) == ["right"] * 12, doctor_text(found)
     assert found.found["device"] == f"Stand-in GPU at {nvml.bus_id(2)}, Stand-in GPU at {nvml.bus_id(0)}"
@@ -34,12 +34,12 @@ def test_a_healthy_machine_passes_every_check_on_every_gpu(two_gpus):
 
 @pytest.mark.tensorflow
 def test_each_wrong_reading_comes_with_its_fix(two_gpus):
-    machine, lab = two_gpus
+    machine, pool = two_gpus
     shared = Card(util_percent=60, watts=60)
     machine.shows(nvml.MIG, IDLE, shared, busy=[nvml.MIG, IDLE, BUSY])
     machine.profiles([], [], errors=[captures.NO_PERMISSION])
 
-    found = examine(lab, machine.side)
+    found = examine(pool, machine.side)
 
     wrong = {check.name: check.fix for check in found.checks if check.outcome == "wrong"}
     assert "NVreg_RestrictProfilingToAdminUsers" in wrong["H2D bytes (CUPTI)"]
@@ -67,13 +67,13 @@ def test_without_a_gpu_the_logical_count_is_checked_and_nothing_is_wrong(project
 
 
 @pytest.mark.tensorflow
-def test_a_gpu_that_tensorflow_does_not_see_is_a_fault(lab, side, tmp_path, monkeypatch):
-    if lab.describe(side).gpus:
+def test_a_gpu_that_tensorflow_does_not_see_is_a_fault(pool, side, tmp_path, monkeypatch):
+    if pool.describe(side).gpus:
         pytest.skip("TensorFlow sees a GPU here")
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
 
     with nvml.loaded(nvml.build(tmp_path)):
-        found = examine(lab, side)
+        found = examine(pool, side)
 
     first = json.loads(json.dumps(doctor_document(found)))["checks"][0]
     assert (first["name"], first["outcome"]) == ("GPU", "wrong")
@@ -92,16 +92,16 @@ def test_bad_arguments_are_refused_at_once(arguments, message, capsys):
 @pytest.mark.parametrize(
     ("check", "outcome"),
     [
-        (checkup.check_bytes("", 1_000_400, 1_000_000), "right"),
-        (checkup.check_bytes("", 999_999, 1_000_000), "wrong"),
-        (checkup.check_bytes("", 2_000_000, 1_000_000), "wrong"),
-        (checkup.check_bytes("", Unavailable("no capture"), 1_000_000), "wrong"),
-        (checkup.check_busy("", 69), "wrong"),
-        (checkup.check_busy("", 200), "wrong"),
-        (checkup.check_idle("", 15), "right"),
-        (checkup.check_memory("", 10, 11), "wrong"),
-        (checkup.check_power("", 70, 70), "wrong"),
-        (checkup.check_power("", 70, Unavailable("no counter")), "not-checked"),
+        (expectations.check_bytes("", 1_000_400, 1_000_000), "right"),
+        (expectations.check_bytes("", 999_999, 1_000_000), "wrong"),
+        (expectations.check_bytes("", 2_000_000, 1_000_000), "wrong"),
+        (expectations.check_bytes("", Unavailable("no capture"), 1_000_000), "wrong"),
+        (expectations.check_busy("", 69), "wrong"),
+        (expectations.check_busy("", 200), "wrong"),
+        (expectations.check_idle("", 15), "right"),
+        (expectations.check_memory("", 10, 11), "wrong"),
+        (expectations.check_power("", 70, 70), "wrong"),
+        (expectations.check_power("", 70, Unavailable("no counter")), "not-checked"),
     ],
 )
 def test_a_reading_is_right_only_within_its_bounds(check, outcome):

@@ -4,13 +4,13 @@ import json
 
 import pytest
 
-from feedbench.core.run import Suite
-from feedbench.gate.doctor import examine
-from feedbench.gate.needs import lacking
-from feedbench.measure import nvml
-from feedbench.measure.lab import Lab
+from feedbench import nvml
+from feedbench.doctor.render import doctor_text
+from feedbench.doctor.self_check import examine
+from feedbench.measure.needs import missing_requirements
 from feedbench.measure.readings import disagreements
-from feedbench.report.doctor import doctor_text
+from feedbench.model.runs import Suite
+from feedbench.process.pool import WorkerPool
 from support.measuring import measured, shipped_cases, surveyed
 
 pytestmark = [pytest.mark.gpu, pytest.mark.tensorflow]
@@ -27,26 +27,26 @@ def request_of(case_id, devices=1):
     return shipped_cases(case_id.split("/")[0])[case_id].request(Suite("quick", devices=devices))
 
 
-def measure(lab, side, case_id):
-    request = request_of(case_id, lab.devices)
-    if absent := lacking(set(request.needs) - {"gpu"}, lab.describe(side)):
+def measure(pool, side, case_id):
+    request = request_of(case_id, pool.devices)
+    if absent := missing_requirements(set(request.needs) - {"gpu"}, pool.describe(side)):
         pytest.skip(absent["dali"])
-    case = measured(lab, side, request.pipeline, copies=True)
+    case = measured(pool, side, request.pipeline, copies=True)
     assert getattr(case.readings["h2d_bytes"], "method", None) == "cupti", case.readings["h2d_bytes"]
     assert case.value("examples") == request.examples
     return case
 
 
-def test_doctor_finds_every_reading_right(lab, side):
-    checkup = examine(lab, side)
+def test_doctor_finds_every_reading_right(pool, side):
+    checkup = examine(pool, side)
 
     assert not checkup.red, doctor_text(checkup)
     assert {"H2D bytes (CUPTI)", "busy spell (NVML)"} <= {one.name for one in checkup.checks if one.outcome == "right"}
 
 
-def test_a_forked_worker_can_use_the_gpu(lab, side):
-    assert lab.describe(side).gpus
-    assert lab.describe(side).forks
+def test_a_forked_worker_can_use_the_gpu(pool, side):
+    assert pool.describe(side).gpus
+    assert pool.describe(side).forks
 
 
 @pytest.mark.parametrize(
@@ -63,8 +63,8 @@ def test_a_forked_worker_can_use_the_gpu(lab, side):
         ("images/dali_host/fit", 1),
     ],
 )
-def test_the_payload_crosses_once_and_the_readings_agree(lab, side, case_id, on_device):
-    case = measure(lab, side, case_id)
+def test_the_payload_crosses_once_and_the_readings_agree(pool, side, case_id, on_device):
+    case = measure(pool, side, case_id)
 
     assert case.value("h2d_bytes") == pytest.approx(case.value("payload_bytes"), rel=0.05)
     assert case.value("h2d_pinned_bytes") + case.value("h2d_pageable_bytes") == case.value("h2d_bytes")
@@ -74,25 +74,25 @@ def test_the_payload_crosses_once_and_the_readings_agree(lab, side, case_id, on_
     assert disagreements(case.readings) == ()
 
 
-def test_a_repeat_brings_prefetched_batches_back_to_the_host(lab, side):
-    assert measure(lab, side, "conv/prefetch_to_device_repeat/fit").value("on_device_fraction") == 0
+def test_a_repeat_brings_prefetched_batches_back_to_the_host(pool, side):
+    assert measure(pool, side, "conv/prefetch_to_device_repeat/fit").value("on_device_fraction") == 0
 
 
 @pytest.mark.parametrize("case_id", ["conv/resident/graph", "conv/resident_xla/graph"])
-def test_resident_data_is_copied_in_the_first_epoch_only(lab, side, case_id):
-    case = measure(lab, side, case_id)
+def test_resident_data_is_copied_in_the_first_epoch_only(pool, side, case_id):
+    case = measure(pool, side, case_id)
 
     assert case.value("first_epoch_h2d_bytes") >= case.value("payload_bytes")
     assert case.value("h2d_bytes") < 0.01 * case.value("payload_bytes")
 
 
 @pytest.mark.parametrize("case_id", ["images/dali_gpu/fit", "images/dali_gpu_iterator/step"])
-def test_images_decoded_on_the_gpu_are_there_before_their_step(lab, side, case_id):
-    assert measure(lab, side, case_id).value("on_device_fraction") == 1
+def test_images_decoded_on_the_gpu_are_there_before_their_step(pool, side, case_id):
+    assert measure(pool, side, case_id).value("on_device_fraction") == 1
 
 
-def test_a_kept_capture_shows_the_copies(lab, side, tmp_path):
-    surveyed(lab, side, request_of("generator/double_buffer/step").pipeline).count_copies(tmp_path / "case")
+def test_a_kept_capture_shows_the_copies(pool, side, tmp_path):
+    surveyed(pool, side, request_of("generator/double_buffer/step").pipeline).count_copies(tmp_path / "case")
 
     events = json.loads((tmp_path / "case.trace.json").read_text())["traceEvents"]
     assert any(event["name"] == "MemcpyH2D" for event in events)
@@ -102,8 +102,8 @@ def test_a_kept_capture_shows_the_copies(lab, side, tmp_path):
 def test_two_gpus_each_get_half(side, case_id):
     if len(nvml.visible_gpus()) < 2:
         pytest.skip("needs two GPUs")
-    with Lab(devices=2) as lab:
-        case = measure(lab, side, case_id)
+    with WorkerPool(devices=2) as pool:
+        case = measure(pool, side, case_id)
 
     half = pytest.approx(case.value("payload_bytes") / 2, rel=0.1)
     assert dict(case.readings["h2d_bytes"].per_device) == {"/GPU:0": half, "/GPU:1": half}

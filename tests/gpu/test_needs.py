@@ -2,14 +2,15 @@
 
 import pytest
 
-from feedbench.core.pipeline import Pipeline
-from feedbench.core.run import Case
-from feedbench.gate.bench import Bench
-from feedbench.gate.needs import INSTALL_DALI
-from feedbench.gate.request import Request
-from feedbench.gate.settings import Settings
-from feedbench.measure.subject import Subject
-from feedbench.measure.timing import Effort
+from feedbench.measure.measurement import Measurement
+from feedbench.measure.needs import INSTALL_DALI
+from feedbench.measure.options import MeasureOptions
+from feedbench.measure.prepared import prepare
+from feedbench.measure.request import Request
+from feedbench.measure.runner import Runner
+from feedbench.measure.timing import SamplingPlan
+from feedbench.model.pipeline import Pipeline
+from feedbench.model.runs import Case
 from support import nvml
 from support.captures import ended, training
 from support.project import ROOT
@@ -18,13 +19,13 @@ pytestmark = pytest.mark.tensorflow
 
 CASES = "conv/dali/fit", "images/dali_gpu/fit"
 ANY_CASE = Request(
-    Case("any"), Pipeline("feedbench.worker.checkup:known_input", params={"batches": 2, "batch_bytes": 4096})
+    Case("any"), Pipeline("feedbench.worker.known_work:known_input", params={"batches": 2, "batch_bytes": 4096})
 )
 
 
 @pytest.fixture
-def run(project, lab, side):
-    if "dali" in lab.describe(side).environment:
+def run(project, pool, side):
+    if "dali" in pool.describe(side).environment:
         pytest.skip("DALI is installed here")
 
     def run(*options):
@@ -59,31 +60,31 @@ def test_required_dali_fails_them_instead(run):
 
 @pytest.fixture
 def requiring_a_gpu(tmp_path):
-    bench = Bench(Settings(tmp_path, tmp_path, require=frozenset({"gpu"})), print)
-    bench.lab.close()
-    return bench
+    runner = Runner(MeasureOptions(project=tmp_path, require=frozenset({"gpu"})), print)
+    runner.pool.close()
+    return runner
 
 
-def test_a_required_gpu_fails_even_a_case_that_could_do_without(requiring_a_gpu, lab, side):
-    if lab.describe(side).gpus:
+def test_a_required_gpu_fails_even_a_case_that_could_do_without(requiring_a_gpu, pool, side):
+    if pool.describe(side).gpus:
         pytest.skip("TensorFlow sees a GPU here")
-    requiring_a_gpu.lab = lab
+    requiring_a_gpu.pool = pool
 
-    case = requiring_a_gpu.turned_away(ANY_CASE, side)
+    case = requiring_a_gpu.check_requirements(ANY_CASE, side)
 
     assert case.status == "failed"
     assert "needs an NVIDIA GPU" in case.reason
 
 
 def test_a_required_gpu_must_also_give_its_readings(requiring_a_gpu, two_gpus):
-    machine, lab = two_gpus
+    machine, pool = two_gpus
     machine.shows(*[nvml.MIG] * 3)
     machine.profiles(ended(training(2, 4096)))
-    subject = Subject(lab, machine.side, ANY_CASE.pipeline, seeded=True)
-    subject.count_copies()
-    subject.time(Effort(1, 1))
+    measurement = Measurement(prepare(pool, machine.side, ANY_CASE.pipeline, seeded=True))
+    measurement.count_copies()
+    measurement.time(SamplingPlan(1, 1))
 
-    case = requiring_a_gpu.measured(ANY_CASE, subject)
+    case = requiring_a_gpu.measured(ANY_CASE, measurement)
 
     assert case.status == "failed"
     assert "gpu_util_percent is absent" in case.reason

@@ -5,24 +5,25 @@ from dataclasses import replace
 
 import pytest
 
-from feedbench.capture import xplane
-from feedbench.capture.activity import read_capture
-from feedbench.core.pipeline import Pipeline
-from feedbench.core.reading import Measured, Unavailable
-from feedbench.core.run import Case
 from feedbench.measure import gpu_copies
 from feedbench.measure.gpu_copies import capture_copies, read_activity
+from feedbench.measure.measurement import Measurement
+from feedbench.measure.prepared import prepare
 from feedbench.measure.readings import disagreements
-from feedbench.measure.subject import Subject
-from feedbench.measure.timing import Effort
-from feedbench.measure.worker import WorkerError
+from feedbench.measure.timing import SamplingPlan
+from feedbench.model.pipeline import Pipeline
+from feedbench.model.reading import Measured, Unavailable
+from feedbench.model.runs import Case
+from feedbench.process.worker_handle import WorkerError
+from feedbench.profiler import xplane
+from feedbench.profiler.activity import read_capture
 from support import captures, nvml
 from support.captures import d2h, ended, training
 from support.nvml import Card
 
 BATCH_BYTES = 4096
 KNOWN = Pipeline(
-    "feedbench.worker.checkup:known_input",
+    "feedbench.worker.known_work:known_input",
     loop="step",
     params={"batches": 8, "batch_bytes": BATCH_BYTES},
     replicas=True,
@@ -30,16 +31,16 @@ KNOWN = Pipeline(
 WHOLE = ended(training(4, BATCH_BYTES))
 
 
-def measured(machine, lab, pipeline=KNOWN):
-    subject = Subject(lab, machine.side, pipeline, seeded=True)
-    subject.count_copies()
-    subject.time(Effort(1, 2))
-    return subject.fill(Case("known"))
+def measured(machine, pool, pipeline=KNOWN):
+    measurement = Measurement(prepare(pool, machine.side, pipeline, seeded=True))
+    measurement.count_copies()
+    measurement.time(SamplingPlan(1, 2))
+    return measurement.fill(Case("known"))
 
 
 @pytest.mark.tensorflow
 def test_each_reading_is_given_per_device_and_in_total(two_gpus):
-    machine, lab = two_gpus
+    machine, pool = two_gpus
     machine.shows(
         Card(util_percent=40, memory_bytes=2000), Card(util_percent=1), Card(util_percent=80, memory_bytes=1000)
     )
@@ -47,9 +48,9 @@ def test_each_reading_is_given_per_device_and_in_total(two_gpus):
     machine.profiles(ended([*hidden, d2h(0, 1, 16)]), ended(training(5, BATCH_BYTES)), [])
     machine.profiles(*[ended(training(6, BATCH_BYTES))] * 2, epochs=["first"])
 
-    case = measured(machine, lab)
+    case = measured(machine, pool)
 
-    assert lab.describe(machine.side).bus_ids == (nvml.bus_id(2), nvml.bus_id(0))
+    assert pool.describe(machine.side).bus_ids == (nvml.bus_id(2), nvml.bus_id(0))
     per_device = (("/GPU:0", 3 * BATCH_BYTES), ("/GPU:1", 5 * BATCH_BYTES))
     assert case.readings["h2d_bytes"] == Measured(8 * BATCH_BYTES, "cupti", per_device=per_device)
     assert case.readings["gpu_util_percent"].per_device == (("/GPU:0", 80), ("/GPU:1", 40))
@@ -74,13 +75,13 @@ def test_each_reading_is_given_per_device_and_in_total(two_gpus):
 
 @pytest.mark.tensorflow
 def test_a_case_on_one_gpu_ignores_the_other_and_names_what_disturbs_its_own(two_gpus):
-    machine, lab = two_gpus
+    machine, pool = two_gpus
     machine.shows(
         Card(lost=True), Card(), Card(util_percent=nvml.NOT_SUPPORTED, throttle_mask=nvml.THERMAL, processes=3)
     )
     machine.profiles(ended(training(4, BATCH_BYTES)), ended([]))
 
-    case = measured(machine, lab, replace(KNOWN, replicas=False))
+    case = measured(machine, pool, replace(KNOWN, replicas=False))
 
     assert case.readings["h2d_bytes"] == Measured(4 * BATCH_BYTES, "cupti")
     assert "MIG" in case.readings["gpu_util_percent"].reason
@@ -93,10 +94,10 @@ def test_a_case_on_one_gpu_ignores_the_other_and_names_what_disturbs_its_own(two
 
 @pytest.mark.tensorflow
 def test_an_epoch_that_overflows_the_profiler_has_no_bytes_and_a_warning(two_gpus, tmp_path):
-    machine, lab = two_gpus
+    machine, pool = two_gpus
     machine.profiles(WHOLE, WHOLE, warnings=[captures.DROPPED])
 
-    copies = capture_copies(lab, machine.side, KNOWN, endless=False, keep_as=tmp_path / "kept" / "case.1")
+    copies = capture_copies(pool, machine.side, KNOWN, endless=False, keep_as=tmp_path / "kept" / "case.1")
 
     assert all(isinstance(reading, Unavailable) for reading in copies.readings.values())
     assert "too long for the profiler" in copies.notes[0]
@@ -106,7 +107,7 @@ def test_an_epoch_that_overflows_the_profiler_has_no_bytes_and_a_warning(two_gpu
 
 @pytest.mark.tensorflow
 def test_a_pipeline_that_picks_other_gpus_is_refused(two_gpus, tmp_path):
-    machine, lab = two_gpus
+    machine, pool = two_gpus
     (tmp_path / "picky.py").write_text(
         "import tensorflow as tf\n"
         "tf.config.set_visible_devices(tf.config.list_physical_devices('GPU')[1:], 'GPU')\n"
@@ -114,7 +115,7 @@ def test_a_pipeline_that_picks_other_gpus_is_refused(two_gpus, tmp_path):
     )
 
     with pytest.raises(WorkerError, match="CUDA_VISIBLE_DEVICES"):
-        Subject(lab, machine.side, Pipeline(f"{tmp_path}/picky.py:batches"))
+        Measurement(prepare(pool, machine.side, Pipeline(f"{tmp_path}/picky.py:batches")))
 
 
 @pytest.mark.parametrize(
@@ -142,8 +143,8 @@ def test_a_capture_too_large_to_read_is_blamed_on_the_epoch(tmp_path, monkeypatc
 
 @pytest.mark.tensorflow
 @pytest.mark.versions
-def test_the_real_profiler_leaves_a_capture_of_the_host_and_its_chrome_trace(lab, side, tmp_path):
-    Subject(lab, side, KNOWN, seeded=True).count_copies(keep_capture_as=tmp_path / "case")
+def test_the_real_profiler_leaves_a_capture_of_the_host_and_its_chrome_trace(pool, side, tmp_path):
+    Measurement(prepare(pool, side, KNOWN, seeded=True)).count_copies(keep_capture_as=tmp_path / "case")
 
     assert "/host:CPU" in [plane.name for plane in xplane.load(tmp_path / "case.xplane.pb").planes]
     events = json.loads((tmp_path / "case.trace.json").read_text())["traceEvents"]

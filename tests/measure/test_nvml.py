@@ -10,9 +10,8 @@ from types import SimpleNamespace
 import pynvml
 import pytest
 
-from feedbench.core.reading import Unavailable
-from feedbench.measure import nvml_sampler
-from feedbench.measure.nvml import GpuSampler, driver_version, open_gpus, visible_gpus
+from feedbench.model.reading import Unavailable
+from feedbench.nvml import GpuSampler, driver_version, open_gpus, polling, visible_gpus
 from support import nvml
 from support.nvml import MIG, NO_PERMISSION, NOT_SUPPORTED, WSL, Card, Fails, bus_id, steer, uuid
 
@@ -53,7 +52,7 @@ def watch(folder, monkeypatch):
             return done.is_set()
 
         advance()
-        monkeypatch.setattr(nvml_sampler, "time", clock)
+        monkeypatch.setattr(polling, "time", clock)
         sampler = GpuSampler(open_gpus([bus_id(index) for index in range(len(script[0]) - 1)]))
         sampler._stop = SimpleNamespace(wait=wait, set=lambda: None)
         with sampler:
@@ -72,7 +71,7 @@ def test_a_process_finds_the_library_by_its_name_and_samples_without_tensorflow(
     steer(library, Card(util_percent=37))
     code = f"""
 import sys, time
-from feedbench.measure.nvml import GpuSampler, open_gpus
+from feedbench.nvml import GpuSampler, open_gpus
 with GpuSampler(open_gpus([{bus_id(0)!r}]), window_s=0.03) as sampler:
     time.sleep(0.05)
 (window,) = sampler.windows()

@@ -2,7 +2,7 @@
 
 import sys
 
-from feedbench.gate.request import pipeline_from
+from feedbench.measure.request import pipeline_from
 
 
 def test_a_worker_gets_the_projects_folders_and_none_of_an_environment(tmp_path, monkeypatch):

@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from feedbench.core.run import Suite
+from feedbench.model.runs import Suite
 from feedbench.store.store import Store
 from support.knobs import add_knobs
 from support.machine import Machine, run_of
@@ -57,8 +57,8 @@ def test_more_workers_than_cores(project):
 def test_the_strictest_compare_fail_is_the_limit_and_beats_the_ini_file(project):
     project.write("pytest.ini", "[pytest]\nfeedbench_limits =\n  epoch_s=50%\n  memory=20%\n")
     test = """
-        from feedbench.core.run import Case
-        from feedbench.judge.limits import limits_for
+        from feedbench.model.runs import Case
+        from feedbench.compare.judge.limits import limits_for
         from feedbench.plugin import _DORMANT
         from feedbench.plugin.settings import settings_from
 
@@ -82,7 +82,7 @@ def test_a_run_without_feed_is_left_alone(project):
 
         def test_plain(feed, benchmark):
             benchmark.pedantic(len, [feed], rounds=3)
-            assert not {"tensorflow", "scipy", "pynvml", "feedbench.gate"} & set(sys.modules)
+            assert not {"tensorflow", "scipy", "pynvml", "feedbench.measure"} & set(sys.modules)
     """
     project.write("test_plain.py", test)
     assert project.pytest("--benchmark-autosave").returncode == 0
@@ -98,7 +98,8 @@ def test_coverage_has_one_root_in_a_project_without_markers_and_above_a_vendored
     project.write("perf_a/test_a.py", "def test_a(): pass")
     project.write("vendor/setup.py", "")
     show = """
-        from feedbench.plugin import _DORMANT, selection
+        from feedbench.plugin import selection
+        from feedbench.plugin import _DORMANT
 
         def pytest_collection_finish(session):
             covers = selection.covered(session.config, session.config.stash[_DORMANT]._uncollected)

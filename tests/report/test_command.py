@@ -3,7 +3,7 @@ import json
 import pytest
 
 from feedbench.cli import main
-from feedbench.core.run import Suite
+from feedbench.model.runs import Suite
 from feedbench.store.document import to_document
 from feedbench.store.files import read_run, write_json
 from feedbench.store.store import Store

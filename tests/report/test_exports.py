@@ -5,7 +5,7 @@ import json
 import pytest
 
 from feedbench.report.chart import chart_entries
-from feedbench.report.spreadsheet import csv_text
+from feedbench.report.csv_export import csv_text
 from support import runs
 
 

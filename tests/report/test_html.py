@@ -5,7 +5,7 @@ from dataclasses import replace
 import matplotlib
 import pytest
 
-from feedbench.core.run import Case
+from feedbench.model.runs import Case
 from feedbench.report.html import html_page
 from support import runs
 

@@ -3,8 +3,8 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from feedbench.core.errors import FeedbenchError
-from feedbench.core.verdict import Verdict
+from feedbench.model.errors import FeedbenchError
+from feedbench.model.verdict import Verdict
 from feedbench.report.markdown import markdown
 from support import runs
 

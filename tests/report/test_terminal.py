@@ -5,8 +5,8 @@ from dataclasses import replace
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from feedbench.core.run import Case
-from feedbench.core.verdict import Verdict
+from feedbench.model.runs import Case
+from feedbench.model.verdict import Verdict
 from feedbench.report.progress import progress_line
 from feedbench.report.terminal import sides_table, summary, tables
 from feedbench.report.text import width

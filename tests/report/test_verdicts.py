@@ -3,8 +3,8 @@ from dataclasses import replace
 
 import pytest
 
-from feedbench.core.run import Case
-from feedbench.core.verdict import Verdict
+from feedbench.model.runs import Case
+from feedbench.model.verdict import Verdict
 from feedbench.report.digest import headline
 from feedbench.report.verdicts import closing_line, failure_message, verdict_line
 from support.runs import green_run, make_case, make_run, red_run, timed

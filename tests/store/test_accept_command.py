@@ -5,9 +5,9 @@ import pytest
 
 from feedbench.cli import main
 from feedbench.cli.storage import add_storage_option, open_store
-from feedbench.core.errors import FeedbenchError
-from feedbench.core.run import Case
-from feedbench.core.verdict import Verdict
+from feedbench.model.errors import FeedbenchError
+from feedbench.model.runs import Case
+from feedbench.model.verdict import Verdict
 from feedbench.store.store import Store
 from support.stored import SUITE, XEON, case, run
 

@@ -10,11 +10,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from feedbench.core.errors import FeedbenchError
-from feedbench.core.finding import Finding, Remedy
-from feedbench.core.reading import Measured, Unavailable
-from feedbench.core.run import Case, Exhibits, Hardware, Run, Sample, Software, Suite
-from feedbench.core.verdict import Verdict
+from feedbench.model.errors import FeedbenchError
+from feedbench.model.findings import Finding, Remedy
+from feedbench.model.reading import Measured, Unavailable
+from feedbench.model.runs import Case, Exhibits, Hardware, Run, Sample, Software, Suite
+from feedbench.model.verdict import Verdict
 from feedbench.store.document import case_from_json, case_to_json, from_document, to_document
 from support.stored import case, format1_run, run
 

@@ -7,11 +7,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from feedbench.core.errors import FeedbenchError
+from feedbench.model.errors import FeedbenchError
 from feedbench.store import files
 from feedbench.store.benchmark_json import benchmark_json
 from feedbench.store.document import to_document
-from feedbench.store.heads import peek_key
+from feedbench.store.peek import peek_key
 from support.stored import format1_run
 
 RUN = format1_run()

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from pathlib import Path
 
-from feedbench.core.run import Exhibits, Run
+from feedbench.model.runs import Exhibits, Run
 from feedbench.store.document import to_document
 from feedbench.store.files import read_document
 from feedbench.store.names import baseline_name

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import pytest
 
-from feedbench.core.errors import FeedbenchError
-from feedbench.core.run import Case, Exhibits, Hardware, Suite
-from feedbench.core.verdict import Verdict
+from feedbench.model.errors import FeedbenchError
+from feedbench.model.runs import Case, Exhibits, Hardware, Suite
+from feedbench.model.verdict import Verdict
 from feedbench.store import files
 from feedbench.store.benchmark_json import benchmark_json
 from feedbench.store.store import Store

@@ -12,10 +12,10 @@ CONV_EXAMPLE_BYTES = (10 * 10 * 8 + 8 * 8 * 8) * 8
 
 
 @pytest.fixture(params=[pytest.param(2, marks=pytest.mark.versions), pytest.param(8, marks=pytest.mark.slow)])
-def devices(request, lab, side, monkeypatch):
-    if lab.describe(side).gpus:
+def devices(request, pool, side, monkeypatch):
+    if pool.describe(side).gpus:
         pytest.skip("logical devices stand in only where there is no GPU; set CUDA_VISIBLE_DEVICES=-1")
-    monkeypatch.setattr(lab, "devices", request.param)
+    monkeypatch.setattr(pool, "devices", request.param)
     return request.param
 
 
@@ -31,12 +31,12 @@ def shards_in(folder):
     ],
     ids=["multi_device", "mirrored"],
 )
-def test_shards_are_disjoint_and_complete(lab, side, devices, tmp_path, input, model, options):
+def test_shards_are_disjoint_and_complete(pool, side, devices, tmp_path, input, model, options):
     # The last batch is short, and there are more batches than devices but not a multiple of them.
     params, model_params = {"rows": 163, "batch": 16}, {"folder": str(tmp_path)}
     sharded = pipeline(f"shards:{input}", f"shards:{model}", params=params, model_params=model_params, **options)
 
-    assert trained(lab, side, sharded) == [(11, 163)] * 2
+    assert trained(pool, side, sharded) == [(11, 163)] * 2
 
     shards = shards_in(tmp_path)
     assert sorted(shards) == [f"CPU:{index + 1}" for index in range(devices)]
@@ -45,15 +45,15 @@ def test_shards_are_disjoint_and_complete(lab, side, devices, tmp_path, input, m
     assert max(map(len, shards.values())) - min(map(len, shards.values())) <= 2 * 16
 
 
-def test_a_multi_device_iterator_sends_each_device_its_own_batches(lab, side, devices):
-    survey, copies = counted(lab, side, shipped("generator/multi_device/step", devices=devices))
+def test_a_multi_device_iterator_sends_each_device_its_own_batches(pool, side, devices):
+    survey, copies = counted(pool, side, shipped("generator/multi_device/step", devices=devices))
 
     assert survey.on_device_fraction == 1
     assert_shared_evenly(copies["h2d_bytes"], 8 * 100 * 100 * 8, devices)
 
 
-def test_mirrored_strategy_sends_each_device_its_part_of_every_batch(lab, side, devices):
-    case = measured(lab, side, shipped("conv/mirrored/fit", devices=devices), copies=True)
+def test_mirrored_strategy_sends_each_device_its_part_of_every_batch(pool, side, devices):
+    case = measured(pool, side, shipped("conv/mirrored/fit", devices=devices), copies=True)
 
     examples, steps = {2: (40, 3), 8: (128, 8)}[devices]
     assert (case.value("examples"), case.value("steps")) == (examples, steps)

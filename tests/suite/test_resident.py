@@ -1,6 +1,6 @@
 import pytest
 
-from feedbench.measure.worker import WorkerError
+from feedbench.process.worker_handle import WorkerError
 from support.measuring import pipeline, surveyed
 from support.scripts import run_script
 
@@ -45,6 +45,6 @@ def test_the_same_order_gives_the_same_loss_as_fit(found, way, other_order):
         assert resident != pytest.approx(found["losses"][other_order][1], rel=1e-3)
 
 
-def test_data_that_does_not_fit_the_device_is_refused(lab, side):
+def test_data_that_does_not_fit_the_device_is_refused(pool, side):
     with pytest.raises(WorkerError, match=r"keeping the data on /.PU:\d needs 1,500,000.00 GB.*prefetch_to_device"):
-        surveyed(lab, side, pipeline("bad_pipelines:petabyte_resident", loop="graph"))
+        surveyed(pool, side, pipeline("bad_pipelines:petabyte_resident", loop="graph"))

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from feedbench.capture.end_mark import END_MARK_BYTES
-from feedbench.capture.xplane_schema import XSpace
+from feedbench.profiler.end_mark import END_MARK_BYTES
+from feedbench.profiler.xplane_schema import XSpace
 
 GPU_0 = "/device:GPU:0"
 DROPPED = "Detected GPU events dropped on host: Profiler has collected 2097152 driver events and 2097152 device events."

@@ -3,16 +3,16 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from feedbench.core.inspection import Inspection
-from feedbench.core.run import Case
 from feedbench.diagnose.breakdown import break_down
-from feedbench.diagnose.remedies import Setting, plan_remedies
-from feedbench.gate.findings import with_findings
-from feedbench.gate.request import pipeline_from
-from feedbench.measure.inspection import inspect
-from feedbench.measure.stand_in import count_copies_quickly
-from feedbench.measure.subject import Subject
-from feedbench.measure.timing import Effort
+from feedbench.diagnose.checks import inspect
+from feedbench.diagnose.fixes import FixContext, plan_remedies
+from feedbench.diagnose.in_tests import with_findings
+from feedbench.measure.measurement import Measurement
+from feedbench.measure.prepared import prepare
+from feedbench.measure.request import pipeline_from
+from feedbench.measure.timing import SamplingPlan
+from feedbench.model.inspection import Inspection
+from feedbench.model.runs import Case
 
 DATA = Path(__file__).resolve().parents[1] / "data"
 _WHOLE_PASSES_S = 20.0
@@ -20,7 +20,7 @@ _WHOLE_PASSES_S = 20.0
 
 @dataclass
 class Examined:
-    subject: Subject
+    measurement: Measurement
     case: Case
     found: Inspection
 
@@ -40,8 +40,8 @@ class Examined:
         return next(finding.message for finding in self.case.findings if finding.code == code)
 
     def plans(self, gpu=None):
-        pipeline = self.subject.pipeline
-        setting = Setting(pipeline, pipeline.running_loop, self.subject.survey.endless, gpu=gpu)
+        pipeline = self.measurement.prepared.pipeline
+        setting = FixContext(pipeline, pipeline.running_loop, self.measurement.prepared.scan.endless, gpu=gpu)
         return {plan.name: plan for plan in plan_remedies(self.case, self.found, setting)}
 
 
@@ -49,16 +49,16 @@ def pipeline_in(file, name, model="model", **options):
     return pipeline_from(f"{file}:{name}", base=DATA, model=model and f"{file}:{model}", **options)
 
 
-def examine(lab, side, pipeline, floor=False, copies=False):
-    subject = Subject(lab, side, pipeline, seeded=True)
+def examine(pool, side, pipeline, floor=False, copies=False):
+    measurement = Measurement(prepare(pool, side, pipeline, seeded=True))
     if floor:
-        subject.time(Effort(1, 3))
+        measurement.time(SamplingPlan(1, 3))
     else:
-        with subject.fresh_timer() as timer:
+        with measurement.prepared.fresh_timer() as timer:
             timer.first_epoch()
             timer.epoch()
-        subject.timers.append(timer)
-    found = inspect(subject, subject.fill(Case("examined")), _WHOLE_PASSES_S)
+        measurement.timers.append(timer)
+    found = inspect(measurement, measurement.fill(Case("examined")), _WHOLE_PASSES_S)
     if copies:
-        count_copies_quickly(subject, found)
-    return Examined(subject, with_findings(subject.fill(Case("examined")), found, pipeline), found)
+        measurement.count_copies(dummy_model=found.has_plain_model)
+    return Examined(measurement, with_findings(measurement.fill(Case("examined")), found, pipeline), found)

@@ -4,8 +4,8 @@ import math
 import random
 import statistics
 
-from feedbench.core.reading import Measured
-from feedbench.core.run import Case, Hardware, Run, Sample, Software, Suite
+from feedbench.model.reading import Measured
+from feedbench.model.runs import Case, Hardware, Run, Sample, Software, Suite
 
 HARDWARE = Hardware("Simulated CPU", 2.0)
 TRAINING_TIMES = ("epoch_s", "first_epoch_s", "floor_s")

@@ -2,10 +2,11 @@
 
 from functools import cache
 
-from feedbench.core.pipeline import Pipeline
-from feedbench.core.run import Case, Suite
-from feedbench.measure.subject import Subject
-from feedbench.measure.timing import Effort
+from feedbench.measure.measurement import Measurement
+from feedbench.measure.prepared import prepare
+from feedbench.measure.timing import SamplingPlan
+from feedbench.model.pipeline import Pipeline
+from feedbench.model.runs import Case, Suite
 from feedbench.suite import shipped_cases as all_shipped_cases
 from support.project import ROOT
 
@@ -30,27 +31,27 @@ def shipped(case_id, **suite):
     return shipped_cases(case_id.split("/")[0])[case_id].request(Suite("smoke", **suite)).pipeline
 
 
-def surveyed(lab, side, pipeline):
-    return Subject(lab, side, pipeline, seeded=True)
+def surveyed(pool, side, pipeline):
+    return Measurement(prepare(pool, side, pipeline, seeded=True))
 
 
-def counted(lab, side, pipeline):
+def counted(pool, side, pipeline):
     """The survey, and the readings of what crossed."""
-    subject = surveyed(lab, side, pipeline)
-    subject.count_copies()
-    return subject.survey, subject.copies.readings
+    measurement = surveyed(pool, side, pipeline)
+    measurement.count_copies()
+    return measurement.prepared.scan, measurement.copies.readings
 
 
-def trained(lab, side, pipeline, epochs=2):
+def trained(pool, side, pipeline, epochs=2):
     """Steps and examples of each epoch."""
-    with surveyed(lab, side, pipeline).fresh_timer() as timer:
+    with surveyed(pool, side, pipeline).fresh_timer() as timer:
         found = [timer.worker.job.epochs()[0] for _ in range(epochs)]
     return [(epoch.steps, epoch.examples) for epoch in found]
 
 
-def measured(lab, side, pipeline, copies=False):
-    subject = surveyed(lab, side, pipeline)
+def measured(pool, side, pipeline, copies=False):
+    measurement = surveyed(pool, side, pipeline)
     if copies:
-        subject.count_copies()
-    subject.time(Effort(processes=1, epochs=1))
-    return subject.fill(Case("case"))
+        measurement.count_copies()
+    measurement.time(SamplingPlan(processes=1, epochs=1))
+    return measurement.fill(Case("case"))

@@ -17,7 +17,7 @@ from pathlib import Path
 import pynvml
 import pytest
 
-from feedbench.measure import nvml_device
+from feedbench.nvml import device
 
 DRIVER = "550.54.15"
 TOTAL_BYTES, RESERVED_BYTES = 80 * 2**30, 512 * 2**20
@@ -105,11 +105,11 @@ def loaded(folder):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(pynvml, "nvmlLib", ctypes.CDLL(str(folder / _LIBRARY)))
         patch.setattr(pynvml, "_nvmlGetFunctionPointer_cache", {})
-        nvml_device.start.cache_clear()
+        device.start.cache_clear()
         try:
             yield folder
         finally:
-            nvml_device.start.cache_clear()
+            device.start.cache_clear()
 
 
 def _bus(index):

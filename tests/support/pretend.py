@@ -5,7 +5,7 @@ import shlex
 import sys
 from pathlib import Path
 
-from feedbench.core.side import Side
+from feedbench.model.side import Side
 from support import captures, nvml
 
 _SERVER = Path(__file__).parents[1] / "data" / "pretend_gpu.py"

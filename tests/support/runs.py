@@ -7,11 +7,11 @@ import statistics
 from dataclasses import replace
 from datetime import datetime, timedelta, timezone
 
-from feedbench.core.catalogue import READINGS, TIMES
-from feedbench.core.finding import Finding, Remedy
-from feedbench.core.reading import Measured, Unavailable
-from feedbench.core.run import Case, Exhibits, Hardware, Run, Sample, Software, Suite
-from feedbench.core.verdict import Verdict
+from feedbench.model.findings import Finding, Remedy
+from feedbench.model.metrics import METRICS, TIMES
+from feedbench.model.reading import Measured, Unavailable
+from feedbench.model.runs import Case, Exhibits, Hardware, Run, Sample, Software, Suite
+from feedbench.model.verdict import Verdict
 
 NO_GPU = "no NVIDIA driver was found"
 GPU_ONLY = (
@@ -114,7 +114,7 @@ def timed(outcome, old, ratio, margin=0.05, **fields):
 def unchanged(case):
     rng = random.Random(ascii(case.id))
     verdicts = {}
-    for name in (name for name in READINGS if READINGS[name].rule and name in case.readings):
+    for name in (name for name in METRICS if METRICS[name].rule and name in case.readings):
         value = case.value(name)
         if value is None:
             verdicts[name] = Verdict("not-measured", note=case.readings[name].reason)

@@ -8,17 +8,18 @@ import os
 from dataclasses import replace
 from types import SimpleNamespace
 
-from feedbench.core.catalogue import REVISION
-from feedbench.core.protocol import Description
-from feedbench.gate import bench, stored
-from feedbench.measure import machine
-from feedbench.measure.lab import Lab
-from feedbench.measure.worker import WorkerError
+from feedbench.diagnose import in_tests
+from feedbench.measure import machine, runner
+from feedbench.model.metrics import REVISION
+from feedbench.process.pool import WorkerPool
+from feedbench.process.protocol import EnvironmentInfo
+from feedbench.process.worker_handle import WorkerError
 from support.machine import Machine, case_of
 
 
-class SeededSubject:
-    def __init__(self, lab, side, pipeline, seeded):
+class SeededMeasurement:
+    def __init__(self, pipeline):
+        self.prepared = self
         self._params = pipeline.params
         if self._params.get("crash"):
             raise WorkerError("the worker crashed with SIGSEGV.")
@@ -30,9 +31,9 @@ class SeededSubject:
     def count_copies(self, keep_capture_as=None):
         pass
 
-    def time(self, effort):
+    def time(self, plan):
         step = 0.04 * self._params.get("seconds", 1)
-        self.timers += self._machine.case(processes=effort.processes, step=step).samples if effort.processes else ()
+        self.timers += self._machine.case(processes=plan.processes, step=step).samples if plan.processes else ()
 
     @contextlib.contextmanager
     def fresh_timer(self):
@@ -43,8 +44,9 @@ class SeededSubject:
         return replace(case, readings=seeded.readings, samples=seeded.samples, revision=REVISION)
 
 
-Lab.warm_up = lambda self, *sides, **options: None
-Lab.describe = lambda self, side: Description({"tensorflow": "2.22.0"}, {}, (), (), (), False, True, 1)
+WorkerPool.warm_up = lambda self, *sides, **options: None
+WorkerPool.describe = lambda self, side: EnvironmentInfo({"tensorflow": "2.22.0"}, {}, (), (), (), False, True, 1)
 machine.cpu_model = lambda: os.environ.get("SEEDED_CPU", "Simulated CPU")
-bench.Subject = SeededSubject
-stored.findings_of = lambda subject, case, settings: case
+runner.prepare = lambda pool, side, pipeline, seeded: pipeline
+runner.Measurement = SeededMeasurement
+in_tests.findings_of = lambda measurement, case, settings: case

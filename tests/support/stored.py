@@ -2,10 +2,10 @@
 
 from dataclasses import replace
 
-from feedbench.core.finding import Finding, Remedy
-from feedbench.core.reading import Measured, Unavailable
-from feedbench.core.run import Case, Exhibits, Hardware, Run, Sample, Software, Suite
-from feedbench.core.verdict import Verdict
+from feedbench.model.findings import Finding, Remedy
+from feedbench.model.reading import Measured, Unavailable
+from feedbench.model.runs import Case, Exhibits, Hardware, Run, Sample, Software, Suite
+from feedbench.model.verdict import Verdict
 
 SUITE = Suite()
 XEON = Hardware("Intel(R) Xeon(R) CPU @ 2.20GHz", 2.0)

@@ -1,8 +1,8 @@
 """The judge as live turns call it."""
 
-from feedbench.judge.cases import judge_case
-from feedbench.judge.limits import TURNS_TIME, limits_for
-from feedbench.judge.turns import paired_estimate
+from feedbench.compare.judge.cases import judge_case
+from feedbench.compare.judge.limits import TURNS_TIME, limits_for
+from feedbench.compare.stats.paired import paired_estimate
 
 
 def judged_in_turns(old, new):

@@ -4,20 +4,20 @@ from dataclasses import replace
 
 import pytest
 
-from feedbench.core.errors import FeedbenchError
-from feedbench.core.pipeline import Pipeline
-from feedbench.core.protocol import CountingJob
-from feedbench.core.side import Side
-from feedbench.measure.lab import Lab
-from feedbench.measure.worker import OutOfMemory, WorkerError
+from feedbench.model.errors import FeedbenchError
+from feedbench.model.pipeline import Pipeline
+from feedbench.model.side import Side
+from feedbench.process.pool import WorkerPool
+from feedbench.process.protocol import CountingJob
+from feedbench.process.worker_handle import OutOfMemory, WorkerError
 from support.measuring import pipeline, surveyed, trained
 
 pytestmark = pytest.mark.tensorflow
 
 
-def failure_of(lab, side, bad):
+def failure_of(pool, side, bad):
     with pytest.raises(WorkerError) as caught:
-        trained(lab, side, bad, epochs=3)
+        trained(pool, side, bad, epochs=3)
     return caught.value
 
 
@@ -47,22 +47,22 @@ def failure_of(lab, side, bad):
         ("input_kinds:dataset", {"model": "input_kinds:arrays"}, "returned tuple. Return a compiled Keras model"),
     ],
 )
-def test_what_cannot_be_measured_is_refused_in_one_line(lab, side, name, options, cause):
-    message = str(failure_of(lab, side, pipeline(name, **options)))
+def test_what_cannot_be_measured_is_refused_in_one_line(pool, side, name, options, cause):
+    message = str(failure_of(pool, side, pipeline(name, **options)))
 
     assert cause in message
     assert "\n" not in message
 
 
-def test_input_that_never_gives_a_batch_is_refused_after_the_read_budget(lab, side, monkeypatch):
-    monkeypatch.setattr("feedbench.measure.survey._LAST_BATCH_S", 0.5)
+def test_input_that_never_gives_a_batch_is_refused_after_the_read_budget(pool, side, monkeypatch):
+    monkeypatch.setattr("feedbench.measure.input_scan._LAST_BATCH_S", 0.5)
     stuck = pipeline("bad_pipelines:endless_with_nothing_let_through", read_budget_s=0.2)
 
-    assert "neither ended nor gave another batch within 0.2 s" in str(failure_of(lab, side, stuck))
+    assert "neither ended nor gave another batch within 0.2 s" in str(failure_of(pool, side, stuck))
 
 
-def test_a_module_that_does_not_exist_is_named(lab, side):
-    assert "there is no module absent.inputs" in str(failure_of(lab, side, Pipeline("absent.inputs:train")))
+def test_a_module_that_does_not_exist_is_named(pool, side):
+    assert "there is no module absent.inputs" in str(failure_of(pool, side, Pipeline("absent.inputs:train")))
 
 
 @pytest.mark.versions
@@ -74,49 +74,49 @@ def test_a_module_that_does_not_exist_is_named(lab, side):
         ("calls_sys_exit", "SystemExit: no data here", 'sys.exit("no data here")'),
     ],
 )
-def test_an_exception_comes_first_and_then_the_users_own_traceback(lab, side, name, cause, line):
-    message = str(failure_of(lab, side, pipeline(f"bad_pipelines:{name}")))
+def test_an_exception_comes_first_and_then_the_users_own_traceback(pool, side, name, cause, line):
+    message = str(failure_of(pool, side, pipeline(f"bad_pipelines:{name}")))
 
     assert cause in message.splitlines()[0]
     assert line in message
     assert "feedbench/worker" not in message
 
 
-def test_a_model_that_does_not_fit_its_input_fails_with_keras_reason(lab, side):
-    message = str(failure_of(lab, side, pipeline("input_kinds:dataset", "pipelines:model")))
+def test_a_model_that_does_not_fit_its_input_fails_with_keras_reason(pool, side):
+    message = str(failure_of(pool, side, pipeline("input_kinds:dataset", "pipelines:model")))
 
     assert "incompatible" in message
 
 
-def test_a_crash_names_the_signal_and_the_users_function_and_the_next_case_runs(lab, side):
-    message = str(failure_of(lab, side, pipeline("bad_pipelines:crashes")))
+def test_a_crash_names_the_signal_and_the_users_function_and_the_next_case_runs(pool, side):
+    message = str(failure_of(pool, side, pipeline("bad_pipelines:crashes")))
 
     assert "crashed with SIGSEGV" in message
     assert "in crashes" in message
-    assert surveyed(lab, side, pipeline("input_kinds:dataset")).survey.steps == 3
+    assert surveyed(pool, side, pipeline("input_kinds:dataset")).prepared.scan.steps == 3
 
 
-def test_an_exit_gives_its_status(lab, side):
-    assert "exited with status 3" in str(failure_of(lab, side, pipeline("bad_pipelines:exits")))
+def test_an_exit_gives_its_status(pool, side):
+    assert "exited with status 3" in str(failure_of(pool, side, pipeline("bad_pipelines:exits")))
 
 
 @pytest.mark.parametrize("name", ["is_killed", "numpy_out_of_memory", "tensorflow_out_of_memory"])
-def test_running_out_of_memory_is_called_that(lab, side, name):
-    error = failure_of(lab, side, pipeline(f"bad_pipelines:{name}"))
+def test_running_out_of_memory_is_called_that(pool, side, name):
+    error = failure_of(pool, side, pipeline(f"bad_pipelines:{name}"))
 
     assert isinstance(error, OutOfMemory)
     assert "memory" in str(error).splitlines()[0]
 
 
-def test_a_full_disk_is_not_called_a_lack_of_memory(lab, side):
-    error = failure_of(lab, side, pipeline("bad_pipelines:out_of_disk"))
+def test_a_full_disk_is_not_called_a_lack_of_memory(pool, side):
+    error = failure_of(pool, side, pipeline("bad_pipelines:out_of_disk"))
 
     assert str(error).startswith("out of disk")
     assert not isinstance(error, OutOfMemory)
 
 
-def test_a_hang_is_ended_and_shows_where_it_was(lab, side):
-    with lab.job(side, CountingJob, pipeline("bad_pipelines:hangs"), endless=False) as worker:
+def test_a_hang_is_ended_and_shows_where_it_was(pool, side):
+    with pool.job(side, CountingJob, pipeline("bad_pipelines:hangs"), endless=False) as worker:
         worker.timeout_s = 2
         with pytest.raises(WorkerError, match=r"(?s)hung.* 2 s.*--feedbench-timeout.*in hangs"):
             worker.job.epoch(name="first")
@@ -125,12 +125,15 @@ def test_a_hang_is_ended_and_shows_where_it_was(lab, side):
 
 
 def test_a_python_that_does_not_exist_is_named(tmp_path):
-    with Lab() as lab, pytest.raises(FeedbenchError, match=r"cannot start .*absent: No such file"):
-        lab.describe(Side("absent", str(tmp_path / "absent")))
+    with WorkerPool() as pool, pytest.raises(FeedbenchError, match=r"cannot start .*absent: No such file"):
+        pool.describe(Side("absent", str(tmp_path / "absent")))
 
 
 def test_a_python_whose_tensorflow_does_not_import_gives_the_reason(side, tmp_path):
     (tmp_path / "tensorflow.py").write_text("raise ImportError('libtensorflow is damaged')")
 
-    with Lab() as lab, pytest.raises(FeedbenchError, match="cannot start a worker: ImportError: libtensorflow is dam"):
-        lab.describe(replace(side, env=(("PYTHONPATH", str(tmp_path)),)))
+    with (
+        WorkerPool() as pool,
+        pytest.raises(FeedbenchError, match="cannot start a worker: ImportError: libtensorflow is dam"),
+    ):
+        pool.describe(replace(side, env=(("PYTHONPATH", str(tmp_path)),)))

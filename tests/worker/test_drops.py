@@ -2,15 +2,15 @@
 
 import pytest
 
-from feedbench.judge.levels import times_of
+from feedbench.compare.stats.log_times import times_of
 from support.measuring import pipeline, surveyed
 
 pytestmark = [pytest.mark.tensorflow, pytest.mark.versions]
 
 
-def test_the_judge_is_spared_what_only_some_drops_cost_and_the_reported_epoch_is_not(lab, side):
-    subject = surveyed(lab, side, pipeline("pipelines:slow_to_drop", "pipelines:model"))
-    with subject.fresh_timer() as timer:
+def test_the_judge_is_spared_what_only_some_drops_cost_and_the_reported_epoch_is_not(pool, side):
+    measurement = surveyed(pool, side, pipeline("pipelines:slow_to_drop", "pipelines:model"))
+    with measurement.prepared.fresh_timer() as timer:
         timer.first_epoch()
         for _ in range(4):
             timer.epoch()

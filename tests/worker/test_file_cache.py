@@ -10,22 +10,22 @@ def contents(folder):
 
 
 @pytest.mark.parametrize("name", ["file_cached", "snapshotted"])
-def test_an_unfilled_cache_is_never_written(lab, side, tmp_path, name):
+def test_an_unfilled_cache_is_never_written(pool, side, tmp_path, name):
     cached = pipeline(f"input_kinds:{name}", params={"path": str(tmp_path / "cache")})
 
-    case = measured(lab, side, cached)
+    case = measured(pool, side, cached)
 
     assert case.value("examples") == 70
     assert list(tmp_path.iterdir()) == []
     assert any(f"{tmp_path / 'cache'} was left alone" in warning for warning in case.warnings)
 
 
-def test_a_complete_cache_is_only_read(lab, side, tmp_path):
+def test_a_complete_cache_is_only_read(pool, side, tmp_path):
     path = str(tmp_path / "cache")
-    surveyed(lab, side, pipeline("input_kinds:fills_own_cache", params={"path": path}))
+    surveyed(pool, side, pipeline("input_kinds:fills_own_cache", params={"path": path}))
     before = contents(tmp_path)
 
-    case = measured(lab, side, pipeline("input_kinds:file_cached", params={"path": path, "rows": 500}))
+    case = measured(pool, side, pipeline("input_kinds:file_cached", params={"path": path, "rows": 500}))
 
     assert case.value("examples") == 70
     assert contents(tmp_path) == before

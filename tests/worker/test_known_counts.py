@@ -2,8 +2,9 @@
 
 import pytest
 
-from feedbench.measure.subject import Subject
-from feedbench.measure.worker import WorkerError
+from feedbench.measure.measurement import Measurement
+from feedbench.measure.prepared import prepare
+from feedbench.process.worker_handle import WorkerError
 from support.measuring import counted, measured, pipeline, surveyed, trained
 
 pytestmark = pytest.mark.tensorflow
@@ -16,69 +17,71 @@ def known(name, **options):
 
 
 @pytest.mark.versions
-def test_a_healthy_pipeline_sends_its_payload_once(lab, side):
-    case = measured(lab, side, known("healthy"), copies=True)
+def test_a_healthy_pipeline_sends_its_payload_once(pool, side):
+    case = measured(pool, side, known("healthy"), copies=True)
 
     assert (case.value("examples"), case.value("steps"), case.value("payload_bytes")) == (2048, 64, HEALTHY_BYTES)
     assert case.value("h2d_bytes") == pytest.approx(HEALTHY_BYTES, rel=0.01)
-    assert case.readings["h2d_bytes"].method == ("cupti" if lab.describe(side).gpus else "logical-device")
+    assert case.readings["h2d_bytes"].method == ("cupti" if pool.describe(side).gpus else "logical-device")
     assert 0 <= case.value("stall_fraction") < 1
     assert case.value("peak_rss_bytes") > 0
 
 
-def test_float64_is_the_same_data_in_twice_the_bytes(lab, side):
-    survey, copies = counted(lab, side, known("float64"))
+def test_float64_is_the_same_data_in_twice_the_bytes(pool, side):
+    survey, copies = counted(pool, side, known("float64"))
 
     assert survey.payloads_bytes == (1_064_960, 1_064_960)
     assert copies["h2d_bytes"].value == pytest.approx(1_064_960, rel=0.01)
-    assert survey.checksum == pytest.approx(surveyed(lab, side, known("healthy")).survey.checksum)
+    assert survey.checksum == pytest.approx(surveyed(pool, side, known("healthy")).prepared.scan.checksum)
 
 
 @pytest.mark.versions
-def test_a_repeat_after_a_device_prefetch_sends_the_same_bytes_from_the_host(lab, side):
-    survey, copies = counted(lab, side, known("repeat_after_device_prefetch", steps=64))
+def test_a_repeat_after_a_device_prefetch_sends_the_same_bytes_from_the_host(pool, side):
+    survey, copies = counted(pool, side, known("repeat_after_device_prefetch", steps=64))
 
     assert survey.on_device_fraction == 0
     assert copies["h2d_bytes"].value == pytest.approx(HEALTHY_BYTES, rel=0.01)
 
 
 @pytest.mark.versions
-def test_that_repeat_is_known_to_be_endless_without_reading_it(lab, side):
+def test_that_repeat_is_known_to_be_endless_without_reading_it(pool, side):
     with pytest.raises(WorkerError, match=r"the input is endless.*Give steps="):
-        surveyed(lab, side, known("repeat_after_device_prefetch"))
+        surveyed(pool, side, known("repeat_after_device_prefetch"))
 
 
-def test_interleaved_copies_are_every_example_four_times(lab, side):
-    once, four_times = (surveyed(lab, side, known(name)).survey for name in ("healthy", "interleaved_copies"))
+def test_interleaved_copies_are_every_example_four_times(pool, side):
+    once, four_times = (surveyed(pool, side, known(name)).prepared.scan for name in ("healthy", "interleaved_copies"))
 
-    assert trained(lab, side, known("interleaved_copies"), epochs=1) == [(256, 8192)]
+    assert trained(pool, side, known("interleaved_copies"), epochs=1) == [(256, 8192)]
     assert four_times.checksum == pytest.approx([4 * part for part in once.checksum])
 
 
 @pytest.mark.versions
-def test_no_epoch_of_a_dataset_of_unknown_length_is_empty(lab, side):
-    assert trained(lab, side, known("unknown_length", steps=20), epochs=4) == [(20, 640)] * 4
+def test_no_epoch_of_a_dataset_of_unknown_length_is_empty(pool, side):
+    assert trained(pool, side, known("unknown_length", steps=20), epochs=4) == [(20, 640)] * 4
 
 
 @pytest.mark.versions
-def test_arrays_of_one_batch_are_one_step(lab, side):
-    assert trained(lab, side, known("one_step_arrays", batch_size=32), epochs=3) == [(1, 32)] * 3
+def test_arrays_of_one_batch_are_one_step(pool, side):
+    assert trained(pool, side, known("one_step_arrays", batch_size=32), epochs=3) == [(1, 32)] * 3
 
 
 @pytest.mark.parametrize("name", ["pipelines:noise_then_cache", "input_kinds:unseeded"])
-def test_data_that_differs_from_process_to_process_has_no_checksum(lab, side, name):
-    assert Subject(lab, side, pipeline(name)).survey.checksum is None
+def test_data_that_differs_from_process_to_process_has_no_checksum(pool, side, name):
+    assert Measurement(prepare(pool, side, pipeline(name))).prepared.scan.checksum is None
 
 
-def test_another_order_leaves_the_checksum_as_it_is(lab, side):
-    shuffled, plain = (Subject(lab, side, known(name)).survey for name in ("shuffle_then_cache", "healthy"))
+def test_another_order_leaves_the_checksum_as_it_is(pool, side):
+    shuffled, plain = (
+        Measurement(prepare(pool, side, known(name))).prepared.scan for name in ("shuffle_then_cache", "healthy")
+    )
 
     assert shuffled.checksum == pytest.approx(plain.checksum, rel=1e-9)
 
 
 @pytest.mark.parametrize(("input", "model"), [("redirected", "habits:model"), ("data", "built_at_import:model")])
-def test_neither_a_redirect_nor_a_model_built_at_import_changes_the_bytes(lab, side, input, model):
-    case = measured(lab, side, pipeline(f"habits:{input}", model), copies=True)
+def test_neither_a_redirect_nor_a_model_built_at_import_changes_the_bytes(pool, side, input, model):
+    case = measured(pool, side, pipeline(f"habits:{input}", model), copies=True)
 
     assert case.value("h2d_bytes") == pytest.approx(1024 * 65 * 4, rel=0.01)
     assert case.value("floor_s") > 0

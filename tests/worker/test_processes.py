@@ -12,8 +12,8 @@ from pathlib import Path
 import psutil
 import pytest
 
-from feedbench.measure.lab import Lab
-from feedbench.measure.worker import WorkerError
+from feedbench.process.pool import WorkerPool
+from feedbench.process.worker_handle import WorkerError
 from support.measuring import pipeline, surveyed
 from support.scripts import ROOT
 
@@ -21,8 +21,8 @@ pytestmark = pytest.mark.tensorflow
 
 PARENT = """
 import sys
-from feedbench.core.side import Side
-from feedbench.measure.lab import Lab
+from feedbench.model.side import Side
+from feedbench.process.pool import Lab
 from support.measuring import pipeline, surveyed
 
 with Lab() as lab:
@@ -49,11 +49,11 @@ def gone(pid):
 
 
 @pytest.mark.parametrize("then", ["return", "crash"])
-def test_a_workers_children_and_temporary_files_go_with_it(lab, side, tmp_path, then):
+def test_a_workers_children_and_temporary_files_go_with_it(pool, side, tmp_path, then):
     report = tmp_path / "report"
 
     with suppress(WorkerError):
-        surveyed(lab, side, pipeline("bad_pipelines:litters", params={"report": str(report), "then": then}))
+        surveyed(pool, side, pipeline("bad_pipelines:litters", params={"report": str(report), "then": then}))
 
     worker, _, child, file = report.read_text().split(maxsplit=3)
     assert soon(lambda: gone(worker) and gone(child), within_s=10)
@@ -62,11 +62,11 @@ def test_a_workers_children_and_temporary_files_go_with_it(lab, side, tmp_path, 
 
 @pytest.mark.versions
 @pytest.mark.parametrize("then", ["return", "crash"])
-def test_shared_memory_is_freed_however_a_worker_ends(lab, side, tmp_path, then):
+def test_shared_memory_is_freed_however_a_worker_ends(pool, side, tmp_path, then):
     report = tmp_path / "report"
 
     with suppress(WorkerError):
-        surveyed(lab, side, pipeline("habits:shares_memory", params={"report": str(report), "then": then}))
+        surveyed(pool, side, pipeline("habits:shares_memory", params={"report": str(report), "then": then}))
 
     (name,) = report.read_text().split()
     assert not Path("/dev/shm", name).exists()
@@ -92,8 +92,8 @@ def test_nothing_is_left_when_the_parent_is_stopped(side, tmp_path, ending):
     assert list(temporary.iterdir()) == []
 
 
-def test_workers_are_forked_where_that_works(lab, side):
-    assert lab.describe(side).forks or lab.describe(side).gpus
+def test_workers_are_forked_where_that_works(pool, side):
+    assert pool.describe(side).forks or pool.describe(side).gpus
 
 
 @pytest.mark.slow
@@ -102,9 +102,9 @@ def test_workers_are_spawned_where_a_fork_cannot_start(side, tmp_path):
     unforkable = replace(side, env=(("PYTHONPATH", str(tmp_path)),))
     before = set(psutil.Process().children())
 
-    with Lab() as lab:
-        assert not lab.describe(unforkable).forks
-        assert surveyed(lab, unforkable, pipeline("input_kinds:dataset")).survey.steps == 3
+    with WorkerPool() as pool:
+        assert not pool.describe(unforkable).forks
+        assert surveyed(pool, unforkable, pipeline("input_kinds:dataset")).prepared.scan.steps == 3
 
     assert set(psutil.Process().children()) <= before
-    assert not lab.scratch.exists()
+    assert not pool.scratch.exists()

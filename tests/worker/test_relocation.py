@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import pytest
 
-from feedbench.core.errors import FeedbenchError
-from feedbench.core.pipeline import Pipeline
+from feedbench.model.errors import FeedbenchError
+from feedbench.model.pipeline import Pipeline
 from support.measuring import surveyed
 
 pytestmark = [pytest.mark.tensorflow, pytest.mark.versions]
@@ -31,7 +31,7 @@ THEN = ("lib/listed.py", "lib/deleted.py", "python/hooked/__init__.py", "python/
 
 
 @pytest.fixture(scope="module")
-def examples(lab, side, tmp_path_factory):
+def examples(pool, side, tmp_path_factory):
     repository, tree = tmp_path_factory.mktemp("repository"), tmp_path_factory.mktemp("tree")
     for root, names, rows in ((repository, (*TODAY, "venv/site-packages/installed.py"), 3), (tree, THEN, 2)):
         for name in names:
@@ -44,7 +44,7 @@ def examples(lab, side, tmp_path_factory):
 
     def count(module):
         pipeline = Pipeline(f"{repository}/pipeline.py:rows", params={"module": module})
-        return surveyed(lab, commit, pipeline).survey.steps
+        return surveyed(pool, commit, pipeline).prepared.scan.steps
 
     return count
 

@@ -6,13 +6,13 @@ from pathlib import Path
 import pytest
 
 import feedbench
-from feedbench.core.reading import Unavailable
-from feedbench.core.run import Case
-from feedbench.gate.findings import with_findings
-from feedbench.measure.inspection import inspect
-from feedbench.measure.lab import Lab
-from feedbench.measure.timing import Effort
-from feedbench.measure.worker import WorkerError
+from feedbench.diagnose.checks import inspect
+from feedbench.diagnose.in_tests import with_findings
+from feedbench.measure.timing import SamplingPlan
+from feedbench.model.reading import Unavailable
+from feedbench.model.runs import Case
+from feedbench.process.pool import WorkerPool
+from feedbench.process.worker_handle import WorkerError
 from support import nvml
 from support.measuring import pipeline, surveyed
 from support.pretend import PretendMachine
@@ -34,22 +34,22 @@ def real_workers(test):
 
 
 @pytest.fixture
-def without(lab, side, tmp_path):
+def without(pool, side, tmp_path):
     def prepare(attribute, input="data", model="model"):
         (tmp_path / "gone.py").write_text(f"from moved import *\nremove({attribute!r})")
-        return surveyed(lab, side, pipeline(f"{tmp_path}/gone:{input}", f"{tmp_path}/gone:{model}"))
+        return surveyed(pool, side, pipeline(f"{tmp_path}/gone:{input}", f"{tmp_path}/gone:{model}"))
 
     return prepare
 
 
-def timed(subject):
-    subject.time(Effort(1, 2))
-    return subject.fill(Case("a"))
+def timed(measurement):
+    measurement.time(SamplingPlan(1, 2))
+    return measurement.fill(Case("a"))
 
 
-def diagnosed(subject):
-    case = timed(subject)
-    return with_findings(case, inspect(subject, case), subject.pipeline)
+def diagnosed(measurement):
+    case = timed(measurement)
+    return with_findings(case, inspect(measurement, case), measurement.prepared.pipeline)
 
 
 def test_every_private_name_is_in_one_module_and_in_these_tests():
@@ -76,9 +76,9 @@ def test_epochs_are_still_timed(without, attribute):
 @real_workers
 @pytest.mark.parametrize("attribute", COUNTING)
 def test_bytes_have_a_reason_and_no_number(without, attribute):
-    subject = without(attribute)
-    subject.count_copies()
-    counted = subject.copies.readings["h2d_bytes"]
+    measurement = without(attribute)
+    measurement.count_copies()
+    counted = measurement.copies.readings["h2d_bytes"]
     assert isinstance(counted, Unavailable)
     assert "miscounts a tensor of known size" in counted.reason
 
@@ -100,10 +100,10 @@ def test_uncounted_retracing_costs_no_other_check(without):
 
 @real_workers
 def test_a_distributed_model_loses_only_its_floor(without):
-    subject = without("_maybe_symbolic_build", model="mirrored")
-    if subject.description.environment["keras"].startswith("2."):
+    measurement = without("_maybe_symbolic_build", model="mirrored")
+    if measurement.prepared.description.environment["keras"].startswith("2."):
         pytest.skip("Keras 2 has no such attribute")
-    case = timed(subject)
+    case = timed(measurement)
     assert case.value("epoch_s") > 0
     assert "has changed _maybe_symbolic_build" in case.readings["floor_s"].reason
 
@@ -120,7 +120,7 @@ def test_gpus_that_cannot_be_described_lose_only_what_nvml_measures(tmp_path):
     machine = PretendMachine(tmp_path / "machine")
     machine.shows(nvml.Card())
     (machine.folder / "without_device_lib").touch()
-    with Lab() as lab, nvml.loaded(machine.folder):
-        case = timed(surveyed(lab, machine.side, pipeline("moved:data")))
+    with WorkerPool() as pool, nvml.loaded(machine.folder):
+        case = timed(surveyed(pool, machine.side, pipeline("moved:data")))
     assert case.value("epoch_s") > 0
     assert "does not tell the PCI bus ids" in case.readings["gpu_util_percent"].reason

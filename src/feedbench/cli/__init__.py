@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 
 from feedbench import __version__
-from feedbench.core.exit_status import run_command
+from feedbench.model.exit_status import run_command
 
 _COMMANDS = {
     "run": "measure the shipped suite, from any folder; takes pytest's options",

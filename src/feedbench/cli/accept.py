@@ -5,10 +5,10 @@ import sys
 from pathlib import Path
 
 from feedbench.cli.storage import add_storage_option, open_store
-from feedbench.core.run import Run
+from feedbench.model.runs import Run
+from feedbench.store.acceptance import entering
 from feedbench.store.document import to_document
 from feedbench.store.files import check_writable, write_json
-from feedbench.store.merge import entering
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

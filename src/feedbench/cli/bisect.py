@@ -7,17 +7,17 @@ from dataclasses import replace
 from pathlib import Path
 
 from feedbench.cli.sides import add_side_options, check_side_options, has_gpu, measure_sides, say, side_of
-from feedbench.core.errors import FeedbenchError
-from feedbench.core.run import Run
-from feedbench.judge.bisection import answer, is_clear, symptoms_of
+from feedbench.compare.binary_search import Answer, Found, first_bad
+from feedbench.compare.bisection import answer, is_clear, symptoms_of
+from feedbench.environments import git
+from feedbench.environments.errors import InstallError
+from feedbench.environments.parse import is_version
+from feedbench.environments.releases import releases_between
+from feedbench.model.errors import FeedbenchError
+from feedbench.model.runs import Run
 from feedbench.report import terminal
 from feedbench.report.text import gist, plain
 from feedbench.report.verdicts import verdict_text
-from feedbench.sides import git
-from feedbench.sides.errors import InstallError
-from feedbench.sides.parse import is_version
-from feedbench.sides.releases import releases_between
-from feedbench.sides.search import Answer, Found, first_bad
 from feedbench.store.document import to_document
 from feedbench.store.files import read_run, write_json
 

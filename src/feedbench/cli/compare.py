@@ -5,10 +5,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from feedbench.cli.storage import add_storage_option, open_store
-from feedbench.core.errors import FeedbenchError
-from feedbench.gate.reference import between
-from feedbench.gate.rejudging import check_one_side, judged, side_by_side
-from feedbench.judge.limits import parse_limits
+from feedbench.compare.judge.limits import parse_limits
+from feedbench.compare.reference import between
+from feedbench.compare.saved_runs import check_one_side, judged, side_by_side
+from feedbench.model.errors import FeedbenchError
 from feedbench.report import terminal
 from feedbench.report.sides import distinct
 from feedbench.store.document import to_document

@@ -7,20 +7,20 @@ import sys
 from pathlib import Path
 from typing import get_args
 
-from feedbench.core.errors import FeedbenchError
-from feedbench.core.layout import project_of
-from feedbench.core.pipeline import LOOPS
-from feedbench.core.quantities import parse_duration
-from feedbench.core.run import Case, Size, Suite
-from feedbench.core.side import Side
 from feedbench.diagnose.codes import parse_codes
-from feedbench.gate.bench import Bench
-from feedbench.gate.diagnosis import BUDGET_S, diagnose
-from feedbench.gate.request import Request, pipeline_from
-from feedbench.gate.settings import Settings
-from feedbench.measure.worker import Timeout, WorkerError
+from feedbench.diagnose.render import diagnosis_document, diagnosis_text
+from feedbench.diagnose.workflow import BUDGET_S, diagnose
+from feedbench.measure.options import MeasureOptions
+from feedbench.measure.request import Request, pipeline_from
+from feedbench.measure.runner import Runner
+from feedbench.model.errors import FeedbenchError
+from feedbench.model.layout import project_of
+from feedbench.model.pipeline import LOOPS
+from feedbench.model.quantities import parse_duration
+from feedbench.model.runs import Case, Size, Suite
+from feedbench.model.side import Side
 from feedbench.plugin.settings import find_python
-from feedbench.report.diagnosis import diagnosis_document, diagnosis_text
+from feedbench.process.worker_handle import Timeout, WorkerError
 from feedbench.report.text import plain_lines
 from feedbench.store import files
 
@@ -66,13 +66,12 @@ def run(args: argparse.Namespace) -> int:
         files.check_writable(args.json)
     here = Path.cwd()
     python = find_python(args.python, here)
-    settings = Settings(
-        here, project_of(here), suite, python, timeout=Timeout(max(budget_s, _LEAST_TIMEOUT_S), "--budget")
-    )
-    bench = Bench(settings, lambda text: print(text, file=sys.stderr, flush=True))
+    timeout = Timeout(max(budget_s, _LEAST_TIMEOUT_S), "--budget")
+    options = MeasureOptions(project=project_of(here), suite=suite, timeout=timeout)
+    runner = Runner(options, lambda text: print(text, file=sys.stderr, flush=True))
     try:
-        with bench.lab:
-            diagnosis = diagnose(bench, Side("diagnose", python), request, budget_s, not args.no_remedies)
+        with runner.pool:
+            diagnosis = diagnose(runner, Side("diagnose", python), request, budget_s, not args.no_remedies)
     except WorkerError as error:
         raise FeedbenchError("\n".join(plain_lines(str(error)))) from None
     piped = args.json and args.json.is_relative_to("/dev")

@@ -3,13 +3,13 @@
 import argparse
 from pathlib import Path
 
-from feedbench.core.errors import FeedbenchError
-from feedbench.core.side import Side
-from feedbench.gate.doctor import examine
-from feedbench.measure.lab import MOST_DEVICES, Lab
-from feedbench.measure.worker import Timeout
+from feedbench.doctor.render import doctor_document, doctor_text
+from feedbench.doctor.self_check import examine
+from feedbench.model.errors import FeedbenchError
+from feedbench.model.side import Side
 from feedbench.plugin.settings import find_python
-from feedbench.report.doctor import doctor_document, doctor_text
+from feedbench.process.pool import MOST_DEVICES, WorkerPool
+from feedbench.process.worker_handle import Timeout
 from feedbench.store import files
 
 _TIMEOUT_S = 120.0
@@ -26,8 +26,8 @@ def run(args: argparse.Namespace) -> int:
         raise FeedbenchError(f"--devices is {args.devices}. Give a number from 1 to {MOST_DEVICES}.")
     if args.json:
         files.check_writable(args.json)
-    with Lab(args.devices, Timeout(_TIMEOUT_S)) as lab:
-        checkup = examine(lab, Side("doctor", find_python(args.python, Path.cwd())))
+    with WorkerPool(args.devices, Timeout(_TIMEOUT_S)) as pool:
+        checkup = examine(pool, Side("doctor", find_python(args.python, Path.cwd())))
     print(doctor_text(checkup))
     if args.json:
         files.write_json(args.json, doctor_document(checkup))

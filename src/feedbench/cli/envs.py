@@ -3,8 +3,8 @@
 import argparse
 from pathlib import Path
 
-from feedbench.core.errors import FeedbenchError
-from feedbench.sides import cache
+from feedbench.environments import cache
+from feedbench.model.errors import FeedbenchError
 from feedbench.store.files import write_json
 
 

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import IO
 
-from feedbench.core.layout import suite_root
+from feedbench.model.layout import suite_root
 
 _TAKE_A_PATH = ("-k", "-m", "-c", "-p", "--ignore", "--deselect", "--rootdir", "--confcutdir", "--feedbench-python")
 

@@ -3,11 +3,11 @@
 import argparse
 from pathlib import Path
 
-from feedbench.core.side import Side
-from feedbench.gate.needs import lacking
-from feedbench.measure.lab import Lab
+from feedbench.measure.needs import missing_requirements
+from feedbench.model.side import Side
 from feedbench.plugin.settings import find_python
-from feedbench.report.grid import wrap
+from feedbench.process.pool import WorkerPool
+from feedbench.report.table import wrap
 from feedbench.report.text import grouped
 from feedbench.store.files import check_writable, write_json
 from feedbench.suite import shipped_cases
@@ -22,10 +22,10 @@ def run(args: argparse.Namespace) -> int:
     if args.json:
         check_writable(args.json)
     side = Side("here", find_python(args.python, Path.cwd()))
-    with Lab() as lab:
-        description = lab.describe(side)
+    with WorkerPool() as pool:
+        description = pool.describe(side)
     cases = shipped_cases()
-    absent = {case.id: list(lacking(case.case.needs, description).values()) for case in cases}
+    absent = {case.id: list(missing_requirements(case.case.needs, description).values()) for case in cases}
     room = max(len(case.id) for case in cases) + 4
     for case in cases:
         name = ("* " if absent[case.id] else "  ") + case.id

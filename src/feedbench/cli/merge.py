@@ -4,16 +4,16 @@ import argparse
 from dataclasses import replace
 from pathlib import Path
 
+from feedbench.ci.shards import check_all_shards, join
 from feedbench.cli.compare import add_limit_option
 from feedbench.cli.storage import add_storage_option, open_store
-from feedbench.core.run import Run
-from feedbench.gate.closing import keep, with_problems
-from feedbench.gate.joining import check_all_shards, join
-from feedbench.gate.outcome import problems_of
-from feedbench.gate.reference import choose
-from feedbench.gate.rejudging import check_one_side, judged
-from feedbench.gate.settings import Settings
-from feedbench.judge.limits import parse_limits
+from feedbench.compare.judge.limits import parse_limits
+from feedbench.compare.outcome import problems_of
+from feedbench.compare.reference import choose
+from feedbench.compare.saved_runs import check_one_side, judged
+from feedbench.compare.saving import keep, with_problems
+from feedbench.compare.settings import Settings
+from feedbench.model.runs import Run
 from feedbench.report import terminal
 from feedbench.store.document import to_document
 from feedbench.store.files import check_writable, read_run, write_json
@@ -48,7 +48,9 @@ def run(args: argparse.Namespace) -> int:
     whole = judged(joined, reference, limits)
     whole = replace(whole, cases=tuple(settled.get(case.id, case) if case.samples else case for case in whole.cases))
 
-    settings = Settings(store.root, Path.cwd(), whole.suite, compare=args.save is None, save=args.save, autosave=True)
+    settings = Settings(
+        storage=store.root, project=Path.cwd(), compare=args.save is None, save=args.save, autosave=True
+    )
     problems = problems_of(whole, reference, settings)
     red = bool(whole.red or problems or whole.failed_tests)
     whole = replace(whole, notes=(*whole.notes, *(f"Failed in its shard: {test}" for test in whole.failed_tests)))

@@ -4,11 +4,11 @@ import argparse
 import tempfile
 from pathlib import Path
 
+from feedbench.ci.nightly import JUNIT, add_to_job_summary, close_night, keep_junit, remove_reports
 from feedbench.cli.launch import names_tests, pytest_command, wait_for
 from feedbench.cli.storage import add_storage_option, open_store
-from feedbench.core.errors import FeedbenchError
-from feedbench.core.run import Run
-from feedbench.gate.night import JUNIT, add_to_job_summary, close_night, keep_junit, remove_reports
+from feedbench.model.errors import FeedbenchError
+from feedbench.model.runs import Run
 from feedbench.store.document import to_document
 from feedbench.store.files import check_writable, read_run, write_json
 

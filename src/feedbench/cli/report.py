@@ -5,10 +5,10 @@ import sys
 from pathlib import Path
 
 from feedbench.cli.storage import add_storage_option, open_store
-from feedbench.core.errors import FeedbenchError
-from feedbench.core.run import Run
-from feedbench.gate.publish import SUFFIXES, publish
-from feedbench.gate.report_files import report_path
+from feedbench.model.errors import FeedbenchError
+from feedbench.model.runs import Run
+from feedbench.report.file_names import report_path
+from feedbench.report.publish import SUFFIXES, publish
 from feedbench.store.document import to_document
 from feedbench.store.files import check_writable, read_run, write_json
 

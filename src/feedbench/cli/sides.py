@@ -9,13 +9,13 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import IO
 
+from feedbench import nvml
 from feedbench.cli.launch import names_tests, pytest_command, wait_for
-from feedbench.core.layout import is_suite, project_of
-from feedbench.core.quantities import parse_duration
-from feedbench.core.side import Side
-from feedbench.measure import nvml
+from feedbench.environments.build import build_side
+from feedbench.model.layout import is_suite, project_of
+from feedbench.model.quantities import parse_duration
+from feedbench.model.side import Side
 from feedbench.plugin.settings import find_python
-from feedbench.sides.build import build_side
 from feedbench.store.files import check_writable
 
 

@@ -1,14 +1,15 @@
 """`feedbench trace`: copies, busy time and overlap in an existing profiler capture."""
 
 import argparse
-import json
 from pathlib import Path
 
-from feedbench.capture import xplane
-from feedbench.capture.activity import read_capture
-from feedbench.capture.timeline import write_chrome_trace
-from feedbench.core.errors import FeedbenchError
-from feedbench.report.trace import printable, trace_document, trace_text
+from feedbench.model.errors import FeedbenchError
+from feedbench.profiler import xplane
+from feedbench.profiler.activity import read_capture
+from feedbench.profiler.timeline import write_chrome_trace
+from feedbench.report.text import plain
+from feedbench.report.trace import trace_document, trace_text
+from feedbench.store.files import write_json
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -27,13 +28,12 @@ def run(args: argparse.Namespace) -> int:
         print(trace_text(capture, others=len(captures) - 1))
     # Both are written for a failed capture too: the one holds the reason, the other the host's events.
     if args.json:
-        args.json.parent.mkdir(parents=True, exist_ok=True)
-        args.json.write_text(json.dumps(trace_document(capture), indent=2) + "\n", encoding="utf-8")
+        write_json(args.json, trace_document(capture))
     if args.chrome_trace:
         write_chrome_trace(capture.path, args.chrome_trace)
-        print(f"Open {printable(str(args.chrome_trace))} in Perfetto (https://ui.perfetto.dev).")
+        print(f"Open {plain(str(args.chrome_trace))} in Perfetto (https://ui.perfetto.dev).")
     if capture.profiler_fault:
-        raise FeedbenchError(printable(f"{capture.path} gives no GPU figures: {capture.profiler_fault.reason}."))
+        raise FeedbenchError(plain(f"{capture.path} gives no GPU figures: {capture.profiler_fault.reason}."))
     return 0
 
 

@@ -5,9 +5,9 @@ from dataclasses import replace
 
 from feedbench.cli.sides import add_side_options, check_side_options, measure_sides, side_of
 from feedbench.cli.storage import add_storage_option, open_store
-from feedbench.core.errors import FeedbenchError
+from feedbench.environments.build import validate
+from feedbench.model.errors import FeedbenchError
 from feedbench.report.sides import distinct
-from feedbench.sides.build import validate
 
 MOST_SIDES = 10
 

@@ -1,1 +1,1 @@
-"""Pure functions from observations to findings and remedies."""
+"""`feedbench diagnose`, and the findings of `feed` tests: checks, rules, fixes, trials and their output."""

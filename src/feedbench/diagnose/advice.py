@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from feedbench.core.finding import Finding
-from feedbench.core.inspection import MAP_STAGES, Inspection, kinds_after
-from feedbench.core.run import Case
 from feedbench.diagnose.breakdown import Breakdown, share_of_input, slowest
+from feedbench.model.findings import Finding
+from feedbench.model.inspection import MAP_STAGES, Inspection, kinds_after
+from feedbench.model.runs import Case
 
 _BOUND = 1 / 3
 """A part that takes this share of an epoch is named, even if another takes more."""

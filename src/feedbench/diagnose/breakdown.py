@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from feedbench.core.inspection import Inspection, Stage
-from feedbench.core.run import Case
+from feedbench.model.inspection import Inspection, Stage
+from feedbench.model.runs import Case
 
 Part = Literal["input", "copies", "overhead", "compute", "step"]
 

@@ -3,8 +3,8 @@
 import difflib
 from collections.abc import Iterable
 
-from feedbench.core.errors import FeedbenchError
-from feedbench.core.finding import ADVICE, FAULTS
+from feedbench.model.errors import FeedbenchError
+from feedbench.model.findings import ADVICE, FAULTS
 
 _GROUPS = {"fault": FAULTS, "faults": FAULTS, "advice": ADVICE}
 

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from feedbench.core.inspection import Stage
-from feedbench.core.run import Case, Run
 from feedbench.diagnose.breakdown import Breakdown
+from feedbench.model.inspection import Stage
+from feedbench.model.runs import Case, Run
 
 
 @dataclass(frozen=True)

@@ -3,10 +3,10 @@
 import math
 from collections.abc import Iterator
 
-from feedbench.core.finding import Finding
-from feedbench.core.inspection import Inspection, Node, Repeats, downstream, kinds_after, upstream
-from feedbench.core.run import Case
 from feedbench.diagnose.breakdown import Breakdown
+from feedbench.model.findings import Finding
+from feedbench.model.inspection import LEAK_REPEATS, Inspection, Node, Repeats, downstream, kinds_after, upstream
+from feedbench.model.runs import Case
 
 _STAYS_ON_DEVICE = {"prefetch", "options", "map_on_gpu", "copy_to_device"}
 _SELECTS = {"take", "skip", "shard", "filter", "take_while", "unique"}
@@ -18,7 +18,6 @@ _LEAST_SAVING = 0.1
 _LEAST_TRACES = 8
 MOST_XLA_SHAPES = 16
 """More than a bucketed pipeline has."""
-_LEAK_REPEATS = 4
 
 
 def faults_of(case: Case, found: Inspection, time: Breakdown | None) -> Iterator[Finding]:
@@ -246,7 +245,7 @@ def _memory_leak(found: Inspection) -> Finding | None:
     for growth in found.growth:
         kept = growth.kept_bytes
         # An allocator's pools level off or grow by leaps, while a leak keeps the same amount every time.
-        if len(kept) < _LEAK_REPEATS or min(kept) < growth.least_bytes or max(kept[1:]) > 2 * min(kept[1:]):
+        if len(kept) < LEAK_REPEATS or min(kept) < growth.least_bytes or max(kept[1:]) > 2 * min(kept[1:]):
             continue
         amounts = f"{', '.join(f'{each / 2**20:,.0f}' for each in kept)} MiB in {len(kept)} tries"
         if growth.per == "epoch":

@@ -1,11 +1,11 @@
 """From a case's readings and its inspection to its findings."""
 
-from feedbench.core.finding import FINDINGS, Finding
-from feedbench.core.inspection import Inspection
-from feedbench.core.run import Case
 from feedbench.diagnose.advice import advice_of
 from feedbench.diagnose.breakdown import break_down
 from feedbench.diagnose.faults import faults_of
+from feedbench.model.findings import FINDINGS, Finding
+from feedbench.model.inspection import Inspection
+from feedbench.model.runs import Case
 
 
 def findings_from(case: Case, found: Inspection, loop: str) -> tuple[Finding, ...]:

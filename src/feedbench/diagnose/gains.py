@@ -4,11 +4,11 @@ import math
 from collections.abc import Sequence
 from statistics import fmean
 
-from feedbench.core.finding import Remedy
-from feedbench.core.run import Case
-from feedbench.diagnose.remedies import Plan
-from feedbench.judge.intervals import Estimate
-from feedbench.judge.levels import levels, squares
+from feedbench.compare.judge.times import Estimate
+from feedbench.compare.stats.log_times import levels, squares
+from feedbench.diagnose.fixes import Plan
+from feedbench.model.findings import Remedy
+from feedbench.model.runs import Case
 
 _ALPHA = 0.05
 _LEAST_GAIN = 1.05
@@ -27,13 +27,13 @@ def speedups(original: Case, remedied: Sequence[Case]) -> list[Estimate | None]:
         return [None] * len(rows)
     block = [base[:rounds], *(row for row in rows if len(row) == rounds)]
     moods = [fmean(column) for column in zip(*block, strict=True)]
-    freedom = (len(block) - 1) * (rounds - 1)
+    dof = (len(block) - 1) * (rounds - 1)
     residual = sum(squares([level - mood for level, mood in zip(row, moods, strict=True)]) for row in block)
     found: list[Estimate | None] = []
     for row in rows:
         gains = [before - now for before, now in zip(base, row, strict=False)]
-        variance = max(2 * residual / freedom, squares(gains) / max(1, len(gains) - 1))
-        found.append(Estimate(fmean(gains), math.sqrt(variance / len(gains)), freedom))
+        variance = max(2 * residual / dof, squares(gains) / max(1, len(gains) - 1))
+        found.append(Estimate(fmean(gains), math.sqrt(variance / len(gains)), dof))
     return found
 
 

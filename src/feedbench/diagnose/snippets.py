@@ -1,7 +1,7 @@
 """The lines of each remedy. They use `tf`, `model` and `dataset` (for arrays `x`, `y`), and are measured as printed."""
 
-from feedbench.core.inspection import Batches, Change
-from feedbench.core.pipeline import ARRAY_NAMES
+from feedbench.model.inspection import Batches, Change
+from feedbench.model.pipeline import ARRAY_NAMES
 
 PREFETCH = "dataset = dataset.prefetch(tf.data.AUTOTUNE)"
 REPEAT = "dataset = dataset.repeat()"

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
-from feedbench.core.finding import FINDINGS
-from feedbench.core.inspection import Inspection
-from feedbench.core.reading import Unavailable
-from feedbench.core.run import Case
 from feedbench.diagnose.faults import open_without_a_whole_pass
+from feedbench.model.findings import FINDINGS
+from feedbench.model.inspection import Inspection
+from feedbench.model.reading import Unavailable
+from feedbench.model.runs import Case
 
 
 def unchecked_codes(case: Case, found: Inspection) -> dict[str, str]:

@@ -1,1 +1,1 @@
-"""Starts workers, orders their turns, watches the machine, and turns what was seen into readings."""
+"""Times epochs, counts transfers, watches the machine, and turns what was observed into metrics."""

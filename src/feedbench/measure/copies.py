@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from feedbench.core.reading import Measured, Reading
+from feedbench.model.reading import Measured, Reading
 
 
 @dataclass(frozen=True)

@@ -6,18 +6,18 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from feedbench.capture.activity import PS_PER_S, DeviceActivity, read_capture
-from feedbench.capture.end_mark import END_MARK_BYTES
-from feedbench.capture.timeline import timeline, write_chrome_trace
-from feedbench.capture.xplane import MAX_BYTES, find
-from feedbench.core.errors import FeedbenchError
-from feedbench.core.pipeline import Pipeline
-from feedbench.core.protocol import CountingJob
-from feedbench.core.reading import Measured, Reading, Unavailable
-from feedbench.core.side import Side
 from feedbench.measure.copies import Copies, total
-from feedbench.measure.lab import Lab
-from feedbench.measure.worker import WorkerError
+from feedbench.model.errors import FeedbenchError
+from feedbench.model.pipeline import Pipeline
+from feedbench.model.reading import Measured, Reading, Unavailable
+from feedbench.model.side import Side
+from feedbench.process.pool import WorkerPool
+from feedbench.process.protocol import CountingJob
+from feedbench.process.worker_handle import WorkerError
+from feedbench.profiler.activity import PS_PER_S, DeviceActivity, read_capture
+from feedbench.profiler.end_mark import END_MARK_BYTES
+from feedbench.profiler.timeline import timeline, write_chrome_trace
+from feedbench.profiler.xplane import MAX_BYTES, find
 
 METHOD = "cupti"
 CAPTURE_ONLY = (
@@ -37,12 +37,12 @@ _CUT_SHORT = Unavailable.because("the capture stops before the epoch does", f"ru
 Activity = Mapping[str, DeviceActivity] | Unavailable
 
 
-def capture_copies(lab: Lab, side: Side, pipeline: Pipeline, endless: bool, keep_as: Path | None) -> Copies:
+def capture_copies(pool: WorkerPool, side: Side, pipeline: Pipeline, endless: bool, keep_as: Path | None) -> Copies:
     """`keep_as` is the path, without a suffix, for the steady epoch's capture and its Chrome trace."""
-    with tempfile.TemporaryDirectory(dir=lab.scratch) as folder:
+    with tempfile.TemporaryDirectory(dir=pool.scratch) as folder:
         first, steady = Path(folder, "first"), Path(folder, "steady")
         try:
-            with lab.job(side, CountingJob, pipeline, endless=endless, profiled=True) as worker:
+            with pool.job(side, CountingJob, pipeline, endless=endless, profiled=True) as worker:
                 worker.job.epoch(name="first", folder=str(first))
                 trained = worker.job.epoch(name="steady", folder=str(steady))
         except WorkerError as error:
@@ -64,11 +64,13 @@ def capture_copies(lab: Lab, side: Side, pipeline: Pipeline, endless: bool, keep
     return Copies(readings, trained.distributed, drawn, notes)
 
 
-def keep_host_capture(lab: Lab, side: Side, pipeline: Pipeline, endless: bool, keep_as: Path) -> tuple[str, ...]:
+def keep_host_capture(
+    pool: WorkerPool, side: Side, pipeline: Pipeline, endless: bool, keep_as: Path
+) -> tuple[str, ...]:
     """Without a GPU, a capture still shows what the host's threads did. Returns why it could not be kept."""
-    with tempfile.TemporaryDirectory(dir=lab.scratch) as folder:
+    with tempfile.TemporaryDirectory(dir=pool.scratch) as folder:
         try:
-            with lab.job(side, CountingJob, pipeline, endless=endless, profiled=True) as worker:
+            with pool.job(side, CountingJob, pipeline, endless=endless, profiled=True) as worker:
                 worker.job.epoch(name="first")
                 worker.job.epoch(name="steady", folder=folder)
         except WorkerError as error:

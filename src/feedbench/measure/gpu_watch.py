@@ -4,13 +4,13 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from statistics import fmean
 
-from feedbench.core.protocol import Description, TimingJob
-from feedbench.core.reading import Measured, Reading, Unavailable
-from feedbench.measure import nvml
-from feedbench.measure.worker import Worker
+from feedbench import nvml
+from feedbench.model.reading import Measured, Reading, Unavailable
+from feedbench.process.protocol import EnvironmentInfo, TimingJob
+from feedbench.process.worker_handle import Worker
 
 METHOD = "nvml"
-READINGS = ("gpu_util_percent", "gpu_memory_bytes", "energy_j")
+METRICS = ("gpu_util_percent", "gpu_memory_bytes", "energy_j")
 
 
 @dataclass(frozen=True)
@@ -20,7 +20,7 @@ class GpuUse:
     warnings: tuple[str, ...] = ()
 
 
-def why_no_gpu(description: Description) -> Unavailable:
+def why_no_gpu(description: EnvironmentInfo) -> Unavailable:
     driver = nvml.driver_version()
     if isinstance(driver, Unavailable):
         return driver
@@ -28,11 +28,11 @@ def why_no_gpu(description: Description) -> Unavailable:
     return Unavailable.because("TensorFlow sees no GPU", fix)
 
 
-def watch_gpus(worker: Worker[TimingJob], description: Description, used: int, own_processes: int = 1) -> GpuUse:
+def watch_gpus(worker: Worker[TimingJob], description: EnvironmentInfo, used: int, own_processes: int = 1) -> GpuUse:
     """`used` is how many of the GPUs the case trains on."""
     gpus = nvml.open_gpus(description.bus_ids[:used]) if description.gpus else why_no_gpu(description)
     if isinstance(gpus, Unavailable):
-        return GpuUse(dict.fromkeys(READINGS, gpus))
+        return GpuUse(dict.fromkeys(METRICS, gpus))
     with nvml.GpuSampler(gpus, nvml.WINDOW_S) as sampler:
         epochs = len(worker.job.epochs(at_least_s=nvml.WINDOW_S))
     windows = {f"/GPU:{index}": window for index, window in enumerate(sampler.windows())}

@@ -7,15 +7,15 @@ from collections import Counter, deque
 from collections.abc import Iterator
 from dataclasses import replace
 
-from feedbench.capture.executor_log import ExecutorLog
-from feedbench.core.catalogue import REVISION
-from feedbench.core.pipeline import Pipeline
-from feedbench.core.protocol import CountedEpoch, CountingJob
-from feedbench.core.reading import Reading, Unavailable
-from feedbench.core.side import Side
 from feedbench.measure.copies import Copies, total
-from feedbench.measure.lab import Lab
-from feedbench.measure.worker import Worker, WorkerError
+from feedbench.model.metrics import REVISION
+from feedbench.model.pipeline import Pipeline
+from feedbench.model.reading import Reading, Unavailable
+from feedbench.model.side import Side
+from feedbench.process.pool import WorkerPool
+from feedbench.process.protocol import CountedEpoch, CountingJob
+from feedbench.process.worker_handle import Worker, WorkerError
+from feedbench.profiler.executor_log import ExecutorLog
 
 METHOD = "logical-device"
 
@@ -23,14 +23,14 @@ _KEPT_LINES = 40
 _DRAIN_S = 10.0
 
 
-def count_crossings(lab: Lab, side: Side, pipeline: Pipeline, endless: bool) -> Copies:
+def count_transfers(pool: WorkerPool, side: Side, pipeline: Pipeline, endless: bool) -> Copies:
     """A model that is built outside the model function lands on the host, where a GPU would be the default device."""
-    with _logged_job(lab, side, pipeline, endless=endless) as (worker, log):
+    with _logged_job(pool, side, pipeline, endless=endless) as (worker, log):
         model = worker.job.set_up(name="first")
         steady = None if model.built_earlier or model.weights_on_host else _train(worker)
     moved = False
     if steady is None:
-        with _logged_job(lab, side, pipeline, endless=endless, default_device=True) as (worker, log):
+        with _logged_job(pool, side, pipeline, endless=endless, default_device=True) as (worker, log):
             moved = worker.job.set_up(name="first").weights_on_host < model.weights_on_host
             steady = _train(worker)
     since = REVISION if moved or model.built_earlier or steady.log_defended else None
@@ -59,7 +59,7 @@ def _train(worker: Worker[CountingJob]) -> CountedEpoch:
 
 @contextlib.contextmanager
 def _logged_job(
-    lab: Lab, side: Side, pipeline: Pipeline, endless: bool, default_device: bool = False
+    pool: WorkerPool, side: Side, pipeline: Pipeline, endless: bool, default_device: bool = False
 ) -> Iterator[tuple[Worker[CountingJob], ExecutorLog]]:
     """The log is whole once the block has ended."""
     log = ExecutorLog()
@@ -73,7 +73,9 @@ def _logged_job(
     reader = threading.Thread(target=read, daemon=True)
     reader.start()
     try:
-        with lab.logged_job(side, writing_end, CountingJob, pipeline, endless, default_device=default_device) as worker:
+        with pool.logged_job(
+            side, writing_end, CountingJob, pipeline, endless, default_device=default_device
+        ) as worker:
             yield worker, log
     except WorkerError as error:
         error.log += b"".join(other_lines.copy()).decode(errors="replace")

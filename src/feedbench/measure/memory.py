@@ -10,7 +10,7 @@ from pathlib import Path
 
 import psutil
 
-from feedbench.core.processes import descendants
+from feedbench.process.descendants import descendants
 
 _POLL_S = 0.02
 _PARTS = 3

@@ -4,15 +4,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from statistics import fmean, median, median_low
 
-from feedbench.core.catalogue import OF_A_PIPELINE, READINGS, REVISION
-from feedbench.core.pipeline import Pipeline
-from feedbench.core.protocol import Description
-from feedbench.core.reading import Measured, Reading, Unavailable
 from feedbench.measure import gpu_watch
 from feedbench.measure.copies import Copies, total
+from feedbench.measure.input_scan import InputScan
 from feedbench.measure.memory import steady_growth
-from feedbench.measure.survey import Survey
-from feedbench.measure.timing import Timer
+from feedbench.measure.timing import TimedProcess
+from feedbench.model.metrics import METRICS, OF_A_PIPELINE, REVISION
+from feedbench.model.pipeline import Pipeline
+from feedbench.model.reading import Measured, Reading, Unavailable
+from feedbench.process.protocol import EnvironmentInfo
 
 EMULATED = "emulated"
 
@@ -23,7 +23,11 @@ _UTIL_DISAGREEMENT_POINTS = 25
 
 
 def readings_of(
-    timers: Sequence[Timer], survey: Survey, copies: Copies | None, description: Description, pipeline: Pipeline
+    timers: Sequence[TimedProcess],
+    scan: InputScan,
+    copies: Copies | None,
+    description: EnvironmentInfo,
+    pipeline: Pipeline,
 ) -> dict[str, Reading]:
     found: dict[str, Reading] = {
         **{name: _over_processes([timer.usage.metrics[name] for timer in timers]) for name in timers[0].usage.metrics},
@@ -31,8 +35,8 @@ def readings_of(
         **_work(timers),
         **_memory(timers, description),
         **_gpu_use(timers),
-        "payload_bytes": _count(survey.payloads_bytes),
-        "on_device_fraction": Measured(survey.on_device_fraction, "gpu" if description.gpus else "logical-device"),
+        "payload_bytes": _count(scan.payloads_bytes),
+        "on_device_fraction": Measured(scan.on_device_fraction, "gpu" if description.gpus else "logical-device"),
         **(copies.readings if copies else {}),
     }
     if copies and copies.distributed:
@@ -46,7 +50,7 @@ def readings_of(
         else Unavailable("the batches hold no example")
     )
     corrected = ["peak_rss_bytes"] if any(timer.has_children for timer in timers) else []
-    if survey.read_by_workers and pipeline.emulates_fit:
+    if scan.read_by_workers and pipeline.emulates_fit:
         corrected += ["epoch_s", "first_epoch_s", "example_s", "peak_rss_bytes"]
     found |= {
         name: replace(reading, since=REVISION) for name in corrected if isinstance(reading := found[name], Measured)
@@ -57,7 +61,7 @@ def readings_of(
         found |= dict.fromkeys(
             ("h2d_bytes", "first_epoch_h2d_bytes", "d2h_bytes"), Unavailable("bytes were not counted")
         )
-    return {name: found.get(name, no_gpu if READINGS[name].needs_gpu else absent) for name in OF_A_PIPELINE}
+    return {name: found.get(name, no_gpu if METRICS[name].needs_gpu else absent) for name in OF_A_PIPELINE}
 
 
 def disagreements(readings: Mapping[str, Reading]) -> tuple[str, ...]:
@@ -94,7 +98,7 @@ def _count(values: Sequence[int]) -> Measured:
     return Measured(median_low(values), samples=(min(values), max(values)) if len(set(values)) > 1 else ())
 
 
-def _times(timers: Sequence[Timer], method: str | None) -> dict[str, Reading]:
+def _times(timers: Sequence[TimedProcess], method: str | None) -> dict[str, Reading]:
     samples = [timer.sample() for timer in timers]
     found: dict[str, Reading] = {
         "epoch_s": _over_processes([median(sample.epochs_s) for sample in samples], method),
@@ -110,12 +114,12 @@ def _times(timers: Sequence[Timer], method: str | None) -> dict[str, Reading]:
     return found
 
 
-def _work(timers: Sequence[Timer]) -> dict[str, Reading]:
+def _work(timers: Sequence[TimedProcess]) -> dict[str, Reading]:
     epochs = [epoch for timer in timers for turn in timer.turns for epoch in turn]
     return {"examples": _count([each.examples for each in epochs]), "steps": _count([each.steps for each in epochs])}
 
 
-def _memory(timers: Sequence[Timer], description: Description) -> dict[str, Reading]:
+def _memory(timers: Sequence[TimedProcess], description: EnvironmentInfo) -> dict[str, Reading]:
     found: dict[str, Reading] = {"import_rss_bytes": Measured(description.import_rss_bytes)}
     if "peak_rss_bytes" not in timers[0].usage.metrics:
         found |= dict.fromkeys(("peak_rss_bytes", "rss_growth_bytes"), Unavailable("this system has no /proc"))
@@ -130,17 +134,17 @@ def _memory(timers: Sequence[Timer], description: Description) -> dict[str, Read
     return found
 
 
-def _growth(timers: Sequence[Timer]) -> Reading:
+def _growth(timers: Sequence[TimedProcess]) -> Reading:
     turns = [list(zip(timer.growth_bytes, map(len, timer.turns), strict=False)) for timer in timers]
     if min(map(len, turns)) < 2:
         return Unavailable("a process ran only one steady epoch")
     return _over_processes([round(steady_growth(each)) for each in turns])
 
 
-def _gpu_use(timers: Sequence[Timer]) -> dict[str, Reading]:
+def _gpu_use(timers: Sequence[TimedProcess]) -> dict[str, Reading]:
     uses = [timer.gpu_use.readings for timer in timers if timer.gpu_use]
     found: dict[str, Reading] = {}
-    for name in gpu_watch.READINGS if uses else ():
+    for name in gpu_watch.METRICS if uses else ():
         taken = [reading for use in uses if isinstance(reading := use[name], Measured)]
         found[name] = _across(taken) if taken else uses[0][name]
     return found

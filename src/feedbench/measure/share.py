@@ -2,8 +2,9 @@
 
 import os
 
-from feedbench.core.errors import FeedbenchError
-from feedbench.measure import machine, nvml
+from feedbench import nvml
+from feedbench.measure import machine
+from feedbench.model.errors import FeedbenchError
 
 
 def take_share(index: int, count: int, devices: int) -> None:

@@ -5,22 +5,22 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from statistics import median
 
-from feedbench.core.protocol import EpochTiming, TimingJob, Usage
-from feedbench.core.reading import Unavailable
-from feedbench.core.run import Sample
 from feedbench.measure import memory
+from feedbench.measure.calibration import IDENTITY, yardstick
 from feedbench.measure.gpu_watch import GpuUse
+from feedbench.measure.input_scan import InputScan
 from feedbench.measure.machine import Load
-from feedbench.measure.survey import Survey
-from feedbench.measure.worker import Worker, WorkerError
-from feedbench.measure.yardstick import IDENTITY, yardstick
+from feedbench.model.reading import Unavailable
+from feedbench.model.runs import Sample
+from feedbench.process.protocol import EpochTiming, TimingJob, Usage
+from feedbench.process.worker_handle import Worker, WorkerError
 
 SHORTEST_TURN_S = 0.02
 """Shorter epochs run back to back for this long and count as their median, since the first finds cold caches."""
 
 
 @dataclass(frozen=True)
-class Effort:
+class SamplingPlan:
     """How much to time. A process gets `epochs`, and more until those after the first have used `seconds`."""
 
     processes: int
@@ -29,11 +29,11 @@ class Effort:
 
 
 @dataclass
-class Timer:
+class TimedProcess:
     """Gathers what one worker measures, a turn at a time."""
 
     worker: Worker[TimingJob]
-    survey: Survey
+    scan: InputScan
     start_worker: Callable[[], Worker[TimingJob]]
     """Starts another like `worker`, which ends with it."""
     floor_worker: Worker[TimingJob] | None = None
@@ -81,7 +81,7 @@ class Timer:
             self.no_floor = Unavailable(f"a second model cannot train on one fixed batch: {error.summary}")
 
     def _build_floor(self) -> Worker[TimingJob]:
-        batch_file, steps = str(self.survey.batch_file), self.turns[0][0].steps
+        batch_file, steps = str(self.scan.batch_file), self.turns[0][0].steps
         if self.worker.job.build_floor(batch_file, steps, second_model=True):
             self.floor_worker = self.worker
         else:
@@ -89,13 +89,13 @@ class Timer:
             self.floor_worker.job.build_floor(batch_file, steps, second_model=False)
         return self.floor_worker
 
-    def run(self, effort: Effort) -> None:
+    def run(self, plan: SamplingPlan) -> None:
         self.yardsticks_s.append(yardstick())
         self.first_epoch()
         self.yardsticks_s.append(yardstick())
         self._turn()  # The clock starts after it, since its floor has to be built.
-        until = time.monotonic() + effort.seconds / (1 + self.survey.endless)
-        while len(self.turns) < effort.epochs or time.monotonic() < until:
+        until = time.monotonic() + plan.seconds / (1 + self.scan.endless)
+        while len(self.turns) < plan.epochs or time.monotonic() < until:
             self._turn()
         self.remaining_floors()
 
@@ -103,7 +103,7 @@ class Timer:
         self.epoch()
         self.yardsticks_s.append(yardstick())
         # An iterator that carries on would fill its buffers during a floor, and flatter the next epoch.
-        if not self.survey.endless:
+        if not self.scan.endless:
             self.floor()
 
     def finish(self) -> None:

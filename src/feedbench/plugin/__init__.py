@@ -4,25 +4,25 @@ from typing import TYPE_CHECKING
 
 import pytest
 
-from feedbench.plugin import options, stock
-from feedbench.plugin.dormant import Dormant
+from feedbench.plugin import options, pytest_benchmark_compat
+from feedbench.plugin.lazy_plugin import LazyPlugin
 from feedbench.plugin.slots import Slots
 
 if TYPE_CHECKING:
     from feedbench.plugin.feed import Feed
 
-_DORMANT = pytest.StashKey[Dormant]()
+_PLUGIN = pytest.StashKey[LazyPlugin]()
 
 
 def pytest_addoption(parser: pytest.Parser, pluginmanager: pytest.PytestPluginManager) -> None:
     options.add_to(parser)
-    pluginmanager.register(stock.CompareFail(parser), stock.CompareFail.NAME)
+    pluginmanager.register(pytest_benchmark_compat.CompareFail(parser), pytest_benchmark_compat.CompareFail.NAME)
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_configure(config: pytest.Config) -> None:
-    config.stash[_DORMANT] = Dormant(config, stock.Stock(config))
-    config.pluginmanager.register(config.stash[_DORMANT], "feedbench.dormant")
+    config.stash[_PLUGIN] = LazyPlugin(config, pytest_benchmark_compat.PytestBenchmarkAdapter(config))
+    config.pluginmanager.register(config.stash[_PLUGIN], "feedbench.lazy")
     config.pluginmanager.register(Slots(), "feedbench.slots")
 
 
@@ -32,4 +32,4 @@ def feed(request: pytest.FixtureRequest) -> "Feed":
 
     result = feed("pipelines.py:train_input", model="pipelines.py:build_model")
     """
-    return request.config.stash[_DORMANT].measuring().feed_for(request.node)
+    return request.config.stash[_PLUGIN].measuring().feed_for(request.node)

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from feedbench.core.run import Suite
+from feedbench.model.runs import Suite
 from feedbench.plugin.fixture_use import uses_benchmark, uses_feed
-from feedbench.plugin.stock import Stock
+from feedbench.plugin.pytest_benchmark_compat import PytestBenchmarkAdapter
 from feedbench.plugin.uncollected import Uncollected, seems_to_use_feed
 from feedbench.store.location import storage_path
 from feedbench.store.search import find_store
@@ -18,10 +18,10 @@ from feedbench.store.store import Store
 _GATE_OPTIONS = ("--benchmark-compare", "--benchmark-compare-fail", "--feedbench-confirm", "--feedbench-fail-on")
 
 
-def storage_of(config: pytest.Config, stock: Stock, suite: Suite | None = None) -> Path:
+def storage_of(config: pytest.Config, adapter: PytestBenchmarkAdapter, suite: Suite | None = None) -> Path:
     here = config.invocation_params.dir
-    if stock.storage is not None:
-        return storage_path(stock.storage, here)
+    if adapter.storage is not None:
+        return storage_path(adapter.storage, here)
     tests = [(here / argument.partition("::")[0]).resolve() for argument in config.args]
     return find_store(config.rootpath, tests, bool(config.inipath or config.option.rootdir), suite)
 
@@ -33,18 +33,18 @@ def typed_gate_option(config: pytest.Config) -> str | None:
 
 
 def comparison_is_ours(
-    config: pytest.Config, stock: Stock, items: Sequence[pytest.Item], uncollected: Uncollected
+    config: pytest.Config, adapter: PytestBenchmarkAdapter, items: Sequence[pytest.Item], uncollected: Uncollected
 ) -> bool:
     """False in a project that never uses `feed`, which pytest-benchmark serves as if feedbench were not there."""
     if any(map(seems_to_use_feed, uncollected.skipped)):
         return True
-    store = Store(storage_of(config, stock)) if stock.stores_in_a_folder else None
+    store = Store(storage_of(config, adapter)) if adapter.stores_in_a_folder else None
     held = (
         [case for baseline in store.baselines() for case in baseline.cases] if store and store.has_baselines() else []
     )
     if not (held or any(map(uses_feed, uncollected.deselected))):
         return False
-    from feedbench.judge.coverage import is_covered
+    from feedbench.compare.judge.coverage import is_covered
     from feedbench.plugin.selection import covered, path_id
 
     covers, skipped = covered(config, uncollected), tuple(path_id(config, path) for path in uncollected.skipped)
@@ -53,6 +53,6 @@ def comparison_is_ours(
         return True
     if benchmarks := list(filter(uses_benchmark, items)):
         # pytest-benchmark saves a run of these alone by itself, so it must also compare with that run.
-        saved = stock.saved_benchmarks(None) if stock.storage is None else {}
-        return not isinstance(stock.compare, str) and not any(item.nodeid in saved for item in benchmarks)
+        saved = adapter.saved_benchmarks(None) if adapter.storage is None else {}
+        return not isinstance(adapter.compare, str) and not any(item.nodeid in saved for item in benchmarks)
     return bool(absent) or typed_gate_option(config) is not None

@@ -6,13 +6,13 @@ from typing import Any
 
 import pytest
 
-from feedbench.core.catalogue import READINGS
-from feedbench.core.errors import FeedbenchError
-from feedbench.core.layout import project_of
-from feedbench.core.reading import Measured, Unavailable
-from feedbench.core.run import Case, Suite
-from feedbench.gate.request import Request, Target, pipeline_from
-from feedbench.judge.limits import limits_by_reading
+from feedbench.compare.judge.limits import limits_by_reading
+from feedbench.measure.request import Request, Target, pipeline_from
+from feedbench.model.errors import FeedbenchError
+from feedbench.model.layout import project_of
+from feedbench.model.metrics import METRICS
+from feedbench.model.reading import Measured, Unavailable
+from feedbench.model.runs import Case, Suite
 from feedbench.plugin.selection import case_id, shipped_case, test_id
 from feedbench.report.verdicts import failure_message
 
@@ -27,15 +27,15 @@ class Result:
 
     def __getattr__(self, name: str) -> float:
         __tracebackhide__ = True
-        if name not in READINGS:
-            raise AttributeError(f"there is no reading {name!r}. The readings are {', '.join(READINGS)}.")
+        if name not in METRICS:
+            raise AttributeError(f"there is no reading {name!r}. The readings are {', '.join(METRICS)}.")
         reading = self._case.readings.get(name, Unavailable("--benchmark-disable runs one epoch, and times nothing"))
         if isinstance(reading, Unavailable):
             pytest.skip(f"{name} was not measured: {reading.reason}")
         return reading.value
 
     def __dir__(self) -> list[str]:
-        return list(READINGS)
+        return list(METRICS)
 
     def __repr__(self) -> str:
         epoch = self._case.readings.get("epoch_s")

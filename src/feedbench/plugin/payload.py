@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from feedbench.core.codec import Decoders
+from feedbench.model.codec import Decoders
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from typing import Any
 
 import pytest
 
-from feedbench.core.run import Case
+from feedbench.model.runs import Case
 from feedbench.report.progress import progress_line
 from feedbench.report.text import plain
 

@@ -7,21 +7,23 @@ from pathlib import Path
 
 import pytest
 
-from feedbench.core.layout import is_suite, project_of
-from feedbench.core.run import Case
-from feedbench.judge.coverage import EXCEPT, SHIPPED, is_covered
+from feedbench.compare.judge.coverage import EXCEPT, SHIPPED, is_covered
+from feedbench.model.layout import is_suite, project_of
+from feedbench.model.runs import Case
+from feedbench.plugin.pytest_benchmark_compat import PytestBenchmarkAdapter
 from feedbench.plugin.settings import shard_of
-from feedbench.plugin.stock import Stock
 from feedbench.plugin.uncollected import Uncollected, seems_to_use_feed
 from feedbench.suite import ShippedCase
 
 _OTHER_SHARD = pytest.StashKey[bool]()
 
 
-def narrow(config: pytest.Config, stock: Stock, items: list[pytest.Item], ours: Sequence[pytest.Item]) -> None:
+def narrow(
+    config: pytest.Config, adapter: PytestBenchmarkAdapter, items: list[pytest.Item], ours: Sequence[pytest.Item]
+) -> None:
     for item in ours:
-        stock.count_as_benchmark(item)
-        if stock.skipped:
+        adapter.count_as_benchmark(item)
+        if adapter.skipped:
             item.add_marker(pytest.mark.skip(reason="--benchmark-skip was given"))
     kept = list(ours)
     if shard := shard_of(config):

@@ -12,28 +12,28 @@ from typing import cast, get_args
 
 import pytest
 
-from feedbench.core.catalogue import CALL_TIMES, TIMES
-from feedbench.core.errors import FeedbenchError
-from feedbench.core.pipeline import READ_BUDGET_S
-from feedbench.core.quantities import parse_duration
-from feedbench.core.run import Size, Suite
-from feedbench.core.side import Side
+from feedbench.compare.judge.limits import Limit, parse_limits
+from feedbench.compare.settings import REQUIRABLE, Settings
 from feedbench.diagnose.codes import parse_codes
-from feedbench.gate.settings import REQUIRABLE, Settings
-from feedbench.judge.limits import Limit, parse_limits
-from feedbench.measure.lab import MOST_DEVICES
-from feedbench.measure.worker import Timeout
+from feedbench.model.errors import FeedbenchError
+from feedbench.model.metrics import CALL_TIMES, TIMES
+from feedbench.model.pipeline import READ_BUDGET_S
+from feedbench.model.quantities import parse_duration
+from feedbench.model.runs import Size, Suite
+from feedbench.model.side import Side
 from feedbench.plugin.expectation import storage_of
-from feedbench.plugin.stock import Stock
+from feedbench.plugin.pytest_benchmark_compat import PytestBenchmarkAdapter
+from feedbench.process.pool import MOST_DEVICES
+from feedbench.process.worker_handle import Timeout
 from feedbench.store.files import check_writable
 from feedbench.store.names import check_name
 
 MOST_PROCESSES, MOST_SHARDS = 200, 1000
 
 
-def settings_from(config: pytest.Config, stock: Stock, project: Path) -> Settings:
+def settings_from(config: pytest.Config, adapter: PytestBenchmarkAdapter, project: Path) -> Settings:
     option, here = config.option, config.invocation_params.dir
-    time_limits = stock.time_limits()
+    time_limits = adapter.time_limits()
     time_limit = min(time_limits.values(), default=None)
     limits = (
         *parse_limits(_configured_limits(config), "feedbench_limits"),
@@ -44,15 +44,15 @@ def settings_from(config: pytest.Config, stock: Stock, project: Path) -> Setting
     require = frozenset(word for text in option.feedbench_require for word in text.replace(",", " ").split())
     if unknown := require - set(REQUIRABLE):
         raise FeedbenchError(f"--feedbench-require: there is no {min(unknown)!r}. Use {', '.join(REQUIRABLE)}.")
-    if stock.compare == "":
+    if adapter.compare == "":
         raise FeedbenchError("--benchmark-compare= names no run. Give one, or leave out the = for the baseline.")
-    if stock.disabled and require & {"baseline", "verdict"}:
+    if adapter.disabled and require & {"baseline", "verdict"}:
         raise FeedbenchError(
             "--feedbench-require needs a comparison, and benchmarks are disabled. Add --benchmark-enable."
         )
-    if stock.skipped and require & {"baseline", "verdict"}:
+    if adapter.skipped and require & {"baseline", "verdict"}:
         raise FeedbenchError("--feedbench-require needs a comparison, and --benchmark-skip skips every case. Drop one.")
-    if option.feedbench_turns and (option.feedbench_python or option.benchmark_save or stock.compare):
+    if option.feedbench_turns and (option.feedbench_python or option.benchmark_save or adapter.compare):
         raise FeedbenchError(
             "sides are judged against each other, so --benchmark-compare and --benchmark-save do not apply, "
             "and their Python is given with --python, before the --."
@@ -62,19 +62,19 @@ def settings_from(config: pytest.Config, stock: Stock, project: Path) -> Setting
     outputs = [here / path if path else None for path in (option.feedbench_json, option.benchmark_json)]
     for path in filter(None, outputs):
         check_writable(path)
-    compare = bool(stock.compare or time_limit is not None or option.feedbench_confirm)
+    compare = bool(adapter.compare or time_limit is not None or option.feedbench_confirm)
     compare = compare or bool(require & {"baseline", "verdict"})
     suite = suite_of(option.feedbench_size, option.feedbench_scale, option.feedbench_devices, option.feedbench_track)
     return Settings(
-        storage=storage_of(config, stock, suite),
+        storage=storage_of(config, adapter, suite),
         project=project,
         suite=suite,
         python=find_python(option.feedbench_python, here),
-        compare=compare and not stock.disabled,
-        against=stock.compare if isinstance(stock.compare, str) else None,
-        save=None if stock.disabled else option.benchmark_save,
-        autosave=bool(option.benchmark_autosave) and not stock.disabled,
-        disabled=stock.disabled,
+        compare=compare and not adapter.disabled,
+        against=adapter.compare if isinstance(adapter.compare, str) else None,
+        save=None if adapter.disabled else option.benchmark_save,
+        autosave=bool(option.benchmark_autosave) and not adapter.disabled,
+        disabled=adapter.disabled,
         require=require,
         fail_on=parse_codes(option.feedbench_fail_on, "--feedbench-fail-on"),
         limits=limits,

@@ -3,8 +3,8 @@
 import math
 from typing import Any
 
-from feedbench.core.reading import Measured
-from feedbench.core.run import Case, Run
+from feedbench.model.reading import Measured
+from feedbench.model.runs import Case, Run
 from feedbench.report.ranking import method, spread
 from feedbench.report.text import plain
 from feedbench.report.verdicts import title, verdict_text, word

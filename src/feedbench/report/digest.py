@@ -6,11 +6,11 @@ from collections.abc import Collection
 from dataclasses import replace
 from typing import Literal
 
-from feedbench.core.run import Case, Run
-from feedbench.core.verdict import COMPARED, Outcome
+from feedbench.model.runs import Case, Run
+from feedbench.model.verdict import COMPARED, Outcome
 from feedbench.report.numbers import change, label
 from feedbench.report.text import counted, gist, grouped, plain, some_cases
-from feedbench.report.verdicts import OUTCOMES, Entry, by_urgency, finding_entry, title, verdict_entry, word
+from feedbench.report.verdicts import OUTCOMES, VerdictEntry, by_urgency, finding_entry, title, verdict_entry, word
 
 
 def worst_first(run: Run) -> list[Case]:
@@ -23,7 +23,7 @@ def worst_first(run: Run) -> list[Case]:
     return sorted((case for case in run.cases if case.verdicts), key=rank)
 
 
-def verdicts(run: Run, outcomes: Collection[Outcome]) -> list[Entry]:
+def verdicts(run: Run, outcomes: Collection[Outcome]) -> list[VerdictEntry]:
     """An entry per verdict. A case's cause follows the last verdict of its most pressing kind, so it stands once."""
     entries = []
     for case in worst_first(run):
@@ -35,7 +35,7 @@ def verdicts(run: Run, outcomes: Collection[Outcome]) -> list[Entry]:
     return entries
 
 
-def uncompared(run: Run) -> list[Entry]:
+def uncompared(run: Run) -> list[VerdictEntry]:
     """New and unmeasured readings, an entry per reason."""
     entries = []
     for outcome in ("not-measured", "new"):
@@ -48,11 +48,13 @@ def uncompared(run: Run) -> list[Entry]:
         labels = grouped((note, name) for note, _, name in found)
         for note, cases in grouped((note, case) for note, case, _ in found).items():
             reason = note or ("no baseline yet" if outcome == "new" else "no reason was recorded")
-            entries.append(Entry(word(outcome), some_cases(cases), plain(f"{', '.join(labels[note])}: {reason}")))
+            entries.append(
+                VerdictEntry(word(outcome), some_cases(cases), plain(f"{', '.join(labels[note])}: {reason}"))
+            )
     return entries
 
 
-def not_run(run: Run, status: str) -> list[Entry]:
+def not_run(run: Run, status: str) -> list[VerdictEntry]:
     """Failed or skipped cases, an entry per reason. A missing case has a verdict instead."""
     reasons = grouped(
         (gist(case.reason or "no reason was recorded"), title(case))
@@ -60,18 +62,18 @@ def not_run(run: Run, status: str) -> list[Entry]:
         if case.status == status and not (status == "skipped" and case.red)
     )
     return [
-        Entry(word(status), ", ".join(cases) if status == "failed" else some_cases(cases), reason)
+        VerdictEntry(word(status), ", ".join(cases) if status == "failed" else some_cases(cases), reason)
         for reason, cases in reasons.items()
     ]
 
 
-def faults(run: Run) -> list[Entry]:
+def faults(run: Run) -> list[VerdictEntry]:
     return [finding_entry(case, found) for case in run.cases for found in case.findings if found.severity == "fault"]
 
 
-def warnings(run: Run) -> list[Entry]:
+def warnings(run: Run) -> list[VerdictEntry]:
     texts = grouped((plain(warning), title(case)) for case in run.cases for warning in case.warnings)
-    return [Entry("WARNING", some_cases(cases), text) for text, cases in texts.items()]
+    return [VerdictEntry("WARNING", some_cases(cases), text) for text, cases in texts.items()]
 
 
 def sensitivity(run: Run) -> str | None:

@@ -5,14 +5,14 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from feedbench.core.errors import FeedbenchError
-from feedbench.core.run import Run
-from feedbench.core.verdict import FAILING
+from feedbench.model.errors import FeedbenchError
+from feedbench.model.runs import Run
+from feedbench.model.verdict import FAILING
 from feedbench.report import digest, ranking
 from feedbench.report.numbers import label
 from feedbench.report.sides import cell, describe, sides_of
 from feedbench.report.text import plain
-from feedbench.report.verdicts import Entry, closing_line
+from feedbench.report.verdicts import VerdictEntry, closing_line
 
 # GitHub refuses a comment of more than 65,536 characters. This leaves room for what a workflow adds to it.
 # A job summary may be larger: 1 MiB a step.
@@ -73,7 +73,7 @@ def _within(sections: list[_Section], limit_bytes: int) -> str:
     return "\n".join([*lines, _CUT.format(left)] if left else lines)
 
 
-def _entries(heading: str, entries: list[Entry]) -> _Section:
+def _entries(heading: str, entries: list[VerdictEntry]) -> _Section:
     rows = []
     for entry in entries:
         said = [_prose(entry.what), *(f"**{caption}:** {_prose(text)}" for caption, text in entry.more)]

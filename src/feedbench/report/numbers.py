@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from feedbench.core.catalogue import READINGS
+from feedbench.model.metrics import METRICS
 
 TIME_UNITS = ((1e-6, "us"), (1e-3, "ms"), (1.0, "s"))
 SIZE_UNITS = ((1.0, "B"), (1e3, "kB"), (1e6, "MB"), (1e9, "GB"), (1e12, "TB"))
@@ -13,7 +13,7 @@ def show(name: str, value: float) -> str:
     """A reading with its unit. One that the catalogue does not know, from a newer release, has none."""
     if not math.isfinite(value):
         return str(value)
-    match READINGS[name].unit if name in READINGS else None:
+    match METRICS[name].unit if name in METRICS else None:
         case "s":
             return seconds(value)
         case "bytes":
@@ -35,7 +35,7 @@ def show(name: str, value: float) -> str:
 
 
 def label(name: str) -> str:
-    return READINGS[name].label if name in READINGS else name
+    return METRICS[name].label if name in METRICS else name
 
 
 def seconds(x: float) -> str:

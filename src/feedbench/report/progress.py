@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from feedbench.core.run import Case
-from feedbench.report.grid import pad
+from feedbench.model.runs import Case
 from feedbench.report.sides import cell
+from feedbench.report.table import pad
 from feedbench.report.text import plain
 
 _NAME_WIDTH = 40

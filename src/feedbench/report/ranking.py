@@ -3,9 +3,9 @@
 import math
 from dataclasses import dataclass
 
-from feedbench.core.catalogue import READINGS
-from feedbench.core.reading import Measured, Unavailable
-from feedbench.core.run import Case, Run
+from feedbench.model.metrics import METRICS
+from feedbench.model.reading import Measured, Unavailable
+from feedbench.model.runs import Case, Run
 from feedbench.report.numbers import digits, label, show, times
 from feedbench.report.text import gist, grouped, plain, some_cases
 from feedbench.report.verdicts import title
@@ -150,7 +150,7 @@ def method(case: Case, name: str) -> str:
     reading = case.readings.get(name)
     if isinstance(reading, Measured) and reading.method:
         return reading.method
-    return READINGS[name].method if name in READINGS else ""
+    return METRICS[name].method if name in METRICS else ""
 
 
 def absent(case: Case) -> dict[str, list[str]]:

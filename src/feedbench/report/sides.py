@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from feedbench.core.run import Case, Run, Software
+from feedbench.model.runs import Case, Run, Software
 from feedbench.report.numbers import label, seconds
 from feedbench.report.ranking import ABSENT
 from feedbench.report.text import plain

@@ -2,14 +2,14 @@
 
 from dataclasses import replace
 
-from feedbench.core.run import Case, Run
-from feedbench.core.verdict import FAILING
+from feedbench.model.runs import Case, Run
+from feedbench.model.verdict import FAILING
 from feedbench.report import digest, ranking
-from feedbench.report.grid import WIDTH, cells_width, fits, grid, pad, wrap
 from feedbench.report.numbers import label
 from feedbench.report.sides import Sides, cell, describe, sides_of
+from feedbench.report.table import WIDTH, cells_width, fits, grid, pad, wrap
 from feedbench.report.text import plain, width
-from feedbench.report.verdicts import Entry, closing_line, is_adjusted
+from feedbench.report.verdicts import VerdictEntry, closing_line, is_adjusted
 
 _LONGEST_SIDE = 24
 _LONGEST_NAME = 45
@@ -112,7 +112,7 @@ def _not_run(run: Run) -> list[str]:
     return [line for entry in entries for line in wrap(f"{entry.word.capitalize()}: {entry.who}: {entry.what}")]
 
 
-def _lines(entries: list[Entry]) -> list[str]:
+def _lines(entries: list[VerdictEntry]) -> list[str]:
     return [line for entry in entries for line in entry.lines()]
 
 

@@ -1,13 +1,14 @@
 """A profiler capture's figures, as a JSON document and as a table for the terminal."""
 
-import textwrap
 from collections.abc import Callable
 from typing import Any
 
-from feedbench.capture.activity import Capture, DeviceActivity
-from feedbench.core.reading import Unavailable
+from feedbench.model.reading import Unavailable
+from feedbench.profiler.activity import Capture, DeviceActivity
+from feedbench.report.numbers import seconds, size
+from feedbench.report.table import grid, wrap
+from feedbench.report.text import plain
 
-_WIDTH = 100
 _ABSENT = "n/a"
 
 _SUMMED = (
@@ -26,7 +27,7 @@ _SUMMED = (
 # GPUs work side by side, so their times and rates have no meaningful sum.
 _PER_DEVICE = ("h2d_largest_bytes", "h2d_busy_s", "h2d_bytes_per_s", "kernel_busy_s", "span_s", "overlap_fraction")
 
-Figures = dict[str, float | Unavailable]
+ProfileFigures = dict[str, float | Unavailable]
 
 
 def trace_document(capture: Capture) -> dict[str, Any]:
@@ -47,7 +48,7 @@ def trace_text(capture: Capture, others: int = 0) -> str:
     notes = [f"The newest of {others + 1} captures; name another's file to read that one."] if others else []
     notes += [f"The profiler warns: {warning}" for warning in capture.warnings]
     # The path is not wrapped, so that it can be copied.
-    lines = [printable(str(capture.path)), *_wrapped(notes), ""]
+    lines = [plain(str(capture.path)), *_wrapped(notes), ""]
     if capture.fault:
         return "\n".join([*lines, *_wrapped([f"No figures: {capture.fault.reason}."])])
 
@@ -60,18 +61,13 @@ def trace_text(capture: Capture, others: int = 0) -> str:
     return "\n".join([*lines, *_table(rows, _INPUT_COLUMNS), "", *_table(rows, _OTHER_COLUMNS), "", *_wrapped(notes)])
 
 
-def printable(text: str) -> str:
-    """Text from a file must not steer the terminal."""
-    return "".join(character if character.isprintable() else " " for character in text)
-
-
-def _figures(capture: Capture, device: DeviceActivity) -> Figures:
+def _figures(capture: Capture, device: DeviceActivity) -> ProfileFigures:
     fault = capture.fault
     return {name: fault or getattr(device, name) for name in (*_SUMMED, *_PER_DEVICE)}
 
 
-def _total(capture: Capture) -> Figures:
-    total: Figures = {}
+def _total(capture: Capture) -> ProfileFigures:
+    total: ProfileFigures = {}
     for name in _SUMMED:
         values = [getattr(device, name) for device in capture.devices.values()]
         absent = next((value for value in values if isinstance(value, Unavailable)), None)
@@ -79,61 +75,43 @@ def _total(capture: Capture) -> Figures:
     return total
 
 
-def _as_json(figures: Figures) -> dict[str, Any]:
+def _as_json(figures: ProfileFigures) -> dict[str, Any]:
     reasons = {name: value.reason for name, value in figures.items() if isinstance(value, Unavailable)}
     return {**{name: None if name in reasons else value for name, value in figures.items()}, "reasons": reasons}
 
 
-def _scaled(value: float, units: tuple[str, ...]) -> str:
-    """Three digits, in units that are 1000 apart."""
-    for unit in units:
-        if value < 999.5 or unit == units[-1]:
-            break
-        value /= 1000
-    return f"{value:.3g} {unit}"
-
-
-def _size(size_bytes: float) -> str:
-    return _scaled(size_bytes, ("B", "kB", "MB", "GB", "TB"))
-
-
-def _time(seconds: float) -> str:
-    return f"{seconds:,.0f} s" if seconds >= 100 else _scaled(seconds * 1e9, ("ns", "us", "ms", "s"))
-
-
 _Column = tuple[str, str, Callable[[float], str]]
 _INPUT_COLUMNS: tuple[_Column, ...] = (
-    ("H2D", "h2d_bytes", _size),
+    ("H2D", "h2d_bytes", size),
     ("copies", "h2d_count", "{:,}".format),
-    ("largest", "h2d_largest_bytes", _size),
-    ("pinned", "h2d_pinned_bytes", _size),
-    ("pageable", "h2d_pageable_bytes", _size),
-    ("H2D time", "h2d_busy_s", _time),
-    ("bandwidth", "h2d_bytes_per_s", lambda rate: f"{_size(rate)}/s"),
+    ("largest", "h2d_largest_bytes", size),
+    ("pinned", "h2d_pinned_bytes", size),
+    ("pageable", "h2d_pageable_bytes", size),
+    ("H2D time", "h2d_busy_s", seconds),
+    ("bandwidth", "h2d_bytes_per_s", lambda rate: f"{size(rate)}/s"),
     ("overlap", "overlap_fraction", "{:.0%}".format),
 )
 _OTHER_COLUMNS: tuple[_Column, ...] = (
-    ("D2H", "d2h_bytes", _size),
+    ("D2H", "d2h_bytes", size),
     ("copies", "d2h_count", "{:,}".format),
-    ("D2D", "d2d_bytes", _size),
-    ("P2P", "p2p_bytes", _size),
+    ("D2D", "d2d_bytes", size),
+    ("P2P", "p2p_bytes", size),
     ("kernels", "kernel_count", "{:,}".format),
-    ("busy", "kernel_busy_s", _time),
-    ("span", "span_s", _time),
+    ("busy", "kernel_busy_s", seconds),
+    ("span", "span_s", seconds),
 )
 
 
-def _table(rows: dict[str, Figures], columns: tuple[_Column, ...]) -> list[str]:
+def _table(rows: dict[str, ProfileFigures], columns: tuple[_Column, ...]) -> list[str]:
     def cell(value: float | Unavailable | None, spell: Callable[[float], str]) -> str:
         return "" if value is None else _ABSENT if isinstance(value, Unavailable) else spell(value)
 
-    cells = {"": [title for title, _, _ in columns]}
-    cells |= {label: [cell(figures.get(name), spell) for _, name, spell in columns] for label, figures in rows.items()}
-    width = max(map(len, cells))
-    return [f"{label:<{width}}{''.join(f' {text:>10}' for text in row)}".rstrip() for label, row in cells.items()]
+    head = ["", *(title for title, _, _ in columns)]
+    body = [[label, *(cell(figures.get(name), spell) for _, name, spell in columns)] for label, figures in rows.items()]
+    return grid([head, *body])
 
 
-def _absences(rows: dict[str, Figures]) -> list[str]:
+def _absences(rows: dict[str, ProfileFigures]) -> list[str]:
     titles_by_reason: dict[str, dict[str, None]] = {}
     for title, name, _ in (*_INPUT_COLUMNS, *_OTHER_COLUMNS):
         for figures in rows.values():
@@ -143,12 +121,8 @@ def _absences(rows: dict[str, Figures]) -> list[str]:
 
 
 def _short(plane: str) -> str:
-    return printable(plane.removeprefix("/device:"))
+    return plain(plane.removeprefix("/device:"))
 
 
 def _wrapped(notes: list[str]) -> list[str]:
-    return [
-        line
-        for note in notes
-        for line in textwrap.wrap(printable(note), _WIDTH, subsequent_indent="  ", break_on_hyphens=False)
-    ]
+    return [line for note in notes for line in wrap(plain(note))]

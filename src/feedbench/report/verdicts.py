@@ -5,11 +5,11 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
-from feedbench.core.catalogue import READINGS, TIMES
-from feedbench.core.finding import Finding
-from feedbench.core.problem import Objection, Problem
-from feedbench.core.run import Case, Run
-from feedbench.core.verdict import COMPARED, Outcome, Verdict
+from feedbench.model.findings import Finding
+from feedbench.model.metrics import METRICS, TIMES
+from feedbench.model.problem import Objection, Problem
+from feedbench.model.runs import Case, Run
+from feedbench.model.verdict import COMPARED, Outcome, Verdict
 from feedbench.report.numbers import change, label, share, show
 from feedbench.report.text import counted, grouped, plain, plain_lines
 
@@ -25,7 +25,7 @@ OUTCOMES: tuple[Outcome, ...] = (
 )
 """The most pressing first. Different work leads, since it explains whatever else moved."""
 
-HIGHER_IS_BETTER = frozenset(name for name, metric in READINGS.items() if metric.higher_is_better)
+HIGHER_IS_BETTER = frozenset(name for name, metric in METRICS.items() if metric.higher_is_better)
 _WORD_WIDTH = len("DIFFERENT WORK")
 _MOST_NAMED = 5
 
@@ -37,7 +37,7 @@ class VerdictLine(str):
 
 
 @dataclass(frozen=True)
-class Entry:
+class VerdictEntry:
     """One statement about one case or several. Its text is `plain` already."""
 
     word: str
@@ -65,9 +65,9 @@ def verdict_line(case: Case, name: str) -> str:
     return verdict_entry(case, name).lines()[0]
 
 
-def verdict_entry(case: Case, name: str) -> Entry:
+def verdict_entry(case: Case, name: str) -> VerdictEntry:
     verdict = case.verdicts[name]
-    return Entry(word(verdict.outcome), title(case), verdict_text(name, verdict), outcome=verdict.outcome)
+    return VerdictEntry(word(verdict.outcome), title(case), verdict_text(name, verdict), outcome=verdict.outcome)
 
 
 def verdict_text(name: str, verdict: Verdict, with_change: bool = True) -> str:
@@ -113,7 +113,7 @@ def by_urgency(case: Case) -> list[str]:
 
     def rank(name: str) -> tuple[int, bool, bool, int]:
         verdict = case.verdicts[name]
-        place = list(READINGS).index(name) if name in READINGS else len(READINGS)
+        place = list(METRICS).index(name) if name in METRICS else len(METRICS)
         return OUTCOMES.index(verdict.outcome), name != "epoch_s", verdict.basis != "exact", place
 
     return sorted(case.verdicts, key=rank)
@@ -130,7 +130,7 @@ def failure_message(case: Case, objections: Sequence[Objection] = (Objection("re
     entries = [finding_entry(case, finding) for finding in case.findings if finding.code in named.get("finding", ())]
     for reason, codes in grouped((case.unchecked[code], code) for code in named.get("unchecked", ())).items():
         next_step = ("Next", "Make the check possible, or leave it out of --feedbench-fail-on.")
-        entries.append(Entry("NOT CHECKED", title(case), plain(f"{', '.join(codes)}: {reason}"), (next_step,)))
+        entries.append(VerdictEntry("NOT CHECKED", title(case), plain(f"{', '.join(codes)}: {reason}"), (next_step,)))
     return "\n".join([*lines, *(line for entry in entries for line in entry.lines())])
 
 
@@ -187,12 +187,12 @@ def _named(ids: Sequence[str], every: Collection[str]) -> str:
     return plain(", ".join(names))
 
 
-def finding_entry(case: Case, finding: Finding) -> Entry:
+def finding_entry(case: Case, finding: Finding) -> VerdictEntry:
     what = f"{finding.code}: {finding.message}"
     if finding.cost is not None:
         what += f" (costs at most {share(finding.cost)} of an epoch)"
     more = (("Change", plain(finding.change)),) if finding.change else ()
-    return Entry(finding.severity.upper(), title(case), plain(what), more)
+    return VerdictEntry(finding.severity.upper(), title(case), plain(what), more)
 
 
 def _values(name: str, verdict: Verdict) -> str:

@@ -7,7 +7,7 @@ from typing import Any
 import pytest_benchmark
 from pytest_benchmark.stats import Stats
 
-from feedbench.core.run import Case, Run
+from feedbench.model.runs import Case, Run
 from feedbench.store.document import case_to_json, to_document
 from feedbench.store.ownership import ENVELOPE_KEY
 

@@ -6,11 +6,11 @@ from dataclasses import replace
 from datetime import datetime, timezone
 from typing import Any
 
-from feedbench.core.catalogue import READINGS, TIMES
-from feedbench.core.codec import Convert, Decoders, Invalid, encode, is_finite, number, wrong
-from feedbench.core.errors import FeedbenchError
-from feedbench.core.reading import Measured, Reading, Unavailable
-from feedbench.core.run import Case, Hardware, Run, Sample, Suite
+from feedbench.model.codec import Convert, Decoders, Invalid, encode, is_finite, number, wrong
+from feedbench.model.errors import FeedbenchError
+from feedbench.model.metrics import METRICS, TIMES
+from feedbench.model.reading import Measured, Reading, Unavailable
+from feedbench.model.runs import Case, Hardware, Run, Sample, Suite
 
 # 1: the first. Keys may be added within a format; whatever changes the meaning of one needs the next number,
 # and a reader for each earlier one.
@@ -216,7 +216,7 @@ _RANGES = {"fraction": number("from 0 to 1", 0, 1 + 1e-6), "percent": number("fr
 
 _MEASURED = {
     name: _measured(_POSITIVE if name in TIMES else _RANGES.get(kind.unit, _NOT_NEGATIVE))
-    for name, kind in READINGS.items()
+    for name, kind in METRICS.items()
 }
 _ANY_MEASURED = _measured(number())
 _DECODERS = Decoders(

@@ -10,8 +10,8 @@ import uuid
 from pathlib import Path
 from typing import Any
 
-from feedbench.core.errors import FeedbenchError
-from feedbench.core.run import Run
+from feedbench.model.errors import FeedbenchError
+from feedbench.model.runs import Run
 from feedbench.store.document import Damaged, from_document
 from feedbench.store.ownership import ENVELOPE_KEY, MAX_BYTES, holds_a_run
 

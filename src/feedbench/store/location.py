@@ -4,7 +4,7 @@ import os
 import re
 from pathlib import Path
 
-from feedbench.core.errors import FeedbenchError
+from feedbench.model.errors import FeedbenchError
 
 
 def storage_path(given: str, base: Path) -> Path:

@@ -5,9 +5,9 @@ import hashlib
 import json
 import re
 
-from feedbench.core.codec import default_of
-from feedbench.core.errors import FeedbenchError
-from feedbench.core.run import Hardware, Suite
+from feedbench.model.codec import default_of
+from feedbench.model.errors import FeedbenchError
+from feedbench.model.runs import Hardware, Suite
 
 LATEST = "latest"
 SAVED_RUN = re.compile(r"([0-9]{4,})_(.*)\.json")

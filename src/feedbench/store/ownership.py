@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable
 from pathlib import Path
 
-from feedbench.core.errors import FeedbenchError
+from feedbench.model.errors import FeedbenchError
 
 ENVELOPE_KEY = "feedbench"
 """Where a saved run, which is pytest-benchmark JSON, holds the result document."""

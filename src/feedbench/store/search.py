@@ -10,9 +10,9 @@ import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from feedbench.core.errors import FeedbenchError
-from feedbench.core.layout import PROJECT_TOP_MARKS, project_of
-from feedbench.core.run import Suite
+from feedbench.model.errors import FeedbenchError
+from feedbench.model.layout import PROJECT_TOP_MARKS, project_of
+from feedbench.model.runs import Suite
 from feedbench.store.store import Store
 
 FOLDER = "reports"

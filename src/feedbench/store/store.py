@@ -12,15 +12,15 @@ from typing import NamedTuple
 import filelock
 from pytest_benchmark.utils import get_machine_id
 
-from feedbench.core.codec import Invalid, wrong
-from feedbench.core.errors import FeedbenchError
-from feedbench.core.run import Hardware, Run, Suite
-from feedbench.store import files, merge
+from feedbench.model.codec import Invalid, wrong
+from feedbench.model.errors import FeedbenchError
+from feedbench.model.runs import Hardware, Run, Suite
+from feedbench.store import acceptance, files
 from feedbench.store.benchmark_json import saved_run_text
 from feedbench.store.document import damaged, from_document, moment, to_document, with_times_only
-from feedbench.store.heads import peek_key
 from feedbench.store.names import BASELINE, LATEST, MACHINE_FOLDER, SAVED_RUN, baseline_name, check_name, suite_key
 from feedbench.store.ownership import displacement_note, holds_a_run, own_place
+from feedbench.store.peek import peek_key
 
 _LOCK_WAIT_S = 120
 _LISTED = 10
@@ -168,13 +168,13 @@ class Store:
 
     def exchange(self, run: Run, prune: bool = False) -> tuple[Run | None, Run]:
         """Accept `run`, and return the baseline before and after."""
-        merge.check_acceptable(run, prune)
+        acceptance.check_acceptable(run, prune)
         with self._locked(self._baselines):
             return self._accept(run, prune)
 
     def accept_first(self, run: Run) -> bool:
         """False, with nothing done, if the suite has a baseline on any hardware or the run cannot be one."""
-        if merge.refusal(run):
+        if acceptance.refusal(run):
             return False
         with self._locked(self._baselines):
             if self._baselines_of(run.suite):
@@ -185,7 +185,7 @@ class Store:
     def _accept(self, run: Run, prune: bool) -> tuple[Run | None, Run]:
         own = self._own_baseline(run.suite, run.hardware)
         before = own.run if own else None
-        document = to_document(merge.merge(before, run, prune))
+        document = to_document(acceptance.merge(before, run, prune))
         # A baseline that does not open would stop every later run.
         after = from_document(document, f"the run {run.label or run.started}")
         document["accepted"] = sorted({run.started, *(own.accepted if own else ())}, key=moment)
@@ -280,7 +280,7 @@ def _listing(folder: Path) -> list[Path]:
 def _read_baseline(path: Path) -> _Baseline:
     document = files.read_document(path)
     run = from_document(document, str(path))
-    if reason := merge.refusal(run):
+    if reason := acceptance.refusal(run):
         raise FeedbenchError(f"{path} cannot be a baseline: {reason[0]}. Restore or delete the file.")
     accepted = document.get("accepted", [run.started])
     try:

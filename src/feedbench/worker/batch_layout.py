@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from feedbench.core.inspection import Batches, Column
-from feedbench.core.pipeline import ARRAY_NAMES
-from feedbench.worker.trainee import rows_of
+from feedbench.model.inspection import Batches, Column
+from feedbench.model.pipeline import ARRAY_NAMES
+from feedbench.worker.instrumented_model import rows_of
 
 
 class BatchLayout:

@@ -13,11 +13,11 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NoReturn
 
-from feedbench.core import protocol
-from feedbench.core.channel import Channel
-from feedbench.core.codec import encode
-from feedbench.core.errors import FeedbenchError
-from feedbench.core.processes import END_SIGNAL
+from feedbench.model.codec import encode
+from feedbench.model.errors import FeedbenchError
+from feedbench.process import protocol
+from feedbench.process.channel import Channel
+from feedbench.process.descendants import END_SIGNAL
 
 _PACKAGE = str(Path(__file__).resolve().parents[1])
 _STANDARD_LIBRARY = str(Path(contextlib.__file__).parent)

@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from feedbench.capture.executor_log import KNOWN_BYTES, MARK
-from feedbench.core.protocol import CountedEpoch, CountingJob, ModelPlacement
+from feedbench.process.protocol import CountedEpoch, CountingJob, ModelPlacement
+from feedbench.profiler.executor_log import KNOWN_BYTES, MARK
 from feedbench.worker import eager_copies
+from feedbench.worker.loaded_pipeline import LoadedPipeline
 from feedbench.worker.log_pipe import LogPipe
-from feedbench.worker.profiler import Profiler
+from feedbench.worker.profiling import Profiler
 from feedbench.worker.resources import ActiveTime
-from feedbench.worker.targets import Targets
 from feedbench.worker.training import Training
 
 _QUIET_S = 0.05
@@ -23,7 +23,7 @@ _LONGEST_READ_AHEAD_S = 3.0
 class Counting(CountingJob):
     def __post_init__(self) -> None:
         self._log = None if self.profiled else LogPipe()
-        self._targets = Targets(self.pipeline, apart=not self.profiled, default_device=self.default_device)
+        self._targets = LoadedPipeline(self.pipeline, apart=not self.profiled, default_device=self.default_device)
         self._training: Training | None = None
         self._profiler = Profiler(self._targets.devices) if self.profiled else None
         if self._log:
@@ -32,8 +32,8 @@ class Counting(CountingJob):
     def set_up(self, name: str) -> ModelPlacement:
         self._mark(name)
         self._training = Training(self._targets, self.endless)
-        trainee = self._training.trainees[0]
-        weights = [] if trainee.distributed else getattr(trainee.model, "weights", [])
+        instrumented = self._training.trainees[0]
+        weights = [] if instrumented.distributed else getattr(instrumented.model, "weights", [])
         on_host = [each for each in weights if not self._targets.devices.name_of(each.handle.device)]
         return ModelPlacement(self._targets.has_one_model, len(on_host))
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from feedbench.core.inspection import BATCHING, Node, kinds_after
+from feedbench.model.inspection import BATCHING, Node, kinds_after
 from feedbench.worker import tf_compat
 
 _MOST_NODES = 300

@@ -6,7 +6,7 @@ import re
 import numpy as np
 import tensorflow as tf
 
-from feedbench.core.protocol import DescribeJob, Description
+from feedbench.process.protocol import DescribeJob, EnvironmentInfo
 from feedbench.worker import tf_compat
 from feedbench.worker.devices import configure
 from feedbench.worker.packages import installed
@@ -16,7 +16,7 @@ class Describe(DescribeJob):
     def __post_init__(self) -> None:
         self._devices = configure(self.device_count, apart=False)
 
-    def describe(self) -> Description:
+    def describe(self) -> EnvironmentInfo:
         with tf.device(self._devices.first):
             tf.function(lambda x: x @ x, autograph=False)(tf.ones([2, 2])).numpy()
         packages, local = installed()
@@ -33,7 +33,7 @@ class Describe(DescribeJob):
         if dali:
             environment["dali"] = dali
         names, bus_ids = _gpus() if self._devices.gpu else ((), ())
-        return Description(environment, packages, tuple(local), names, bus_ids, bool(tf.test.is_built_with_cuda()))
+        return EnvironmentInfo(environment, packages, tuple(local), names, bus_ids, bool(tf.test.is_built_with_cuda()))
 
 
 def _gpus() -> tuple[tuple[str, ...], tuple[str, ...]]:

@@ -7,7 +7,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from feedbench.core.errors import FeedbenchError
+from feedbench.model.errors import FeedbenchError
 from feedbench.worker import tf_compat
 
 

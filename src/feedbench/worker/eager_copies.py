@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from feedbench.capture.executor_log import EAGER_COPY
+from feedbench.profiler.executor_log import EAGER_COPY
 from feedbench.worker import tf_compat
 from feedbench.worker.devices import Devices
 from feedbench.worker.log_pipe import LogPipe

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from feedbench.core.inspection import Change, Repeats
+from feedbench.model.inspection import Change, Repeats
 
 MOST_EXAMPLES = 2_000_000
 

@@ -15,14 +15,14 @@ import traceback
 from pathlib import Path
 from typing import NoReturn
 
-from feedbench.core.channel import Channel
-from feedbench.core.processes import end_worker
-from feedbench.core.protocol import ServerRequest
+from feedbench.process.channel import Channel
+from feedbench.process.descendants import end_worker
+from feedbench.process.protocol import ServerRequest
 from feedbench.worker.commands import serve
 
 _PR_SET_PDEATHSIG = 1
 # Each would otherwise be imported again by every worker.
-_PRELOADED = ("feedbench.worker.timing", "feedbench.worker.counting", "feedbench.worker.survey")
+_PRELOADED = ("feedbench.worker.timing", "feedbench.worker.counting", "feedbench.worker.input_scan")
 
 
 def main(descriptor: int) -> None:

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from feedbench.core.errors import FeedbenchError
-from feedbench.core.inspection import InputKind
-from feedbench.core.pipeline import Pipeline
+from feedbench.model.errors import FeedbenchError
+from feedbench.model.inspection import InputKind
+from feedbench.model.pipeline import Pipeline
 from feedbench.worker.sequences import SequenceBatches
 
 _ACCEPTED = "a tf.data.Dataset, (x, y) arrays, a Keras PyDataset or Sequence, or a re-iterable of batches"

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from feedbench.core.inspection import (
+from feedbench.model.inspection import (
     Batches,
     Change,
     Growth,
@@ -20,22 +20,22 @@ from feedbench.core.inspection import (
     ModelProbe,
     Passes,
     Repeats,
-    Traces,
+    RetraceCount,
     upstream,
 )
-from feedbench.core.protocol import InputSize, InspectionJob
-from feedbench.worker import growth, resources, tf_compat
+from feedbench.process.protocol import InputSize, InspectionJob
+from feedbench.worker import memory_leak, resources, tf_compat
 from feedbench.worker.batch_layout import BatchLayout, size_of
 from feedbench.worker.dataset_graph import DatasetGraph
 from feedbench.worker.fingerprints import Fingerprints
+from feedbench.worker.input_scan import Stop, visit_batches
 from feedbench.worker.inputs import Input, load_batch
+from feedbench.worker.instrumented_model import InstrumentedModel
+from feedbench.worker.loaded_pipeline import LoadedPipeline
 from feedbench.worker.loops import fixed_batch_loop
 from feedbench.worker.map_probe import probe_map
 from feedbench.worker.model_probe import probe_model
-from feedbench.worker.survey import Stop, visit_batches
-from feedbench.worker.targets import Targets
-from feedbench.worker.trace_count import TraceCount
-from feedbench.worker.trainee import Trainee
+from feedbench.worker.retrace_count import TraceCount
 from feedbench.worker.training import Training
 
 Visit = Callable[[Any], object]
@@ -49,7 +49,7 @@ _PYTHON_MATTERS_S = 0.005
 
 class Inspect(InspectionJob):
     def __post_init__(self) -> None:
-        self._targets = Targets(self.pipeline, apart=False)
+        self._targets = LoadedPipeline(self.pipeline, apart=False)
         self._source = self._build()
         self._dataset_graph: DatasetGraph | None = None
 
@@ -97,7 +97,7 @@ class Inspect(InspectionJob):
         except Exception:  # If the model is at fault, the first real epoch says how.
             return None
 
-    def passes(self, seconds: float) -> tuple[Passes, tuple[Traces, ...], str | None]:
+    def passes(self, seconds: float) -> tuple[Passes, tuple[RetraceCount, ...], str | None]:
         index = self._graph.one_pass() if self._is_dataset else 0
         traces, uncounted = TraceCount(), None
         with contextlib.ExitStack() as watching:
@@ -166,13 +166,13 @@ class Inspect(InspectionJob):
         return probe_model(model, self._layout(0.0, 1).first)
 
     def step_compute_s(self, steps: int, batch_file: str) -> float:
-        trainee = Trainee(self._targets, self._targets.devices.first)
-        trainee.hold(load_batch(batch_file))
-        loop = fixed_batch_loop(trainee, steps)
+        instrumented = InstrumentedModel(self._targets, self._targets.devices.first)
+        instrumented.hold(load_batch(batch_file))
+        loop = fixed_batch_loop(instrumented, steps)
         loop()
         return min(loop() for _ in range(_TIMED_PASSES)) / steps
 
-    def training_traces(self, steps: int, endless: bool) -> tuple[Traces, ...]:
+    def training_traces(self, steps: int, endless: bool) -> tuple[RetraceCount, ...]:
         pipeline = self._targets.pipeline
         self._targets.pipeline = dataclasses.replace(pipeline, steps=steps)
         try:
@@ -185,7 +185,7 @@ class Inspect(InspectionJob):
 
     def growth(self, seconds: float, whole: bool) -> tuple[Growth, ...] | None:
         deadline = time.monotonic() + seconds
-        least_bytes = growth.LEAST_BYTES
+        least_bytes = memory_leak.LEAST_BYTES
         if not whole:  # A loader that remembers what it has read does not leak.
             least_bytes += 4 * sum(map(size_of, tf.nest.flatten(self._layout(0.0, 1).first)))
 
@@ -200,7 +200,7 @@ class Inspect(InspectionJob):
 
         found = []
         for per, action in (("epoch", read), ("rebuild", rebuild))[0 if whole else 1 :]:
-            kept = growth.kept_bytes(action, least_bytes, deadline)
+            kept = memory_leak.kept_bytes(action, least_bytes, deadline)
             if kept is None:
                 return None
             found.append(Growth("epoch" if per == "epoch" else "rebuild", kept, least_bytes))

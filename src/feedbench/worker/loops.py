@@ -13,7 +13,7 @@ import tensorflow as tf
 from feedbench.worker import tf_compat
 from feedbench.worker.devices import Devices
 from feedbench.worker.inputs import Input
-from feedbench.worker.trainee import Trainee
+from feedbench.worker.instrumented_model import InstrumentedModel
 
 Epoch = Callable[[], float]
 FIT_THREAD = "feedbench-fit"
@@ -104,14 +104,14 @@ class _PausedAtFirstStep(_PausedFit):
 
 
 def step_loop(
-    trainees: Sequence[Trainee],
+    trainees: Sequence[InstrumentedModel],
     devices: Devices,
     batches: Iterable[Any],
     steps: int | None,
     restart: bool,
     step_time_s: float | None,
 ) -> Epoch:
-    by_device = {trainee.device: _step_function(trainee) for trainee in trainees}
+    by_device = {instrumented.device: _step_function(instrumented) for instrumented in trainees}
     in_turn = itertools.cycle(by_device.values())
     iterators: list[Any] = []
 
@@ -134,13 +134,13 @@ def step_loop(
     return timed(train)
 
 
-def graph_loop(trainee: Trainee, source: Input, steps: int | None, restart: bool) -> Epoch:
+def graph_loop(instrumented: InstrumentedModel, source: Input, steps: int | None, restart: bool) -> Epoch:
     if source.kind == "in-graph":
-        return in_graph_loop(trainee, source.value.for_each_batch)
+        return in_graph_loop(instrumented, source.value.for_each_batch)
     dataset = source.dataset()
     if steps is None:
-        return dataset_loop(trainee, dataset)
-    step = _step_function(trainee)
+        return dataset_loop(instrumented, dataset)
+    step = _step_function(instrumented)
 
     @tf.function
     def some(iterator: Any) -> None:
@@ -151,12 +151,12 @@ def graph_loop(trainee: Trainee, source: Input, steps: int | None, restart: bool
     return timed(lambda: some(carried or iter(dataset)))
 
 
-def dataset_loop(trainee: Trainee, dataset: Any) -> Epoch:
+def dataset_loop(instrumented: InstrumentedModel, dataset: Any) -> Epoch:
     """AutoGraph makes this a ReduceDataset op, which optimises the step's graph anew in every epoch.
 
     That takes a tenth of a second or more and is no wait for input, so the floor runs in this loop too.
     """
-    step = _step_function(trainee)
+    step = _step_function(instrumented)
 
     @tf.function
     def whole(dataset: Any) -> None:
@@ -166,39 +166,39 @@ def dataset_loop(trainee: Trainee, dataset: Any) -> Epoch:
     return timed(lambda: whole(dataset))
 
 
-def in_graph_loop(trainee: Trainee, for_each_batch: Callable[[Callable[[Any], Any]], None]) -> Epoch:
+def in_graph_loop(instrumented: InstrumentedModel, for_each_batch: Callable[[Callable[[Any], Any]], None]) -> Epoch:
     """With a model compiled for XLA, the whole epoch is one XLA program."""
     # As a function of its own, the step is traced once and makes the optimiser's variables outside the loop.
-    step = tf.function(_as_written(lambda batch: _discard(trainee.model.train_step(batch))))
-    epoch = tf.function(lambda: for_each_batch(step), jit_compile=trainee.jit)
+    step = tf.function(_as_written(lambda batch: _discard(instrumented.model.train_step(batch))))
+    epoch = tf.function(lambda: for_each_batch(step), jit_compile=instrumented.jit)
 
     def train() -> None:
-        with trainee.placed():
+        with instrumented.placed():
             epoch()
 
     return timed(train)
 
 
-def fixed_batch_loop(trainee: Trainee, steps: int) -> Epoch:
+def fixed_batch_loop(instrumented: InstrumentedModel, steps: int) -> Epoch:
     """For a model that reads its own fixed batch: all steps inside one graph."""
 
     def repeatedly(step: Callable[[Any], None]) -> None:
         for _ in tf.range(steps):
             step(())
 
-    return in_graph_loop(trainee, repeatedly)
+    return in_graph_loop(instrumented, repeatedly)
 
 
-def _step_function(trainee: Trainee) -> Callable[[Any], None]:
-    step = _as_written(lambda batch: _discard(trainee.model.train_step(batch)))
-    if getattr(trainee.model, "run_eagerly", False):
+def _step_function(instrumented: InstrumentedModel) -> Callable[[Any], None]:
+    step = _as_written(lambda batch: _discard(instrumented.model.train_step(batch)))
+    if getattr(instrumented.model, "run_eagerly", False):
         return step
-    if not trainee.jit:
+    if not instrumented.jit:
         return tf.function(step, reduce_retracing=True)
     compiled = tf.function(step, reduce_retracing=True, jit_compile=True)
 
     def launch(batch: Any) -> None:
-        with trainee.placed():
+        with instrumented.placed():
             compiled(batch)
 
     return tf.function(_as_written(launch), reduce_retracing=True)

@@ -3,7 +3,7 @@
 import numpy as np
 import tensorflow as tf
 
-from feedbench.core.inspection import BATCHING, MapProbe, kinds_after
+from feedbench.model.inspection import BATCHING, MapProbe, kinds_after
 from feedbench.worker import tf_compat
 from feedbench.worker.batch_layout import size_of
 from feedbench.worker.dataset_graph import DatasetGraph, outputs_from_input

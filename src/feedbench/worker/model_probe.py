@@ -4,7 +4,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from feedbench.core.inspection import ModelProbe
+from feedbench.model.inspection import ModelProbe
 from feedbench.worker import tf_compat
 from feedbench.worker.batch_layout import names_of
 
@@ -23,9 +23,9 @@ def probe_model(model: Any, batch: Any) -> ModelProbe:
     untraced = False
     if wide and (distributed or eager):
         # Such a step cannot be traced by itself. Keras's own casts its input to the type of the layers.
-        stock = type(model).train_step is tf.keras.Model.train_step
-        untraced = not (stock and model.weights)
-        wide = wide if stock and model.weights and all(each.dtype != "float64" for each in model.weights) else []
+        adapter = type(model).train_step is tf.keras.Model.train_step
+        untraced = not (adapter and model.weights)
+        wide = wide if adapter and model.weights and all(each.dtype != "float64" for each in model.weights) else []
     elif wide:
         wide = _narrowed(model, batch)
     return ModelProbe(

@@ -4,7 +4,7 @@ import importlib.metadata
 import re
 from pathlib import Path
 
-from feedbench.core.layout import is_installed
+from feedbench.model.layout import is_installed
 
 
 def installed() -> tuple[dict[str, str], list[str]]:

@@ -5,7 +5,7 @@ import shutil
 import time
 from pathlib import Path
 
-from feedbench.core.errors import FeedbenchError
+from feedbench.model.errors import FeedbenchError
 
 _CGROUP = Path("/sys/fs/cgroup")
 

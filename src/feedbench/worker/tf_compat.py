@@ -15,8 +15,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from feedbench.core.errors import FeedbenchError
-from feedbench.core.inspection import Node
+from feedbench.model.errors import FeedbenchError
+from feedbench.model.inspection import Node
 
 warnings: dict[str, None] = {}
 """One for each use that this process has had to do without, where no metric shows that."""

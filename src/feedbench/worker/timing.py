@@ -5,21 +5,21 @@ from dataclasses import replace
 
 import tensorflow as tf
 
-from feedbench.core.protocol import EpochTiming, TimingJob, Usage
+from feedbench.process.protocol import EpochTiming, TimingJob, Usage
 from feedbench.worker import resources, tf_compat
-from feedbench.worker.drops import DropClock
 from feedbench.worker.inputs import load_batch
+from feedbench.worker.iterator_teardown import TeardownTimer
+from feedbench.worker.loaded_pipeline import LoadedPipeline, OnlyOneModel
 from feedbench.worker.loops import Epoch
 from feedbench.worker.stopwatch import Stopwatch
-from feedbench.worker.targets import OnlyOneModel, Targets
 from feedbench.worker.training import Training
 
 
 class Timing(TimingJob):
     def __post_init__(self) -> None:
         self._rss_before = resources.memory_status("VmRSS")
-        self._targets = Targets(self.pipeline, apart=False)
-        self._drops = DropClock()
+        self._targets = LoadedPipeline(self.pipeline, apart=False)
+        self._drops = TeardownTimer()
         with Stopwatch() as self._setting_up:
             self._training = Training(self._targets, self.endless)
         self._floor: Epoch | None = None

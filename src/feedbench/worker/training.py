@@ -4,19 +4,19 @@ from typing import Any
 
 import tensorflow as tf
 
-from feedbench.core.errors import FeedbenchError
-from feedbench.core.protocol import EpochTiming
+from feedbench.model.errors import FeedbenchError
+from feedbench.process.protocol import EpochTiming
 from feedbench.worker import loops, tf_compat
+from feedbench.worker.fix_code import paste
 from feedbench.worker.inputs import Input
-from feedbench.worker.pasted import paste
-from feedbench.worker.targets import Targets
-from feedbench.worker.trainee import Trainee
+from feedbench.worker.instrumented_model import InstrumentedModel
+from feedbench.worker.loaded_pipeline import LoadedPipeline
 
 
 class Training:
     """`endless` comes from the survey: with `steps`, endless input carries on across epochs and finite restarts."""
 
-    def __init__(self, targets: Targets, endless: bool) -> None:
+    def __init__(self, targets: LoadedPipeline, endless: bool) -> None:
         self._targets = targets
         self._loop = targets.pipeline.running_loop
         self._restart = not endless
@@ -53,8 +53,8 @@ class Training:
         if second_model:
             with tf_compat.seed_unchanged():
                 trainees = self._new_trainees(unused=True)
-        for trainee in trainees:
-            trainee.hold(batch)
+        for instrumented in trainees:
+            instrumented.hold(batch)
         first, pipeline = trainees[0], self._targets.pipeline
         if self._loop == "step":
             return loops.step_loop(trainees, self._targets.devices, [()] * steps, None, True, pipeline.step_time_s)
@@ -70,9 +70,9 @@ class Training:
         per_epoch = steps if self._steps or not self._restart else None
         return loops.fit_loop(first.model, {"x": scalars}, per_epoch, self._restart)
 
-    def _new_trainees(self, unused: bool = False) -> list[Trainee]:
+    def _new_trainees(self, unused: bool = False) -> list[InstrumentedModel]:
         names = self._targets.devices.names[: None if self._targets.pipeline.replicas else 1]
-        return [Trainee(self._targets, name, unused) for name in names]
+        return [InstrumentedModel(self._targets, name, unused) for name in names]
 
     def _new_loop(self) -> loops.Epoch:
         first = self.trainees[0]
@@ -90,7 +90,7 @@ class Training:
             seconds = self._epoch()
         except (tf.errors.OutOfRangeError, StopIteration):
             seconds = None
-        counts = [trainee.take_counts() for trainee in self.trainees]
+        counts = [instrumented.take_counts() for instrumented in self.trainees]
         if seconds is None:
             return EpochTiming(0.0, 0, 0)
         return EpochTiming(seconds, sum(steps for steps, _ in counts), sum(examples for _, examples in counts))

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from markupsafe import Markup
 from matplotlib.ticker import MaxNLocator
 
-from feedbench.core.run import Case
+from feedbench.model.runs import Case
 from feedbench.report.html.canvas import GRID, INK, MARK, PALE, Canvas, Point
 from feedbench.report.numbers import TIME_UNITS, unit_for
 from feedbench.report.ranking import spread

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timezone
 
-from feedbench.core.run import Case, Run
+from feedbench.model.runs import Case, Run
 from feedbench.report.html.canvas import ALERT, GRID, INK, MARK, Canvas
 from feedbench.report.html.figures import Label, Plot, time_labels
 from feedbench.report.numbers import change, seconds

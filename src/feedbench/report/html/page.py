@@ -11,8 +11,8 @@ import jinja2
 from markupsafe import Markup, escape
 
 from feedbench import __version__
-from feedbench.core.catalogue import READINGS
-from feedbench.core.run import Case, Run
+from feedbench.model.metrics import METRICS
+from feedbench.model.runs import Case, Run
 from feedbench.report import digest, numbers, ranking, sides, text, verdicts
 from feedbench.report.html import figures
 from feedbench.report.html.canvas import open_canvas
@@ -65,7 +65,7 @@ def _environment() -> jinja2.Environment:
         lstrip_blocks=True,
     )
     environment.globals.update(digest=digest, numbers=numbers, ranking=ranking, sides=sides, text=text)
-    environment.globals.update(verdicts=verdicts, READINGS=READINGS, version=__version__)
+    environment.globals.update(verdicts=verdicts, METRICS=METRICS, version=__version__)
     environment.globals.update(when=when, png=_png, largest=_largest, notable=_notable)
     environment.filters["prose"] = _prose
     environment.tests["captured"] = lambda case: any(case.exhibits.timeline.values())

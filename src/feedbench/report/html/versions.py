@@ -3,23 +3,23 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from feedbench.core.run import Case, Run, Software
+from feedbench.model.runs import Case, Run, Software
 from feedbench.report import digest
 from feedbench.report.html.history import when
 from feedbench.report.sides import Sides, sides_of
-from feedbench.report.verdicts import Entry
+from feedbench.report.verdicts import VerdictEntry
 
 
 @dataclass(frozen=True)
-class Comparison:
+class VersionTable:
     sides: Sides
     caption: str
-    entries: Sequence[Entry]
+    entries: Sequence[VerdictEntry]
     """Verdicts and reasons that the page gives nowhere else."""
     differences: Sequence[str] = ()
 
 
-def comparisons(run: Run, versions: Sequence[Run]) -> list[Comparison]:
+def comparisons(run: Run, versions: Sequence[Run]) -> list[VersionTable]:
     found = [_judged(one, own=one is run) for one in (run, *versions) if one.has_sides]
     saved = [one for one in versions if not one.has_sides]
     if saved and not run.has_sides:
@@ -27,15 +27,15 @@ def comparisons(run: Run, versions: Sequence[Run]) -> list[Comparison]:
     return found
 
 
-def _judged(run: Run, own: bool) -> Comparison:
+def _judged(run: Run, own: bool) -> VersionTable:
     caption = f"Steady epoch on each side, judged against the first. {when(run.started)}."
     if own:
-        return Comparison(sides_of(run), caption, _reasons(run))
+        return VersionTable(sides_of(run), caption, _reasons(run))
     moved = digest.verdicts(run, ["regressed", "different-work", "missing", "inconclusive", "improved"])
-    return Comparison(sides_of(run), caption, moved + _reasons(run), run.differences)
+    return VersionTable(sides_of(run), caption, moved + _reasons(run), run.differences)
 
 
-def _unjudged(runs: list[Run]) -> Comparison:
+def _unjudged(runs: list[Run]) -> VersionTable:
     """Their verdicts are left out: each run was judged against its own baseline, not against the others."""
     cases: list[Case] = []
     software: dict[str, Software] = {}
@@ -49,8 +49,8 @@ def _unjudged(runs: list[Run]) -> Comparison:
         "Steady epoch in the newest saved run of each track and TensorFlow version. These were measured at different "
         "times and are not judged against each other: `feedbench versus` measures them in turns."
     )
-    return Comparison(sides_of(joined), caption, _reasons(joined))
+    return VersionTable(sides_of(joined), caption, _reasons(joined))
 
 
-def _reasons(run: Run) -> list[Entry]:
+def _reasons(run: Run) -> list[VerdictEntry]:
     return digest.not_run(run, "failed") + digest.not_run(run, "skipped")

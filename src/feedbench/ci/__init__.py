@@ -1,0 +1,1 @@
+"""Nightly jobs, and runs that were measured in shards."""

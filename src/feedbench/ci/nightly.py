@@ -1,0 +1,83 @@
+"""What a nightly job does once the run is judged: dating steps, accepting, and writing the reports."""
+
+import os
+from dataclasses import replace
+from pathlib import Path
+
+from feedbench.compare.judge.history import steps_by_case
+from feedbench.model.errors import FeedbenchError
+from feedbench.model.runs import Run
+from feedbench.report.file_names import MARK, report_path
+from feedbench.report.numbers import change
+from feedbench.report.publish import publish
+from feedbench.report.text import plain
+from feedbench.store.document import moment
+from feedbench.store.files import write_text
+from feedbench.store.ownership import displacement_note
+from feedbench.store.store import Store
+
+JUNIT, SUMMARY = "junit.xml", "summary.md"
+REPORTS = ("report.html", SUMMARY, "readings.csv", "chart.json")
+
+_NIGHTS = 60
+_LISTED_STEPS = 10
+
+
+def step_notes(store: Store, run: Run) -> list[str]:
+    """The steps in epoch time since a run was last accepted, the largest first."""
+    history, _ = store.history(run.suite, run.hardware, last=_NIGHTS, times_only=True)
+    history.sort(key=lambda one: moment(one.started))
+    since = max(map(moment, store.acceptances(run.suite, run.hardware)), default=None)
+    labels = {one.started: one.label for one in history}
+    steps = [
+        (ratio, f"Step: {plain(case_id)} changed by {change(ratio)} on {started[:10]}, in run {labels[started]}.")
+        for case_id, found in steps_by_case(history).items()
+        for started, ratio in found
+        if since is None or moment(started) > since
+    ]
+    notes = [text for _, text in sorted(steps, reverse=True)]
+    more = [f"report.html shows {len(notes) - _LISTED_STEPS} more steps."] if len(notes) > _LISTED_STEPS else []
+    return notes[:_LISTED_STEPS] + more
+
+
+def close_night(store: Store, run: Run, accept: bool, prune: bool) -> list[str]:
+    """Returns what there is to say. A night that cannot be accepted gets its reports all the same."""
+    notes = step_notes(store, run)
+    if accept:
+        try:
+            store.accept(run, prune)
+        except FeedbenchError as error:
+            _report(store, run, [*notes, f"This run was NOT accepted: {error}"])
+            raise
+        notes.append("This run was accepted, and is now the baseline.")
+    warnings = _report(store, run, notes)
+    paths = {name: report_path(store.root, name) for name in (*REPORTS, JUNIT)}
+    notes += [note for name, path in paths.items() for note in displacement_note(store.root / name, path)]
+    written = ", ".join(path.name for path in paths.values() if path.exists())
+    return [*notes, *(f"warning: {text}" for text in warnings), f"Wrote {written} in {store.root}"]
+
+
+def remove_reports(store: Store) -> None:
+    """Last night's must not pass for tonight's."""
+    for path in [report_path(store.root, name) for name in (*REPORTS, JUNIT)]:
+        path.unlink(missing_ok=True)
+
+
+def keep_junit(store: Store, written: Path) -> None:
+    """`written` is absent where pytest did not start, or was given another --junitxml."""
+    if written.exists():
+        write_text(report_path(store.root, JUNIT), f"{written.read_text('utf-8')}\n{MARK}\n")
+
+
+def _report(store: Store, run: Run, notes: list[str]) -> list[str]:
+    """Returns warnings."""
+    run = replace(run, notes=(*run.notes, *notes))
+    warnings = [warning for name in REPORTS for warning in publish(store, run, report_path(store.root, name))]
+    add_to_job_summary(report_path(store.root, SUMMARY).read_text("utf-8"))
+    return warnings
+
+
+def add_to_job_summary(markdown: str) -> None:
+    if path := os.environ.get("GITHUB_STEP_SUMMARY"):
+        with Path(path).open("a", encoding="utf-8") as summary:
+            summary.write(markdown + "\n")

@@ -1,0 +1,1 @@
+"""Compares cases: against a saved baseline, interleaved, and by bisection."""

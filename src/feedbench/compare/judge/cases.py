@@ -1,0 +1,102 @@
+"""All the verdicts of one case against its counterpart."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+
+from feedbench.compare.judge.cause import likely_cause
+from feedbench.compare.judge.coverage import not_measured
+from feedbench.compare.judge.iterator_teardown import with_lingering
+from feedbench.compare.judge.pairs import Comparison, comparable
+from feedbench.compare.judge.rules import judge_bytes, judge_call, judge_per_process, judge_placement, judge_utilisation
+from feedbench.compare.judge.times import Estimate, judge_time
+from feedbench.compare.judge.work import judge_work
+from feedbench.model.metrics import COUNTS, METRICS
+from feedbench.model.reading import Measured, Unavailable
+from feedbench.model.runs import Case
+from feedbench.model.verdict import Basis, Verdict
+
+_RULES = {"bytes": judge_bytes, "placement": judge_placement, "per-process": judge_per_process, "call": judge_call}
+
+Estimator = Callable[[Case, Case, str], Estimate | Unavailable]
+"""Gives the change in one of the times, or the reason why it cannot be told."""
+
+
+def judge_case(
+    old: Case | None,
+    new: Case,
+    *,
+    limits: Mapping[str, float],
+    estimator: Estimator | Unavailable,
+    basis: Basis,
+    cases: int,
+    changed: Sequence[str] = (),
+) -> Case:
+    """Where `estimator` is a reason, such as other hardware, counts alone are judged."""
+    if old is None or old.status != "measured":
+        verdict = Verdict("new", note="the first side could not run it" if basis == "turns" else None)
+        return replace(new, verdicts={new.main_time: verdict} if new.status == "measured" else {}, cause=None)
+    if new.status != "measured":
+        return not_measured(old, new)
+
+    verdicts, growth = judge_work(old, new, limits["examples"])
+    different = any(verdict.fails for verdict in verdicts.values())
+    if different or growth > 1:
+        verdicts |= _time_per_example(old, new, estimator, limits["epoch_s"], basis, cases)
+    if different:
+        note = "epochs of different work are not compared"
+        verdicts["epoch_s"] = Verdict("different-work", old.value("epoch_s"), new.value("epoch_s"), note=note)
+        growth = max(1.0, (new.value("examples") or 1) / (old.value("examples") or 1))
+
+    for name, metric in METRICS.items():
+        if name not in limits or metric.rule == "work" or (different and not metric.per_example):
+            continue
+        pair = comparable(old, new, name)
+        if isinstance(estimator, Unavailable) and name not in COUNTS:
+            pair = (
+                None if new.value(name) is None else Verdict("not-measured", new=new.value(name), note=estimator.reason)
+            )
+        if isinstance(pair, tuple):
+            comparison = Comparison(old, new, name, *pair, limits[name], basis, growth)
+            pair = _allowing(growth, _judge(comparison, estimator, cases, verdicts))
+        # Of different work, only what accepting it would take along unseen.
+        if pair and (pair.fails or not different):
+            verdicts[name] = pair
+    if not (different or isinstance(estimator, Unavailable)):
+        new = with_lingering(old, new, limits["epoch_s"])
+    return replace(new, verdicts=verdicts, cause=likely_cause(verdicts, changed))
+
+
+def _judge(pair: Comparison, estimator: Estimator | Unavailable, cases: int, earlier: Mapping[str, Verdict]) -> Verdict:
+    match METRICS[pair.name].rule:
+        case "time":
+            estimate = estimator if isinstance(estimator, Unavailable) else estimator(pair.old, pair.new, pair.name)
+            return judge_time(pair, estimate, cases)
+        case "utilisation":
+            return judge_utilisation(pair, earlier.get("epoch_s"))
+        case rule:
+            assert rule
+            return _RULES[rule](pair)
+
+
+def _time_per_example(
+    old: Case, new: Case, estimator: Estimator | Unavailable, limit: float, basis: Basis, cases: int
+) -> dict[str, Verdict]:
+    pair, examples_before, examples_now = comparable(old, new, "epoch_s"), old.value("examples"), new.value("examples")
+    if not (pair and examples_before and examples_now):
+        return {}
+    if not isinstance(pair, tuple):
+        return {"example_s": Verdict("not-measured", note=pair.note)}
+    estimate = estimator if isinstance(estimator, Unavailable) else estimator(old, new, "epoch_s")
+    if isinstance(estimate, Estimate):  # Its lower bound is dropped, since that holds only for equal floors.
+        estimate = replace(
+            estimate, log_ratio=estimate.log_ratio - math.log(examples_now / examples_before), at_least=None
+        )
+    before, now = Measured(pair[0].value / examples_before), Measured(pair[1].value / examples_now)
+    return {"example_s": judge_time(Comparison(old, new, "epoch_s", before, now, limit, basis), estimate, cases)}
+
+
+def _allowing(growth: float, verdict: Verdict) -> Verdict:
+    if growth <= 1 or verdict.outcome not in ("unchanged", "regressed"):
+        return verdict
+    return replace(verdict, note=verdict.note or f"the limit comes on top of {growth - 1:.1%} more examples")

@@ -1,0 +1,71 @@
+"""Joins a case's verdicts into one likely cause."""
+
+from collections.abc import Mapping, Sequence
+
+from feedbench.model.metrics import METRICS
+from feedbench.model.verdict import Verdict
+
+
+def likely_cause(verdicts: Mapping[str, Verdict], changed: Sequence[str]) -> str | None:
+    """`changed` names the packages, driver or commit that differ."""
+    if not any(verdict.fails for verdict in verdicts.values()):
+        return None
+    return f"{_symptom(verdicts)}; " + (f"changed: {', '.join(changed)}" if changed else "no package or commit changed")
+
+
+def _symptom(verdicts: Mapping[str, Verdict]) -> str:
+    worse = {name: verdict for name, verdict in verdicts.items() if verdict.fails}
+    if any(verdict.outcome == "different-work" for verdict in worse.values()):
+        return _other_data(verdicts)
+    parts = []
+    if moved := worse.get("h2d_bytes") or worse.get("payload_bytes"):
+        parts.append(_bytes(moved) + (", as the batches are larger" if "payload_bytes" in worse else ""))
+    if "on_device_fraction" in worse:
+        parts.append("batches no longer reach the device ahead of their step")
+    by_step = _step_explains(worse["epoch_s"], verdicts.get("floor_s")) if "epoch_s" in worse else "floor_s" in worse
+    if by_step:
+        parts.append("the training step itself is slower")
+    elif "epoch_s" in worse and not parts:
+        same_bytes = "h2d_bytes" in verdicts and verdicts["h2d_bytes"].outcome == "unchanged"
+        floored = "floor_s" in verdicts and verdicts["floor_s"].ratio is not None
+        parts.append(("same bytes, " if same_bytes else "") + ("longer wait for input" if floored else "slower epochs"))
+    if "floor_s" in worse and not by_step:
+        parts.append("a slower training step adds a little")
+    if "first_epoch_s" in worse and not parts:
+        parts.append("only the first epoch is slower, where tracing, compiling and filling caches happen")
+    if "first_epoch_h2d_bytes" in worse and not parts:
+        parts.append("more is copied to the device during set-up")
+    return " and ".join([*parts, *_symptoms(worse)]) or "a metric got worse"
+
+
+def _symptoms(verdicts: Mapping[str, Verdict]) -> list[str]:
+    return list(
+        dict.fromkeys(
+            m.symptom for name, m in METRICS.items() if m.symptom and name in verdicts and verdicts[name].fails
+        )
+    )
+
+
+def _other_data(verdicts: Mapping[str, Verdict]) -> str:
+    """Accepting is advised only where it would hide nothing."""
+    time = verdicts.get("example_s", Verdict("not-measured"))
+    worse = ["takes longer"] if time.fails else ["may take longer"] if time.outcome == "inconclusive" else []
+    worse += ["has more bytes"] if verdicts.keys() & {"h2d_bytes", "payload_bytes"} else []
+    if parts := [f"each example {' and '.join(worse)}"] * bool(worse) + _symptoms(verdicts):
+        return f"it trains on other data than its baseline, and {' and '.join(parts)}"
+    if "examples" in verdicts and (verdicts["examples"].ratio or 1) < 1:
+        return "it trains on fewer examples than its baseline (if that is intended: feedbench accept)"
+    return "it trains on other data than its baseline (if that is intended: feedbench accept)"
+
+
+def _bytes(verdict: Verdict) -> str:
+    if verdict.ratio is None or verdict.ratio > 100:
+        return "data that stayed on the device is now copied every epoch"
+    return "bytes doubled" if 1.9 < verdict.ratio < 2.1 else f"{verdict.ratio:.2f}x the bytes"
+
+
+def _step_explains(epoch: Verdict, floor: Verdict | None) -> bool:
+    """Whether the floor's growth is most of the epoch's, even if it is not clear by itself."""
+    if not (floor and floor.ratio and floor.old and epoch.ratio and epoch.old):
+        return False
+    return (floor.ratio - 1) * floor.old > (epoch.ratio - 1) * epoch.old / 2

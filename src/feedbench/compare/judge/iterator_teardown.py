@@ -1,0 +1,23 @@
+"""Verdicts leave out the time for which iterators linger. A script waits all the same, so a clear rise is named."""
+
+from dataclasses import replace
+from statistics import fmean
+
+from feedbench.model.runs import Case
+
+_FEWEST_PROCESSES = 4
+_START = "iterators linger longer, which verdicts leave out"
+
+
+def with_lingering(old: Case, new: Case, limit: float) -> Case:
+    """`new`, with a warning if all its processes lingered longer than any of `old`, by the limit."""
+    before, now, warning = _shares(old), _shares(new), None
+    if min(len(before), len(now)) >= _FEWEST_PROCESSES and min(now) > max(before) + limit:
+        warning = f"{_START}: they add {fmean(now):.0%} to an epoch, and added {fmean(before):.0%}"
+    kept = (text for text in new.warnings if text != new.teardown_warning)  # The case may be judged again.
+    return replace(new, warnings=tuple(dict.fromkeys(filter(None, (*kept, warning)))), teardown_warning=warning)
+
+
+def _shares(case: Case) -> list[float]:
+    timed = (sample for sample in case.samples if sample.lingering_s)
+    return [sum(sample.lingering_s) / (sum(sample.epochs_s) - sum(sample.lingering_s)) for sample in timed]

@@ -1,0 +1,76 @@
+"""How much worse a reading may get: by default, by reading, and by case."""
+
+import difflib
+import re
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass
+
+from feedbench.model.errors import FeedbenchError
+from feedbench.model.metrics import METRICS, TIMES
+from feedbench.model.quantities import parse_percent
+from feedbench.model.runs import Case
+
+STORED_TIME = 0.10
+TURNS_TIME = 0.05
+
+_GROUPS = {
+    group: tuple(name for name in METRICS if METRICS[name].group == group)
+    for group in dict.fromkeys(metric.group for metric in METRICS.values() if metric.group)
+}
+
+
+@dataclass(frozen=True)
+class Limit:
+    pattern: str
+    """A case id, in which `*` stands for anything."""
+    reading: str
+    fraction: float
+
+    def covers(self, case_id: str) -> bool:
+        return re.fullmatch(".*".join(map(re.escape, self.pattern.split("*"))), case_id, re.DOTALL) is not None
+
+
+def parse_limits(texts: Iterable[str], where: str) -> tuple[Limit, ...]:
+    """Each is `READING=10%` or `PATTERN:READING=10%`."""
+    limits = []
+    for text in texts:
+        left, equals, percent = text.rpartition("=")
+        if not equals:
+            raise FeedbenchError(f"{where}: cannot read {text!r}. Write epoch_s=10%, or 'conv/*:epoch_s=10%'.")
+        pattern, _, name = left.rpartition(":")
+        found = limits_by_reading({name.strip(): percent}, where)
+        limits += [Limit(pattern.strip() or "*", reading, fraction) for reading, fraction in found.items()]
+    return tuple(limits)
+
+
+def limits_by_reading(given: Mapping[str, object], where: str) -> dict[str, float]:
+    known = [*_GROUPS, *(name for name, metric in METRICS.items() if metric.rule and name != "steps")]
+    found: dict[str, float] = {}
+    for name in sorted(given, key=lambda name: name not in _GROUPS):
+        if name not in known:
+            raise FeedbenchError(f"{where}: {name!r} has no limit. Use one of {', '.join(known)}.")
+        found |= dict.fromkeys(_GROUPS.get(name, (name,)), parse_percent(given[name], f"{where} {name}"))
+    return found
+
+
+def unused_limits(limits: Iterable[Limit], case_ids: Collection[str]) -> list[str]:
+    """A warning for each pattern that matches none of the cases."""
+    warnings = []
+    for pattern in dict.fromkeys(limit.pattern for limit in limits if not any(map(limit.covers, case_ids))):
+        partly = [case_id for case_id in case_ids if pattern.strip("*") in case_id]
+        close = partly or difflib.get_close_matches(pattern, case_ids, n=1)
+        hint = f" Did you mean {close[0]!r}?" if close else ""
+        warnings.append(
+            f"WARNING: the limit for {pattern!r} matches no case, so it was not applied. A pattern must match a whole "
+            f"case id, and * stands for any text.{hint}"
+        )
+    return warnings if case_ids else []
+
+
+def limits_for(case: Case, limits: Iterable[Limit], time: float) -> dict[str, float]:
+    """A later limit beats an earlier one, and the case's own beat them all."""
+    chosen = {
+        limit.reading: limit.fraction for limit in limits if limit.covers(case.id) and METRICS[limit.reading].rule
+    }
+    defaults = {name: metric.limit for name, metric in METRICS.items() if metric.limit is not None}
+    return {**dict.fromkeys(TIMES, time), **defaults, **chosen, **case.limits}

@@ -1,0 +1,49 @@
+"""Whether two readings can be compared at all."""
+
+from dataclasses import dataclass
+
+from feedbench.model.metrics import METRICS
+from feedbench.model.reading import Measured, Unavailable
+from feedbench.model.runs import Case
+from feedbench.model.verdict import Basis, Outcome, Verdict
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """One metric of one case, in the baseline and in this run."""
+
+    old: Case
+    new: Case
+    name: str
+    before: Measured
+    now: Measured
+    limit: float
+    basis: Basis
+    growth: float = 1.0
+    """The ratio that more data accounts for."""
+
+    def verdict(self, worse: bool, better: bool) -> Verdict:
+        outcome: Outcome = "regressed" if worse else "improved" if better else "unchanged"
+        ratio = ratio_of(self.before, self.now)
+        return Verdict(outcome, self.before.value, self.now.value, ratio, limit=self.limit, basis=self.basis)
+
+
+def comparable(old: Case, new: Case, name: str) -> tuple[Measured, Measured] | Verdict | None:
+    """Both readings, or the verdict that says why not. None where neither case has one, as with no GPU."""
+    before, now = old.readings.get(name), new.readings.get(name)
+    if not isinstance(before, Measured):
+        return Verdict("new", new=now.value) if isinstance(now, Measured) else None
+    if not isinstance(now, Measured):
+        return Verdict("not-measured", old=before.value, note=now.reason if isinstance(now, Unavailable) else None)
+    if before.method != now.method:
+        methods = " and ".join(method or "real" for method in (before.method, now.method))
+        return Verdict("not-measured", before.value, now.value, note=f"taken by different methods ({methods})")
+    if (now.since or 0) > old.revision or (before.since or 0) > new.revision:
+        fault = METRICS[name].corrected or "measured it in another way"
+        note = f"one run is from an earlier feedbench, which {fault}; to judge it again: feedbench accept"
+        return Verdict("not-measured", before.value, now.value, note=note)
+    return before, now
+
+
+def ratio_of(before: Measured, now: Measured) -> float | None:
+    return now.value / before.value if before.value else None

@@ -1,0 +1,67 @@
+"""From an estimated change in time, with its uncertainty, to a verdict."""
+
+import math
+from dataclasses import dataclass
+
+from scipy.special import stdtrit
+
+from feedbench.compare.judge.pairs import Comparison
+from feedbench.model.metrics import METRICS
+from feedbench.model.reading import Unavailable
+from feedbench.model.verdict import Basis, Outcome, Verdict
+
+FAMILYWISE_ALPHA = 0.04
+"""The chance that unchanged code makes a whole run red. It is shared out among cases, readings and looks."""
+
+_FEWEST_CASES = 4
+"""A run of one case is as strict as one of four, which keeps false alarms under 1% a case."""
+_INTERIM_ANALYSES = {"stored": 2, "turns": 3}
+"""Later looks hold the earlier ones' samples, so together they count as fewer than they are. Set by simulation."""
+_WIDEST = 30.0
+
+_NEXT = {
+    "stored": "too noisy to tell; settle it in turns with --feedbench-confirm or `feedbench versus`",
+    "turns": "too noisy to tell; give it a larger --budget",
+}
+
+
+@dataclass(frozen=True)
+class Estimate:
+    log_ratio: float
+    error: float
+    """The standard error of `log_ratio`."""
+    dof: float
+    at_least: "Estimate | None" = None
+    """A part of the change that is known more precisely than the whole. It can only raise the lower bound."""
+
+    @property
+    def ratio(self) -> float:
+        return math.exp(self.log_ratio)
+
+    def interval(self, alpha: float) -> tuple[float, float]:
+        """Misses the true ratio with the chance `alpha`, half of it on either side."""
+        reach = min(float(stdtrit(self.dof, 1 - alpha / 2)) * self.error, _WIDEST)
+        low, high = math.exp(self.log_ratio - reach), math.exp(self.log_ratio + reach)
+        if self.at_least and self.at_least.log_ratio > 0:
+            low = max(low, self.at_least.interval(alpha / 2)[0])
+        return low, high
+
+
+def false_alarm_chance(name: str, basis: Basis, cases: int) -> float:
+    return FAMILYWISE_ALPHA * METRICS[name].alpha_share / (max(cases, _FEWEST_CASES) * _INTERIM_ANALYSES[basis])
+
+
+def judge_time(pair: Comparison, estimate: Estimate | Unavailable, cases: int) -> Verdict:
+    before, now, slack_s = pair.before.value, pair.now.value, METRICS[pair.name].slack
+    if isinstance(estimate, Unavailable):
+        return Verdict("not-measured", before, now, note=estimate.reason)
+    low, high = estimate.interval(2 * false_alarm_chance(pair.name, pair.basis, cases))
+    outcome: Outcome = "unchanged"
+    if estimate.ratio > (1 + pair.limit) * pair.growth:
+        outcome = "regressed" if low > pair.growth else "inconclusive"
+    elif estimate.ratio * (1 + pair.limit) < 1 and high < 1:
+        outcome = "improved"
+    note = _NEXT[pair.basis] if outcome == "inconclusive" else None
+    if outcome != "unchanged" and abs(estimate.ratio - pair.growth) * before < slack_s:
+        outcome, note = "unchanged", f"a change of less than {slack_s:g} s does not count"
+    return Verdict(outcome, before, now, estimate.ratio, low, high, pair.limit, pair.basis, note)

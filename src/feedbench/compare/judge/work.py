@@ -1,0 +1,91 @@
+"""Whether two runs of a case trained on the same data, or on more of it within a limit."""
+
+import math
+from dataclasses import replace
+
+from feedbench.compare.judge.pairs import ratio_of
+from feedbench.model.metrics import judged_by
+from feedbench.model.reading import Measured
+from feedbench.model.runs import Case
+from feedbench.model.verdict import Verdict
+
+VARYING_SHARE = 0.05
+WORK = judged_by("work")
+
+_MOST_RANGES, _RANGES_OF_ONE_EPOCH = 3.0, 6.0
+"""The range of a few epochs says little about the next. It is trusted more with the root of their number."""
+_CHECKSUM_TOLERANCE = 1e-6
+"""Of the sum of absolute values: another release may round a float32 op the other way."""
+
+
+def judge_work(old: Case, new: Case, limit: float) -> tuple[dict[str, Verdict], float]:
+    """The verdicts, and the ratio by which the data grew within `limit`. That ratio is 1 for any other outcome."""
+    pairs = {
+        name: (before, now)
+        for name in WORK
+        if isinstance(before := old.readings.get(name), Measured)
+        and isinstance(now := new.readings.get(name), Measured)
+    }
+    same = {name: _same_count(old, new, name, *pair) for name, pair in pairs.items()}
+    growth = _allowed_growth(pairs, limit, scatter(old, new, "examples")) if not same.get("examples", True) else 1.0
+    verdicts = {}
+    for name, (before, now) in pairs.items():
+        verdict = Verdict("unchanged", before.value, now.value, ratio_of(before, now), basis="exact")
+        if not same[name] and growth == 1:
+            note = _variation(now) if not before.samples else None
+            verdict = replace(verdict, outcome="different-work", note=note)
+        verdicts[name] = replace(verdict, limit=limit) if name == "examples" and limit else verdict
+    if same.get("examples") and _other_data(old.checksum, new.checksum):
+        note = "their checksum differs, so it is other data"
+        verdicts["examples"] = replace(verdicts["examples"], outcome="different-work", ratio=1.0, note=note)
+    return verdicts, growth
+
+
+def scatter(old: Case, new: Case, name: str) -> float:
+    """The share by which a count may move because it varies from pass to pass, as after a random filter.
+
+    Only the baseline's variation can widen it: a run that loses data at random must not vouch for itself.
+    """
+    before, now = old.readings.get(name), new.readings.get(name)
+    if isinstance(before, Measured) and before.samples and before.value:
+        epochs = min(sum(len(sample.epochs_s) for sample in case.samples) for case in (old, new)) if name in WORK else 1
+        ranges = min(_MOST_RANGES, max(1.0, _RANGES_OF_ONE_EPOCH / math.sqrt(epochs or 1)))
+        return max(VARYING_SHARE, ranges * (max(before.samples) - min(before.samples)) / before.value)
+    return VARYING_SHARE if isinstance(now, Measured) and now.samples else 0.0
+
+
+def _same_count(old: Case, new: Case, name: str, before: Measured, now: Measured) -> bool:
+    slack = scatter(old, new, name) * before.value
+    if name == "steps" and isinstance(examples := old.readings.get("examples"), Measured) and examples.samples:
+        # Examples that vary may fill one more batch, or one less, although the baseline never showed that.
+        return abs(now.value - before.value) <= max(slack, 1, scatter(old, new, "examples") * before.value)
+    seen = (now.value,) if before.samples else (now.value, *now.samples)
+    return all(abs(value - before.value) <= slack for value in seen)
+
+
+def _allowed_growth(pairs: dict[str, tuple[Measured, Measured]], limit: float, varies: float) -> float:
+    """More examples, in no more steps than they need at the old size of a batch."""
+    before, now = pairs["examples"]
+    growth = ratio_of(before, now) or 0.0
+    if not 1 < growth <= (1 + limit) * (1 + 1e-9) + varies or not limit:
+        return 1.0
+    if now.samples and not before.samples and min(now.samples) < before.value:
+        return 1.0
+    steps_before, steps_now = (each.value for each in pairs.get("steps", (before, now)))
+    # Either epoch may end with a short batch.
+    return growth if (steps_before - 1) * growth - 1 <= steps_now <= (steps_before + 1) * growth + 1 else 1.0
+
+
+def _variation(now: Measured) -> str | None:
+    return (
+        f"it now varies between epochs, from {min(now.samples):,.0f} to {max(now.samples):,.0f}"
+        if now.samples
+        else None
+    )
+
+
+def _other_data(before: tuple[float, ...] | None, now: tuple[float, ...] | None) -> bool:
+    if not before or not now or len(before) != len(now):
+        return False
+    scales = (before[1], *before[1:]) if len(before) > 1 else before  # The plain sum may be near zero.
+    return any(abs(b - a) > _CHECKSUM_TOLERANCE * abs(scale) for a, b, scale in zip(before, now, scales, strict=True))

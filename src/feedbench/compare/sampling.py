@@ -1,0 +1,96 @@
+"""How many fresh processes a measurement gets. One loop serves saved baselines, interleaved sides and `diagnose`.
+
+The loop is given the function that measures and the clock, so that tests can run it on a simulated machine. Verdicts
+are looked at only after fixed numbers of rounds, which the confidence intervals allow for.
+"""
+
+import time
+from collections.abc import Callable, Sequence
+
+from feedbench.model.metrics import TIMES
+from feedbench.model.runs import Case
+
+INTERLEAVED_ANALYSES = (4, 6, 9, 13, 19, 28, 40)
+SCREENING_S, FEWEST_PROCESSES = 60.0, 2
+"""A case with long epochs gets fewer processes than were planned."""
+
+_ENOUGH_PROCESSES, _MOST_PROCESSES = 8, 16
+_BEYOND_DOUBT = 2.0
+_NOISY = (*TIMES, "example_s", "rss_growth_bytes")
+
+
+class Sampler:
+    """`measure_round` adds one fresh process to each thing that is measured, and returns whether more can follow."""
+
+    def __init__(self, measure_round: Callable[[], bool], clock: Callable[[], float] = time.monotonic) -> None:
+        self.clock = clock
+        self.rounds = 0
+        self.round_s = 0.0
+        """What the next round is expected to take."""
+        self._measure_round = measure_round
+        self._stopped = False
+
+    def run(
+        self,
+        analyses: Sequence[int],
+        deadline: float,
+        is_settled: Callable[[], bool] = lambda: False,
+        least_rounds: int = 0,
+        least_share: float = 0.0,
+    ) -> None:
+        """Measures up to each number of rounds in `analyses`, until `is_settled` after one or the time is up.
+
+        `least_rounds` are measured whatever the time. A stretch is begun only if `least_share` of it fits.
+        """
+
+        def fits(rounds: float) -> bool:
+            return self.rounds < least_rounds or self.clock() + max(1, rounds) * self.round_s <= deadline
+
+        for analysis in (rounds for rounds in analyses if rounds > self.rounds):
+            if not fits(least_share * (analysis - self.rounds)):
+                return
+            while self.rounds < analysis:
+                if self._stopped or not fits(1):
+                    return
+                began = self.clock()
+                self._stopped = not self._measure_round()
+                self.rounds, self.round_s = self.rounds + 1, self.clock() - began
+            if is_settled():
+                return
+
+
+def screen(sampler: Sampler, processes: int, exactly: bool) -> None:
+    """The first look at a case, before any comparison with its baseline."""
+    sampler.run([processes], sampler.clock() + SCREENING_S, least_rounds=processes if exactly else FEWEST_PROCESSES)
+
+
+def resample(sampler: Sampler, baseline: Case, judged: Callable[[], Case], budget_s: float) -> None:
+    """Doubles the processes of a possible regression. Beyond three times the baseline's, they add next to nothing."""
+    most = min(max(3 * len(baseline.samples), _ENOUGH_PROCESSES), _MOST_PROCESSES)
+    analyses = [min(sampler.rounds * 2**doublings, most) for doublings in range(1, 5)]
+    sampler.run(analyses, sampler.clock() + budget_s, lambda: not may_have_regressed(judged()), least_share=0.5)
+
+
+def interleave(sampler: Sampler, judged: Callable[[], Sequence[Case]], deadline: float) -> None:
+    """`judged` gives the case of each side but the first."""
+    sampler.run(INTERLEAVED_ANALYSES, deadline, lambda: all(map(_is_settled, judged())), INTERLEAVED_ANALYSES[0])
+
+
+def may_have_regressed(case: Case) -> bool:
+    """Even a clear regression against a saved baseline is measured again, since it may have been one bad minute."""
+    few = len(case.samples) < _ENOUGH_PROCESSES
+    slower = [v for name in _NOISY if (v := case.verdicts.get(name)) and v.outcome in ("regressed", "inconclusive")]
+    if any(verdict.outcome == "regressed" for verdict in slower):
+        return few and all((verdict.low or 0) < _BEYOND_DOUBT for verdict in slower)
+    # Just past the limit, the baseline's own uncertainty would keep the verdict open whatever is added today.
+    return any(few or (verdict.ratio or 0) > 1 + 1.5 * (verdict.limit or 0) for verdict in slower)
+
+
+def _is_settled(case: Case) -> bool:
+    """The epoch is clearly slower, or twice its limit is ruled out and no other time is inconclusive."""
+    epoch = case.verdicts.get("example_s") or case.verdicts.get("epoch_s")
+    if epoch is None or epoch.high is None or epoch.outcome == "regressed":
+        return True
+    if any(verdict.outcome == "inconclusive" for name, verdict in case.verdicts.items() if name in TIMES):
+        return False
+    return epoch.high < 1 + 2 * (epoch.limit or 0)

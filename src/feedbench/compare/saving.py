@@ -1,0 +1,55 @@
+"""The end of a run: saving it and, if it may be, accepting it."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from feedbench.compare.reference import Reference
+from feedbench.compare.settings import Settings
+from feedbench.model.problem import Problem, nothing_compared
+from feedbench.model.runs import Run
+from feedbench.store.store import Store
+
+
+def keep(run: Run, reference: Reference | None, settings: Settings, green: bool) -> tuple[Run, list[Problem]]:
+    """`green` is whether nothing has failed, which the run's own verdicts cannot tell."""
+    store = Store(settings.storage)
+    notes, problems = [], []
+    if run.complete and run.cases and (settings.save or settings.autosave):
+        run = store.save(run, settings.save)
+        notes.append(f"Saved as {run.label} in {store.root}.")
+    first = reference is not None and reference.kind == "first"
+    if first:
+        notes.append("First run: there was no baseline, so no time was compared.")
+    if first or settings.save:
+        # In a green run, the red cases are those that were expected to fail. They must not hold back the others.
+        sound = replace(run, cases=tuple(case for case in run.cases if not case.red))
+        refusal = _why_no_baseline(sound, green)
+        if not refusal and not first:
+            store.accept(sound)
+        elif not refusal and not store.accept_first(sound):
+            refusal = "another job recorded one meanwhile"
+            if settings.compare and not run.compared:
+                problems.append(nothing_compared("Another job recorded the first baseline meanwhile. Run again."))
+        recorded = f"This run is now the baseline of its cases, in {store.root}."
+        notes.append(f"This run was not made the baseline: {refusal}." if refusal else recorded)
+    run = with_problems(replace(run, notes=(*run.notes, *notes)), problems)
+    return store.keep_latest(run) if run.cases else run, problems
+
+
+def with_problems(run: Run, problems: Sequence[Problem]) -> Run:
+    """No case and no failed test shows these, so the reports would look green without them."""
+    named = {case.id for case in run.cases if case.red and not case.xfailed}
+    unnamed = [problem for problem in problems if problem.name not in named]
+    notes = (problem.message or f"{problem.name} does not meet what the run requires." for problem in unnamed)
+    names = (f"feedbench::{problem.name}" for problem in unnamed)
+    return replace(run, notes=(*run.notes, *notes), problems=(*run.problems, *names))
+
+
+def _why_no_baseline(run: Run, green: bool) -> str | None:
+    if not run.complete:
+        return "it did not finish"
+    if run.shard:
+        return "it is a shard, and `feedbench merge` records one from all of them"
+    if not any(case.status == "measured" and case.kind == "feed" for case in run.cases):
+        return "it measured no `feed` case that passed"
+    return None if green else "it is red. If its readings are right all the same: feedbench accept"

@@ -1,0 +1,190 @@
+"""Runs the checks on a pipeline. One that fails or takes too long is noted, and costs no other."""
+
+import contextlib
+import tempfile
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import TypeVar
+
+from feedbench.measure.measurement import Measurement
+from feedbench.model.errors import FeedbenchError
+from feedbench.model.inspection import (
+    MAP_STAGES,
+    Check,
+    Gap,
+    Growth,
+    Inspection,
+    Node,
+    Stage,
+    kinds_after,
+    upstream,
+)
+from feedbench.model.runs import Case
+from feedbench.process.protocol import InspectionJob
+from feedbench.process.worker_handle import Worker, WorkerTimeout
+from feedbench.profiler import xplane
+from feedbench.profiler.stages import ran_before_a_cache, read_stages
+
+T = TypeVar("T")
+
+PASS_S = 1.5
+"""How long one pass over the data may take before it is cut short."""
+
+_EPOCHS_PER_PASS = 4
+"""A pass in which every example is hashed gets this many times an epoch's time."""
+_ALL_CHECKS_PASSES = 16
+_CHECK_PASSES = 6
+_GRACE_S = 10.0
+_PROFILE_S = 0.5
+"""A profile grows by up to a million events a second."""
+_FLOOR_S = 0.15
+_TRACED_STEPS = 16
+_FLOAT64 = "whether the float64 data is wider than needed"
+
+
+def whole_pass_s(case: Case) -> float:
+    return max(PASS_S, *(_EPOCHS_PER_PASS * (case.value(name) or 0.0) for name in ("epoch_s", "first_epoch_s")))
+
+
+def inspect(measurement: Measurement, case: Case, pass_s: float = PASS_S) -> Inspection:
+    with contextlib.ExitStack() as stack:
+        checks = _Checks(measurement, case, pass_s, stack)
+        found = checks.of_model(checks.of_data())
+        found = replace(found, step_compute_s=checks.step_compute_s(found))
+        # Last, since it builds the input anew.
+        found = replace(found, growth=checks.growth(found))
+    return replace(found, gaps=tuple(checks.gaps))
+
+
+class _Checks:
+    def __init__(self, measurement: Measurement, case: Case, pass_s: float, stack: contextlib.ExitStack) -> None:
+        self._measurement = measurement
+        self._case = case
+        self._pass_s = pass_s
+        self._stack = stack
+        self._worker: Worker[InspectionJob] | None = None
+        self._deadline = time.monotonic() + _ALL_CHECKS_PASSES * pass_s + (case.value("setup_s") or 0.0)
+        self._steps = round(case.value("steps") or measurement.prepared.scan.steps)
+        self.gaps: list[Gap] = []
+
+    def of_data(self) -> Inspection:
+        pass_s, endless = self._pass_s, self._measurement.prepared.scan.endless
+        found = self._ask("structure", "the dataset's stages", lambda job: job.structure()) or Inspection()
+        if read := self._ask("passes", "order, repeated examples and caches", lambda job: job.passes(pass_s)):
+            passes, traces, uncounted = read
+            self.gaps += [Gap("training_traces", "retracing", uncounted)] if uncounted else []
+            found = replace(found, passes=passes, traces=traces)
+            if not passes.complete and not endless:
+                what = f"order, repeated examples and whether a cache fills, after {passes.repeats.examples:,} examples"
+                self.gaps.append(Gap("whole_pass", what, f"a pass takes over {pass_s:g} s"))
+        found = replace(found, batches=self._ask("batches", "types and shapes", lambda job: job.batches(pass_s / 3)))
+        if found.kind != "in-graph":
+            batch_s = self._ask("alone", "the input alone", lambda job: job.alone(pass_s / 2, endless))
+            found = replace(found, batch_s=batch_s)
+        if found.kind in ("dataset", "iterable"):
+            found = replace(found, stages=_with_functions(self._stages() or (), found.nodes))
+        for index in range(len(found.nodes)):
+            found = self._of_stage(found, index)
+        if found.passes and found.passes.complete and any(node.kind == "cache" for node in found.nodes):
+            repeated = any(node.kind == "repeat" and node.count == -1 for node in found.nodes)
+            stages = self._stages(one_pass=True) if repeated else found.stages
+            found = replace(found, reread=ran_before_a_cache(stages) if stages else None)
+        return found
+
+    def _of_stage(self, found: Inspection, index: int) -> Inspection:
+        node, pass_s = found.nodes[index], self._pass_s
+        if node.kind == "map":
+            if probe := self._ask("map", f"whether map({node.function}) is random", lambda job: job.map(index)):
+                return replace(found, maps=(*found.maps, probe))
+        elif node.kind == "cache" and _may_vary_unseen([found.nodes[each] for each in upstream(found.nodes, index)]):
+            if change := self._ask(
+                "before_cache", "what a cache freezes", lambda job: job.before_cache(index, pass_s / 2)
+            ):
+                return replace(found, before_caches=(*found.before_caches, (index, change)))
+        elif node.kind in ("interleave", "flat_map") and node.ignores_input and not found.branches:
+            branches = self._ask("branches", "an interleave's branches", lambda job: job.branches(index, pass_s / 5))
+            return replace(found, branches=branches)
+        return found
+
+    def of_model(self, found: Inspection) -> Inspection:
+        pipeline = self._measurement.prepared.pipeline
+        if not pipeline.model:
+            if found.batches and any(column.dtype == "float64" for column in found.batches.columns):
+                self.gaps.append(Gap("float64_use", _FLOAT64, "there is no model"))
+            return found
+        model = self._ask("model", "the model's types", lambda job: job.model())
+        if model and model.untraced:
+            self.gaps.append(Gap("float64_use", _FLOAT64, "the step runs eagerly or under a distribution strategy"))
+        # A compiled step on a dataset is traced for the dataset's signature, and so only once.
+        if found.kind not in ("dataset", "arrays", "in-graph") or pipeline.loop == "step" or (model and model.eager):
+            steps, endless = min(self._steps, _TRACED_STEPS), self._measurement.prepared.scan.endless
+            traces = self._ask("training_traces", "retracing", lambda job: job.training_traces(steps, endless))
+            found = replace(found, traces=(*found.traces, *(traces or ())))
+        return replace(found, model=model)
+
+    def growth(self, found: Inspection) -> tuple[Growth, ...]:
+        whole, seconds = bool(found.passes and found.passes.complete), (_CHECK_PASSES - 1) * self._pass_s
+        grown = self._ask("growth", "memory leaks", lambda job: job.growth(seconds, whole))
+        if grown is None and not any(gap.check == "growth" for gap in self.gaps):
+            self.gaps.append(Gap("growth", "memory leaks", "rebuilding the input takes too much time or memory"))
+        return grown or ()
+
+    def step_compute_s(self, found: Inspection) -> float | None:
+        measurement, floor_s = self._measurement, self._case.value("floor_s")
+        if floor_s is None or not measurement.prepared.pipeline.model:
+            return measurement.prepared.pipeline.step_time_s
+        what, batch_file = "per-step overhead", str(measurement.prepared.scan.batch_file)
+        if found.model and (found.model.distributed or found.model.eager):
+            self.gaps.append(Gap("step_compute_s", what, "the step cannot run inside a graph of its own"))
+            return None
+        steps = max(1, min(self._steps, round(_FLOOR_S / floor_s * self._steps)))
+        return self._ask("step_compute_s", what, lambda job: job.step_compute_s(steps, batch_file))
+
+    def _stages(self, one_pass: bool = False) -> tuple[Stage, ...] | None:
+        def profile(job: InspectionJob) -> tuple[Stage, ...]:
+            with tempfile.TemporaryDirectory(dir=self._measurement.prepared.pool.scratch) as folder:
+                job.profile(min(_PROFILE_S, self._pass_s), folder, one_pass, self._measurement.prepared.scan.endless)
+                return read_stages(xplane.load(Path(folder)))
+
+        return self._ask("profile", "the time of each stage", profile)
+
+    def _ask(self, check: Check, what: str, question: Callable[[InspectionJob], T]) -> T | None:
+        try:
+            return question(self._job())
+        except FeedbenchError as error:
+            cause = "it took too long" if isinstance(error, WorkerTimeout) else error.summary
+            self.gaps.append(Gap(check, what, cause[:200]))
+            return None
+
+    def _job(self) -> InspectionJob:
+        if time.monotonic() > self._deadline:
+            raise FeedbenchError("the time for checks ran out")
+        if self._worker is None or self._worker.closed:
+            measurement, fresh = self._measurement, self._worker is None
+            self._worker = self._stack.enter_context(
+                measurement.prepared.pool.job(measurement.prepared.side, InspectionJob, measurement.prepared.pipeline)
+            )
+            self._worker.timeout_s = _CHECK_PASSES * self._pass_s + _GRACE_S
+            if not fresh:  # Later checks count on caches that are filled.
+                self._worker.job.passes(self._pass_s)
+        return self._worker.job
+
+
+def _with_functions(stages: tuple[Stage, ...], nodes: tuple[Node, ...]) -> tuple[Stage, ...]:
+    """Both are depth first. Where TensorFlow has fused maps, or a branch has its own, they cannot be paired."""
+    places = [place for place, stage in enumerate(stages) if stage.name in MAP_STAGES]
+    maps = [index for index, node in enumerate(nodes) if node.kind == "map"]
+    if not ran_before_a_cache(stages):
+        maps = [index for index in maps if "cache" not in kinds_after(nodes, index)]
+    if len(places) != len(maps) or any(node.kind in ("interleave", "flat_map") for node in nodes):
+        return stages
+    functions = {place: nodes[index].function for place, index in zip(places, maps, strict=True)}
+    return tuple(replace(stage, function=functions.get(place, "")) for place, stage in enumerate(stages))
+
+
+def _may_vary_unseen(stages: list[Node]) -> bool:
+    """Shuffles and maps are judged by themselves, and would hide what the others do."""
+    others = any((node.stateful and node.kind not in ("map", "filter")) or node.kind == "random" for node in stages)
+    return others and not any(node.shuffles for node in stages)

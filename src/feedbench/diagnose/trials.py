@@ -1,0 +1,171 @@
+"""Measures remedies in turns with the original, for as long as there is time."""
+
+import contextlib
+import math
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+from feedbench.compare.sampling import Sampler
+from feedbench.diagnose.fixes import Plan
+from feedbench.diagnose.gains import lone_speedup, other_work, remedy_from, speedups
+from feedbench.measure.interleaving import LEAST_TURNS, SideFailed, take_turns
+from feedbench.measure.measurement import Measurement
+from feedbench.measure.prepared import PreparedPipeline
+from feedbench.model.errors import FeedbenchError
+from feedbench.model.findings import Remedy
+from feedbench.model.inspection import Inspection
+from feedbench.model.runs import Case
+from feedbench.process.worker_handle import OutOfMemory
+
+_LEAST_ROUNDS = 2
+_MOST_ROUNDS = 6
+_SECONDS_PER_SIDE = 0.25
+_FEWEST_KEPT = 2
+_ROOM = 0.8
+
+
+@dataclass(frozen=True)
+class Clock:
+    """Moments of `time.monotonic`. Work that only adds precision ends at `aim`, and all work at `deadline`."""
+
+    aim: float
+    deadline: float
+
+
+def try_remedies(
+    measurement: Measurement,
+    case: Case,
+    found: Inspection,
+    plans: Sequence[Plan],
+    clock: Clock,
+    say: Callable[[str], None],
+) -> tuple[Remedy, ...]:
+    """Those that help come first, the fastest ahead; those that were not measured come last."""
+    trial = _Trial(measurement, case, clock)
+    trial.enter(plans, found.free_bytes)
+
+    def measure_round() -> bool:
+        while trial.running:
+            say(f"Round {trial.rounds + 1}: {', '.join(plan.name for plan in trial.running)}")
+            if trial.one_round():
+                trial.narrow_down()
+                break
+        return bool(trial.running)
+
+    sampler = Sampler(measure_round)
+    for rounds, deadline in ((1, math.inf), (_LEAST_ROUNDS, clock.deadline), (_MOST_ROUNDS, clock.aim)):
+        sampler.round_s = trial.round_s  # There are fewer remedies than in the last round.
+        sampler.run([rounds], deadline)
+        if trial.rounds == rounds == _LEAST_ROUNDS:
+            say("Counting each remedy's bytes")
+            trial.count_bytes(found)
+    tried = [*trial.measured(), *(Remedy(plan.name, reason=why) for plan in plans if (why := trial.refused.get(plan)))]
+    return tuple(sorted(tried, key=lambda remedy: (not remedy.helps, -(remedy.speedup or 0))))
+
+
+def _with_fix(prepared: PreparedPipeline, plan: Plan) -> Measurement:
+    """It keeps the input scan, since a fix leaves the data as it is."""
+    pipeline = replace(prepared.pipeline, pasted=plan.lines, pasted_loop=plan.own_loop)
+    return Measurement(replace(prepared, pipeline=pipeline))
+
+
+class _Trial:
+    def __init__(self, measurement: Measurement, case: Case, clock: Clock) -> None:
+        self._original = Measurement(measurement.prepared)
+        self._case = case
+        self._clock = clock
+        self._measurements: dict[Plan, Measurement] = {}
+        self._process_s = 0.0
+        self.running: list[Plan] = []
+        self.refused: dict[Plan, str] = {}
+        self.rounds = 0
+
+    @property
+    def round_s(self) -> float:
+        return self._process_s * (1 + len(self.running))
+
+    def enter(self, plans: Sequence[Plan], free_bytes: int | None) -> None:
+        setup_s, first_s, epoch_s, memory, payload = (
+            self._case.value(name) or 0.0
+            for name in ("setup_s", "first_epoch_s", "epoch_s", "peak_rss_bytes", "payload_bytes")
+        )
+        self._process_s = setup_s + first_s + LEAST_TURNS * epoch_s
+        for plan in plans:
+            if plan.reason:
+                self.refused[plan] = plan.reason
+            elif time.monotonic() + _LEAST_ROUNDS * (self.round_s + self._process_s) > self._clock.deadline:
+                self.refused[plan] = "there was no time to measure it; raise --budget"
+            else:
+                self._measurements[plan] = _with_fix(self._original.prepared, plan)
+                self.running.append(plan)
+        together = (1 + len(self.running)) * (memory + payload)
+        self._original.needs_room = free_bytes is not None and together > _ROOM * free_bytes
+
+    def one_round(self) -> bool:
+        """False if a remedy failed, and is now out."""
+        # XLA is the likeliest to fail, and the round starts over when one does.
+        order = sorted(self.running, key=lambda plan: not plan.uses_xla)
+        began = time.monotonic()
+        try:
+            measurements = [*(self._measurements[plan] for plan in order), self._original]
+            take_turns(measurements, self.rounds, floors=False, seconds_per_side=_SECONDS_PER_SIDE)
+        except SideFailed as failure:
+            cause = failure.error.summary[:200]
+            if failure.measurement is self._original:
+                for plan in order:
+                    self._drop(plan, f"the original failed beside it: {cause}")
+            for plan in order:
+                if self._measurements.get(plan) is failure.measurement:
+                    self._drop(
+                        plan,
+                        "it did not fit in memory" if isinstance(failure.error, OutOfMemory) else f"it failed: {cause}",
+                    )
+            return False
+        self._process_s = (time.monotonic() - began) / len(measurements)
+        self.rounds += 1
+        return True
+
+    def narrow_down(self) -> None:
+        """A remedy that did other work is out. If time is short, only the most promising get a second round."""
+        original = self._read(self._original)
+        for plan in list(self.running):
+            if reason := other_work(original, self._read(self._measurements[plan])):
+                self._drop(plan, reason)
+        if self.rounds == 1:
+            # Counting a remedy's bytes takes about as long as its turn.
+            affordable = int((self._clock.aim - time.monotonic()) / self._process_s) - 1 - len(self.running)
+            kept = self._by_gain(self.running)[: max(_FEWEST_KEPT, affordable)]
+            self.running = [plan for plan in self.running if plan in kept]
+
+    def count_bytes(self, found: Inspection) -> None:
+        """The most promising first. The best one is counted even past the aim."""
+        took_s = 0.0
+        for place, plan in enumerate(self._by_gain(list(self._measurements))):
+            began = time.monotonic()
+            if began + took_s > (self._clock.aim if place else self._clock.deadline):
+                return
+            with contextlib.suppress(FeedbenchError):  # Its bytes are then shown as not counted.
+                self._measurements[plan].count_copies(dummy_model=found.has_plain_model)
+            took_s = time.monotonic() - began
+
+    def measured(self) -> list[Remedy]:
+        if not self._measurements:
+            return []
+        original, cases = self._read(self._original), [self._read(each) for each in self._measurements.values()]
+        results = zip(self._measurements, cases, speedups(original, cases), strict=True)
+        return [remedy_from(plan, original, case, speedup) for plan, case, speedup in results]
+
+    def _by_gain(self, plans: Sequence[Plan]) -> list[Plan]:
+        return sorted(plans, key=self._gain, reverse=True)
+
+    def _gain(self, plan: Plan) -> float:
+        return lone_speedup(self._read(self._original), self._read(self._measurements[plan]))
+
+    def _read(self, measurement: Measurement) -> Case:
+        return measurement.fill(Case(self._case.id))
+
+    def _drop(self, plan: Plan, reason: str) -> None:
+        self.running.remove(plan)
+        del self._measurements[plan]
+        self.refused[plan] = reason

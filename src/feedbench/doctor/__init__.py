@@ -1,0 +1,1 @@
+"""`feedbench doctor`: measures work whose answer is known, to check each metric on this machine."""

@@ -1,1 +1,0 @@
-"""The pytest side: the `feed` fixture, and the gate that closes a run."""

@@ -1,0 +1,74 @@
+"""All that has been measured of one prepared pipeline so far."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from feedbench.measure.copies import Copies
+from feedbench.measure.gpu_watch import watch_gpus
+from feedbench.measure.machine import Load, LoadWatch
+from feedbench.measure.prepared import PreparedPipeline
+from feedbench.measure.readings import disagreements, readings_of
+from feedbench.measure.timing import SamplingPlan, TimedProcess
+from feedbench.model.metrics import REVISION
+from feedbench.model.runs import Case
+
+_DUMMY_MODEL = "feedbench.worker.dummy_model:model"
+
+
+class Measurement:
+    def __init__(self, prepared: PreparedPipeline) -> None:
+        self.prepared = prepared
+        self.copies: Copies | None = None
+        self.timers: list[TimedProcess] = []
+        self.needs_room = False
+        """Whether it ran out of memory beside another live worker."""
+
+    def count_copies(self, keep_capture_as: Path | None = None, dummy_model: bool = False) -> None:
+        """Without a GPU every op is logged, so a dummy model that only touches its batches is counted much sooner."""
+        prepared = self.prepared
+        if dummy_model and not prepared.description.gpus:
+            prepared = replace(prepared, pipeline=replace(prepared.pipeline, model=_DUMMY_MODEL, model_params={}))
+        self.copies = prepared.count_copies(keep_capture_as)
+
+    def time(self, plan: SamplingPlan) -> None:
+        """Adds fresh processes, one after another."""
+        for _ in range(plan.processes):
+            with self.prepared.fresh_timer() as timer:
+                load = LoadWatch(timer.pids)
+                timer.run(plan)
+                timer.load = load.so_far()
+                timer.finish()
+                self.watch_gpus(timer)
+            self.timers.append(timer)
+
+    def watch_gpus(self, timer: TimedProcess, own_processes: int = 1) -> None:
+        spread = self.prepared.pipeline.replicas or (self.copies is not None and self.copies.distributed)
+        timer.gpu_use = watch_gpus(
+            timer.worker, self.prepared.description, self.prepared.pool.devices if spread else 1, own_processes
+        )
+
+    def fill(self, case: Case) -> Case:
+        """`case` with the readings so far."""
+        readings = readings_of(
+            self.timers, self.prepared.scan, self.copies, self.prepared.description, self.prepared.pipeline
+        )
+        uses = [timer.gpu_use for timer in self.timers if timer.gpu_use]
+        warnings = [*case.warnings, *self.prepared.scan.notes, *(self.copies.notes if self.copies else ())]
+        warnings += disagreements(readings)
+        warnings += Load.mean([timer.load for timer in self.timers]).warnings()
+        warnings += [warning for timer in self.timers for warning in timer.warnings]
+        warnings += [warning for use in uses for warning in use.warnings]
+        exhibits = replace(
+            case.exhibits,
+            util_series=uses[0].series if uses else {},
+            timeline=self.copies.timeline if self.copies else {},
+        )
+        return replace(
+            case,
+            readings=readings,
+            revision=REVISION,
+            samples=tuple(timer.sample() for timer in self.timers),
+            checksum=self.prepared.scan.checksum,
+            warnings=tuple(dict.fromkeys(warnings)),
+            exhibits=exhibits,
+        )

@@ -1,0 +1,27 @@
+"""What a case needs that an environment may lack."""
+
+from collections.abc import Collection
+
+from feedbench.measure.gpu_watch import why_no_gpu
+from feedbench.model.reading import Unavailable
+from feedbench.model.runs import Case
+from feedbench.process.protocol import EnvironmentInfo
+
+INSTALL_DALI = "python -m feedbench.install_dali"
+
+
+def missing_requirements(needs: Collection[str], description: EnvironmentInfo) -> dict[str, str]:
+    """Each need that is not met, with the way to meet it."""
+    found = {}
+    if "gpu" in needs and not description.gpus:
+        found["gpu"] = f"needs an NVIDIA GPU ({why_no_gpu(description).reason})"
+    if "dali" in needs and "dali" not in description.environment:
+        found["dali"] = f"needs DALI and its TensorFlow plugin (`{INSTALL_DALI}` installs both)"
+    return found
+
+
+def lacking_gpu_readings(case: Case) -> str | None:
+    for name in ("h2d_bytes", "gpu_util_percent"):
+        if isinstance(reading := case.readings.get(name), Unavailable):
+            return f"a GPU's readings are required, but {name} is absent: {reading.reason}"
+    return None

@@ -1,0 +1,54 @@
+"""A pipeline whose input has been scanned on one side, so that it can be timed and counted there."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from feedbench.measure.copies import Copies
+from feedbench.measure.gpu_copies import capture_copies, keep_host_capture
+from feedbench.measure.input_scan import InputScan, scan_input
+from feedbench.measure.logical_copies import count_transfers
+from feedbench.measure.timing import TimedProcess
+from feedbench.model.pipeline import Pipeline
+from feedbench.model.side import Side
+from feedbench.process.pool import WorkerPool
+from feedbench.process.protocol import EnvironmentInfo, InputScanJob, TimingJob
+from feedbench.process.worker_handle import Worker
+
+
+@dataclass(frozen=True)
+class PreparedPipeline:
+    """Every method starts fresh workers, and raises WorkerError if the pipeline cannot run."""
+
+    pool: WorkerPool
+    side: Side
+    pipeline: Pipeline
+    description: EnvironmentInfo
+    scan: InputScan
+
+    def count_copies(self, keep_capture_as: Path | None = None) -> Copies:
+        job = (self.pool, self.side, self.pipeline, self.scan.endless)
+        if self.description.gpus:
+            return capture_copies(*job, keep_capture_as)
+        copies = count_transfers(*job)
+        notes = keep_host_capture(*job, keep_capture_as) if keep_capture_as else ()
+        return replace(copies, notes=(*copies.notes, *notes))
+
+    def image_grid(self) -> str:
+        with self.pool.job(self.side, InputScanJob, self.pipeline) as worker:
+            return worker.job.image_grid()
+
+    @contextmanager
+    def fresh_timer(self) -> Iterator[TimedProcess]:
+        with ExitStack() as workers:
+
+            def start() -> Worker[TimingJob]:
+                job = self.pool.job(self.side, TimingJob, self.pipeline, endless=self.scan.endless)
+                return workers.enter_context(job)
+
+            yield TimedProcess(start(), self.scan, start)
+
+
+def prepare(pool: WorkerPool, side: Side, pipeline: Pipeline, seeded: bool = False) -> PreparedPipeline:
+    return PreparedPipeline(pool, side, pipeline, pool.describe(side), scan_input(pool, side, pipeline, seeded))

@@ -1,0 +1,78 @@
+"""Shared by every way of measuring: the worker pool, the run's header, and skipped and failed cases."""
+
+import contextlib
+from dataclasses import replace
+from datetime import datetime, timezone
+
+from feedbench.environments.git import run_git
+from feedbench.measure import machine
+from feedbench.measure.measurement import Measurement
+from feedbench.measure.needs import lacking_gpu_readings, missing_requirements
+from feedbench.measure.options import MeasureOptions
+from feedbench.measure.prepared import prepare
+from feedbench.measure.request import Request
+from feedbench.model.errors import FeedbenchError
+from feedbench.model.progress import ProgressCallback
+from feedbench.model.runs import Case, Hardware, Run, Software
+from feedbench.model.side import Side
+from feedbench.process.pool import WorkerPool
+from feedbench.process.worker_handle import MissingModule, WorkerError
+
+
+class Runner:
+    def __init__(self, options: MeasureOptions, say: ProgressCallback, has_sides: bool = False) -> None:
+        self.options = options
+        self.say = say
+        self._has_sides = has_sides
+        self.pool = WorkerPool(options.suite.devices, options.timeout)
+        self.logs: list[str] = []
+        """What the workers of failed cases printed."""
+
+    def header(self, side: Side) -> Run:
+        """A run without its cases."""
+        hardware = Hardware(machine.cpu_model(), machine.core_share(), self.pool.describe(side).gpus)
+        started = datetime.now(timezone.utc).isoformat(timespec="microseconds")
+        return Run(self.options.suite, hardware, self.software(side), started)
+
+    def software(self, side: Side) -> Software:
+        description = self.pool.describe(side)
+        commit, dirty = side.commit, False
+        with contextlib.suppress(FeedbenchError):
+            # An installed suite may lie in a virtual environment inside somebody's repository.
+            if not commit and run_git("ls-files", "--", ".", cwd=self.options.project):
+                commit = run_git("rev-parse", "HEAD", cwd=self.options.project)
+                changes = ("--no-optional-locks", "status", "--porcelain", "--untracked-files=no")
+                dirty = bool(run_git(*changes, cwd=self.options.project))
+        return Software(description.environment, description.packages, commit, dirty, description.local)
+
+    def check_requirements(self, request: Request, side: Side) -> Case | None:
+        """The case as skipped or failed, if the side lacks what it needs or what the run requires."""
+        require = self.options.require
+        absent = missing_requirements({*request.needs, *(require & {"gpu"})}, self.pool.describe(side))
+        if required := [absent[need] for need in absent if need in require]:
+            return replace(request.case, status="failed", reason=f"--feedbench-require: it {required[0]}")
+        return replace(request.case, status="skipped", reason=" and ".join(absent.values())) if absent else None
+
+    def measurement(self, request: Request, side: Side) -> Measurement:
+        pipeline = request.pipeline
+        if pipeline.read_budget_s:
+            pipeline = replace(pipeline, read_budget_s=self.options.read_budget_s)
+        return Measurement(prepare(self.pool, side, pipeline, seeded=request.shipped))
+
+    def measured(self, request: Request, measurement: Measurement) -> Case:
+        case = measurement.fill(replace(request.case, arguments=request.digest(self.options.project)))
+        delivered, held = case.value("examples"), request.examples
+        if held and delivered and delivered != held:
+            reason = f"different work: it delivers {delivered:,.0f} examples, {delivered / held:.2g}x its workload's"
+            case = replace(case, unranked=reason)
+        if "gpu" in self.options.require and (problem := lacking_gpu_readings(case)):
+            case = replace(case, status="failed", reason=problem)
+        return case
+
+    def failed(self, request: Request, error: FeedbenchError) -> Case:
+        if isinstance(error, WorkerError) and error.log.strip():
+            self.logs.append(error.log)
+        cause, *rest = str(error).split("\n")
+        if isinstance(error, MissingModule) and self._has_sides:
+            cause += ". Install it on this side (for a version: --with PACKAGE), or put its folder on PYTHONPATH."
+        return replace(request.case, status="failed", reason="\n".join([cause, *rest]))

@@ -1,0 +1,74 @@
+"""What is wrong with a pipeline, and what was measured to help."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from feedbench.model.inspection import Check
+
+Severity = Literal["fault", "advice"]
+
+
+@dataclass(frozen=True)
+class FindingKind:
+    severity: Severity
+    checks: tuple[Check, ...] = ()
+    metrics: tuple[str, ...] = ()
+    """Its rule needs these checks, besides `structure`, and these metrics. Without one, it counts as not checked."""
+    changes_the_model: bool = False
+    """Such a fault is listed first, since it costs more than any time."""
+
+
+_STALL, _H2D = ("stall_fraction",), ("h2d_bytes",)
+FINDINGS = {
+    "device-prefetch-undone": FindingKind("fault"),
+    "data-multiplied": FindingKind("fault", ("branches",)),
+    "frozen-shuffle": FindingKind("fault", ("before_cache",), changes_the_model=True),
+    "frozen-augmentation": FindingKind("fault", ("map", "before_cache"), changes_the_model=True),
+    "cache-never-filled": FindingKind("fault"),
+    "wide-dtype": FindingKind("fault", ("batches", "model", "float64_use")),
+    "retracing": FindingKind("fault", ("passes", "batches", "model", "training_traces")),
+    "memory-leak": FindingKind("fault", ("growth",)),
+    "input-bound": FindingKind("advice", ("alone",), _STALL),
+    "overhead-bound": FindingKind("advice", ("alone", "step_compute_s"), _STALL),
+    "copied-every-epoch": FindingKind("advice", ("map",), _H2D),
+    "copy-not-overlapped": FindingKind("advice", (), _H2D),
+    "per-element-map": FindingKind("advice", ("map",)),
+    "python-generator": FindingKind("advice", ("profile",), _STALL),
+    "no-prefetch": FindingKind("advice", ("profile",), _STALL),
+}
+"""The one table of findings, by code."""
+FAULTS = tuple(code for code, kind in FINDINGS.items() if kind.severity == "fault")
+ADVICE = tuple(code for code in FINDINGS if code not in FAULTS)
+
+
+@dataclass(frozen=True)
+class Finding:
+    code: str
+    message: str
+    """The evidence."""
+    change: str
+    cost: float | None = None
+    """The share of an epoch that it costs at most, where that was measured. Findings are ordered by it."""
+
+    @property
+    def severity(self) -> Severity:
+        """A code from a newer release counts as advice."""
+        return "fault" if self.code in FAULTS else "advice"
+
+
+@dataclass(frozen=True)
+class Remedy:
+    """A change applied from outside and measured in turns with the original, or the reason why it was not."""
+
+    name: str
+    code: str = ""
+    """The lines to paste, which are the lines that were measured."""
+    reason: str | None = None
+    helps: bool = False
+    speedup: float | None = None
+    low: float | None = None
+    high: float | None = None
+    h2d_bytes: int | None = None
+    extra_memory_bytes: int | None = None
+    extra_first_epoch_s: float | None = None
+    break_even_epochs: int | None = None

@@ -1,0 +1,132 @@
+"""The one table of metrics: each one's name, unit and method, and how it is judged and shown.
+
+A metric is for one epoch after warm-up, unless its name says otherwise.
+"""
+
+from dataclasses import dataclass
+from typing import Literal
+
+Unit = Literal["s", "bytes", "count", "fraction", "percent", "per_s", "bytes_per_s", "joules"]
+Rule = Literal["work", "bytes", "placement", "time", "per-process", "utilisation", "call"]
+"""`per-process` is the general rule: more is worse, and every process must show the change. `time` needs the samples
+of each process, and gives a confidence interval. The first three hold on any hardware."""
+
+
+@dataclass(frozen=True)
+class Metric:
+    label: str
+    unit: Unit
+    method: str
+    rule: Rule | None = None
+    """None for a metric that is shown and not judged."""
+    limit: float | None = None
+    """The default, as a fraction. That of a time depends on the kind of comparison."""
+    group: str = ""
+    """A name under which a user can set the limits of several metrics at once."""
+    slack: float = 0.0
+    slack_batches: int = 0
+    """A change of less than `slack`, in the metric's unit, plus the bytes of this many batches, is no change."""
+    alpha_share: float = 0.0
+    """For a time: its share of the chance that unchanged code fails a run."""
+    per_example: bool = False
+    """Whether it is still judged, per example, when the work differs from the baseline's."""
+    symptom: str = ""
+    """What a regression in it says about the cause, where that does not depend on other metrics."""
+    needs_gpu: bool = False
+    corrected: str = ""
+    """What revisions before `REVISION` got wrong, for the pipelines whose value has `Measured.since`."""
+
+    @property
+    def higher_is_better(self) -> bool:
+        return self.rule in ("placement", "utilisation")
+
+
+REVISION = 2
+"""Of the way that metrics are measured. Raise it when a correction changes the values of some pipelines."""
+
+_MIB = 2**20
+_PROFILE = "from a CUPTI profile of an untimed epoch"
+_TRANSFER = "observed in an untimed pass: CUPTI copies on a GPU, or else tensors transferred to a logical device"
+_NVML = "NVML, sampled from outside the worker while epochs run back to back"
+_WORKERS = "ignored the workers of a PyDataset"
+_MISCOUNT = "miscounted a model built at import, or a redirected standard error"
+CALL_TIMES = {statistic: f"call_{statistic}_s" for statistic in ("median", "min", "mean", "max")}
+"""The metrics of a test that uses pytest-benchmark's own fixture, by pytest-benchmark's name for each."""
+
+# fmt: off
+METRICS = {
+    "epoch_s": Metric(
+        "epoch", "s", "wall clock with a device sync; the median over processes of each process's median",
+        "time", group="time", alpha_share=0.5, corrected=_WORKERS),
+    "first_epoch_s": Metric(
+        "first epoch", "s", "wall clock, including tracing and compiling; the median over processes",
+        "time", group="time", alpha_share=0.25, corrected=_WORKERS),
+    "floor_s": Metric(
+        "model only", "s", "the same model, loop and steps on one batch that is already on the device",
+        "time", group="time", alpha_share=0.25),
+    # Most set-ups take milliseconds, and those vary severalfold. So these rarely use their share, which is extra.
+    "setup_s": Metric(
+        "set-up", "s", "wall clock of the input function and the model function",
+        "time", group="time", alpha_share=0.05, slack=0.25, per_example=True,
+        symptom="building the input or the model takes longer"),
+    "import_s": Metric(
+        "import", "s", "wall clock of importing the pipeline's modules, without compiling them to bytecode",
+        "time", group="time", alpha_share=0.05, slack=0.25, per_example=True,
+        symptom="importing the pipeline's modules takes longer"),
+    "example_s": Metric("time per example", "s", "the epoch time divided by the number of examples"),
+    "stall_fraction": Metric("stall", "fraction", "the share of the epoch time that exceeds the model-only time"),
+    "examples": Metric("examples", "count", "counted in the training step", "work", 0.0),
+    "steps": Metric("steps", "count", "counted in the training step", "work"),
+    "examples_per_s": Metric("examples/s", "per_s", "the number of examples divided by the epoch time"),
+    "payload_bytes": Metric(
+        "payload", "bytes", "the size of the batches that the loop receives", "bytes", 0.01, "bytes", per_example=True),
+    "h2d_bytes": Metric("H2D", "bytes", _TRANSFER, "bytes", 0.01, "bytes", per_example=True, corrected=_MISCOUNT),
+    "first_epoch_h2d_bytes": Metric(
+        "first H2D", "bytes", _TRANSFER + "; includes the set-up", "bytes", 0.01, "bytes", corrected=_MISCOUNT),
+    "d2h_bytes": Metric("D2H", "bytes", _TRANSFER),
+    "h2d_count": Metric("H2D copies", "count", _PROFILE, needs_gpu=True),
+    "h2d_pinned_bytes": Metric("pinned H2D", "bytes", _PROFILE, needs_gpu=True),
+    "h2d_pageable_bytes": Metric("pageable H2D", "bytes", _PROFILE, needs_gpu=True),
+    "h2d_bytes_per_s": Metric("H2D bandwidth", "bytes_per_s", _PROFILE + ", while a copy ran", needs_gpu=True),
+    "kernel_busy_s": Metric("kernels busy", "s", _PROFILE, needs_gpu=True),
+    "overlap_fraction": Metric(
+        "overlap", "fraction", "the share of H2D time during which a kernel ran, " + _PROFILE, needs_gpu=True),
+    "on_device_fraction": Metric(
+        "on device", "fraction", "the share of batches that are already on the device when their step starts",
+        "placement", 0.0),
+    "gpu_util_percent": Metric(
+        "GPU busy", "percent", _NVML, "utilisation", 0.1, symptom="the GPU idles more", needs_gpu=True),
+    "gpu_memory_bytes": Metric("GPU memory", "bytes", _NVML + "; all processes", needs_gpu=True),
+    "energy_j": Metric("energy", "joules", _NVML, needs_gpu=True),
+    # Allocators keep freed blocks, and the size of an autotuned buffer depends on the machine's speed.
+    "peak_rss_bytes": Metric(
+        "peak memory", "bytes", "the worker's peak above its size after import, plus what its child processes hold",
+        "per-process", 0.1, "memory", slack=48 * _MIB, slack_batches=4, per_example=True,
+        symptom="it holds more memory", corrected="left out child processes and the workers of a PyDataset"),
+    "rss_growth_bytes": Metric(
+        "memory growth", "bytes", "the memory that the worker and its child processes keep adding in each epoch",
+        "per-process", 0.1, "memory", slack=4 * _MIB, slack_batches=1, per_example=True,
+        symptom="its memory grows with every epoch"),
+    "import_rss_bytes": Metric("import memory", "bytes", "the resident size of a process that has imported TensorFlow"),
+    "peak_device_bytes": Metric(
+        "peak device memory", "bytes", "the peak of TensorFlow's allocator for the GPU",
+        "per-process", 0.1, "memory", slack=48 * _MIB, slack_batches=4, per_example=True,
+        symptom="it holds more memory", needs_gpu=True),
+    # Nothing removes the machine's noise from these times, so a tighter limit is for the user to ask for.
+    **{
+        name: Metric(
+            f"{statistic} call", "s", f"the {statistic} of pytest-benchmark's rounds, in pytest's own process",
+            "call", 1.0 if statistic == "median" else None, symptom="the benchmarked function is slower")
+        for statistic, name in CALL_TIMES.items()
+    },
+}
+# fmt: on
+
+
+def judged_by(*rules: Rule | None) -> tuple[str, ...]:
+    return tuple(name for name, metric in METRICS.items() if metric.rule in rules)
+
+
+TIMES = judged_by("time")
+COUNTS = judged_by("work", "bytes", "placement")
+OF_A_PIPELINE = tuple(name for name in METRICS if name not in judged_by("call"))

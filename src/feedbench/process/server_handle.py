@@ -1,0 +1,133 @@
+"""A fork server, as its parent sees it: a process that has imported TensorFlow and hands out fresh workers."""
+
+import contextlib
+import os
+import signal
+import socket
+import subprocess
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from feedbench.model.errors import FeedbenchError
+from feedbench.process.channel import Channel
+from feedbench.process.descendants import end_worker
+from feedbench.process.protocol import ServerRequest
+from feedbench.process.worker_handle import Timeout, Worker
+
+_BOOT = Path(__file__).resolve().parents[1] / "worker" / "boot.py"
+_IMPORT_TIMEOUT_S = 300.0
+
+
+class Server:
+    """It begins to import at once and is waited for only when needed, so several start side by side."""
+
+    def __init__(self, python: str, variables: Mapping[str, str], scratch: Path, timeout: Timeout) -> None:
+        self.fork = True
+        """Without it, the server itself becomes the worker, and a new one is started for the next."""
+        self.import_rss_bytes = 0
+        self._python = python
+        self._variables = {**variables, "FEEDBENCH_SCRATCH": str(scratch), "TMPDIR": str(scratch)}
+        self._scratch = scratch
+        self._timeout = timeout
+        self._process: subprocess.Popen[bytes] | None = None
+        self._ready = False
+        self._launch()
+
+    def worker(self, errors: int | None = None) -> Worker[Any]:
+        """`errors` is a descriptor for its standard error, which otherwise joins its log."""
+        self.wait_until_ready()
+        process = self._process
+        assert process
+        folder = Path(tempfile.mkdtemp(prefix="worker-", dir=self._scratch))
+        ours, theirs = socket.socketpair()
+        with theirs, (folder / "log").open("ab") as log:
+            descriptors = [theirs.fileno(), log.fileno(), log.fileno() if errors is None else errors]
+            pid = self._ask(ServerRequest(self.fork, str(folder)), descriptors)
+        if self.fork:
+            return Worker(pid, Channel(ours), folder, self._timeout, lambda: self._end_fork(pid, process))
+        self._channel.close()
+        self._process = None
+        return Worker(pid, Channel(ours), folder, self._timeout, lambda: _end_spawned(process))
+
+    def wait_until_ready(self) -> None:
+        if self._process is None or (self._ready and self._process.poll() is not None):
+            self._launch()
+        if self._ready:
+            return
+        assert self._process
+        try:
+            self._channel.receive(_IMPORT_TIMEOUT_S)
+        except (EOFError, TimeoutError):
+            self.close()
+            last = (self._log.read_text(errors="replace").strip().splitlines() or ["it printed nothing"])[-1]
+            raise FeedbenchError(
+                f"{self._python} cannot start a worker: {last}. It needs Python 3.10 or later and a working TensorFlow."
+            ) from None
+        self._ready = True
+        self.import_rss_bytes = psutil.Process(self._process.pid).memory_info().rss
+
+    def close(self) -> None:
+        process, self._process = self._process, None
+        if process:
+            _end(process)
+            self._channel.close()
+
+    def _launch(self) -> None:
+        ours, theirs = socket.socketpair()
+        descriptor, name = tempfile.mkstemp(prefix="server-", dir=self._scratch)
+        self._log, self._channel, self._ready = Path(name), Channel(ours), False
+        with theirs, os.fdopen(descriptor, "wb") as log:
+            try:
+                # A session of its own: Ctrl-C reaches the parent alone, which then ends everything in order.
+                self._process = subprocess.Popen(
+                    [self._python, str(_BOOT), str(theirs.fileno())],
+                    env=self._variables,
+                    stdin=subprocess.DEVNULL,
+                    stdout=log,
+                    stderr=log,
+                    pass_fds=[theirs.fileno()],
+                    start_new_session=True,
+                )
+            except OSError as error:
+                ours.close()
+                raise FeedbenchError(f"cannot start {self._python}: {error.strerror}. Give a Python's path.") from None
+
+    def _ask(self, request: ServerRequest, descriptors: list[int]) -> int:
+        try:
+            self._channel.send(request, descriptors)
+            return self._channel.receive(_IMPORT_TIMEOUT_S)[0]
+        except (EOFError, OSError):
+            self.close()
+            raise FeedbenchError("the fork server died, most likely for want of memory. Run again.") from None
+        except KeyboardInterrupt:
+            self.close()  # Its answer would be taken for that of the next question.
+            raise
+
+    def _end_fork(self, pid: int, parent: "subprocess.Popen[bytes]") -> int:
+        if parent is self._process:
+            with contextlib.suppress(FeedbenchError):
+                return self._ask(ServerRequest(end_pid=pid), [])
+        return -signal.SIGKILL  # It went with its server.
+
+
+def _kill_group(pid: int) -> None:
+    with contextlib.suppress(ProcessLookupError, PermissionError):
+        os.killpg(pid, signal.SIGKILL)
+
+
+def _end_spawned(process: "subprocess.Popen[bytes]") -> int:
+    end_worker(process.pid)
+    return process.wait()
+
+
+def _end(process: "subprocess.Popen[bytes]") -> int:
+    if process.returncode is None:
+        with contextlib.suppress(psutil.Error):
+            for descendant in psutil.Process(process.pid).children(recursive=True):
+                _kill_group(descendant.pid)
+        _kill_group(process.pid)
+    return process.wait()

@@ -1,0 +1,188 @@
+"""One worker process, as its parent sees it."""
+
+import contextlib
+import inspect
+import os
+import re
+import select
+import shutil
+import signal
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Generic, NamedTuple, TypeVar, cast
+
+import psutil
+
+from feedbench.model.codec import encode
+from feedbench.model.errors import FeedbenchError
+from feedbench.process.channel import Channel
+from feedbench.process.protocol import Call, FailureKind, Job, Reply, decoders_of
+
+_LOG_BYTES = 6000
+_POLL_S = 1.0
+_STACK_DUMP_S = 0.3
+_FRAME = re.compile(r'^  File "(?P<file>.*)", line \d+ in .*$', re.MULTILINE)
+_NOT_THE_USERS = re.compile(r"site-packages|/lib/python3|/feedbench/(worker|process|model)/|^<")
+
+
+J = TypeVar("J", bound=Job)
+
+
+class WorkerError(FeedbenchError):
+    """One case cannot be measured. The others can."""
+
+    def __init__(self, message: str, log: str = "") -> None:
+        super().__init__(message)
+        self.log = log
+
+
+class OutOfMemory(WorkerError):
+    pass
+
+
+class MissingModule(WorkerError):
+    pass
+
+
+class WorkerTimeout(WorkerError):
+    pass
+
+
+class Timeout(NamedTuple):
+    seconds: float = 600.0
+    option: str = "--feedbench-timeout"
+    """The option that a user can raise."""
+
+
+_ERRORS: dict[FailureKind, type[WorkerError]] = {"out-of-memory": OutOfMemory, "missing-module": MissingModule}
+
+
+class _RemoteJob:
+    """Has the methods of a job's interface, and runs each in the worker."""
+
+    def __init__(self, interface: type, call: Callable[[Call], Any]) -> None:
+        self._interface, self._call = interface, call
+
+    def __getattr__(self, name: str) -> Callable[..., Any]:
+        method = getattr(self._interface, name)
+        return lambda *args, **keywords: decoders_of(method)["return"](
+            self._call(_call_of(name, method, args, keywords))
+        )
+
+
+def _call_of(name: str, method: Callable[..., Any], args: Sequence[Any], keywords: Mapping[str, Any]) -> Call:
+    _, *arguments = inspect.signature(method).bind(None, *args, **keywords).arguments.items()
+    return Call(name, encode(dict(arguments)))
+
+
+class Worker(Generic[J]):
+    job: J
+
+    def __init__(self, pid: int, channel: Channel, folder: Path, timeout: Timeout, end: Callable[[], int]) -> None:
+        self.pid = pid
+        self.timeout_s, self._timeout_option = timeout
+        self._channel = channel
+        self._folder = folder
+        self._too_late: str | None = None
+        self._end: Callable[[], int] | None = end
+
+    def __enter__(self) -> "Worker[J]":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    @property
+    def closed(self) -> bool:
+        return self._end is None
+
+    def start(self, interface: Any, args: Sequence[Any], keywords: Mapping[str, Any]) -> None:
+        self._call(_call_of(interface.__name__, interface.__init__, args, keywords))
+        self.job = cast(J, _RemoteJob(interface, self._call))
+
+    def _call(self, call: Call) -> Any:
+        """Wakes the worker for this call alone: until the next, not even its prefetch threads run."""
+        self._signal(signal.SIGCONT)
+        try:
+            self._channel.send(call)
+            self._await_reply()
+            reply = Reply(*self._channel.receive(self.timeout_s)[0])
+        except (EOFError, ConnectionError):
+            raise self._died() from None
+        except TimeoutError:
+            raise self._hung() from None
+        self._signal(signal.SIGSTOP)
+        if reply.failure:
+            raise _ERRORS.get(reply.failure, WorkerError)(reply.message, self.log())
+        return reply.result
+
+    @contextlib.contextmanager
+    def deadline(self, seconds: float, message: str) -> Iterator[None]:
+        """A shorter timeout, and what it means when that runs out."""
+        usual_s = self.timeout_s
+        if seconds < usual_s:
+            self.timeout_s, self._too_late = seconds, message
+        try:
+            yield
+        finally:
+            self.timeout_s, self._too_late = usual_s, None
+
+    def log(self) -> str:
+        """The end of what it printed."""
+        with contextlib.suppress(OSError), (self._folder / "log").open("rb") as file:
+            file.seek(max(0, file.seek(0, os.SEEK_END) - _LOG_BYTES))
+            return file.read().decode(errors="replace")
+        return ""
+
+    def close(self) -> int | None:
+        """Returns the exit status, the first time."""
+        end, self._end = self._end, None
+        if end is None:
+            return None
+        self._channel.close()
+        status = end()
+        shutil.rmtree(self._folder, ignore_errors=True)
+        return status
+
+    def _await_reply(self) -> None:
+        """The socket does not show a death while a process that the worker forked still holds it open."""
+        deadline = time.monotonic() + self.timeout_s
+        while not select.select([self._channel], [], [], min(_POLL_S, self.timeout_s))[0]:
+            try:
+                if psutil.Process(self.pid).status() == psutil.STATUS_ZOMBIE:
+                    raise EOFError
+            except psutil.NoSuchProcess:
+                raise EOFError from None
+            if time.monotonic() > deadline:
+                raise TimeoutError
+
+    def _signal(self, number: int) -> None:
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(self.pid, number)
+
+    def _died(self) -> WorkerError:
+        log = self.log()
+        status = self.close() or 0
+        if status == -signal.SIGKILL:
+            message = "the worker was killed, most likely for want of memory. Use less data, or a smaller cache."
+            return OutOfMemory(message, log)
+        how = f"crashed with {signal.Signals(-status).name}" if status < 0 else f"exited with status {status}"
+        return WorkerError(f"the worker {how}{_users_frames(log)}", log)
+
+    def _hung(self) -> WorkerError:
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(self.pid, signal.SIGUSR1)
+            time.sleep(_STACK_DUMP_S)
+        log = self.log()
+        self.close()
+        message = self._too_late or (
+            f"the worker hung: it gave no answer within {self.timeout_s:g} s. "
+            f"If it is only slow, raise {self._timeout_option}"
+        )
+        return WorkerTimeout(message + _users_frames(log), log)
+
+
+def _users_frames(log: str) -> str:
+    frames = [frame[0] for frame in _FRAME.finditer(log) if not _NOT_THE_USERS.search(frame["file"])]
+    return ". It was in:\n" + "\n".join(frames) if frames else "."

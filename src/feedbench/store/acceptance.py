@@ -1,0 +1,55 @@
+"""What accepting a run does to a baseline."""
+
+from dataclasses import replace
+
+from feedbench.model.errors import FeedbenchError
+from feedbench.model.runs import Case, Exhibits, Run
+
+
+def refusal(run: Run) -> tuple[str, str] | None:
+    """Why this run cannot be a baseline, and what to do."""
+    if not run.complete:
+        return "it was interrupted or stopped early", "Let a run finish, and accept that one"
+    if run.has_sides:
+        return "it holds several sides, and a baseline holds one", "Measure the side that you want by itself"
+    if not any(case.status == "measured" for case in run.cases):
+        return "it measured no case", "Accept a run that did"
+    return None
+
+
+def check_acceptable(run: Run, prune: bool) -> None:
+    reason = refusal(run)
+    if prune and run.is_part and not reason:
+        reason = "it is a shard, so --prune would drop the cases of the others", "Accept the run of `feedbench merge`"
+    if reason:
+        raise FeedbenchError(f"cannot accept the run {run.label or run.started}: {'. '.join(reason)}.")
+
+
+def entering(baseline: Run | None, run: Run) -> dict[str, Case]:
+    """A case that ran on other hardware than the rest has no times, and must not erase those of its entry."""
+    timed = {case.id for case in baseline.cases if case.value(case.main_time) is not None} if baseline else set()
+    measured = (case for case in run.cases if case.status == "measured")
+    return {case.id: case for case in measured if case.value(case.main_time) is not None or case.id not in timed}
+
+
+def merge(baseline: Run | None, run: Run, prune: bool) -> Run:
+    measured = entering(baseline, run)
+    held = {case.id for case in run.cases if not _is_missing(case)}
+    entries = {case.id: case for case in (baseline.cases if baseline else ()) if not prune or case.id in held}
+    others = {
+        case.origin: baseline.software_of(case)
+        for case in entries.values()
+        if baseline and case.origin and case.id not in measured
+    }
+    label = run.label or run.started
+    for case in measured.values():
+        origin, software = case.origin or label, run.software_of(case)
+        # A run from another store may bear the label of one that entries here came from.
+        while others.setdefault(origin, software) != software:
+            origin += f" ({run.started})"
+        entries[case.id] = replace(case, verdicts={}, cause=None, xfailed=False, exhibits=Exhibits(), origin=origin)
+    return Run(run.suite, run.hardware, run.software, run.started, tuple(entries.values()), label=label, others=others)
+
+
+def _is_missing(case: Case) -> bool:
+    return case.status != "measured" and any(verdict.outcome == "missing" for verdict in case.verdicts.values())

@@ -1,0 +1,35 @@
+"""Runs a remedy's lines just as they are printed, on the input and the model that the user's functions returned."""
+
+import contextlib
+import dataclasses
+import tempfile
+from typing import Any
+
+import tensorflow as tf
+
+from feedbench.model.pipeline import ARRAY_NAMES, Pipeline
+from feedbench.worker import loops
+from feedbench.worker.inputs import Input
+from feedbench.worker.instrumented_model import InstrumentedModel
+
+
+def paste(pipeline: Pipeline, source: Input, instrumented: InstrumentedModel) -> tuple[Input, loops.Epoch | None]:
+    """The input after the lines, and the loop if they bring their own."""
+    names: dict[str, Any] = {"__name__": "pasted", "tf": tf, "model": instrumented.model}
+    names |= (
+        dict(zip(ARRAY_NAMES, source.value, strict=False)) if source.kind == "arrays" else {"dataset": source.value}
+    )
+    # AutoGraph reads a function's source from its file. The folder goes when the lab closes.
+    with tempfile.NamedTemporaryFile("w", encoding="utf-8", prefix="remedy", suffix=".py", delete=False) as file:
+        file.write(pipeline.pasted)
+    # A loop's variables belong on the device, as they are by default with a GPU. A dataset's stages do not.
+    with instrumented.placed() if pipeline.pasted_loop else contextlib.nullcontext():
+        exec(compile(pipeline.pasted, file.name, "exec"), names)
+    if names.get("dataset", source.value) is not source.value:
+        source = Input(names["dataset"], dataclasses.replace(pipeline, batch_size=None))
+
+    def train() -> None:
+        with instrumented.placed():
+            names["train_epoch"]()
+
+    return source, loops.timed(train) if pipeline.pasted_loop else None

@@ -1,0 +1,48 @@
+"""Makes imports from the user's working tree come from the copy of a commit, however Python finds them.
+
+Through PYTHONPATH or an editable install, both sides would otherwise run today's code, and not differ.
+"""
+
+import importlib.util
+import sys
+import sysconfig
+from collections.abc import Sequence
+from importlib.machinery import ModuleSpec
+from pathlib import Path
+from types import ModuleType
+
+from feedbench.model.layout import is_installed
+from feedbench.model.side import Side
+
+
+def relocate_imports(repository: str, tree: str) -> None:
+    finder = _Finder(Side("", "", repository=repository, tree=tree))
+    sys.path[:] = [str(finder.locate(entry)) for entry in sys.path]
+    sys.meta_path.insert(0, finder)
+
+
+class _Finder:
+    def __init__(self, side: Side) -> None:
+        self._side = side
+        self._standard_library = sysconfig.get_path("stdlib")
+
+    def locate(self, where: str) -> Path:
+        """An environment may lie inside the repository, and is no part of a commit."""
+        path = Path(where)
+        installed = is_installed(path) or path.is_relative_to(self._standard_library)
+        return path if installed else self._side.locate(path)
+
+    def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
+        others = (finder for finder in sys.meta_path if finder is not self and hasattr(finder, "find_spec"))
+        spec = next(filter(None, (finder.find_spec(name, path, target) for finder in others)), None)
+        if not (spec and spec.has_location and spec.origin) or name.partition(".")[0] == "feedbench":
+            return spec
+        copy = self.locate(spec.origin)
+        if copy == Path(spec.origin):
+            return spec
+        if not copy.is_file():
+            raise ModuleNotFoundError(
+                f"{spec.origin} is in the working tree, and not in this side's commit. "
+                "Choose a commit that has it, or a pipeline that does not import it."
+            )
+        return importlib.util.spec_from_file_location(name, copy)

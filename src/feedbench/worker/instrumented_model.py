@@ -1,0 +1,137 @@
+"""What a loop trains: a model whose step counts its batches, or a stand-in that only receives them."""
+
+import contextlib
+from collections.abc import Callable
+from typing import Any
+
+import tensorflow as tf
+
+from feedbench.model.errors import FeedbenchError
+from feedbench.worker import tf_compat
+from feedbench.worker.loaded_pipeline import LoadedPipeline
+
+
+class InstrumentedModel:
+    """Keras's own counts cannot be trusted: `optimizer.iterations` overcounts, and an empty epoch goes unreported."""
+
+    def __init__(self, targets: LoadedPipeline, device: str, unused: bool = False) -> None:
+        self.device = device
+        self._pinned = targets.devices.logical or targets.pipeline.replicas
+        with self.placed():
+            self.model: Any = _checked(targets.model(device, unused)) if targets.pipeline.model else _Receiver(device)
+        strategy = getattr(self.model, "distribute_strategy", None)
+        self._strategy = None if strategy is None or strategy is tf.distribute.get_strategy() else strategy
+        if self._strategy and targets.pipeline.loop != "fit":
+            raise FeedbenchError('a model under a distribution strategy needs loop="fit".')
+        self.replicas = self._strategy.num_replicas_in_sync if self._strategy else 1
+        self._source: Callable[[], Any] | None = None
+        with self._variable_scope():
+            self._counts = tf.Variable(
+                [0, 0],
+                dtype=tf.int64,
+                trainable=False,
+                synchronization=tf.VariableSynchronization.ON_READ,
+                aggregation=tf.VariableAggregation.SUM,
+            )
+        self._seen = (0, 0)
+        self.count_steps()
+        if self._strategy and targets.devices.logical:
+            self._default_to_device()
+
+    @property
+    def distributed(self) -> bool:
+        return self._strategy is not None
+
+    @property
+    def jit(self) -> bool:
+        return getattr(self.model, "jit_compile", False) is True
+
+    def placed(self) -> contextlib.AbstractContextManager[Any]:
+        """A GPU is TensorFlow's default already, and there the model runs exactly as in the user's script."""
+        return tf.device(self.device) if self._pinned else contextlib.nullcontext()
+
+    def count_steps(self) -> None:
+        # The user's own train_step may need AutoGraph. Converting this wrapper too would only slow the first epoch.
+        train_step = tf_compat.with_autograph(self.model.train_step)
+
+        def counted_step(batch: Any) -> Any:
+            with contextlib.nullcontext() if self._strategy else self.placed():
+                batch = self._source() if self._source else batch
+                self._counts.assign_add(tf.stack([tf.constant(1, tf.int64), rows_of(batch)]))
+                return train_step(batch)
+
+        self.model.train_step = tf.autograph.experimental.do_not_convert(counted_step)
+
+    def hold(self, batch: Any) -> None:
+        """Makes this the floor: every step reads `batch` from the device, whatever it is fed."""
+        if self.replicas > 1:
+            batch = tf.nest.map_structure(lambda leaf: leaf[: max(1, leaf.shape[0] // self.replicas)], batch)
+        if self._strategy:  # The model is fed only scalars from now on.
+            tf_compat.build_on_batch(self.model, batch)
+        variables = []
+        for leaf in tf.nest.flatten(batch, expand_composites=True):
+            with tf.device("/CPU:0") if leaf.dtype == tf.string else self._variable_scope():
+                variables.append(tf.Variable(leaf, trainable=False))
+        layout = tf.nest.map_structure(tf.type_spec_from_value, batch)
+        self._source = lambda: tf.nest.pack_sequence_as(
+            layout, [variable.value() for variable in variables], expand_composites=True
+        )
+
+    def take_counts(self) -> tuple[int, int]:
+        """Steps and examples since the last call."""
+        steps, examples = (int(count) for count in self._counts.numpy())
+        before, self._seen = self._seen, (steps, examples)
+        return (steps - before[0]) // self.replicas, examples - before[1]
+
+    def _default_to_device(self) -> None:
+        """Keras's own ops around a distributed step go to the first GPU. On the host they would pull batches back."""
+        make = self.model.make_train_function
+        made: list[Callable[[Any], Any]] = []
+
+        def train_function(iterator: Any) -> Any:
+            with self.placed():
+                return made[0](iterator)
+
+        def make_placed() -> Callable[[Any], Any]:
+            if not made:
+                make()
+                made.append(self.model.train_function)
+            self.model.train_function = train_function
+            return train_function
+
+        self.model.make_train_function = make_placed
+
+    def _variable_scope(self) -> contextlib.AbstractContextManager[Any]:
+        return self._strategy.scope() if self._strategy else tf.device(self.device)
+
+
+def rows_of(batch: Any) -> Any:
+    leaf = tf.nest.flatten(batch)[0]
+    if leaf.shape.rank == 0 or (leaf.shape.rank and leaf.shape[0] is not None):
+        return tf.constant(leaf.shape[0] if leaf.shape.rank else 1, tf.int64)
+    if isinstance(leaf, tf.RaggedTensor):
+        return leaf.nrows(tf.int64)
+    return leaf.dense_shape[0] if isinstance(leaf, tf.SparseTensor) else tf.shape(leaf, tf.int64)[0]
+
+
+class _Receiver:
+    """Touches every tensor of a batch on the device, which is what makes TensorFlow send it there."""
+
+    def __init__(self, device: str) -> None:
+        self._device = device
+        with tf.device(device):
+            self._sink = tf.Variable(0.0)
+
+    def train_step(self, batch: Any) -> None:
+        with tf.device(self._device):
+            for leaf in tf.nest.flatten(batch, expand_composites=True):
+                if leaf.dtype.is_floating or leaf.dtype.is_integer or leaf.dtype.is_bool:
+                    self._sink.assign(tf.reduce_sum(tf.cast(tf.reshape(leaf, [-1])[:1], tf.float32)))
+
+
+def _checked(model: Any) -> Any:
+    if not hasattr(model, "fit") or not hasattr(model, "train_step"):
+        raise FeedbenchError(f"the model function returned {type(model).__name__}. Return a compiled Keras model.")
+    if not getattr(model, "compiled", getattr(model, "optimizer", None)):
+        raise FeedbenchError("the model is not compiled. Call model.compile(...) before you return it.")
+    return model

@@ -1,0 +1,86 @@
+"""Work of known size for `feedbench doctor`: data to copy, a busy and an idle spell, and a DALI pipeline."""
+
+import re
+import time
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from feedbench.model.errors import FeedbenchError
+from feedbench.process.protocol import KnownWorkJob
+from feedbench.worker.devices import configure
+from feedbench.worker.profiling import Profiler
+
+_SIDES = (256, 512, 1024, 2048, 4096, 8192)
+_LONG_ENOUGH_S = 0.02
+"""For one round of products, so that the gap between two rounds is a small share of it."""
+_PRODUCTS = 8
+
+
+def known_input(batches: int, batch_bytes: int) -> Any:
+    rows = np.random.default_rng(0).random((batches, 1, batch_bytes // 4), np.float32)
+    return tf.data.Dataset.from_tensor_slices(rows)
+
+
+class KnownWork(KnownWorkJob):
+    def __post_init__(self) -> None:
+        self._devices = configure(self.device_count, apart=False)
+        self._profiler = Profiler(self._devices)
+        self._matrices: dict[str, Any] = {}
+
+    def prepare(self) -> int:
+        for side in _SIDES:
+            for name in self._devices.names:
+                with tf.device(name):
+                    self._matrices[name] = tf.random.uniform([side, side])
+            if min(self._round(), self._round()) > _LONG_ENOUGH_S:  # The first may load a kernel.
+                break
+        return 4 * side * side
+
+    def start_capture(self, folder: str) -> None:
+        self._profiler.start(folder)
+
+    def stop_capture(self) -> None:
+        self._profiler.stop()
+
+    def keep_busy(self, seconds: float) -> float:
+        began = time.perf_counter()
+        while time.perf_counter() - began < seconds:
+            self._round()
+        return time.perf_counter() - began
+
+    def rest(self, seconds: float) -> None:
+        time.sleep(seconds)
+
+    def cupti(self) -> str | None:
+        loaded = re.search(r"/.*/libcupti\.so\S*", Path("/proc/self/maps").read_text(errors="replace"))
+        return loaded[0] if loaded else None
+
+    def dali(self) -> str:
+        import nvidia.dali.plugin.tf as dali_tf
+        from nvidia.dali import Pipeline, types
+
+        known = np.arange(1024, dtype=np.float32)
+        # With any device_id but None, DALI aborts the process where there is no driver.
+        arguments = {"batch_size": 2, "num_threads": 1, "device_id": 0 if self._devices.gpu else None}
+        pipeline = Pipeline(**arguments)
+        with pipeline:
+            values = types.Constant(known, device="cpu")
+            pipeline.set_outputs(values.gpu() if self._devices.gpu else values)
+        device = self._devices.first if self._devices.gpu else "/CPU:0"
+        with tf.device(device):
+            (batch,) = next(iter(dali_tf.DALIDataset(pipeline, output_dtypes=tf.float32, **arguments)))
+        if not np.array_equal(batch.numpy(), [known, known]):
+            raise FeedbenchError("a batch came out with other values than went in")
+        return "/" + batch.backing_device.rpartition("device:")[2]
+
+    def _round(self) -> float:
+        began = time.perf_counter()
+        for _ in range(_PRODUCTS):
+            for name, matrix in self._matrices.items():
+                with tf.device(name):
+                    tf.matmul(matrix, matrix)
+        tf.test.experimental.sync_devices()
+        return time.perf_counter() - began

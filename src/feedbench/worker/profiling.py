@@ -1,0 +1,28 @@
+"""Records what the devices under test do, with TensorFlow's profiler."""
+
+import tensorflow as tf
+
+from feedbench.profiler.end_mark import END_MARK_BYTES
+from feedbench.worker.devices import Devices
+
+
+class Profiler:
+    def __init__(self, devices: Devices) -> None:
+        # Level 2 adds an event for every cheap op on the host, and those have no cap. Without a GPU they are all
+        # there is to see: at level 1, TensorFlow 2.15 shows no iterator.
+        self._options = tf.profiler.experimental.ProfilerOptions(host_tracer_level=1 if devices.gpu else 2)
+        self._marks = []
+        for name in devices.names if devices.gpu else ():
+            with tf.device(name):
+                # A variable, since a tensor remembers its value on the host and would be copied only once.
+                self._marks.append(tf.Variable(tf.zeros([END_MARK_BYTES // 4]), trainable=False))
+
+    def start(self, folder: str) -> None:
+        tf.test.experimental.sync_devices()
+        tf.profiler.experimental.start(folder, self._options)
+
+    def stop(self) -> None:
+        tf.test.experimental.sync_devices()  # Work that is still running would be discarded.
+        for mark in self._marks:
+            mark.numpy()
+        tf.profiler.experimental.stop()

@@ -1,0 +1,31 @@
+"""Counts how often each `tf.function` is traced. TensorFlow's own count is per object, and misses those made anew."""
+
+import contextlib
+import time
+from collections import defaultdict
+from collections.abc import Callable
+from typing import Any
+
+import tensorflow as tf
+
+from feedbench.model.inspection import RetraceCount
+from feedbench.worker import tf_compat
+
+
+class TraceCount:
+    def __init__(self) -> None:
+        self._seconds: dict[str, list[float]] = defaultdict(list)
+
+    def watching(self) -> contextlib.AbstractContextManager[None]:
+        def count(name: str, trace: Callable[[], Any]) -> Any:
+            outermost, began = tf.executing_eagerly(), time.perf_counter()
+            traced = trace()
+            if outermost:  # Within one trace, an optimiser may rightly trace its update once for each variable.
+                self._seconds[name].append(time.perf_counter() - began)
+            return traced
+
+        return tf_compat.around_tracing(count)
+
+    def most(self, steps: int) -> tuple[RetraceCount, ...]:
+        ranked = sorted(self._seconds.items(), key=lambda item: -len(item[1]))
+        return tuple(RetraceCount(name, len(seconds), steps, sum(seconds)) for name, seconds in ranked[:1])
