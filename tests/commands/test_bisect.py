@@ -68,7 +68,7 @@ def test_it_names_exact_releases_and_those_that_it_stepped_over(search, steps_s,
     assert f"Last good: {good}\nFirst bad: {bad}\n" in output
 
 
-@pytest.mark.parametrize(("end", "expected", "said"), [(0.04, 0, "do not differ"), (ON_CPU, 2, "not clear")])
+@pytest.mark.parametrize(("end", "expected", "said"), [(0.04, 0, "do not differ"), (ON_CPU, 2, "no clear difference")])
 def test_the_ends_are_alike_only_if_their_times_were_compared(search, end, expected, said):
     status, found, output = search(0.04, BROKEN, BROKEN, end)
     assert (status, found["first_bad"], found["probes"]) == (expected, None, [])

@@ -18,7 +18,7 @@ def git(project, *arguments):
 
 
 def commit(project, measurement, delay_s="0.004"):
-    project.write("perf/knobs.py", PIPELINES.replace("DELAY_S = 0.004", f"DELAY_S = {delay_s}  # {subject}"))
+    project.write("perf/knobs.py", PIPELINES.replace("DELAY_S = 0.004", f"DELAY_S = {delay_s}  # {measurement}"))
     project.write(".gitignore", "reports\ncache\n__pycache__\n*.json\n")
     git(project, "add", "-A")
     git(project, "commit", "-m", measurement)
@@ -84,9 +84,11 @@ def test_nightly_confirms_in_turns_writes_the_reports_and_accepts(repository):
     commit(repository, "wait longer", "0.1")
     done = repository.feedbench(*night)
     assert done.returncode == 1, done.output
-    assert repository.cases("reports/a b/latest.json")[SLOW]["cause"].startswith("confirmed in turns")
+    assert repository.cases("reports/a b/latest.json")[SLOW]["cause"].startswith(
+        "confirmed by an interleaved comparison"
+    )
     store = repository.root / "reports" / "a b"
-    assert "confirmed in turns" in (store / "report.html").read_text()
+    assert "confirmed by an interleaved comparison" in (store / "report.html").read_text()
     assert (store / "summary.md").read_text() in (repository.root.parent / "job.md").read_text()
     assert all((store / name).stat().st_size for name in ("junit.xml", "readings.csv", "chart.json"))
 
@@ -108,7 +110,7 @@ def test_a_change_in_the_arguments_of_feed_is_not_blamed_on_the_machine(reposito
     assert night(1).returncode == 0
     done = night(30)
     assert done.returncode == 1, done.output
-    assert "not confirmed in turns, which could not undo the arguments of feed" in done.output
+    assert "not confirmed, because the interleaved comparison could not undo the arguments of feed" in done.output
     assert "outside code and packages" not in done.output
 
 

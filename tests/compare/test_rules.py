@@ -127,9 +127,9 @@ def test_the_step_is_blamed_only_where_it_is_most_of_the_slowdown(epoch, floor, 
 @pytest.mark.parametrize(
     ("stored", "turns", "outcome", "cause"),
     [
-        ("inconclusive", "regressed", "regressed", "confirmed in turns"),
+        ("inconclusive", "regressed", "regressed", "confirmed by an interleaved comparison"),
         ("inconclusive", "unchanged", "unchanged", None),
-        ("regressed", "regressed", "regressed", "confirmed in turns (epoch_s)"),
+        ("regressed", "regressed", "regressed", "confirmed by an interleaved comparison (epoch_s)"),
         ("regressed", "unchanged", "regressed", OUTSIDE),
     ],
 )

@@ -65,7 +65,7 @@ def test_a_long_pipeline_is_sampled_and_its_file_cache_left_alone(project, side)
         ("pipelines.py", "names no function"),
         ("records/cach/fit", "Did you mean records/cache/fit?"),
         ("records/cache/fit --steps 3", "Leave out --steps"),
-        ("pipelines.py:healthy --size full", "--size is for a shipped case"),
+        ("pipelines.py:healthy --size full", "--size is for a built-in case"),
         ("pipelines.py:healthy --fail-on frozen-shufle", "Did you mean frozen-shuffle?"),
         ("pipelines.py:healthy --step-time 12", "Write 12ms, 12s or 12min"),
         ("pipelines.py:healthy --step-time 12ms --model pipelines.py:model", "Give one or the other"),

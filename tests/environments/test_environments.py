@@ -307,7 +307,7 @@ def test_a_stored_run_is_not_rebuilt_as_something_else(packages, message):
     ],
 )
 def test_only_names_versions_and_a_hash_are_taken_from_a_stored_run(record):
-    with pytest.raises(FeedbenchError, match="the stored run gives"):
+    with pytest.raises(FeedbenchError, match="the saved run gives"):
         rebuild(**{**record, "packages": {"tensorflow": "2.15.0", **record.get("packages", {})}})
 
     assert cached_folders() == []

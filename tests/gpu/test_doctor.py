@@ -43,9 +43,9 @@ def test_each_wrong_reading_comes_with_its_fix(two_gpus):
 
     wrong = {check.name: check.fix for check in found.checks if check.outcome == "wrong"}
     assert "NVreg_RestrictProfilingToAdminUsers" in wrong["H2D bytes (CUPTI)"]
-    assert "nvidia-smi" in wrong["/GPU:0 idle spell (NVML)"]
-    assert "MIG" in wrong["/GPU:1 busy spell (NVML)"]
-    assert outcomes(found)["/GPU:0 busy spell (NVML)"] == "right"
+    assert "nvidia-smi" in wrong["/GPU:0 idle period (NVML)"]
+    assert "MIG" in wrong["/GPU:1 busy period (NVML)"]
+    assert outcomes(found)["/GPU:0 busy period (NVML)"] == "right"
     assert outcomes(found)["/GPU:1 memory (NVML)"] == "not-checked"
     assert found.red
     assert doctor_text(found).count("Fix: ") == len(wrong)

@@ -41,7 +41,7 @@ def test_doctor_finds_every_reading_right(pool, side):
     checkup = examine(pool, side)
 
     assert not checkup.red, doctor_text(checkup)
-    assert {"H2D bytes (CUPTI)", "busy spell (NVML)"} <= {one.name for one in checkup.checks if one.outcome == "right"}
+    assert {"H2D bytes (CUPTI)", "busy period (NVML)"} <= {one.name for one in checkup.checks if one.outcome == "right"}
 
 
 def test_a_forked_worker_can_use_the_gpu(pool, side):

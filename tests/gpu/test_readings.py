@@ -89,7 +89,7 @@ def test_a_case_on_one_gpu_ignores_the_other_and_names_what_disturbs_its_own(two
     warnings = "\n".join(case.warnings)
     assert "/GPU:0 was throttled (thermal)" in warnings
     assert "2 other process(es) on /GPU:0" in warnings
-    assert "16,384 bytes were seen to cross for a payload of 32,768" in warnings
+    assert "16,384 bytes were transferred for a payload of 32,768" in warnings
 
 
 @pytest.mark.tensorflow
@@ -162,9 +162,9 @@ AGREEING = {"payload_bytes": 1e6, "h2d_bytes": 1e6, "steps": 10, "epoch_s": 2, "
         ({}, Measured(2.0, per_device=(("/GPU:0", 1.0), ("/GPU:1", 1.0))), None),
         ({}, Unavailable("no CUPTI"), None),
         ({"h2d_bytes": 5e5}, Measured(1.0), "copies were missed"),
-        ({"h2d_bytes": 2e6}, Measured(1.0), "crosses more than once"),
-        ({"gpu_util_percent": 95}, Measured(1.0), "95% busy, and the capture 50%"),
-        ({"gpu_util_percent": 5}, Measured(1.0), "5% busy, and the capture 50%"),
+        ({"h2d_bytes": 2e6}, Measured(1.0), "transferred more than once"),
+        ({"gpu_util_percent": 95}, Measured(1.0), "95% busy, and the profile 50%"),
+        ({"gpu_util_percent": 5}, Measured(1.0), "5% busy, and the profile 50%"),
     ],
 )
 def test_independent_readings_are_held_against_each_other(changed, busy, warning):

@@ -43,7 +43,7 @@ def test_the_first_run_says_that_it_is_one_and_becomes_the_baseline(first):
     output = first.result.output
     assert first.result.returncode == 0, output
     assert "First run" in output
-    assert "Compared 0 readings" in output
+    assert "Compared 0 metrics" in output
     assert output.count("no NVIDIA driver") <= 1
     assert "external/" not in output
     assert [case["id"] for case in json.loads(baseline_file(first).read_text())["cases"]] == [SIZED, SLOW]

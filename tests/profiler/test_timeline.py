@@ -50,5 +50,5 @@ def test_events_that_partly_overlap_get_threads_of_their_own(tmp_path):
 def test_a_chrome_trace_never_replaces_its_capture(tmp_path):
     file = write(tmp_path / "a.xplane.pb", [kernel(0, 1)])
 
-    with pytest.raises(FeedbenchError, match="the capture itself"):
+    with pytest.raises(FeedbenchError, match="the profile itself"):
         write_chrome_trace(tmp_path, file)

@@ -56,15 +56,17 @@ def test_the_table_has_a_row_for_each_busy_gpu_and_a_total(trace, tmp_path):
     result = trace(file)
 
     assert result.out.splitlines()[2:] == [
-        "             H2D     copies    largest     pinned   pageable   H2D time  bandwidth    overlap",
-        "GPU:0      20 MB         10       2 MB      20 MB        0 B       1 ms    20 GB/s       100%",
-        "GPU:2       1 MB          1       1 MB        0 B       1 MB      50 us    20 GB/s        50%",
-        "total      21 MB         11                 20 MB       1 MB",
+        "           H2D  copies  largest   pinned  pageable  H2D time  bandwidth  overlap",
+        "-" * 80,
+        "GPU:0  20.0 MB      10  2.00 MB  20.0 MB       0 B   1.00 ms  20.0 GB/s     100%",
+        "GPU:2  1.00 MB       1  1.00 MB      0 B   1.00 MB   50.0 us  20.0 GB/s      50%",
+        "total  21.0 MB      11           20.0 MB   1.00 MB",
         "",
-        "             D2H     copies        D2D        P2P    kernels       busy       span",
-        "GPU:0        4 B          1        0 B        0 B         10      10 ms      10 ms",
-        "GPU:2        0 B          0        0 B        0 B          1     100 us     125 us",
-        "total        4 B          1        0 B        0 B         11",
+        "       D2H  copies  D2D  P2P  kernels     busy     span",
+        "-" * 55,
+        "GPU:0  4 B       1  0 B  0 B       10  10.0 ms  10.0 ms",
+        "GPU:2  0 B       0  0 B  0 B        1   100 us   125 us",
+        "total  4 B       1  0 B  0 B       11",
         "",
         "Overlap is the share of H2D time during which a kernel ran.",
         "No activity on GPU:1.",
@@ -116,7 +118,7 @@ def test_a_folder_of_several_captures_says_which_was_read(trace, tmp_path):
 
     result = trace(tmp_path / "logs")
 
-    assert result.out.startswith(f"{newest}\nThe newest of 2 captures")
+    assert result.out.startswith(f"{newest}\nThe newest of 2 profiles")
     assert result.document["total"]["h2d_bytes"] == 16
 
 
@@ -124,7 +126,7 @@ def test_a_folder_of_several_captures_says_which_was_read(trace, tmp_path):
 def test_text_from_a_capture_cannot_steer_the_terminal(trace, tmp_path, kind):
     result = trace(write(tmp_path / "a.xplane.pb", training(1, 8), **{kind: ["odd\x1b[2Jtext"]}))
 
-    assert "odd [2Jtext" in result.out + result.err
+    assert "odd\\x1b[2Jtext" in result.out + result.err
 
 
 @pytest.mark.parametrize(

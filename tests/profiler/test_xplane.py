@@ -38,9 +38,9 @@ def test_what_is_no_file_is_refused_without_reading(tmp_path):
     [
         pytest.param(b"", "is empty", id="empty"),
         pytest.param(WHOLE[:-7], "cut short", id="truncated"),
-        pytest.param(gzip.compress(WHOLE, mtime=0), "not a profiler capture", id="gzip"),
-        pytest.param(b'{"traceEvents": []}', "not a profiler capture", id="json"),
-        pytest.param(b"\x89PNG\r\n\x1a\n", "not a profiler capture", id="png"),
+        pytest.param(gzip.compress(WHOLE, mtime=0), "not a TensorFlow profile", id="gzip"),
+        pytest.param(b'{"traceEvents": []}', "not a TensorFlow profile", id="json"),
+        pytest.param(b"\x89PNG\r\n\x1a\n", "not a TensorFlow profile", id="png"),
         pytest.param(b"\x0a\x0a\x0a\x01x\x12\x05Const", "describes no host or device", id="graph-def"),
         pytest.param(WHOLE * 2, "lists a GPU twice", id="joined"),
     ],

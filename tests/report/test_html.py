@@ -67,7 +67,7 @@ def test_the_timeline_puts_copies_and_kernels_where_they_ran():
 def test_an_absent_reading_shows_its_reason_and_no_figure():
     page = html_page(runs.first_run())
 
-    assert f"No reading of overlap, GPU busy: {runs.NO_GPU}" in words(section(page, "workloads"))
+    assert f"No value for overlap, GPU busy: {runs.NO_GPU}" in words(section(page, "workloads"))
     assert "GPU busy over time" not in page
     assert 'id="timelines"' not in page
 
@@ -88,7 +88,9 @@ def test_a_run_with_sides_shows_its_own():
 def test_remedies_show_what_was_measured_or_why_not():
     text = words(section(html_page(runs.diagnosed_run()), "findings"))
 
-    assert "helps cache: 2.40x the speed (interval 2.20x to 2.70x). H2D 4.00 MB an epoch. Needs 4.10 MB" in text
+    assert (
+        "helps cache: 2.40x the speed (confidence interval 2.20x to 2.70x). H2D 4.00 MB an epoch. Needs 4.10 MB" in text
+    )
     assert "no gain shown prefetch" in text
     assert "not measured resident: the data does not fit" in text
 

@@ -58,7 +58,7 @@ def test_the_summary_leads_with_what_fails_and_groups_what_repeats():
     assert "Likely cause: twice the bytes" in lines[3]
     assert sum(runs.NO_GPU in line for line in lines) == 1
     assert any("feedbench accept" in line for line in lines)
-    assert lines[-1].startswith("Compared 210 readings")
+    assert lines[-1].startswith("Compared 210 metrics")
 
 
 def test_verbose_shows_every_verdict():

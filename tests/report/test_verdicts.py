@@ -14,14 +14,14 @@ from support.runs import green_run, make_case, make_run, red_run, timed
     ("name", "verdict", "text"),
     [
         ("epoch_s", timed("regressed", 1.84, 1.2, 0.04),
-         "REGRESSED       a/b/fit  epoch 1.84 s -> 2.21 s  +20% (interval +16% to +24%, limit +10%)"),
-        ("epoch_s", timed("regressed", 1, 1.103), "+10.3% (interval +5% to +15%, limit +10%)"),
-        ("epoch_s", timed("regressed", 1, 1.2, new=1.5), "+20% net of noise (interval +15% to +25%, limit +10%)"),
+         "REGRESSED       a/b/fit  epoch 1.84 s -> 2.21 s  +20% (confidence interval +16% to +24%, limit +10%)"),
+        ("epoch_s", timed("regressed", 1, 1.103), "+10.3% (confidence interval +5% to +15%, limit +10%)"),
+        ("epoch_s", timed("regressed", 1, 1.2, new=1.5), "+20% adjusted for noise (confidence interval +15% to +25%, limit +10%)"),
         ("epoch_s", timed("inconclusive", 1, 1.2, 0.3, limit=0.025, note="too noisy"), "limit +2.5%): too noisy"),
-        ("epoch_s", timed("unchanged", 1, 1.01), "; a slowdown of up to 6% could have hidden"),
-        ("epoch_s", timed("unchanged", 1, 1.01, high=math.inf), "; a slowdown of any size could have hidden"),
-        ("epoch_s", timed("unchanged", 1, 0.93), "; the interval leaves no room for a slowdown"),
-        ("gpu_util_percent", timed("unchanged", 80, 1), "limit -10%); a drop of up to 5% could have hidden"),
+        ("epoch_s", timed("unchanged", 1, 1.01), "; a slowdown of up to 6% cannot be ruled out"),
+        ("epoch_s", timed("unchanged", 1, 1.01, high=math.inf), "; a slowdown of any size cannot be ruled out"),
+        ("epoch_s", timed("unchanged", 1, 0.93), "; the confidence interval rules out a slowdown"),
+        ("gpu_util_percent", timed("unchanged", 80, 1), "limit -10%); a drop of up to 5% cannot be ruled out"),
         ("h2d_bytes", Verdict("regressed", 0, 5e6, math.inf), "H2D 0 B -> 5.00 MB"),
         ("payload_bytes", Verdict("regressed", 5_000_000, 5_000_400), "payload 5,000,000 B -> 5,000,400 B"),
         ("on_device_fraction", Verdict("regressed", 1, 0, 0), "on device 100% -> 0%"),
@@ -50,12 +50,12 @@ def test_a_failure_leads_with_different_work_and_ends_with_the_cause():
 
 def test_the_closing_line_counts_only_what_was_compared():
     assert closing_line(red_run()) == (
-        "Compared 210 readings of 21 cases with baseline 0007_nightly: 1 different work, 2 regressed, "
+        "Compared 210 metrics of 21 cases with baseline 0007_nightly: 1 different work, 2 regressed, "
         "1 inconclusive, 1 improved, 205 unchanged. Not compared: 1 missing, 1 new, 42 not measured. "
         "1 case failed to run: conv/numpy/fit. Skipped: images/dali_cpu/step, images/dali_gpu/step. "
         "No baseline: records/parallel_reads/fit."
     )
-    assert closing_line(make_run(complete=False)) == "Compared 0 readings of 0 cases. The run is incomplete."
+    assert closing_line(make_run(complete=False)) == "Compared 0 metrics of 0 cases. The run is incomplete."
 
 
 def test_a_run_with_a_failed_assertion_is_not_called_a_pass():

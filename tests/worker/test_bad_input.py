@@ -32,7 +32,7 @@ def failure_of(pool, side, bad):
         ("bad_pipelines:endless_of_unknown_length", {"read_budget_s": 0.2}, "0.2 s, so it may be endless. Give steps="),
         ("bad_pipelines:one_shot_generator", {}, "generator, which is empty after one epoch"),
         ("bad_pipelines:spent_after_one_pass", {}, "only 0 batches when read again"),
-        ("bad_pipelines:runs_dry_in_third_pass", {"model": "input_kinds:model"}, "the input runs dry"),
+        ("bad_pipelines:runs_dry_in_third_pass", {"model": "input_kinds:model"}, "the input ran out of data"),
         ("input_kinds:dataset", {"steps": 4}, "only 3 batches, fewer than steps=4"),
         ("bad_pipelines:nothing", {}, "returned NoneType. It must return a tf.data.Dataset"),
         ("bad_pipelines:two_datasets", {}, "several datasets"),

@@ -68,8 +68,6 @@ def _without_repeated_skips(parts: Sequence[Run]) -> list[Run]:
 
 
 def _counts_only(case: Case, hardware: Hardware) -> Case:
-    reason = Unavailable(
-        f"taken on other hardware than the rest of the run ({', '.join((hardware.cpu, *hardware.gpus))})"
-    )
+    reason = Unavailable(f"taken on other hardware than the rest of the run ({hardware})")
     readings = {name: reading if name in COUNTS else reason for name, reading in case.readings.items()}
     return replace(case, readings=readings, samples=())

@@ -10,15 +10,15 @@ from feedbench import __version__
 from feedbench.model.exit_status import run_command
 
 _COMMANDS = {
-    "run": "measure the shipped suite, from any folder; takes pytest's options",
+    "run": "measure the built-in suite, from any folder; takes pytest's options",
     "list": "list the cases, and why any cannot run here",
     "accept": "make a run the baseline, on purpose",
     "compare": "judge saved runs against the first",
-    "versus": "measure sides in turns and judge each against the first",
+    "versus": "measure sides interleaved, and judge each against the first",
     "bisect": "find the first release or commit with a regression",
     "diagnose": "explain why a pipeline is slow, and measure what helps",
-    "trace": "copies, busy time and overlap in a profiler capture",
-    "doctor": "check that each GPU reading comes out right on this machine",
+    "trace": "copies, busy time and overlap in a profile",
+    "doctor": "check that each GPU metric comes out right on this machine",
     "report": "write a run as HTML, Markdown, CSV or chart data",
     "nightly": "measure, judge, append to the history and write the reports",
     "merge": "join the runs of a sharded CI job, and judge them once",

@@ -48,10 +48,9 @@ def _changes(before: Run | None, accepted: Run, after: Run) -> dict[str, list[st
 def _describe(accepted: Run, changes: dict[str, list[str]], root: Path) -> str:
     suite, hardware = accepted.suite, accepted.hardware
     track = f", track {suite.track}" if suite.track else ""
-    machine = ", ".join((hardware.cpu, f"{hardware.cores:g} cores", *hardware.gpus))
     lines = [
         f"Accepted {accepted.label or 'the run of ' + accepted.started} as the baseline in {root}",
-        f"  for size {suite.size}{track} on {machine}",
+        f"  for size {suite.size}{track} on {hardware}",
         "Cases: " + ", ".join(f"{len(ids)} {change}" for change, ids in changes.items() if ids),
     ]
     lines += [f"  dropped  {case_id}" for case_id in changes["dropped"]]

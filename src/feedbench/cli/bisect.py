@@ -89,7 +89,7 @@ class _Search:
     def _turns(self, first: str, second: str) -> Run:
         if (first, second) not in self._runs:
             sides = [replace(side_of(text, self._args), label=self.names[text]) for text in (first, second)]
-            say(f"measuring {sides[1].label} in turns with {sides[0].label}")
+            say(f"measuring {sides[1].label} interleaved with {sides[0].label}")
             result, log = self._scratch / "result.json", self._scratch / "pytest.log"
             result.unlink(missing_ok=True)
             with log.open("wb") as output:
@@ -112,7 +112,7 @@ def _evidence(run: Run, symptoms: Sequence[tuple[str, str]]) -> str:
     if broken := [case for case in run.cases if case.status != "measured"]:
         return f"{broken[0].id} cannot run: {gist(broken[0].reason or '')}"
     if not found:
-        return "the readings that regressed were not taken"
+        return "the metrics that regressed were not taken"
     case, name = max(found, key=lambda each: (each[0].verdicts[each[1]].fails, each[1] == "epoch_s"))
     return f"{case.id}  {verdict_text(name, case.verdicts[name])}"
 
@@ -121,7 +121,7 @@ def _conclude(evidence: Run, found: Found[str] | None, names: dict[str, str]) ->
     if found is None:
         nothing: dict[str, object] = {"last_good": None, "first_bad": None, "skipped": [], "confirmed": False}
         if not is_clear(evidence):
-            print("It is not clear that the ends differ. Mend what cannot run, or raise --budget.")
+            print("There is no clear difference between GOOD and BAD. Fix the failing cases, or raise --budget.")
             return _UNCLEAR, nothing
         print("The ends do not differ, so there is nothing to search for.")
         return 0, nothing

@@ -29,8 +29,8 @@ def add_limit_option(parser: argparse.ArgumentParser) -> None:
         "--feedbench-limit",
         action="append",
         default=[],
-        metavar="[CASES:]READING=PERCENT",
-        help="how much worse a reading may get, as in epoch_s=20%%; may be repeated",
+        metavar="[CASES:]METRIC=PERCENT",
+        help="how much worse a metric may get, as in epoch_s=20%%; may be repeated",
     )
 
 

@@ -38,7 +38,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--batch-size", type=int, metavar="N", help="for a function that returns (x, y) arrays")
     add("--loop", choices=LOOPS, help="what drives training (default: fit)")
     add("--param", action="append", metavar="NAME=VALUE", help="a keyword for the input function, as JSON or text")
-    add("--size", choices=get_args(Size), help="of a shipped case (default: quick)")
+    add("--size", choices=get_args(Size), help="of a built-in case (default: quick)")
     add(
         "--budget",
         default=f"{BUDGET_S / 60:g}min",
@@ -91,7 +91,7 @@ def run(args: argparse.Namespace) -> int:
 
 def _users(args: argparse.Namespace) -> Request:
     if args.size:
-        raise FeedbenchError("--size is for a shipped case. Pass values to your own function with --param.")
+        raise FeedbenchError("--size is for a built-in case. Pass values to your own function with --param.")
     pipeline = pipeline_from(
         args.target,
         base=Path.cwd(),
@@ -122,7 +122,9 @@ def _shipped(args: argparse.Namespace, suite: Suite) -> Request:
     if args.target not in cases:
         close = difflib.get_close_matches(args.target, cases, n=1)
         hint = f"Did you mean {close[0]}?" if close else "`feedbench list` names them; your own is file.py:function."
-        raise FeedbenchError(f"there is no shipped case {args.target!r}. {hint}")
+        raise FeedbenchError(f"there is no built-in case {args.target!r}. {hint}")
     if given := [name for name in _OF_A_USERS_PIPELINE if getattr(args, name) is not None]:
-        raise FeedbenchError(f"a shipped case brings its own model and data. Leave out --{given[0].replace('_', '-')}.")
+        raise FeedbenchError(
+            f"a built-in case brings its own model and data. Leave out --{given[0].replace('_', '-')}."
+        )
     return cases[args.target].request(suite)

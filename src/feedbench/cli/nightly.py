@@ -20,7 +20,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--accept", action="store_true", help="make tonight's run the baseline, whatever its verdicts")
     parser.add_argument("--prune", action="store_true", help="with --accept: drop the cases that no longer exist")
     parser.add_argument("--json", "--feedbench-json", type=Path, metavar="FILE", help="write the result document")
-    parser.epilog = "It measures the shipped suite, unless tests are named: feedbench nightly tests/"
+    parser.epilog = "It measures the built-in suite, unless tests are named: feedbench nightly tests/"
 
 
 def run(args: argparse.Namespace) -> int:

@@ -57,5 +57,5 @@ def run(args: argparse.Namespace) -> int:
 def _extra(path: Path) -> Run:
     extra = read_run(path)
     if not any(case.side is not None or case.findings or case.remedies for case in extra.cases):
-        print(f"warning: {path} has no findings, remedies or sides to add", file=sys.stderr)
+        print(f"warning: {path} has no findings, fixes or sides to add", file=sys.stderr)
     return extra

@@ -14,7 +14,7 @@ from feedbench.store.files import write_json
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "path", type=Path, metavar="PATH", help="a *.xplane.pb file, or a log folder, whose newest capture is read"
+        "path", type=Path, metavar="PATH", help="a *.xplane.pb file, or a log folder, whose newest profile is read"
     )
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the figures to this file")
     parser.add_argument("--chrome-trace", type=Path, metavar="FILE", help="also write every event, for Perfetto")
@@ -42,6 +42,6 @@ def _check_targets(targets: list[Path], captures: list[Path]) -> None:
         if target.is_dir():
             raise FeedbenchError(f"{target} is a folder. Give the name of the file to write.")
         if target.exists() and (target.name.endswith(".xplane.pb") or any(map(target.samefile, captures))):
-            raise FeedbenchError(f"{target} is a capture, and would be overwritten. Give the output another name.")
+            raise FeedbenchError(f"{target} is a profile, and would be overwritten. Give the output another name.")
     if len({target.resolve() for target in targets}) < len(targets):
         raise FeedbenchError(f"--json and --chrome-trace both name {targets[0]}. Give each a file of its own.")

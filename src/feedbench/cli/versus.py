@@ -22,7 +22,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     add_side_options(parser)
     add_storage_option(parser)
-    parser.epilog = "It measures the shipped suite, unless tests are named: feedbench versus 2.15 2.22 -- tests/"
+    parser.epilog = "It measures the built-in suite, unless tests are named: feedbench versus 2.15 2.22 -- tests/"
 
 
 def run(args: argparse.Namespace) -> int:

@@ -39,7 +39,7 @@ class Confirmer:
         if before.packages == now.packages and before.commit == now.commit and not now.dirty:
             return case
         if self._done == MOST_CASES:
-            return _unconfirmed(case, f"only {MOST_CASES} cases a run are")
+            return _unconfirmed(case, f"at most {MOST_CASES} cases are confirmed per run")
         if before.dirty:
             return _unconfirmed(case, "the baseline was measured with uncommitted edits, which cannot be rebuilt")
         if old.origin not in self._rebuilt:
@@ -53,7 +53,7 @@ class Confirmer:
             return _unconfirmed(case, unlike.reason)
 
         self._done += 1
-        self._runner.say(f"{case.id}: measuring the baseline's software in turns with today's")
+        self._runner.say(f"{case.id}: measuring the baseline's software interleaved with today's")
         # The question is still whether the stored limit is passed, not the tighter one of live turns.
         limits = limits_for(case, self._limits, STORED_TIME)
         asked = replace(request, case=replace(request.case, limits={name: limits[name] for name in TIMES}))
@@ -83,4 +83,4 @@ class Confirmer:
 
 
 def _unconfirmed(case: Case, reason: str) -> Case:
-    return replace(case, warnings=(*case.warnings, f"not confirmed in turns: {reason}"))
+    return replace(case, warnings=(*case.warnings, f"not confirmed by an interleaved comparison: {reason}"))

@@ -14,7 +14,7 @@ from feedbench.compare.stats.unpaired import StoredEstimator
 from feedbench.model.errors import FeedbenchError
 from feedbench.model.layout import suite_root
 from feedbench.model.reading import Unavailable
-from feedbench.model.runs import Case, Hardware, Run, Suite
+from feedbench.model.runs import Case, Run, Suite
 from feedbench.store.files import read_run
 from feedbench.store.store import Store
 
@@ -36,7 +36,7 @@ class Reference:
 
     def judge(self, case: Case, header: Run, limits: Sequence[Limit], cases: int) -> Case:
         old = self.cases.get(case.id)
-        estimator: Estimator | Unavailable = Unavailable("the shipped reference has counts only")
+        estimator: Estimator | Unavailable = Unavailable("the built-in reference has counts only")
         changed: list[str] = []
         if self.run and old:
             before = self.run.software_of(old)
@@ -62,8 +62,8 @@ class Reference:
                 changed |= dict.fromkeys(differences(self.run.software_of(origin), run.software))
         if self.run and self.kind == "other-hardware":
             notes.append(
-                f"TIMES WERE NOT COMPARED: {self.name} is from {_named(self.run.hardware)}, and this is "
-                f"{_named(run.hardware)}. Only counts were judged. For a baseline of this hardware: feedbench accept"
+                f"TIMES WERE NOT COMPARED: {self.name} is from {self.run.hardware}, and this is "
+                f"{run.hardware}. Only counts were judged. For a baseline of this hardware: feedbench accept"
             )
         unknown = self.kind == "first" and not any(case.id in self.cases for case in run.cases)
         against = "no baseline" if unknown else self.name
@@ -75,7 +75,7 @@ def choose(store: Store, header: Run, against: str | None, history_runs: int = H
         return between(store.load(against), header, store, history_runs)
     baseline = store.baseline(header.suite, header.hardware)
     if baseline is None:
-        return Reference("first", _shipped_counts(header.suite), "the shipped reference counts")
+        return Reference("first", _shipped_counts(header.suite), "the built-in reference counts")
     return replace(between(baseline, header, store, history_runs), name=f"the baseline ({_label(baseline)})")
 
 
@@ -107,10 +107,6 @@ def _shipped_counts(suite: Suite) -> Run | None:
 def _label(run: Run) -> str:
     saved = run.label and run.label != run.started
     return str(run.label) if saved else f"{run.started[:16].replace('T', ' ')} UTC"
-
-
-def _named(hardware: Hardware) -> str:
-    return ", ".join((f"{hardware.cores:g} cores of {hardware.cpu}", *hardware.gpus))
 
 
 def _suite(suite: Suite) -> str:

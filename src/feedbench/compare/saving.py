@@ -52,4 +52,4 @@ def _why_no_baseline(run: Run, green: bool) -> str | None:
         return "it is a shard, and `feedbench merge` records one from all of them"
     if not any(case.status == "measured" and case.kind == "feed" for case in run.cases):
         return "it measured no `feed` case that passed"
-    return None if green else "it is red. If its readings are right all the same: feedbench accept"
+    return None if green else "it failed. If its results are correct anyway: feedbench accept"

@@ -91,7 +91,7 @@ def _copied_every_epoch(case: Case, found: Inspection, time: Breakdown | None) -
     on_host = "; cache() keeps it on the host" if any(node.kind == "cache" for node in found.nodes) else ""
     return Finding(
         "copied-every-epoch",
-        f"the same data crosses to the device in every epoch, {copied:,.0f} bytes each time{on_host}",
+        f"the same data is copied to the device in every epoch, {copied:,.0f} bytes each time{on_host}",
         "Keep the data on the device in variables, and slice the batches there.",
         time.shares.get("copies") if time else None,
     )

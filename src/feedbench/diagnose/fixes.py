@@ -223,7 +223,7 @@ class _Planner:
     def _require_rebatchable(self) -> None:
         batches = self._batches
         alike = all(column.dense and column.fixed_shape for column in batches.columns)
-        _skip_if(not alike, "examples differ in shape, so they cannot be stored and batched anew")
+        _skip_if(not alike, "examples differ in shape, so they cannot be stored and batched again")
         _skip_if(not batches.even or self._kinds & _COMPOSE_BATCHES, "batching anew would give other batches")
 
     def _require_a_wait(self) -> None:

@@ -54,7 +54,7 @@ def remedy_from(plan: Plan, original: Case, remedied: Case, speedup: Estimate | 
     return Remedy(
         plan.name,
         plan.lines,
-        reason=None if speedup else "There was time for one round only, which gives no interval.",
+        reason=None if speedup else "There was time for one round only, which gives no confidence interval.",
         helps=helps,
         speedup=ratio,
         low=low,

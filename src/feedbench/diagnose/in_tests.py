@@ -14,7 +14,7 @@ from feedbench.model.runs import Case
 
 
 def findings_of(measurement: Measurement, case: Case, settings: Settings) -> Case:
-    """`case` is `measurement.fill(...)`. Where a finding can fail the test, the checks get the time for whole passes."""
+    """If a finding can fail the test, the checks get enough time for whole passes."""
     pass_s = max(settings.read_budget_s, whole_pass_s(case)) if settings.fail_on else PASS_S
     try:
         return with_findings(case, inspect(measurement, case, pass_s), measurement.prepared.pipeline)

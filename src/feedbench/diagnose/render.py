@@ -75,7 +75,7 @@ def _where_the_time_goes(diagnosis: Diagnosis) -> list[str]:
     if time and time.input_alone_s is not None:
         rows.append(("input alone", seconds(time.input_alone_s), "read with nothing to train"))
     if time:
-        rows.append(("floor", seconds(time.floor_s), f"{step} on one batch that is already on the device"))
+        rows.append(("model only", seconds(time.floor_s), f"{step} on one batch that is already on the device"))
     first = f"the first epoch took {seconds(case.value('first_epoch_s') or 0)}"
     rows.append(("together", seconds(case.value("epoch_s") or 0), first))
     if isinstance(copied := case.readings.get("h2d_bytes"), Measured):
@@ -87,7 +87,10 @@ def _where_the_time_goes(diagnosis: Diagnosis) -> list[str]:
     ]
     if not time:
         floor = case.readings.get("floor_s")
-        return [*lines, *_text(f"There is no floor: {floor.reason if isinstance(floor, Unavailable) else 'not taken'}")]
+        return [
+            *lines,
+            *_text(f"There is no model-only time: {floor.reason if isinstance(floor, Unavailable) else 'not taken'}"),
+        ]
     return [*lines, "", *(line for sentence in _conclusion(diagnosis, time) for line in _text(sentence))]
 
 
@@ -148,9 +151,9 @@ def _remedies(diagnosis: Diagnosis) -> list[str]:
         return []
     measured = [remedy for remedy in remedies if remedy.speedup is not None]
     emulated = " (emulated step)" if diagnosis.step_time_s else ""
-    lines = [f"Remedies, each measured in turns with the original{emulated}" if measured else "Remedies"]
+    lines = [f"Fixes, each measured interleaved with the original{emulated}" if measured else "Fixes"]
     if measured:
-        head = ("remedy", "speed-up", "95% interval", "to device", "memory", "first epoch", "pays off")
+        head = ("fix", "speed-up", "95% confidence interval", "to device", "memory", "first epoch", "pays off")
         lines += grid([head, *map(_row, measured)])
     helpful = [remedy for remedy in measured if remedy.helps]
     if not helpful:

@@ -58,7 +58,7 @@ def try_remedies(
         sampler.round_s = trial.round_s  # There are fewer remedies than in the last round.
         sampler.run([rounds], deadline)
         if trial.rounds == rounds == _LEAST_ROUNDS:
-            say("Counting each remedy's bytes")
+            say("Counting the bytes of each fix")
             trial.count_bytes(found)
     tried = [*trial.measured(), *(Remedy(plan.name, reason=why) for plan in plans if (why := trial.refused.get(plan)))]
     return tuple(sorted(tried, key=lambda remedy: (not remedy.helps, -(remedy.speedup or 0))))

@@ -38,7 +38,7 @@ def diagnose(
     if refused := runner.check_requirements(request, side):
         raise FeedbenchError(f"{request.case.id} {refused.reason}.")
 
-    runner.say("Measuring the epoch and its floor")
+    runner.say("Measuring the epoch and the model-only time")
     sampling = partial_epoch_for(runner.pool, side, request.pipeline, budget_s / _EPOCHS_IN_A_DIAGNOSIS)
     pipeline = replace(
         request.pipeline, read_budget_s=None, steps=sampling.steps if sampling else request.pipeline.steps

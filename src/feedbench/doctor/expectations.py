@@ -11,7 +11,7 @@ IDLE_AT_MOST_PERCENT = 15
 SCALARS_SHARE = 0.01
 
 _OTHERS = "something else is using this GPU: find it with nvidia-smi, or choose another with CUDA_VISIBLE_DEVICES"
-_REPORT = "do not rely on this reading here, and report it with the output of `feedbench doctor`"
+_REPORT = "do not rely on this metric here, and report it with the output of `feedbench doctor`"
 
 
 def absent(name: str, missing: Unavailable) -> SelfCheck:
@@ -29,14 +29,14 @@ def check_busy(name: str, percent: Value) -> SelfCheck:
     if isinstance(percent, Unavailable):
         return absent(name, percent)
     fix = "close other users of the GPU and the CPU, and try again; if it stays low, " + _REPORT
-    detail = f"{percent:.0f}% busy, of at least {BUSY_AT_LEAST_PERCENT}% due"
+    detail = f"{percent:.0f}% busy; expected at least {BUSY_AT_LEAST_PERCENT}%"
     return _check(name, BUSY_AT_LEAST_PERCENT <= percent <= 100, detail, fix)
 
 
 def check_idle(name: str, percent: Value) -> SelfCheck:
     if isinstance(percent, Unavailable):
         return absent(name, percent)
-    detail = f"{percent:.0f}% busy, of at most {IDLE_AT_MOST_PERCENT}% due"
+    detail = f"{percent:.0f}% busy; expected at most {IDLE_AT_MOST_PERCENT}%"
     return _check(name, percent <= IDLE_AT_MOST_PERCENT, detail, _OTHERS)
 
 

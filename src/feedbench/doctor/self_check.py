@@ -21,7 +21,7 @@ from feedbench.process.worker_handle import Worker, WorkerError
 BATCHES, BATCH_BYTES = 4, 2**20
 """What is sent to each device."""
 
-_SPELLS = "busy and idle spells"
+_SPELLS = "busy and idle periods"
 _GET_CUDA = 'pip install "tensorflow[and-cuda]"'
 
 
@@ -109,7 +109,7 @@ def _spells(worker: Worker[KnownWorkJob], description: EnvironmentInfo, scratch:
     for index, device in enumerate(devices):
         prefix = f"{device} " if len(devices) > 1 else ""
         percent = activity if isinstance(activity, Unavailable) else 100 * activity[device].kernel_busy_s / busy_s
-        checks.append(judge.check_busy(f"{prefix}busy spell (CUPTI)", percent))
+        checks.append(judge.check_busy(f"{prefix}busy period (CUPTI)", percent))
         if gpus:
             checks += _nvml_checks(prefix, busy.windows()[index], idle.windows()[index], held_bytes)
     return checks
@@ -120,8 +120,8 @@ def _nvml_checks(prefix: str, busy: nvml.GpuWindow, idle: nvml.GpuWindow, held_b
         return window.energy_j if isinstance(window.energy_j, Unavailable) else window.energy_j / window.duration_s
 
     return (
-        judge.check_busy(f"{prefix}busy spell (NVML)", busy.util_percent),
-        judge.check_idle(f"{prefix}idle spell (NVML)", idle.util_percent),
+        judge.check_busy(f"{prefix}busy period (NVML)", busy.util_percent),
+        judge.check_idle(f"{prefix}idle period (NVML)", idle.util_percent),
         judge.check_memory(f"{prefix}memory (NVML)", busy.peak_memory_bytes, held_bytes),
         judge.check_power(f"{prefix}energy (NVML)", watts(busy), watts(idle)),
     )

@@ -64,7 +64,7 @@ def side_from_record(
         return side
     if essential := sorted(name for name in local if _is_essential(name, gpu)):
         raise InstallError(
-            f"the stored run's {', '.join(essential)} did not come from a package index, so it cannot be rebuilt. "
+            f"the saved run's {', '.join(essential)} did not come from a package index, so it cannot be rebuilt. "
             "Give that environment's Python to `feedbench versus`."
         )
     rebuilt = _rebuild(_one_tensorflow(recorded, gpu), before.environment.get("python", ""), cwd, gpu, say)
@@ -84,7 +84,7 @@ def _check(value: object, pattern: str, what: str) -> None:
 
 def _malformed(value: object, what: str) -> FeedbenchError:
     return FeedbenchError(
-        f"the stored run gives {value!r:.80} as {what}, so it cannot be rebuilt. Record a new baseline."
+        f"the saved run gives {value!r:.80} as {what}, so it cannot be rebuilt. Record a new baseline."
     )
 
 
@@ -105,12 +105,12 @@ def _one_tensorflow(packages: dict[str, str], gpu: bool) -> dict[str, str]:
     builds = sorted(TENSORFLOW_NAMES & packages.keys())
     if not builds:
         raise InstallError(
-            "the stored run's TensorFlow did not come from a package index, so it cannot be rebuilt. "
+            "the saved run's TensorFlow did not come from a package index, so it cannot be rebuilt. "
             "Give that environment's Python to `feedbench versus`."
         )
     if any(packages[name] != packages[builds[0]] for name in builds):
         raise InstallError(
-            f"the stored run had {' and '.join(builds)} in different versions, and does not say which one ran. "
+            f"the saved run had {' and '.join(builds)} in different versions, and does not say which one ran. "
             "Keep one of them, and record a new baseline."
         )
     kept = next((name for name in builds if name.endswith("-cpu") != gpu), builds[0])

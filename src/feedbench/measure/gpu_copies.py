@@ -32,7 +32,7 @@ CAPTURE_ONLY = (
 _SUMS = ("h2d_bytes", "d2h_bytes", "h2d_count", "h2d_pinned_bytes", "h2d_pageable_bytes", "kernel_busy_s")
 _SHORTEN = "shorten it with steps= or --feedbench-scale"
 _TOO_LONG = Unavailable.because("the epoch is too long for the profiler, so its totals would be too low", _SHORTEN)
-_CUT_SHORT = Unavailable.because("the capture stops before the epoch does", f"run `feedbench doctor`, or {_SHORTEN}")
+_CUT_SHORT = Unavailable.because("the profile stops before the epoch does", f"run `feedbench doctor`, or {_SHORTEN}")
 
 Activity = Mapping[str, DeviceActivity] | Unavailable
 
@@ -74,7 +74,7 @@ def keep_host_capture(
                 worker.job.epoch(name="first")
                 worker.job.epoch(name="steady", folder=folder)
         except WorkerError as error:
-            return (f"the capture could not be kept: {error.summary}",)
+            return (f"the profile could not be kept: {error.summary}",)
         return _keep(Path(folder), keep_as)
 
 
@@ -89,7 +89,7 @@ def read_activity(folder: Path, devices: Sequence[str]) -> Activity:
             return _TOO_LONG
         capture = read_capture(folder)
     except FeedbenchError as error:
-        return Unavailable(f"the profiler's capture cannot be read: {error}")
+        return Unavailable(f"the profile cannot be read: {error}")
     if capture.overflowed:
         return _TOO_LONG
     by_device = {}
@@ -125,5 +125,5 @@ def _keep(folder: Path, keep_as: Path) -> tuple[str, ...]:
         shutil.copyfile(find(folder), f"{keep_as}.xplane.pb")
         write_chrome_trace(folder, Path(f"{keep_as}.trace.json"))
     except (FeedbenchError, OSError) as error:
-        return (f"the capture could not be kept: {error}",)
+        return (f"the profile could not be kept: {error}",)
     return ()

@@ -42,7 +42,9 @@ def take_turns(
     if any(measurement.needs_room for measurement in order):
         timers = [_together([measurement], floors, seconds_per_side)[0] for measurement in order]
         for timer in timers:
-            timer.warnings += ("the sides do not fit in memory together, so they took turns by process",)
+            timer.warnings += (
+                "the sides do not fit in memory together, so whole processes were interleaved, and not epochs",
+            )
     for measurement, timer in zip(order, timers, strict=True):
         measurement.timers.append(timer)
 

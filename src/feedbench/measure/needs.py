@@ -23,5 +23,5 @@ def missing_requirements(needs: Collection[str], description: EnvironmentInfo) -
 def lacking_gpu_readings(case: Case) -> str | None:
     for name in ("h2d_bytes", "gpu_util_percent"):
         if isinstance(reading := case.readings.get(name), Unavailable):
-            return f"a GPU's readings are required, but {name} is absent: {reading.reason}"
+            return f"GPU metrics are required, but {name} is absent: {reading.reason}"
     return None

@@ -71,19 +71,19 @@ def disagreements(readings: Mapping[str, Reading]) -> tuple[str, ...]:
     if "h2d_bytes" in value:
         observed, payload = value["h2d_bytes"], value["payload_bytes"]
         from_host = payload * (1 - value.get("on_device_fraction", 0.0))
-        amounts = f"{observed:,.0f} bytes were seen to cross for a payload of {payload:,.0f}"
+        amounts = f"{observed:,.0f} bytes were transferred for a payload of {payload:,.0f}"
         if observed < _LEAST_SHARE_OF_PAYLOAD * from_host:
             found.append(
                 f"{amounts}: part of each batch is text, unused or narrowed on the host, or copies were missed"
             )
         elif observed > _MOST_TIMES_PAYLOAD * payload + _SCALARS_BYTES_PER_STEP * value["steps"]:
-            found.append(f"{amounts}: something crosses more than once, or is widened on the host")
+            found.append(f"{amounts}: something is transferred more than once, or is widened on the host")
     busy = readings["kernel_busy_s"]
     if isinstance(busy, Measured) and "gpu_util_percent" in value:
         by_capture = min(100.0, 100 * busy.value / (len(busy.per_device) or 1) / value["epoch_s"])
         if abs(by_capture - value["gpu_util_percent"]) > _UTIL_DISAGREEMENT_POINTS:
             found.append(
-                f"NVML says that the GPU was {value['gpu_util_percent']:.0f}% busy, and the capture {by_capture:.0f}%; "
+                f"NVML says that the GPU was {value['gpu_util_percent']:.0f}% busy, and the profile {by_capture:.0f}%; "
                 "run `feedbench doctor`"
             )
     return tuple(found)
@@ -137,7 +137,7 @@ def _memory(timers: Sequence[TimedProcess], description: EnvironmentInfo) -> dic
 def _growth(timers: Sequence[TimedProcess]) -> Reading:
     turns = [list(zip(timer.growth_bytes, map(len, timer.turns), strict=False)) for timer in timers]
     if min(map(len, turns)) < 2:
-        return Unavailable("a process ran only one steady epoch")
+        return Unavailable("a process ran only one epoch after warm-up")
     return _over_processes([round(steady_growth(each)) for each in turns])
 
 

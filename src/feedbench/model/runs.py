@@ -32,6 +32,9 @@ class Hardware:
     """Those that the worker may use, after affinity and the container's quota."""
     gpus: tuple[str, ...] = ()
 
+    def __str__(self) -> str:
+        return ", ".join((f"{self.cores:g} cores of {self.cpu}", *self.gpus))
+
 
 @dataclass(frozen=True)
 class Software:

@@ -21,7 +21,7 @@ class Verdict:
     """New over old. For a time it is an estimate with noise taken out, so it need not equal `new / old`."""
     low: float | None = None
     high: float | None = None
-    """The interval of `ratio`. With `unchanged`, `high` is how large a slowdown could have hidden."""
+    """The interval of `ratio`. With `unchanged`, `high` is how large a slowdown cannot be ruled out."""
     limit: float | None = None
     """As a fraction: 0.1 is 10%."""
     basis: Basis | None = None

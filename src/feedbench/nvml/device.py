@@ -16,7 +16,7 @@ NO_DRIVER = Unavailable("no NVIDIA driver")
 _EXPLANATIONS = {
     pynvml.NVML_ERROR_NOT_SUPPORTED: (
         "NVML reports no {what} for this GPU",
-        "MIG, WSL and older GPUs lack some readings",
+        "MIG, WSL and older GPUs lack some metrics",
     ),
     pynvml.NVML_ERROR_NO_PERMISSION: (
         "NVML denies this user the GPU's {what}",

@@ -28,7 +28,7 @@ class Result:
     def __getattr__(self, name: str) -> float:
         __tracebackhide__ = True
         if name not in METRICS:
-            raise AttributeError(f"there is no reading {name!r}. The readings are {', '.join(METRICS)}.")
+            raise AttributeError(f"there is no metric {name!r}. The metrics are {', '.join(METRICS)}.")
         reading = self._case.readings.get(name, Unavailable("--benchmark-disable runs one epoch, and times nothing"))
         if isinstance(reading, Unavailable):
             pytest.skip(f"{name} was not measured: {reading.reason}")
@@ -67,7 +67,7 @@ class Feed:
             if name is not None and not (isinstance(name, str) and name.strip() and len(name) <= _LONGEST_NAME):
                 raise FeedbenchError(f"name must be text of 1 to {_LONGEST_NAME} characters.")
             if not isinstance(limits or {}, Mapping):
-                raise FeedbenchError('limits must map readings to percentages, as in {"epoch_s": "10%"}.')
+                raise FeedbenchError('limits must map metrics to percentages, as in {"epoch_s": "10%"}.')
             case = replace(blank_case(self._item), limits=limits_by_reading(limits or {}, "limits"))
             pipeline = pipeline_from(
                 input,

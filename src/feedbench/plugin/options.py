@@ -5,22 +5,22 @@ import argparse
 import pytest
 
 _OPTIONS = (
-    ("size", "SIZE", "of the shipped workloads: smoke, quick (default) or full"),
-    ("scale", "FACTOR", "multiplies the number of examples in the shipped workloads"),
+    ("size", "SIZE", "of the built-in workloads: smoke, quick (default) or full"),
+    ("scale", "FACTOR", "multiplies the number of examples in the built-in workloads"),
     ("devices", "N", "how many devices to feed: GPUs where present, else logical ones (default: 1)"),
     ("track", "NAME", "keep a baseline and a history apart, such as one per leg of a CI matrix"),
     ("python", "PATH", "run the workers in this environment, which needs only TensorFlow"),
     ("json", "FILE", "write the result document"),
-    ("processes", "N", "fresh processes per case, before suspects get more"),
-    ("budget", "DURATION", "for measuring suspects again, all together (default: 3min)"),
+    ("processes", "N", "fresh processes per case, before possible regressions get more"),
+    ("budget", "DURATION", "for measuring possible regressions again, all together (default: 3min)"),
     ("timeout", "DURATION", "a worker that finishes no epoch in this time counts as hung (default: 10min)"),
     ("read-budget", "DURATION", "input of unknown length that goes on for longer counts as endless (default: 20s)"),
-    ("captures", "DIR", "keep each case's profiler capture and a Chrome trace of it"),
+    ("captures", "DIR", "keep each case's profile and a Chrome trace of it"),
     ("shard", "I/N", "measure every Nth case, from the Ith; join the runs with `feedbench merge`"),
 )
 _REPEATABLE = (
     ("require", "WHAT", "fail instead of passing over what is missing: baseline, gpu, dali, verdict (comma-separated)"),
-    ("limit", "[CASES:]READING=PERCENT", "how much worse a reading may get, as in 'conv/*:epoch_s=20%%'; repeatable"),
+    ("limit", "[CASES:]METRIC=PERCENT", "how much worse a metric may get, as in 'conv/*:epoch_s=20%%'; repeatable"),
     ("fail-on", "CODES", "findings that fail a test, such as frozen-shuffle,wide-dtype"),
 )
 
@@ -34,8 +34,8 @@ def add_to(parser: pytest.Parser) -> None:
     group.addoption(
         "--feedbench-confirm",
         action="store_true",
-        help="settle a suspect time by rebuilding the baseline's packages and commit, and measuring in turns",
+        help="confirm a possible slowdown by rebuilding the baseline's packages and commit, and measuring interleaved",
     )
     # How `versus` and `bisect` hand over their sides.
     group.addoption("--feedbench-turns", help=argparse.SUPPRESS)
-    parser.addini("feedbench_limits", "one [CASES:]READING=PERCENT a line; --feedbench-limit beats it", type="linelist")
+    parser.addini("feedbench_limits", "one [CASES:]METRIC=PERCENT a line; --feedbench-limit beats it", type="linelist")

@@ -108,7 +108,7 @@ class Capture:
     def fault(self) -> Unavailable | None:
         """Why no GPU's figures can be trusted, if that is so. A profiler can also fail without a word."""
         if not self.profiler_fault and all(device.idle for device in self.devices.values()):
-            return Unavailable.because("the capture holds no GPU activity", f"if the job ran on a GPU, {_GET_CUPTI}")
+            return Unavailable.because("the profile holds no GPU activity", f"if the job ran on a GPU, {_GET_CUPTI}")
         return self.profiler_fault
 
     def activity(self, plane: str) -> DeviceActivity | Unavailable:
@@ -116,7 +116,7 @@ class Capture:
             return self.fault
         if plane not in self.devices:
             return Unavailable.because(
-                f"the capture has no {plane}, only {', '.join(self.devices)}", "use one of those"
+                f"the profile has no {plane}, only {', '.join(self.devices)}", "use one of those"
             )
         if not self.devices[plane].kernel_count:
             return Unavailable.because(f"no kernel was recorded on {plane}", f"if the job ran there, {_GET_CUPTI}")
@@ -131,7 +131,7 @@ def read_capture(path: Path) -> Capture:
     planes = [plane for plane in space.planes if plane.name.startswith(GPU_PLANE_PREFIX)]
     planes.sort(key=lambda plane: (len(plane.name), plane.name))
     if len({plane.name for plane in planes}) < len(planes):
-        raise FeedbenchError(f"{file} lists a GPU twice, as captures joined into one file do. Give one at a time.")
+        raise FeedbenchError(f"{file} lists a GPU twice, as profiles joined into one file do. Give one at a time.")
     devices = {plane.name: _sum_up(operations(plane), file) for plane in planes}
     return Capture(file, devices, tuple(space.errors), tuple(dict.fromkeys(space.warnings)))
 
@@ -179,6 +179,6 @@ def _bytes(copies: Iterable[Operation]) -> int:
 def _bytes_from(copies: Sequence[Operation], source: str) -> int | Unavailable:
     if any(copy.source in (None, "unknown") for copy in copies):
         return Unavailable.because(
-            "the capture does not say which copies were pinned", "record it with TensorFlow 2.15 or later"
+            "the profile does not say which copies were pinned", "record it with TensorFlow 2.15 or later"
         )
     return _bytes(copy for copy in copies if copy.source == source)

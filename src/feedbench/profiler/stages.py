@@ -44,7 +44,7 @@ def read_stages(space: Any) -> tuple[Stage, ...]:
 
     def walk(path: StagePath, depth: int) -> Iterator[Stage]:
         before = list(below(path))
-        own_ps = length(union([*spans[path], *before]) - _covered(before))
+        own_ps = length(union([*spans[path], *before])) - length(union(before))
         name = "CopyToDevice" if path == copy else re.sub(r"^\d+:|V\d$", "", path[-1])
         yield Stage(name, depth, own_ps / 1e12, len(spans[path]))
         for child in children[path]:

@@ -41,7 +41,7 @@ def write_chrome_trace(path: Path, target: Path) -> None:
     """Writes every host and device event as Chrome trace JSON: a process per plane, a thread per line."""
     source = xplane.find(path)
     if target.exists() and target.samefile(source):
-        raise FeedbenchError(f"{target} is the capture itself. Give the Chrome trace another name.")
+        raise FeedbenchError(f"{target} is the profile itself. Give the Chrome trace another name.")
     space = xplane.load(source)
     try:
         target.parent.mkdir(parents=True, exist_ok=True)

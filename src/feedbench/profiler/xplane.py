@@ -29,7 +29,7 @@ def find_all(path: Path) -> list[Path]:
     captures = [file for file in path.rglob("*.xplane.pb") if file.is_file()]
     if not captures:
         raise FeedbenchError(
-            f"{path} holds no *.xplane.pb capture. "
+            f"{path} holds no *.xplane.pb profile. "
             "Record one between tf.profiler.experimental.start(folder) and stop()."
         )
     # The profiler names its folders by date, which settles ties between files that were copied together.
@@ -44,11 +44,11 @@ def load(path: Path) -> Any:
         space.ParseFromString(_read(file))
     except (DecodeError, UnicodeDecodeError):
         raise FeedbenchError(
-            f"{file} is cut short, damaged or not a profiler capture. Copy or record it again. {_WHAT_TO_GIVE}"
+            f"{file} is cut short, damaged or not a TensorFlow profile. Copy or record it again. {_WHAT_TO_GIVE}"
         ) from None
     # Other protobuf files, such as a GraphDef, can parse without an error.
     if not any(plane.name.startswith(("/host:", "/device:")) for plane in space.planes):
-        raise FeedbenchError(f"{file} is not a profiler capture: it describes no host or device. {_WHAT_TO_GIVE}")
+        raise FeedbenchError(f"{file} is not a TensorFlow profile: it describes no host or device. {_WHAT_TO_GIVE}")
     return space
 
 
@@ -67,7 +67,7 @@ def _read(file: Path) -> bytes:
         size = file.stat().st_size
         if size > MAX_BYTES:
             raise FeedbenchError(
-                f"{file} is {size / 2**20:,.0f} MiB, and captures are read up to {MAX_BYTES // 2**20} MiB. "
+                f"{file} is {size / 2**20:,.0f} MiB, and profiles are read up to {MAX_BYTES // 2**20} MiB. "
                 "Profile fewer steps."
             )
         if size == 0:

@@ -77,7 +77,7 @@ def warnings(run: Run) -> list[VerdictEntry]:
 
 
 def sensitivity(run: Run) -> str | None:
-    """How large a slowdown could have hidden among the epoch times that were called unchanged."""
+    """How large a slowdown cannot be ruled out among the epoch times that were called unchanged."""
     bounds = [
         (max(verdict.high, 1.0), title(case))
         for case in run.cases
@@ -89,10 +89,10 @@ def sensitivity(run: Run) -> str | None:
         return None
     worst, name = max(bounds)
     if len(bounds) == 1:
-        return f"The slowdown that could have hidden in the unchanged epoch time of {name}: {change(worst)}."
+        return f"The slowdown that cannot be ruled out in the unchanged epoch time of {name}: {change(worst)}."
     typical = statistics.median(bound for bound, _ in bounds)
     return (
-        f"The slowdown that could have hidden in {counted(len(bounds), 'unchanged epoch time')}: "
+        f"The slowdown that cannot be ruled out in {counted(len(bounds), 'unchanged epoch time')}: "
         f"typically {change(typical)}, at worst {change(worst)} ({name})."
     )
 

@@ -26,7 +26,7 @@ COLUMNS = (
 ABSENT = "-"
 _H2D_METHODS = {
     "cupti": "the copies to the GPU that CUPTI recorded",
-    "logical-device": "the tensors that crossed to a logical CPU device, which stands in for a GPU; it shows what "
+    "logical-device": "the tensors transferred to a logical CPU device, which stands in for a GPU; it shows what "
     "would be copied, not what that would cost",
 }
 
@@ -112,7 +112,7 @@ def h2d_methods(run: Run) -> list[str]:
         if isinstance(reading := case.readings.get("h2d_bytes"), Measured) and reading.method
     )
     return [
-        f"H2D is host-to-device bytes per steady epoch ({plain(method)}"
+        f"H2D is host-to-device bytes per epoch after warm-up ({plain(method)}"
         + (f", for {some_cases(cases)})" if len(used) > 1 else ")")
         + (f": {_H2D_METHODS[method]}." if method in _H2D_METHODS else ".")
         for method, cases in used.items()
@@ -130,7 +130,7 @@ def absences(run: Run, names: tuple[str, ...] = COLUMNS) -> list[str]:
     ]
     labels = grouped((reason, name) for reason, name, _ in found)
     return [
-        f"No reading of {', '.join(labels[reason])}"
+        f"No value for {', '.join(labels[reason])}"
         + (f" for {some_cases(cases)}" if len(cases) < len(measured) else "")
         + f": {reason}"
         for reason, cases in grouped((reason, case) for reason, _, case in found).items()

@@ -45,7 +45,7 @@ def trace_document(capture: Capture) -> dict[str, Any]:
 
 def trace_text(capture: Capture, others: int = 0) -> str:
     """`others` is the number of further captures in the folder that this one was taken from."""
-    notes = [f"The newest of {others + 1} captures; name another's file to read that one."] if others else []
+    notes = [f"The newest of {others + 1} profiles; name another's file to read that one."] if others else []
     notes += [f"The profiler warns: {warning}" for warning in capture.warnings]
     # The path is not wrapped, so that it can be copied.
     lines = [plain(str(capture.path)), *_wrapped(notes), ""]

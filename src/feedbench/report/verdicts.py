@@ -80,7 +80,7 @@ def verdict_text(name: str, verdict: Verdict, with_change: bool = True) -> str:
         if with_change and (moved := movement(name, verdict)):
             text += f"  {moved}"
         if is_adjusted(name, verdict):
-            text += " net of noise" if with_change else ", before noise is taken out"
+            text += " adjusted for noise" if with_change else ", before adjusting for noise"
         if terms := _terms(name, verdict):
             text += f" ({', '.join(terms)})"
         if verdict.outcome == "unchanged" and (hidden := _hidden(name, verdict)):
@@ -148,7 +148,7 @@ def closing_line(run: Run) -> str:
         outcomes = [outcome for outcome in OUTCOMES if tally[outcome] and (outcome in COMPARED) == compared]
         return ", ".join(f"{tally[outcome]:,} {word(outcome).lower()}" for outcome in outcomes)
 
-    line = f"Compared {counted(run.compared, 'reading')} of {counted(len(cases), 'case')}"
+    line = f"Compared {counted(run.compared, 'metric')} of {counted(len(cases), 'case')}"
     if run.against:
         line += f" with {plain(run.against)}"
     line += f": {listed(True)}." if run.compared else "."
@@ -209,11 +209,11 @@ def _values(name: str, verdict: Verdict) -> str:
 def _terms(name: str, verdict: Verdict) -> list[str]:
     terms = []
     if verdict.low is not None and verdict.high is not None:
-        terms.append(f"interval {change(verdict.low)} to {change(verdict.high)}")
+        terms.append(f"confidence interval {change(verdict.low)} to {change(verdict.high)}")
     if verdict.limit:
         terms.append(f"limit {'-' if name in HIGHER_IS_BETTER else '+'}{verdict.limit * 100:.4g}%")
     if verdict.basis == "turns":
-        terms.append("measured in turns")
+        terms.append("measured interleaved")
     return terms
 
 
@@ -224,7 +224,7 @@ def _hidden(name: str, verdict: Verdict) -> str:
         return ""
     noun = "drop" if falls else "slowdown" if name in (*TIMES, "example_s") else "rise"
     if not math.isfinite(bound):
-        return f"a {noun} of any size could have hidden"
+        return f"a {noun} of any size cannot be ruled out"
     if bound >= 1 if falls else bound <= 1:
-        return f"the interval leaves no room for a {noun}"
-    return f"a {noun} of up to {change(bound).lstrip('+-')} could have hidden"
+        return f"the confidence interval rules out a {noun}"
+    return f"a {noun} of up to {change(bound).lstrip('+-')} cannot be ruled out"

@@ -124,7 +124,7 @@ def read_document(path: Path) -> Any:
         return data[ENVELOPE_KEY]
     if isinstance(data, dict) and "benchmarks" in data and "format" not in data:
         raise ForeignRun(
-            f"{path} was saved by pytest-benchmark alone, so it holds no readings to judge. "
+            f"{path} was saved by pytest-benchmark alone, so it holds no metrics to judge. "
             "Open it with `pytest-benchmark compare`, or measure again with feedbench."
         )
     return data

@@ -1,4 +1,4 @@
-"""Work of known size for `feedbench doctor`: data to copy, a busy and an idle spell, and a DALI pipeline."""
+"""Work of known size for `feedbench doctor`: data to copy, a busy and an idle period, and a DALI pipeline."""
 
 import re
 import time

@@ -43,7 +43,7 @@ class Timing(TimingJob):
         except tf_compat.Moved as moved:
             if not second_model:
                 raise
-            moved.warn("the floor is timed in a second process")
+            moved.warn("the model-only time is measured in a second process")
             return False
         except OnlyOneModel:
             return False

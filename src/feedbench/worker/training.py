@@ -39,7 +39,7 @@ class Training:
             trained = self._attempt()
         if trained.steps < wanted:
             raise FeedbenchError(
-                f"an epoch ended after {trained.steps} steps where at least {wanted} were due, so the input runs dry. "
+                f"an epoch ended after {trained.steps} steps, and {wanted} were expected: the input ran out of data. "
                 "Make sure that it starts afresh each time it is iterated, or repeats."
             )
         return trained

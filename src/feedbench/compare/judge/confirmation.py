@@ -37,10 +37,14 @@ def confirmed(stored: Case, turns: Case, changed: Sequence[str], gaps: Sequence[
         cleared |= no_difference and before.outcome == "regressed"
     cause = likely_cause(verdicts, changed)
     if blamed:
-        cause = f"confirmed in turns ({', '.join(blamed)}): {cause}"
+        cause = f"confirmed by an interleaved comparison ({', '.join(blamed)}): {cause}"
     elif cleared and not any(verdict.fails for name, verdict in verdicts.items() if name not in TIMES):
         cause = OUTSIDE
-    warnings = [f"not confirmed in turns, which could not undo {', '.join(gaps)}"] if gaps and not blamed else []
+    warnings = (
+        [f"not confirmed, because the interleaved comparison could not undo {', '.join(gaps)}"]
+        if gaps and not blamed
+        else []
+    )
     return replace(stored, verdicts=verdicts, cause=cause, warnings=(*stored.warnings, *warnings))
 
 

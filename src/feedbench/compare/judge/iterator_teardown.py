@@ -6,7 +6,7 @@ from statistics import fmean
 from feedbench.model.runs import Case
 
 _FEWEST_PROCESSES = 4
-_START = "iterators linger longer, which verdicts leave out"
+_START = "tf.data iterators take longer to shut down, which verdicts do not count"
 
 
 def with_lingering(old: Case, new: Case, limit: float) -> Case:

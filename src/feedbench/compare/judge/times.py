@@ -20,7 +20,7 @@ _INTERIM_ANALYSES = {"stored": 2, "turns": 3}
 _WIDEST = 30.0
 
 _NEXT = {
-    "stored": "too noisy to tell; settle it in turns with --feedbench-confirm or `feedbench versus`",
+    "stored": "too noisy to tell; measure it interleaved, with --feedbench-confirm or `feedbench versus`",
     "turns": "too noisy to tell; give it a larger --budget",
 }
 

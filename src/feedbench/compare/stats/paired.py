@@ -26,7 +26,7 @@ def paired_estimate(old: Case, new: Case, name: str) -> Estimate | Unavailable:
     pairs = [(times_of(a, name), times_of(b, name)) for a, b in zip(old.samples, new.samples, strict=False)]
     pairs = [(before, now) for before, now in pairs if before and now]
     if len(pairs) < 2:
-        return Unavailable("fewer than two pairs of processes took turns")
+        return Unavailable("fewer than two pairs of processes were interleaved")
     if any(len(before) != len(now) for before, now in pairs) or median(len(now) for _, now in pairs) < _MANY_TURNS:
         return trimmed_mean([typical(now) - typical(before) for before, now in pairs])
     # Neighbouring epochs share much of their noise, but a median of their ratios needs many of them.

@@ -9,6 +9,7 @@ from feedbench.report.html.canvas import ALERT, GRID, INK, MARK, Canvas
 from feedbench.report.html.figures import Label, Plot, time_labels
 from feedbench.report.numbers import change, seconds
 from feedbench.report.text import counted
+from feedbench.store.document import moment
 
 _FEW_RUNS = 40
 _DAY_S = 86_400
@@ -31,11 +32,11 @@ class History:
         steps: Mapping[str, Sequence[tuple[str, float]]],
     ) -> None:
         runs = {one.started: one for one in (*history, run)}
-        self._now = _timestamp(run.started)
-        self._accepted = {_timestamp(started) for started in accepted}
+        self._now = moment(run.started).timestamp()
+        self._accepted = {moment(started).timestamp() for started in accepted}
         self._steps = steps
         self._cases: dict[str, list[tuple[float, Case]]] = {}
-        times = sorted((_timestamp(started), started) for started in runs)
+        times = sorted((moment(started).timestamp(), started) for started in runs)
         for at, started in times:
             for case in runs[started].cases:
                 if case.side is None and case.value("epoch_s"):
@@ -49,7 +50,7 @@ class History:
             return None
         epochs = [(at, value) for at, one in past if (value := one.value("epoch_s"))]
         floors = [(at, value) for at, one in past if (value := one.value("floor_s"))]
-        steps = [(_timestamp(started), ratio) for started, ratio in self._steps.get(case.id, ())]
+        steps = [(moment(started).timestamp(), ratio) for started, ratio in self._steps.get(case.id, ())]
         top_s = 1.12 * max(value for _, value in epochs + floors)
         y = time_labels(top_s, 4)
         first, last = self._span
@@ -84,13 +85,7 @@ class History:
 
 
 def when(started: str) -> str:
-    return _date(_timestamp(started), "%Y-%m-%d %H:%M UTC")
-
-
-def _timestamp(started: str) -> float:
-    # Python 3.10 does not read the Z.
-    moment = datetime.fromisoformat(started.replace("Z", "+00:00"))
-    return (moment if moment.tzinfo else moment.replace(tzinfo=timezone.utc)).timestamp()
+    return _date(moment(started).timestamp(), "%Y-%m-%d %H:%M UTC")
 
 
 def _date(at: float, pattern: str = "%Y-%m-%d") -> str:

@@ -28,7 +28,7 @@ def comparisons(run: Run, versions: Sequence[Run]) -> list[VersionTable]:
 
 
 def _judged(run: Run, own: bool) -> VersionTable:
-    caption = f"Steady epoch on each side, judged against the first. {when(run.started)}."
+    caption = f"Epoch time on each side, judged against the first. {when(run.started)}."
     if own:
         return VersionTable(sides_of(run), caption, _reasons(run))
     moved = digest.verdicts(run, ["regressed", "different-work", "missing", "inconclusive", "improved"])
@@ -46,8 +46,8 @@ def _unjudged(runs: list[Run]) -> VersionTable:
         cases += [replace(case, side=side, verdicts={}) for case in run.cases]
     joined = replace(runs[0], cases=tuple(cases), others=software)
     caption = (
-        "Steady epoch in the newest saved run of each track and TensorFlow version. These were measured at different "
-        "times and are not judged against each other: `feedbench versus` measures them in turns."
+        "Epoch time in the newest saved run of each track and TensorFlow version. These were measured at different "
+        "times and are not judged against each other: `feedbench versus` measures them interleaved."
     )
     return VersionTable(sides_of(joined), caption, _reasons(joined))
 
