@@ -118,7 +118,7 @@ def test_the_shipped_suite_runs_from_any_folder_and_checks_the_reference_counts(
     project.write("conftest.py", "raise RuntimeError('this folder is none of its business')")
     done = project.feedbench("run", "-k", "records/resident/", "--feedbench-size=smoke", "--benchmark-compare")
     assert done.returncode == 0, done.output
-    assert "with the shipped reference counts" in done.output
+    assert "with the built-in reference counts" in done.output
     assert outcomes(project.cases()["records/resident/graph"])["examples"] == "unchanged"
 
 
