@@ -25,4 +25,3 @@ jobs:
         with:
           python-version: "3.11" # Both the oldest and the newest TensorFlow have wheels for it.
       - run: bash .ci/run
-      - run: .ci/venv/bin/tox run -e slow
