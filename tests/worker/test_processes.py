@@ -22,12 +22,12 @@ pytestmark = pytest.mark.tensorflow
 PARENT = """
 import sys
 from feedbench.model.side import Side
-from feedbench.process.pool import Lab
+from feedbench.process.pool import WorkerPool
 from support.measuring import pipeline, surveyed
 
-with Lab() as lab:
+with WorkerPool() as pool:
     hanging = pipeline("bad_pipelines:litters", params={"report": sys.argv[2], "then": "hang"})
-    surveyed(lab, Side("test", sys.argv[1]), hanging)
+    surveyed(pool, Side("test", sys.argv[1]), hanging)
 """
 NO_FORK = """
 import os

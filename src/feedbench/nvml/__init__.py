@@ -1,7 +1,4 @@
-"""GPUs as NVML sees them. NVML opens no CUDA context, so the parent process can watch its workers' GPUs.
-
-`nvml_device` asks one GPU one question, `nvml_sampler` asks over time, `nvml_visible` follows CUDA_VISIBLE_DEVICES.
-"""
+"""GPU metrics from NVML. NVML opens no CUDA context, so the parent process can monitor its workers' GPUs."""
 
 from feedbench.nvml.device import Gpu, driver_version, library_version, open_gpus
 from feedbench.nvml.polling import WINDOW_S, GpuSampler, GpuWindow

@@ -1,4 +1,4 @@
-"""Single NVML queries. Each gives its value or the reason why not, whatever the others do."""
+"""Single NVML queries. Each returns its value or the reason for failure, independently of the others."""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -27,8 +27,8 @@ _EXPLANATIONS = {
     pynvml.NVML_ERROR_LIB_RM_VERSION_MISMATCH: ("NVML and the loaded NVIDIA driver differ in version", "reboot"),
 }
 
-# NVML's clock event bits, less idle (0x1) and the display clock (0x100), which hold no work back.
-_THROTTLE_WORDS = {
+# NVML's clock event bits, except idle (0x1) and the display clock (0x100), which slow no work down.
+_THROTTLE_REASONS = {
     0x02: "application-clocks",
     0x04: "power-cap",
     0x08: "hardware-slowdown",
@@ -44,7 +44,7 @@ class Gpu:
 
     name: str
     bus_id: str
-    """As it was given to `open_gpus`. NVML spells it differently."""
+    """The id as given to `open_gpus`. NVML formats it differently."""
     handle: Any = field(repr=False, compare=False)
 
     def memory_free_bytes(self) -> int | Unavailable:
@@ -67,7 +67,7 @@ class Gpu:
         return ask("energy", lambda: int(pynvml.nvmlDeviceGetTotalEnergyConsumption(self.handle)))
 
     def throttled(self) -> tuple[str, ...] | Unavailable:
-        """Why the clocks are held down at this moment."""
+        """The reasons why the clocks are throttled now."""
         mask = ask(
             "throttling",
             lambda: int(pynvml.nvmlDeviceGetCurrentClocksEventReasons(self.handle)),
@@ -75,11 +75,11 @@ class Gpu:
         )
         if isinstance(mask, Unavailable):
             return mask
-        return tuple(word for bits, word in _THROTTLE_WORDS.items() if mask & bits)
+        return tuple(reason for bits, reason in _THROTTLE_REASONS.items() if mask & bits)
 
     def other_processes(self, own_count: int) -> int | Unavailable:
-        """Compute processes beyond our own. They are counted, since in a container NVML gives the host's PIDs."""
-        # Without a version in its name, this query raises an error that is no NVMLError on an old driver.
+        """The number of other compute processes. PIDs cannot be matched: in a container, NVML gives the host's."""
+        # On an old driver, the unversioned query raises an error that is not an NVMLError.
         count = ask(
             "process list",
             lambda: len(pynvml.nvmlDeviceGetComputeRunningProcesses_v3(self.handle)),
@@ -93,7 +93,7 @@ class Gpu:
 
 
 def open_gpus(bus_ids: Sequence[str]) -> list[Gpu] | Unavailable:
-    """By PCI bus id, such as "0000:01:00.0": NVML's indices ignore CUDA_VISIBLE_DEVICES and CUDA's ordering."""
+    """Opens GPUs by PCI bus id, such as "0000:01:00.0". NVML's indices ignore CUDA_VISIBLE_DEVICES and CUDA's order."""
     if failure := start():
         return failure
     if not all(bus_ids):
@@ -121,7 +121,7 @@ def library_version() -> str | Unavailable:
 
 @functools.cache
 def start() -> Unavailable | None:
-    """Starts NVML for the life of the process, since shutting it down voids every handle. Returns why it failed."""
+    """Starts NVML for the life of the process, since a shutdown invalidates every handle. Returns any failure."""
     try:
         pynvml.nvmlInit()
     except (pynvml.NVMLError_LibraryNotFound, pynvml.NVMLError_DriverNotLoaded):

@@ -1,4 +1,4 @@
-"""Watches GPUs from a thread while a worker trains."""
+"""Polls GPUs from a thread while a worker trains."""
 
 import math
 import threading
@@ -14,8 +14,11 @@ from feedbench.nvml.device import Gpu
 T = TypeVar("T")
 
 WINDOW_S = 3.0
-"""How long to keep the work going. NVML averages over up to a second, depending on the GPU: the first third of the
-window is left out because it describes the time before, and at least one more third is needed for a figure."""
+"""How long the work should run. NVML averages over up to a second, depending on the GPU.
+
+The first third of the window (the lead-in) is excluded because it describes earlier work. A result needs at least one
+more third.
+"""
 
 _POLLS_PER_WINDOW = 60
 _SERIES_POINTS = 60
@@ -35,8 +38,8 @@ class GpuWindow:
     duration_s: float
 
 
-class _Track(Generic[T]):
-    """One query's answers over time. A single failure voids it, since the rest would describe another window."""
+class _Series(Generic[T]):
+    """One query's values over time. One failure invalidates the series, since the rest would not cover the window."""
 
     def __init__(self, query: Callable[[], T | Unavailable]) -> None:
         self._query = query
@@ -53,24 +56,22 @@ class _Track(Generic[T]):
             self.points.append((at_s, value))
 
 
-class _Watch:
-    """The tracks of one GPU."""
-
+class _GpuSeries:
     def __init__(self, gpu: Gpu) -> None:
-        self.util: _Track[int] = _Track(gpu.util_percent)
-        self.memory: _Track[int] = _Track(gpu.memory_used_bytes)
-        self.throttled: _Track[tuple[str, ...]] = _Track(gpu.throttled)
-        self.energy: _Track[int] = _Track(gpu.energy_mj)
+        self.util: _Series[int] = _Series(gpu.util_percent)
+        self.memory: _Series[int] = _Series(gpu.memory_used_bytes)
+        self.throttled: _Series[tuple[str, ...]] = _Series(gpu.throttled)
+        self.energy: _Series[int] = _Series(gpu.energy_mj)
 
     def window(self, duration_s: float, window_s: float) -> GpuWindow:
         util = self._util_after_lead_in(duration_s, window_s)
-        words = {word for _, words in self.throttled.points for word in words}
+        reasons = {reason for _, active in self.throttled.points for reason in active}
         return GpuWindow(
             util_percent=util if isinstance(util, Unavailable) else fmean(percent for _, percent in util),
-            util_series=util if isinstance(util, Unavailable) else _thin(util),
+            util_series=util if isinstance(util, Unavailable) else _downsample(util),
             peak_memory_bytes=self.memory.failure or max(used for _, used in self.memory.points),
             energy_j=self.energy.failure or self._energy_j(),
-            throttled=self.throttled.failure or tuple(sorted(words)),
+            throttled=self.throttled.failure or tuple(sorted(reasons)),
             duration_s=duration_s,
         )
 
@@ -97,7 +98,7 @@ class GpuSampler:
     def __init__(self, gpus: Sequence[Gpu], window_s: float = WINDOW_S) -> None:
         if not window_s > 0:
             raise ValueError(f"window_s must be positive, not {window_s}")
-        self._watches = [_Watch(gpu) for gpu in gpus]
+        self._gpus = [_GpuSeries(gpu) for gpu in gpus]
         self._window_s = window_s
         self._stop = threading.Event()
         self._thread = threading.Thread(target=self._poll_until_stopped, name="feedbench-nvml", daemon=True)
@@ -120,7 +121,7 @@ class GpuSampler:
     def windows(self) -> list[GpuWindow]:
         if self._duration_s is None:
             raise RuntimeError("windows() is known only after the sampler's `with` block")
-        return [watch.window(self._duration_s, self._window_s) for watch in self._watches]
+        return [gpu.window(self._duration_s, self._window_s) for gpu in self._gpus]
 
     def _poll_until_stopped(self) -> None:
         while True:
@@ -129,17 +130,17 @@ class GpuSampler:
                 return
 
     def _poll(self, at_s: float) -> None:
-        for watch in self._watches:
-            watch.util.poll(at_s)
-            watch.memory.poll(at_s)
-            watch.throttled.poll(at_s)
+        for gpu in self._gpus:
+            gpu.util.poll(at_s)
+            gpu.memory.poll(at_s)
+            gpu.throttled.poll(at_s)
 
     def _read_energy(self, at_s: float) -> None:
-        for watch in self._watches:
-            watch.energy.poll(at_s)
+        for gpu in self._gpus:
+            gpu.energy.poll(at_s)
 
 
-def _thin(points: Sequence[tuple[float, int]]) -> tuple[tuple[float, float], ...]:
+def _downsample(points: Sequence[tuple[float, int]]) -> tuple[tuple[float, float], ...]:
     """Averages neighbours, so that a short stall still shows as a dip."""
     step = math.ceil(len(points) / _SERIES_POINTS)
     groups = (points[index : index + step] for index in range(0, len(points), step))

@@ -1,4 +1,4 @@
-"""Works out which GPUs CUDA_VISIBLE_DEVICES leaves to a process, without starting CUDA."""
+"""Finds the GPUs that CUDA_VISIBLE_DEVICES makes visible, without starting CUDA."""
 
 import os
 import re
@@ -23,8 +23,8 @@ class _Card:
 def visible_gpus() -> list[str]:
     """One CUDA_VISIBLE_DEVICES value for each visible GPU or MIG instance, in the variable's order.
 
-    They are UUIDs, with one exception. CUDA numbers different models fastest first, an order that NVML does not know,
-    so there an index is passed on as it is: a worker's CUDA reads it as ours would.
+    The values are UUIDs, except with mixed GPU models. CUDA numbers those fastest first, an order that NVML does not
+    know, so an index is passed on unchanged. A worker's CUDA resolves it as this process's would.
     """
     if start():
         return []
@@ -37,12 +37,12 @@ def visible_gpus() -> list[str]:
     resolve = _by_uuid if mask.lstrip().startswith(("GPU-", "MIG-")) else _by_index
     visible: list[str] = []
     for entry in mask.split(","):
-        found = resolve(entry.strip(), cards)
-        if found is None:  # CUDA ignores everything from the first invalid entry on.
+        resolved = resolve(entry.strip(), cards)
+        if resolved is None:  # CUDA ignores everything from the first invalid entry on.
             break
-        if set(found) & set(visible):  # And it refuses a list that names a GPU twice.
+        if set(resolved) & set(visible):  # CUDA refuses a list that names a GPU twice.
             return []
-        visible += found
+        visible += resolved
     return visible
 
 
@@ -58,7 +58,7 @@ def _by_index(entry: str, cards: list[_Card | None]) -> tuple[str, ...] | None:
 
 def _by_uuid(entry: str, cards: list[_Card | None]) -> tuple[str, ...] | None:
     working = [card for card in cards if card]
-    if entry.startswith("MIG-GPU-"):  # The spelling of drivers before 470: MIG-<GPU's UUID>/<instance>/<slice>.
+    if entry.startswith("MIG-GPU-"):  # The format of drivers before 470: MIG-<GPU's UUID>/<instance>/<slice>.
         return (entry,) if any(entry.startswith(f"MIG-{card.uuid}/") for card in working) else None
     if len(entry) <= len("GPU-"):
         return None

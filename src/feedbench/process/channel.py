@@ -1,4 +1,4 @@
-"""JSON messages over a Unix socket, which may carry file descriptors. User code can print what it likes."""
+"""JSON messages over a Unix socket, optionally with file descriptors. What user code prints cannot corrupt them."""
 
 import json
 import socket
@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from typing import Any
 
 _CHUNK_BYTES = 1 << 16
-_MOST_DESCRIPTORS = 4
+_MAX_DESCRIPTORS = 4
 
 
 class Channel:
-    """The two ends strictly alternate, so a message is never followed by another that is not yet asked for."""
+    """The two ends strictly alternate, so at most one message is in transit."""
 
     def __init__(self, end: socket.socket) -> None:
         self._socket = end
@@ -22,13 +22,13 @@ class Channel:
             self._socket.sendall(data[sent:])
 
     def receive(self, timeout_s: float | None = None) -> tuple[Any, list[int]]:
-        """Raises EOFError when the other end is gone, and TimeoutError when it is silent."""
+        """Returns a message and its descriptors. Raises EOFError if the other end is closed, or TimeoutError."""
         self._socket.settimeout(timeout_s)
         chunks: list[bytes] = []
         descriptors: list[int] = []
         while not chunks or not chunks[-1].endswith(b"\n"):
             try:
-                chunk, passed, _, _ = socket.recv_fds(self._socket, _CHUNK_BYTES, _MOST_DESCRIPTORS)
+                chunk, passed, _, _ = socket.recv_fds(self._socket, _CHUNK_BYTES, _MAX_DESCRIPTORS)
             except ConnectionError:
                 raise EOFError from None
             if not chunk:

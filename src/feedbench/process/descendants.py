@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 END_SIGNAL = signal.SIGUSR2
-"""Asks a worker to run its exit handlers. Its children would inherit a handler for SIGTERM, which pools rely on."""
+"""Asks a worker to run its exit handlers. Not SIGTERM: children would inherit the handler, which would break pools."""
 EXIT_HANDLERS_S = 5.0
 
 _CHILDREN_S = 1.0
@@ -17,7 +17,7 @@ _POLL_S = 0.002
 
 
 class _Process(NamedTuple):
-    """The start time tells a process from a later one that gets the same id."""
+    """The start time distinguishes a process from a later one with the same id."""
 
     pid: int
     started: bytes

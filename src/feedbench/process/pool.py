@@ -1,4 +1,4 @@
-"""Owns what measuring needs: the fork servers of each side, and a scratch folder. Closing it leaves nothing behind."""
+"""The worker pool, which owns each side's fork servers and a scratch folder. Closing it removes them all."""
 
 import os
 import shutil
@@ -23,7 +23,6 @@ MOST_DEVICES = 64
 
 _FORK_TIMEOUT_S = 90.0
 
-
 P = ParamSpec("P")
 
 
@@ -33,7 +32,7 @@ class WorkerPool:
         self.scratch = Path(tempfile.mkdtemp(prefix="feedbench-"))
         self._timeout = timeout or Timeout()
         self._servers: dict[tuple[Side, bool], Server] = {}
-        self._descriptions: dict[Side, EnvironmentInfo] = {}
+        self._infos: dict[Side, EnvironmentInfo] = {}
 
     def __enter__(self) -> "WorkerPool":
         return self
@@ -47,53 +46,53 @@ class WorkerPool:
         shutil.rmtree(self.scratch, ignore_errors=True)
 
     def warm_up(self, *sides: Side, counting: bool = True) -> None:
-        """Imports TensorFlow on every side at once, and returns when all is quiet again."""
+        """Imports TensorFlow on all sides in parallel, and waits until every import has finished."""
         kinds = (False, True) if counting and isinstance(nvml.driver_version(), Unavailable) else (False,)
         for server in [self._server(side, verbose) for side in sides for verbose in kinds]:
             server.wait_until_ready()
 
     def describe(self, side: Side) -> EnvironmentInfo:
-        key = _process_of(side)
-        if key not in self._descriptions:
+        key = _server_key(side)
+        if key not in self._infos:
             server = self._server(side, verbose=False)
             server.fork = os.environ.get("FEEDBENCH_START") != "spawn"
             try:
-                found = self._ask_for_description(server)
+                info = self._describe(server)
             except WorkerError:
                 server.fork = False  # A library that started threads or CUDA as it was imported breaks in a fork.
                 try:
-                    found = self._ask_for_description(server)
+                    info = self._describe(server)
                 except WorkerError as error:
                     raise FeedbenchError(f"TensorFlow does not start in {side.python}: {error}") from None
             driver = nvml.driver_version()
-            environment = {**found.environment, **({"driver": driver} if isinstance(driver, str) else {})}
-            self._descriptions[key] = replace(
-                found, environment=environment, forks=server.fork, import_rss_bytes=server.import_rss_bytes
+            environment = {**info.environment, **({"driver": driver} if isinstance(driver, str) else {})}
+            self._infos[key] = replace(
+                info, environment=environment, forks=server.fork, import_rss_bytes=server.import_rss_bytes
             )
-        return self._descriptions[key]
+        return self._infos[key]
 
     def job(
         self, side: Side, interface: Callable[P, J], *args: P.args, **keywords: P.kwargs
     ) -> AbstractContextManager[Worker[J]]:
-        """A fresh worker that has built this job of the protocol."""
+        """Starts a new worker and builds the job `interface` in it."""
         return self.logged_job(side, None, interface, *args, **keywords)
 
     @contextmanager
     def logged_job(
         self, side: Side, log: int | None, interface: Callable[P, J], *args: P.args, **keywords: P.kwargs
     ) -> Iterator[Worker[J]]:
-        """With `log`, a file descriptor, the worker comes from a server that logs every op there."""
+        """Like `job`. If `log` is a file descriptor, the worker logs every op to it."""
         server = self._server(side, verbose=log is not None)
         server.fork = self.describe(side).forks
         located = [
-            replace(_as_seen_from(side, each), devices=self.devices) if isinstance(each, Pipeline) else each
+            replace(_for_side(side, each), devices=self.devices) if isinstance(each, Pipeline) else each
             for each in args
         ]
         with server.worker(log) as worker:
             worker.start(interface, located, keywords)
             yield worker
 
-    def _ask_for_description(self, server: Server) -> EnvironmentInfo:
+    def _describe(self, server: Server) -> EnvironmentInfo:
         worker: Worker[DescribeJob]
         with server.worker() as worker:
             worker.timeout_s = _FORK_TIMEOUT_S
@@ -101,27 +100,27 @@ class WorkerPool:
             return worker.job.describe()
 
     def _server(self, side: Side, verbose: bool) -> Server:
-        key = (_process_of(side), verbose)
+        key = (_server_key(side), verbose)
         if key not in self._servers:
-            self._servers[key] = Server(side.python, _variables(side, verbose), self.scratch, self._timeout)
+            self._servers[key] = Server(side.python, _env_vars(side, verbose), self.scratch, self._timeout)
         return self._servers[key]
 
 
-def _process_of(side: Side) -> Side:
+def _server_key(side: Side) -> Side:
     """Sides that differ only in their code share servers, since a worker imports that code after the fork."""
     return Side("", side.python, side.env)
 
 
-def _variables(side: Side, verbose: bool) -> dict[str, str]:
-    # One hash seed for every run, or data that follows the order of a set would differ between them.
+def _env_vars(side: Side, verbose: bool) -> dict[str, str]:
+    # Fix the hash seed, or data that depends on the order of a set would differ between runs.
     variables = {"PYTHONHASHSEED": "0", **os.environ, "KERAS_BACKEND": "tensorflow", **dict(side.env)}
     variables["TF_CPP_MIN_LOG_LEVEL"] = "0" if verbose else "1"
     variables["TF_CPP_VMODULE"] = VERBOSE_MODULES if verbose else ""
     return variables
 
 
-def _as_seen_from(side: Side, pipeline: Pipeline) -> Pipeline:
-    """A side that is a commit takes the code from its own tree. Data stays where it is, as does the working folder."""
+def _for_side(side: Side, pipeline: Pipeline) -> Pipeline:
+    """Points the pipeline at the code in the side's commit. Data paths and the working folder do not change."""
 
     def locate(target: str) -> str:
         where, _, name = target.rpartition(":")

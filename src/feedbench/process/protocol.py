@@ -28,7 +28,7 @@ FailureKind = Literal["out-of-memory", "missing-module", "other"]
 
 
 class ServerRequest(NamedTuple):
-    """To a fork server. It answers with the new worker's process id, or with the exit status of `end_pid`."""
+    """A request to a fork server. The reply is the new worker's process id, or the exit status of `end_pid`."""
 
     fork: bool = True
     folder: str = ""
@@ -50,7 +50,7 @@ class Reply(NamedTuple):
 
 @functools.cache
 def decoders_of(function: Callable[..., Any]) -> dict[str, Convert]:
-    """For each parameter, and for `return`."""
+    """The decoder for each parameter, and for `return`."""
     return {name: Decoders({}, {}, {}).of(hint) for name, hint in get_type_hints(function).items()}
 
 
@@ -86,13 +86,13 @@ class EpochTiming:
     examples: int
     idle_s: float = 0.0
     teardown_s: float | None = None
-    """The part spent on dropping iterators. None where that could not be timed."""
+    """The iterator teardown delay within `seconds`. None if it could not be measured."""
 
 
 @dataclass(frozen=True)
 class Usage:
     metrics: Mapping[str, float]
-    """By their names in the table of metrics. A case gets the median of each over its processes."""
+    """Values by metric name. A case gets the median of each over its processes."""
     setup_idle_s: float
     import_idle_s: float
     peak_device_bytes: Mapping[str, float] = field(default_factory=dict)
@@ -118,13 +118,13 @@ class InputSize:
     cache_filled: bool
     batches_read: int
     length: int | None
-    """Of an epoch, in batches, if that is known."""
+    """The batches in an epoch, if known."""
     batch_s: float
 
 
 class Job(ABC):
     module: ClassVar[str]
-    """In `feedbench.worker`: the module that holds the subclass."""
+    """The module in `feedbench.worker` that holds the subclass."""
 
     @abstractmethod
     def __post_init__(self) -> None:
@@ -138,12 +138,12 @@ class DescribeJob(Job):
 
     @abstractmethod
     def describe(self) -> EnvironmentInfo:
-        """It also runs an op, which shows that a forked worker can start."""
+        """Describes the environment. Also runs an op, to check that a forked worker can start."""
 
 
 @dataclass
 class InputScanJob(Job):
-    """Reads the input without training."""
+    """Reads the input without training, to find its length, size, placement and checksum."""
 
     module = "input_scan"
     pipeline: Pipeline
@@ -153,7 +153,7 @@ class InputScanJob(Job):
 
     @abstractmethod
     def read(self, endless: bool = False) -> InputPass:
-        """One more pass. `endless` is what an earlier pass found."""
+        """Reads one more pass. `endless` is the result of an earlier pass."""
 
     @abstractmethod
     def save_typical_batch(self, file: str) -> None: ...
@@ -173,11 +173,11 @@ class TimingJob(Job):
 
     @abstractmethod
     def epochs(self, at_least_s: float = 0.0) -> tuple[EpochTiming, ...]:
-        """One epoch, or as many back to back as fill `at_least_s`."""
+        """Times one epoch, or as many in a row as fill `at_least_s`."""
 
     @abstractmethod
     def build_floor(self, batch_file: str, steps: int, second_model: bool) -> bool:
-        """False if the pipeline has no second model to give."""
+        """Prepares the model-only loop. Returns False if the pipeline cannot build a second model."""
 
     @abstractmethod
     def floors(self, count: int) -> tuple[float, ...]: ...
@@ -191,7 +191,7 @@ class TimingJob(Job):
 
 @dataclass
 class CountingJob(Job):
-    """Runs epochs that are watched for copies and never timed: under the profiler, or in the executor's log."""
+    """Counts transfers in untimed epochs, with the profiler or the executor log."""
 
     module = "counting"
     pipeline: Pipeline
@@ -205,16 +205,16 @@ class CountingJob(Job):
 
     @abstractmethod
     def epoch(self, name: str, folder: str = "") -> CountedEpoch:
-        """Includes the set-up, unless that is done. A profiled job leaves a profile in `folder`, if one is given."""
+        """Trains one epoch, after the set-up if needed. A profiled job writes its profile to `folder`, if given."""
 
     @abstractmethod
     def send_known_tensors(self) -> None:
-        """The log is no public interface, so each way of crossing is tried on a tensor of known size."""
+        """Transfers a tensor of known size by each route, as a check: the log is not a public interface."""
 
 
 @dataclass
 class InspectionJob(Job):
-    """Each method is one check, and stops after about `seconds`. Those after `passes` count on its filled caches."""
+    """Each method is one check, and stops after about `seconds`. Checks after `passes` need the caches it fills."""
 
     module = "inspection"
     pipeline: Pipeline
@@ -224,26 +224,29 @@ class InspectionJob(Job):
 
     @abstractmethod
     def size_up(self, seconds: float, to_fill_s: float) -> InputSize | None:
-        """A cache gets `to_fill_s`, and then the next pass counts. None for one batch, or for unusable input."""
+        """Estimates the input's length and speed. Returns None for a single batch or an unusable input.
+
+        A cache gets `to_fill_s` to fill, and then the next pass is measured.
+        """
 
     @abstractmethod
     def step_s(self, steps: int, enough_s: float) -> float | None:
-        """A rough time, which is not refined once it is under `enough_s`. None if `fit` cannot tell."""
+        """Estimates the step time, and stops refining it below `enough_s`. None if `fit` fails."""
 
     @abstractmethod
     def passes(self, seconds: float) -> tuple[Passes, tuple[RetraceCount, ...], str | None]:
-        """Two passes, the retracing in the first, and the reason if that could not be counted."""
+        """Compares two passes. Also returns the retracing in the first, or why that could not be counted."""
 
     @abstractmethod
     def batches(self, seconds: float) -> Batches: ...
 
     @abstractmethod
     def alone(self, seconds: float, endless: bool) -> float:
-        """Seconds per batch with nothing to train. Making the iterator counts, unless the input is `endless`."""
+        """Seconds per batch without training. Includes creating the iterator, unless the input is `endless`."""
 
     @abstractmethod
     def profile(self, seconds: float, folder: str, one_pass: bool, endless: bool) -> None:
-        """`endless` input fills its shuffle buffer only once, so that is left out."""
+        """Profiles the input. For `endless` input, the one-time fill of the shuffle buffer is excluded."""
 
     @abstractmethod
     def map(self, index: int) -> MapProbe | None: ...
@@ -260,14 +263,14 @@ class InspectionJob(Job):
 
     @abstractmethod
     def step_compute_s(self, steps: int, batch_file: str) -> float:
-        """The floor per step, with the loop inside one graph."""
+        """The model-only time per step, with the loop inside one graph."""
 
     @abstractmethod
     def training_traces(self, steps: int, endless: bool) -> tuple[RetraceCount, ...]: ...
 
     @abstractmethod
     def growth(self, seconds: float, whole: bool) -> tuple[Growth, ...] | None:
-        """Unless a `whole` pass is quick, only the first batch of each rebuilt input is read. None if time ran out."""
+        """Measures memory growth over `whole` passes, or over the first batch of each rebuild. None on timeout."""
 
 
 @dataclass
@@ -279,7 +282,7 @@ class KnownWorkJob(Job):
 
     @abstractmethod
     def prepare(self) -> int:
-        """Finds a size of matrix that keeps these devices busy. Returns the bytes that it takes on each."""
+        """Finds a matrix size that keeps the devices busy. Returns the matrix's bytes on each device."""
 
     @abstractmethod
     def keep_busy(self, seconds: float) -> float: ...

@@ -1,4 +1,4 @@
-"""A fork server, as its parent sees it: a process that has imported TensorFlow and hands out fresh workers."""
+"""The parent's handle on a fork server: a process that has imported TensorFlow and forks workers."""
 
 import contextlib
 import os
@@ -23,11 +23,11 @@ _IMPORT_TIMEOUT_S = 300.0
 
 
 class Server:
-    """It begins to import at once and is waited for only when needed, so several start side by side."""
+    """Starts importing at once and is waited for only when needed, so several servers start in parallel."""
 
     def __init__(self, python: str, variables: Mapping[str, str], scratch: Path, timeout: Timeout) -> None:
         self.fork = True
-        """Without it, the server itself becomes the worker, and a new one is started for the next."""
+        """If false, the server itself becomes the worker, and the next worker needs a new server."""
         self.import_rss_bytes = 0
         self._python = python
         self._variables = {**variables, "FEEDBENCH_SCRATCH": str(scratch), "TMPDIR": str(scratch)}
@@ -38,7 +38,7 @@ class Server:
         self._launch()
 
     def worker(self, errors: int | None = None) -> Worker[Any]:
-        """`errors` is a descriptor for its standard error, which otherwise joins its log."""
+        """Starts a worker. Its standard error goes to the descriptor `errors`, or by default to its log."""
         self.wait_until_ready()
         process = self._process
         assert process
@@ -46,7 +46,7 @@ class Server:
         ours, theirs = socket.socketpair()
         with theirs, (folder / "log").open("ab") as log:
             descriptors = [theirs.fileno(), log.fileno(), log.fileno() if errors is None else errors]
-            pid = self._ask(ServerRequest(self.fork, str(folder)), descriptors)
+            pid = self._request(ServerRequest(self.fork, str(folder)), descriptors)
         if self.fork:
             return Worker(pid, Channel(ours), folder, self._timeout, lambda: self._end_fork(pid, process))
         self._channel.close()
@@ -73,7 +73,12 @@ class Server:
     def close(self) -> None:
         process, self._process = self._process, None
         if process:
-            _end(process)
+            if process.returncode is None:
+                with contextlib.suppress(psutil.Error):
+                    for descendant in psutil.Process(process.pid).children(recursive=True):
+                        _kill_group(descendant.pid)
+                _kill_group(process.pid)
+            process.wait()
             self._channel.close()
 
     def _launch(self) -> None:
@@ -82,7 +87,7 @@ class Server:
         self._log, self._channel, self._ready = Path(name), Channel(ours), False
         with theirs, os.fdopen(descriptor, "wb") as log:
             try:
-                # A session of its own: Ctrl-C reaches the parent alone, which then ends everything in order.
+                # In a separate session, Ctrl-C reaches only the parent, which then ends everything in order.
                 self._process = subprocess.Popen(
                     [self._python, str(_BOOT), str(theirs.fileno())],
                     env=self._variables,
@@ -96,22 +101,22 @@ class Server:
                 ours.close()
                 raise FeedbenchError(f"cannot start {self._python}: {error.strerror}. Give a Python's path.") from None
 
-    def _ask(self, request: ServerRequest, descriptors: list[int]) -> int:
+    def _request(self, request: ServerRequest, descriptors: list[int]) -> int:
         try:
             self._channel.send(request, descriptors)
             return self._channel.receive(_IMPORT_TIMEOUT_S)[0]
         except (EOFError, OSError):
             self.close()
-            raise FeedbenchError("the fork server died, most likely for want of memory. Run again.") from None
+            raise FeedbenchError("the fork server died, most likely for lack of memory. Run again.") from None
         except KeyboardInterrupt:
-            self.close()  # Its answer would be taken for that of the next question.
+            self.close()  # The pending reply would be mistaken for the reply to the next request.
             raise
 
     def _end_fork(self, pid: int, parent: "subprocess.Popen[bytes]") -> int:
         if parent is self._process:
             with contextlib.suppress(FeedbenchError):
-                return self._ask(ServerRequest(end_pid=pid), [])
-        return -signal.SIGKILL  # It went with its server.
+                return self._request(ServerRequest(end_pid=pid), [])
+        return -signal.SIGKILL  # The worker died with its server.
 
 
 def _kill_group(pid: int) -> None:
@@ -121,13 +126,4 @@ def _kill_group(pid: int) -> None:
 
 def _end_spawned(process: "subprocess.Popen[bytes]") -> int:
     end_worker(process.pid)
-    return process.wait()
-
-
-def _end(process: "subprocess.Popen[bytes]") -> int:
-    if process.returncode is None:
-        with contextlib.suppress(psutil.Error):
-            for descendant in psutil.Process(process.pid).children(recursive=True):
-                _kill_group(descendant.pid)
-        _kill_group(process.pid)
     return process.wait()

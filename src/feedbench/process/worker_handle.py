@@ -1,4 +1,4 @@
-"""One worker process, as its parent sees it."""
+"""The parent's handle on one worker process."""
 
 import contextlib
 import inspect
@@ -23,14 +23,14 @@ _LOG_BYTES = 6000
 _POLL_S = 1.0
 _STACK_DUMP_S = 0.3
 _FRAME = re.compile(r'^  File "(?P<file>.*)", line \d+ in .*$', re.MULTILINE)
-_NOT_THE_USERS = re.compile(r"site-packages|/lib/python3|/feedbench/(worker|process|model)/|^<")
+_LIBRARY_FILE = re.compile(r"site-packages|/lib/python3|/feedbench/(worker|process|model)/|^<")
 
 
 J = TypeVar("J", bound=Job)
 
 
 class WorkerError(FeedbenchError):
-    """One case cannot be measured. The others can."""
+    """A failure that affects only one case."""
 
     def __init__(self, message: str, log: str = "") -> None:
         super().__init__(message)
@@ -59,7 +59,7 @@ _ERRORS: dict[FailureKind, type[WorkerError]] = {"out-of-memory": OutOfMemory, "
 
 
 class _RemoteJob:
-    """Has the methods of a job's interface, and runs each in the worker."""
+    """A proxy that runs each method of a job's interface in the worker."""
 
     def __init__(self, interface: type, call: Callable[[Call], Any]) -> None:
         self._interface, self._call = interface, call
@@ -84,7 +84,7 @@ class Worker(Generic[J]):
         self.timeout_s, self._timeout_option = timeout
         self._channel = channel
         self._folder = folder
-        self._too_late: str | None = None
+        self._timeout_message: str | None = None
         self._end: Callable[[], int] | None = end
 
     def __enter__(self) -> "Worker[J]":
@@ -102,7 +102,7 @@ class Worker(Generic[J]):
         self.job = cast(J, _RemoteJob(interface, self._call))
 
     def _call(self, call: Call) -> Any:
-        """Wakes the worker for this call alone: until the next, not even its prefetch threads run."""
+        """Resumes the worker for one call. Between calls it is stopped, so not even its prefetch threads run."""
         self._signal(signal.SIGCONT)
         try:
             self._channel.send(call)
@@ -119,24 +119,24 @@ class Worker(Generic[J]):
 
     @contextlib.contextmanager
     def deadline(self, seconds: float, message: str) -> Iterator[None]:
-        """A shorter timeout, and what it means when that runs out."""
+        """Shortens the timeout within the block. `message` is the error to report if it expires."""
         usual_s = self.timeout_s
         if seconds < usual_s:
-            self.timeout_s, self._too_late = seconds, message
+            self.timeout_s, self._timeout_message = seconds, message
         try:
             yield
         finally:
-            self.timeout_s, self._too_late = usual_s, None
+            self.timeout_s, self._timeout_message = usual_s, None
 
     def log(self) -> str:
-        """The end of what it printed."""
+        """The end of the worker's output."""
         with contextlib.suppress(OSError), (self._folder / "log").open("rb") as file:
             file.seek(max(0, file.seek(0, os.SEEK_END) - _LOG_BYTES))
             return file.read().decode(errors="replace")
         return ""
 
     def close(self) -> int | None:
-        """Returns the exit status, the first time."""
+        """Ends the worker. Only the first call returns the exit status."""
         end, self._end = self._end, None
         if end is None:
             return None
@@ -146,7 +146,7 @@ class Worker(Generic[J]):
         return status
 
     def _await_reply(self) -> None:
-        """The socket does not show a death while a process that the worker forked still holds it open."""
+        """Also polls for the worker's death, since a child of the worker may keep the socket open."""
         deadline = time.monotonic() + self.timeout_s
         while not select.select([self._channel], [], [], min(_POLL_S, self.timeout_s))[0]:
             try:
@@ -165,10 +165,10 @@ class Worker(Generic[J]):
         log = self.log()
         status = self.close() or 0
         if status == -signal.SIGKILL:
-            message = "the worker was killed, most likely for want of memory. Use less data, or a smaller cache."
+            message = "the worker was killed, most likely for lack of memory. Use less data, or a smaller cache."
             return OutOfMemory(message, log)
         how = f"crashed with {signal.Signals(-status).name}" if status < 0 else f"exited with status {status}"
-        return WorkerError(f"the worker {how}{_users_frames(log)}", log)
+        return WorkerError(f"the worker {how}{_user_frames(log)}", log)
 
     def _hung(self) -> WorkerError:
         with contextlib.suppress(ProcessLookupError):
@@ -176,13 +176,13 @@ class Worker(Generic[J]):
             time.sleep(_STACK_DUMP_S)
         log = self.log()
         self.close()
-        message = self._too_late or (
+        message = self._timeout_message or (
             f"the worker hung: it gave no answer within {self.timeout_s:g} s. "
             f"If it is only slow, raise {self._timeout_option}"
         )
-        return WorkerTimeout(message + _users_frames(log), log)
+        return WorkerTimeout(message + _user_frames(log), log)
 
 
-def _users_frames(log: str) -> str:
-    frames = [frame[0] for frame in _FRAME.finditer(log) if not _NOT_THE_USERS.search(frame["file"])]
+def _user_frames(log: str) -> str:
+    frames = [frame[0] for frame in _FRAME.finditer(log) if not _LIBRARY_FILE.search(frame["file"])]
     return ". It was in:\n" + "\n".join(frames) if frames else "."

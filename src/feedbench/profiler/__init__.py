@@ -1,1 +1,1 @@
-"""Readers for what TensorFlow records about itself: profiler captures and executor logs."""
+"""Readers for TensorFlow's profiles and executor logs."""

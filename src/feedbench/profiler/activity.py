@@ -1,4 +1,4 @@
-"""Sums up what each GPU did in a capture, and says when the sums cannot be trusted."""
+"""Sums up what each GPU did in a profile, and says when the sums cannot be trusted."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -16,12 +16,11 @@ PS_PER_S = 10**12
 
 _GET_CUPTI = 'install CUPTI (pip install "tensorflow[and-cuda]") and close other profilers, such as Nsight'
 _GET_PERMISSION = "profile as root, or load the nvidia module with NVreg_RestrictProfilingToAdminUsers=0"
-_NO_H2D = Unavailable("nothing was copied to the device")
 
 
 @dataclass(frozen=True)
 class DeviceActivity:
-    """One GPU's share of a capture. A busy time counts each moment once, however many streams were at work."""
+    """One GPU's activity in a profile. A busy time counts each moment once, however many streams were active."""
 
     h2d_count: int
     h2d_bytes: int
@@ -35,7 +34,7 @@ class DeviceActivity:
     d2d_bytes: int
     p2p_count: int
     p2p_bytes: int
-    """Booked on the sender."""
+    """Counted on the sending GPU."""
     kernel_count: int
     """A CUDA graph that the profiler shows as one event counts as one kernel."""
     kernel_sum_ps: int
@@ -73,7 +72,7 @@ class DeviceActivity:
 
     def _per_h2d_ps(self, amount: int) -> float | Unavailable:
         if not self.h2d_count:
-            return _NO_H2D
+            return Unavailable("nothing was copied to the device")
         return amount / self.h2d_busy_ps if self.h2d_busy_ps else Unavailable("the copies have no recorded duration")
 
 
@@ -81,7 +80,7 @@ class DeviceActivity:
 class Capture:
     path: Path
     devices: dict[str, DeviceActivity]
-    """Raw sums by plane name. A failed capture sums to zero, so take readings from `activity`."""
+    """Raw sums by plane name. A failed profile sums to zero, so take metrics from `activity`."""
     errors: tuple[str, ...]
     warnings: tuple[str, ...]
 
@@ -91,13 +90,11 @@ class Capture:
 
     @property
     def profiler_fault(self) -> Unavailable | None:
-        """What the profiler itself says went wrong."""
+        """The failure that the profiler itself reported."""
         if self.errors:
             error = " ".join(self.errors[0].split()).rstrip(".")
             refused = "privilege" in error.lower() or "permission" in error.lower()
-            return Unavailable.because(
-                f"the profiler failed ({error})", f"{_GET_PERMISSION if refused else _GET_CUPTI}"
-            )
+            return Unavailable.because(f"the profiler failed ({error})", _GET_PERMISSION if refused else _GET_CUPTI)
         if self.overflowed:
             return Unavailable.because(
                 "the profiler dropped GPU events, so totals would be too low", "profile fewer steps"
@@ -106,7 +103,7 @@ class Capture:
 
     @property
     def fault(self) -> Unavailable | None:
-        """Why no GPU's figures can be trusted, if that is so. A profiler can also fail without a word."""
+        """The reason why the whole profile is unreliable, if any. The profiler can also fail silently."""
         if not self.profiler_fault and all(device.idle for device in self.devices.values()):
             return Unavailable.because("the profile holds no GPU activity", f"if the job ran on a GPU, {_GET_CUPTI}")
         return self.profiler_fault
@@ -124,7 +121,7 @@ class Capture:
 
 
 def read_capture(path: Path) -> Capture:
-    """Reads a capture, or the newest one in a log folder."""
+    """Reads a profile, or the newest one in a log folder."""
     file = xplane.find(path)
     space = xplane.load(file)
     # The host's plane lists each copy again, as a driver call.

@@ -1,6 +1,6 @@
-"""A worker ends each capture by reading a tensor of this odd size from every GPU in use.
+"""A worker ends each profile by copying a tensor of this unusual size from every GPU in use.
 
-A profiler that filled up or gave up early lacks that copy, whether or not it says so.
+If that copy is missing, the profiler filled up or stopped early, even if it reported nothing.
 """
 
 END_MARK_BYTES = 1052

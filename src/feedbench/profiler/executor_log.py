@@ -1,7 +1,7 @@
-"""Counts the tensors that cross between logical CPUs, from TensorFlow's verbose log. CPU:0 is the host.
+"""Counts the bytes transferred between logical CPUs, from TensorFlow's verbose log. CPU:0 is the host.
 
-One kind of line names a node's op and device, and another gives the shape of its output. A crossing is the output of
-a receive node, or of a RemoteCall that runs on a device, which is how `prefetch_to_device` fetches from the host.
+One kind of line names a node's op and device, and another gives the shape of its output. A transfer is the output of a
+receive node, or of a RemoteCall on a device, which is how `prefetch_to_device` fetches from the host.
 """
 
 import math
@@ -28,7 +28,7 @@ _OPEN_NODES = 100_000
 
 
 @dataclass
-class Crossings:
+class Transfers:
     """Bytes by device."""
 
     h2d: Counter[str] = field(default_factory=Counter)
@@ -43,12 +43,12 @@ class Crossings:
 
 class ExecutorLog:
     def __init__(self) -> None:
-        self._windows: dict[str, Crossings] = {}
-        self._current = Crossings()
+        self._windows: dict[str, Transfers] = {}
+        self._current = Transfers()
         self._routes: dict[tuple[bytes, bytes], tuple[str, str]] = {}
 
     def read(self, line: bytes) -> bool:
-        """Returns whether the line belongs to the verbose log. Others are the worker's ordinary output."""
+        """Parses a line. Returns False if it is the worker's ordinary output and not part of the verbose log."""
         if b"__LOG_MEMORY__" in line:
             if b"MemoryLogTensorOutput" in line:
                 self._read_output(line)
@@ -63,12 +63,12 @@ class ExecutorLog:
             return b"executor.cc" in line or not line.strip()
         return True
 
-    def window(self, mark: str) -> Crossings:
-        """What crossed between that mark and the next."""
-        return self._windows.setdefault(mark, Crossings())
+    def window(self, mark: str) -> Transfers:
+        """The transfers between `mark` and the next mark."""
+        return self._windows.setdefault(mark, Transfers())
 
     def missed(self) -> list[str]:
-        """The ways of crossing for which a tensor of known size did not come out right."""
+        """The transfer routes for which a tensor of known size was not counted correctly."""
         ways = ("constant", "eager", "function", "prefetch")
         seen = {way: self.window(f"known-{way}").h2d.total() for way in ways}
         return [way for way, size in seen.items() if not KNOWN_BYTES <= size <= KNOWN_BYTES * 1.01]
@@ -80,7 +80,7 @@ class ExecutorLog:
         step, name, op, attributes, device = node.groups()
         sender = _SENDER.search(attributes)
         source = f"/{sender[1].decode()}" if sender and op != b"RemoteCall" else _HOST
-        if len(self._routes) > _OPEN_NODES:  # A node's outputs follow it closely, so the older half is done with.
+        if len(self._routes) > _OPEN_NODES:  # A node's outputs follow it closely, so the older half can go.
             self._routes = dict(list(self._routes.items())[_OPEN_NODES // 2 :])
         self._routes[step, name] = (source, f"/{device.decode()}")
 
@@ -89,7 +89,7 @@ class ExecutorLog:
         route = self._routes.get((output[1], output[2])) if output else None
         dtype = _DTYPE.search(line) if route else None
         if route and dtype:
-            # From the shape, since a slice reports the size of the buffer that it is cut from. Strings and handles
-            # count as nothing: they never reach a GPU.
+            # Use the shape, since a slice reports the size of its whole buffer. Strings and handles
+            # count as zero bytes: they never reach a GPU.
             element = int(dtype[2]) // 8 if dtype[2] else _BYTES_OF.get(dtype[1], 0)
             self._current.add(*route, element * math.prod(int(size or 0) for size in _DIMENSION.findall(line)))

@@ -1,4 +1,4 @@
-"""Tells the kernels, copies and memsets on a GPU's plane from everything else that is drawn there."""
+"""Extracts the kernels, copies and memsets from a GPU's plane."""
 
 from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple
@@ -19,15 +19,15 @@ class Operation(NamedTuple):
     start_ps: int
     end_ps: int
     size_bytes: int | None = None
-    """Of a copy; None if its details cannot be read."""
+    """The size of a copy. None if its details cannot be read."""
     source: str | None = None
-    """The memory that a copy reads, such as "pinned" or "pageable". Old captures do not say."""
+    """The memory that a copy reads, such as "pinned" or "pageable". Old profiles do not say."""
 
 
 def operations(plane: Any) -> Iterator[Operation]:
     """What the GPU did, in the order of the file.
 
-    Events are told apart by their stats, never by their line: streams mix kernels with copies, the profiler renames
+    Events are classified by their stats, never by their line: streams mix kernels with copies, the profiler renames
     any line that holds an overhead event, and derived lines repeat the same time under the same names.
     """
     names = {key: metadata.name for key, metadata in plane.event_metadata.items()}

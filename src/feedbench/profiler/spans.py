@@ -1,4 +1,4 @@
-"""Arithmetic on half-open intervals of integer time. Streams run side by side, so durations cannot just be added."""
+"""Arithmetic on half-open intervals of integer time. Streams run in parallel, so durations cannot just be added."""
 
 from collections.abc import Iterable, Sequence
 
@@ -6,7 +6,7 @@ Interval = tuple[int, int]
 
 
 def union(intervals: Iterable[Interval]) -> list[Interval]:
-    """The same time, as sorted intervals that neither touch nor are empty."""
+    """Merges intervals into sorted ones that neither touch nor are empty."""
     merged: list[Interval] = []
     for start, end in sorted(intervals):
         if merged and start <= merged[-1][1]:

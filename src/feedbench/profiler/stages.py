@@ -1,4 +1,4 @@
-"""The tf.data stages in a profiler capture, each with its own time."""
+"""The tf.data stages in a profile, each with its self time."""
 
 import re
 from collections import defaultdict
@@ -6,24 +6,23 @@ from collections.abc import Iterator
 from typing import Any
 
 from feedbench.model.inspection import Stage
-from feedbench.profiler.spans import length, union
+from feedbench.profiler.spans import Interval, length, union
 
 StagePath = tuple[str, ...]
-Span = tuple[int, int]
 
 _PREFIX = "Iterator::"
 _BRANCH = re.compile(r"\[\d+\]")
 _SEVERAL_INPUTS = ("Zip", "Concatenate", "DirectedInterleave")
-_PLUMBING = {"Root", "Model", "MaxIntraOpParallelism", "PrivateThreadPool", "Options"}
+_INTERNAL = {"Root", "Model", "MaxIntraOpParallelism", "PrivateThreadPool", "Options"}
 
 
 def read_stages(space: Any) -> tuple[Stage, ...]:
-    """Depth first, from the last stage to the sources.
+    """Lists the stages depth first, from the last stage to the sources.
 
-    A stage's own time is that during which it had a call open and no stage before it had, on any thread. So a prefetch
+    A stage's self time is the time when it had a call open and no upstream stage had one, on any thread. So a prefetch
     is not charged for its producer, a parallel map is charged for the wait on its function, and the times add up.
     """
-    spans: dict[StagePath, list[Span]] = defaultdict(list)
+    spans: dict[StagePath, list[Interval]] = defaultdict(list)
     for plane in space.planes:
         paths = {key: _path(meta.name) for key, meta in plane.event_metadata.items() if meta.name.startswith(_PREFIX)}
         for line in plane.lines:
@@ -37,7 +36,7 @@ def read_stages(space: Any) -> tuple[Stage, ...]:
         children[next((path[:end] for end in range(len(path) - 1, 0, -1) if path[:end] in spans), ())].append(path)
     copy = _join_devices(children, spans)
 
-    def below(path: StagePath) -> Iterator[Span]:
+    def below(path: StagePath) -> Iterator[Interval]:
         for child in children[path]:
             yield from spans[child]
             yield from below(child)
@@ -59,20 +58,22 @@ def ran_before_a_cache(stages: tuple[Stage, ...]) -> bool:
 
 
 def _path(name: str) -> StagePath:
-    """The branches of an interleave count as one, and those of a zip do not. A cache's two iterators count as one."""
+    """Parses an iterator name. An interleave's branches are merged, as are a cache's two iterators; a zip's are not."""
     parts: list[str] = []
     branch = ""
     for part in name.partition("#")[0].removeprefix(_PREFIX).split("::"):
         bare = _BRANCH.sub("", part).removesuffix("Impl")
-        if bare not in _PLUMBING:
+        if bare not in _INTERNAL:
             parts.append(branch + bare)
         index = re.search(r"\[(\d+)\]", part)
         branch = f"{index[1]}:" if index and bare in _SEVERAL_INPUTS else ""
     return tuple(parts)
 
 
-def _join_devices(children: dict[StagePath, list[StagePath]], spans: dict[StagePath, list[Span]]) -> StagePath | None:
-    """`copy_to_device` is a generator that pulls from an iterator of its own, whose names begin at the root again."""
+def _join_devices(
+    children: dict[StagePath, list[StagePath]], spans: dict[StagePath, list[Interval]]
+) -> StagePath | None:
+    """Moves the host's stages under `copy_to_device`, a generator whose own iterator names start at the root again."""
     generators = [path for path in spans if path[-1] == "Generator" and not any("FlatMap" in part for part in path)]
     if len(generators) != 1:
         return None

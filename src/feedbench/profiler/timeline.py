@@ -1,4 +1,4 @@
-"""A capture as events in time: a few for a small chart, or all of them for Perfetto."""
+"""A profile as events in time: a few for a small chart, or all of them for Perfetto."""
 
 import heapq
 import json
@@ -20,9 +20,9 @@ def timeline(path: Path, plane: str, most: int = 300) -> dict[str, list[list[flo
     """`[start_s, duration_s]` of the kernels and copies on one GPU, counted from its first activity.
 
     All rows stop where the first of them would pass `most` intervals, so a gap in a row always means idle time.
-    They are empty if the capture does not hold the plane.
+    They are empty if the profile does not hold the plane.
     """
-    recorded = [op for found in xplane.load(path).planes if found.name == plane for op in operations(found)]
+    recorded = [op for each in xplane.load(path).planes if each.name == plane for op in operations(each)]
     origin_ps = min((op.start_ps for op in recorded), default=0)
     leading = {
         row: heapq.nsmallest(most + 1, ((op.start_ps, op.end_ps) for op in recorded if op.kind == kind))
@@ -100,6 +100,6 @@ def _lane(lanes: list[list[int]], start_ps: int, duration_ps: int) -> int:
 
 
 def _arguments(plane: Any, event: Any, stat_names: dict[int, str]) -> dict[str, str]:
-    """As text, since JSON numbers hold neither 64-bit ids nor NaN."""
+    """An event's stats, as text, since JSON numbers hold neither 64-bit ids nor NaN."""
     values = ((stat_names.get(stat.metadata_id), xplane.stat_value(plane, stat)) for stat in event.stats)
     return {name: str(value) for name, value in values if name and isinstance(value, str | int | float)}

@@ -15,29 +15,29 @@ _WHAT_TO_GIVE = "Give the *.xplane.pb file that the profiler wrote, or the log f
 
 
 def find(path: Path) -> Path:
-    """The capture that `path` stands for: the file itself, or the newest one anywhere below a folder."""
+    """The profile that `path` stands for: the file itself, or the newest one anywhere below a folder."""
     return find_all(path)[-1]
 
 
 def find_all(path: Path) -> list[Path]:
-    """The file itself, or the captures below a folder, oldest first. Never empty."""
+    """The file itself, or the profiles below a folder, oldest first. Never empty."""
     if path.is_file():
         return [path]
     if not path.is_dir():
         problem = "is neither a file nor a folder" if path.exists() else "does not exist"
         raise FeedbenchError(f"{path} {problem}. {_WHAT_TO_GIVE}")
-    captures = [file for file in path.rglob("*.xplane.pb") if file.is_file()]
-    if not captures:
+    profiles = [file for file in path.rglob("*.xplane.pb") if file.is_file()]
+    if not profiles:
         raise FeedbenchError(
             f"{path} holds no *.xplane.pb profile. "
             "Record one between tf.profiler.experimental.start(folder) and stop()."
         )
     # The profiler names its folders by date, which settles ties between files that were copied together.
-    return sorted(captures, key=lambda file: (file.stat().st_mtime_ns, file))
+    return sorted(profiles, key=lambda file: (file.stat().st_mtime_ns, file))
 
 
 def load(path: Path) -> Any:
-    """The XSpace message of a capture, or of the newest capture in a log folder."""
+    """The XSpace message of a profile, or of the newest profile in a log folder."""
     file = find(path)
     space = XSpace()
     try:

@@ -17,7 +17,7 @@ _SCALARS = {
     "uint64": _Field.TYPE_UINT64,
 }
 
-# Field name: (number, type). The type is led by "repeated", by "map" (from int64) or by "oneof" (named `value`).
+# Field name: (number, type). A type may start with "repeated", "map" (int64 keys) or "oneof" (named `value`).
 _MESSAGES = {
     "XSpace": {
         "planes": (1, "repeated XPlane"),
@@ -66,8 +66,8 @@ _MESSAGES = {
 }
 
 
-def _declare(message: descriptor_pb2.DescriptorProto, name: str, number: int, spelling: str) -> None:
-    modifier, _, kind = spelling.rpartition(" ")
+def _declare(message: descriptor_pb2.DescriptorProto, name: str, number: int, spec: str) -> None:
+    modifier, _, kind = spec.rpartition(" ")
     if modifier == "map":
         entry = message.nested_type.add(name=name.title().replace("_", "") + "Entry")
         entry.options.map_entry = True
@@ -90,8 +90,8 @@ def _space_class() -> Any:
     file = descriptor_pb2.FileDescriptorProto(name="feedbench/xplane.proto", package=_PACKAGE, syntax="proto3")
     for message_name, fields in _MESSAGES.items():
         message = file.message_type.add(name=message_name)
-        for name, (number, spelling) in fields.items():
-            _declare(message, name, number, spelling)
+        for name, (number, spec) in fields.items():
+            _declare(message, name, number, spec)
     pool = descriptor_pool.DescriptorPool()
     pool.AddSerializedFile(file.SerializeToString())
     return message_factory.GetMessageClass(pool.FindMessageTypeByName(f"{_PACKAGE}.XSpace"))

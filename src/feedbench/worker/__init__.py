@@ -1,1 +1,1 @@
-"""Runs inside worker processes. The only code that imports TensorFlow; it needs nothing else but NumPy."""
+"""Code that runs in worker processes. Only this package imports TensorFlow. Its only other dependency is NumPy."""

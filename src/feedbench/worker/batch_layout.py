@@ -36,7 +36,7 @@ class BatchLayout:
             dense = isinstance(leaf, tf.Tensor) and bool(leaf.shape.rank)
             columns.append(Column(name, leaf.dtype.name, int(self._bytes[index]), dense, len(seen) == 1))
             sizes = [axis[0] if len(set(axis)) == 1 else None for axis in zip(*seen, strict=False)]
-            specs.append(_Source(f"tf.TensorSpec({[None, *sizes]}, tf.{leaf.dtype.name})"))
+            specs.append(_Code(f"tf.TensorSpec({[None, *sizes]}, tf.{leaf.dtype.name})"))
         return Batches(
             count=self.count,
             columns=tuple(columns),
@@ -61,7 +61,7 @@ def size_of(leaf: Any) -> int:
 
 
 def names_of(batch: Any) -> list[str]:
-    """In the order of `tf.nest.flatten`, as Keras calls them: `x['age']`, `y`."""
+    """The Keras name of each leaf, such as `x['age']` or `y`, in the order of `tf.nest.flatten`."""
     parts = batch if isinstance(batch, tuple) and len(batch) <= len(ARRAY_NAMES) else (batch,)
     return [name for label, part in zip(ARRAY_NAMES, parts, strict=False) for name in _names(label, part)]
 
@@ -73,7 +73,7 @@ def _names(label: str, part: Any) -> list[str]:
     return [name for key in keys for name in _names(f"{label}[{key!r}]", part[key])]
 
 
-class _Source:
+class _Code:
     def __init__(self, text: str) -> None:
         self._text = text
 

@@ -1,4 +1,4 @@
-"""Run by path, in any Python that has TensorFlow: `python boot.py DESCRIPTOR`. Nothing need be installed there."""
+"""Starts a fork server: `python boot.py DESCRIPTOR`. That Python needs TensorFlow, but not feedbench."""
 
 import importlib.util
 import sys
@@ -18,7 +18,7 @@ def _load_package() -> None:
 
 
 if __name__ == "__main__":
-    if sys.version_info < (3, 10):  # noqa: UP036 - This file may be handed to any Python.
+    if sys.version_info < (3, 10):  # noqa: UP036 - Any Python version may run this file.
         sys.exit("workers need Python 3.10 or later")
     _load_package()
     from feedbench.worker.fork_server import main

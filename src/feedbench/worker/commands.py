@@ -45,7 +45,7 @@ def serve(channel: Channel) -> NoReturn:
             except BaseException as error:  # User code may call sys.exit.
                 failure, reply = error, protocol.Reply(None, _kind_of(error), describe_error(error))
             _flush_output()
-            if os.getpid() != worker_pid:  # A child that the user's code forked has left that code.
+            if os.getpid() != worker_pid:  # The user's code forked, and the child has returned from that code.
                 os._exit(_exit_status(failure))
             channel.send(reply)
     _exit_gracefully()
@@ -91,20 +91,20 @@ def _exit_status(failure: BaseException | None) -> int:
 
 
 def describe_error(error: BaseException) -> str:
-    """The cause on the first line, then the user's own frames."""
+    """Formats an error: the cause on the first line, then the frames of the user's code."""
     if isinstance(error, FeedbenchError):
         return str(error)
     lines = "".join(traceback.format_exception_only(error)).strip().splitlines()
     if len(lines) > _MESSAGE_LINES:
         lines = [*lines[: _MESSAGE_LINES // 3], "...", *lines[-2 * _MESSAGE_LINES // 3 :]]
-    # TensorFlow wraps an exception from a generator or a traced function, and gives the real one last.
+    # TensorFlow wraps an exception from a generator or a traced function, and prints the original last.
     inner = [line.strip() for line in lines if line.strip().split(":")[0].endswith(("Error", "Exception"))]
     cause = inner[-1] if inner else lines[0]
     if _DISK_FULL.search(str(error)):
         cause = f"out of disk; use less data, or point TMPDIR at a larger disk ({cause})"
     elif _is_out_of_memory(error):
         cause = f"out of memory; use less data or a smaller batch ({cause})"
-    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if _is_users(frame.filename)]
+    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if _is_user_code(frame.filename)]
     if not frames and len(lines) == 1:
         return cause
     stack = ["Traceback (most recent call last):", "".join(traceback.format_list(frames)).rstrip()] if frames else []
@@ -112,12 +112,12 @@ def describe_error(error: BaseException) -> str:
 
 
 def _is_out_of_memory(error: BaseException) -> bool:
-    if type(error).__name__ == "ResourceExhaustedError":  # TensorFlow's name for running out of anything.
+    if type(error).__name__ == "ResourceExhaustedError":  # TensorFlow raises this for any resource.
         return not (_DISK_FULL.search(str(error)) or "Too many open files" in str(error))
     return isinstance(error, MemoryError)
 
 
-def _is_users(filename: str) -> bool:
+def _is_user_code(filename: str) -> bool:
     if filename.startswith(("<frozen", _PACKAGE)) or "__autograph_generated" in filename:
         return False
     if filename.startswith(_STANDARD_LIBRARY) and "-packages" not in filename:

@@ -1,4 +1,4 @@
-"""The job whose epochs are watched for copies, and never timed: under CUPTI on a GPU, else in the executor's log."""
+"""Implements `CountingJob`."""
 
 import time
 from typing import Any
@@ -23,37 +23,39 @@ _LONGEST_READ_AHEAD_S = 3.0
 class Counting(CountingJob):
     def __post_init__(self) -> None:
         self._log = None if self.profiled else LogPipe()
-        self._targets = LoadedPipeline(self.pipeline, apart=not self.profiled, default_device=self.default_device)
+        self._loaded = LoadedPipeline(
+            self.pipeline, use_logical_device=not self.profiled, default_device=self.default_device
+        )
         self._training: Training | None = None
-        self._profiler = Profiler(self._targets.devices) if self.profiled else None
+        self._profiler = Profiler(self._loaded.devices) if self.profiled else None
         if self._log:
-            eager_copies.report_to_log(self._targets.devices, self._log)
+            eager_copies.report_to_log(self._loaded.devices, self._log)
 
     def set_up(self, name: str) -> ModelPlacement:
         self._mark(name)
-        self._training = Training(self._targets, self.endless)
-        instrumented = self._training.trainees[0]
+        self._training = Training(self._loaded, self.endless)
+        instrumented = self._training.models[0]
         weights = [] if instrumented.distributed else getattr(instrumented.model, "weights", [])
-        on_host = [each for each in weights if not self._targets.devices.name_of(each.handle.device)]
-        return ModelPlacement(self._targets.has_one_model, len(on_host))
+        on_host = [weight for weight in weights if not self._loaded.devices.name_of(weight.handle.device)]
+        return ModelPlacement(self._loaded.has_one_model, len(on_host))
 
     def epoch(self, name: str, folder: str = "") -> CountedEpoch:
         profiler = self._profiler if folder else None
         if profiler:
             profiler.start(folder)
         self._mark(name)
-        self._training = self._training or Training(self._targets, self.endless)
+        self._training = self._training or Training(self._loaded, self.endless)
         self._training.epoch()
-        if self._targets.pipeline.steps:
+        if self.pipeline.steps:
             _await_read_ahead()
         self._mark("between")
         if profiler:
             profiler.stop()
         connected, defended = (self._log.connected, self._log.defended) if self._log else (False, False)
-        return CountedEpoch(self._targets.devices.names, self._training.trainees[0].distributed, connected, defended)
+        return CountedEpoch(self._loaded.devices.names, self._training.models[0].distributed, connected, defended)
 
     def send_known_tensors(self) -> None:
-        device = self._targets.devices.first
+        device = self._loaded.devices.first
         known = np.ones(KNOWN_BYTES // 4, np.float32)
         self._mark("known-constant")
         with tf.device(device):
@@ -77,7 +79,7 @@ class Counting(CountingJob):
 
 
 def _await_read_ahead() -> None:
-    """Lets the buffers fill, so that each window opens and closes with full ones and no copy falls between two."""
+    """Waits for the prefetch buffers to fill, so that no transfer falls between two counting windows."""
     deadline = time.monotonic() + _LONGEST_READ_AHEAD_S
     while time.monotonic() < deadline:
         active = ActiveTime()

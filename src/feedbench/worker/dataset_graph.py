@@ -5,7 +5,7 @@ from typing import Any
 from feedbench.model.inspection import BATCHING, Node, kinds_after
 from feedbench.worker import tf_compat
 
-_MOST_NODES = 300
+_MAX_NODES = 300
 
 
 class DatasetGraph:
@@ -17,8 +17,8 @@ class DatasetGraph:
         waiting: list[tuple[Any, int | None]] = [(dataset, None)]
         while waiting:
             current, consumer = waiting.pop()
-            if len(nodes) == _MOST_NODES:
-                raise ValueError(f"the dataset has more than {_MOST_NODES} stages")
+            if len(nodes) == _MAX_NODES:
+                raise ValueError(f"the dataset has more than {_MAX_NODES} stages")
             nodes.append(tf_compat.describe_stage(current, consumer))
             self.datasets.append(current)
             if nodes[-1].kind not in ("generator", "files"):
@@ -29,13 +29,13 @@ class DatasetGraph:
         return [other for other, node in enumerate(self.nodes) if node.consumer == index]
 
     def one_pass(self) -> int:
-        """The stage that an endless `repeat` repeats, else the last."""
-        index = found = 0
+        """The index of the stage that an endless `repeat` repeats, or of the last stage if there is none."""
+        index = repeated = 0
         while len(inputs := self.inputs_of(index)) == 1:
             if self.nodes[index].kind == "repeat" and self.nodes[index].count == -1:
-                found = inputs[0]
+                repeated = inputs[0]
             index = inputs[0]
-        return found
+        return repeated
 
     def gives_batches(self, index: int) -> bool:
         following = (kind for kind in kinds_after(self.nodes, index) if kind in BATCHING or kind == "unbatch")
@@ -43,7 +43,7 @@ class DatasetGraph:
 
 
 def outputs_from_input(graph: Any) -> list[bool]:
-    """For each flat output of the graph of a stage's function, whether it is computed from the element."""
+    """For each flat output of a stage's traced function, whether the output depends on the input element."""
     reached = {tensor.op for tensor in tf_compat.graph_arguments(graph)}
     waiting = list(reached)
     while waiting:

@@ -1,4 +1,4 @@
-"""The job that says what this environment holds."""
+"""Implements `DescribeJob`."""
 
 import platform
 import re
@@ -14,7 +14,7 @@ from feedbench.worker.packages import installed
 
 class Describe(DescribeJob):
     def __post_init__(self) -> None:
-        self._devices = configure(self.device_count, apart=False)
+        self._devices = configure(self.device_count)
 
     def describe(self) -> EnvironmentInfo:
         with tf.device(self._devices.first):
@@ -37,7 +37,7 @@ class Describe(DescribeJob):
 
 
 def _gpus() -> tuple[tuple[str, ...], tuple[str, ...]]:
-    """Their names, and the PCI bus ids by which NVML finds the same GPUs. An unknown id is empty."""
+    """The GPUs' names, and the PCI bus ids by which NVML finds them. An unknown id is empty."""
     try:
         gpus = [gpu.physical_device_desc for gpu in tf_compat.local_gpus()]
     except tf_compat.Moved:

@@ -22,11 +22,11 @@ class Devices:
 
     @property
     def logical(self) -> bool:
-        """Whether logical CPUs play the devices. TensorFlow then has to be told to compute there."""
+        """Whether the devices are logical CPUs, which TensorFlow uses only when told to."""
         return not self.gpu and self.first != "/CPU:0"
 
     def name_of(self, full_name: str) -> str | None:
-        """`/GPU:0` for `/job:localhost/replica:0/task:0/device:GPU:0`, if that is one of ours."""
+        """`/GPU:0` for `/job:localhost/replica:0/task:0/device:GPU:0`, if that is a device under test."""
         name = "/" + full_name.rpartition("device:")[2]
         return name if name in self.names else None
 
@@ -43,7 +43,7 @@ class Devices:
         return tf.variable_creator_scope(create)
 
     def verify(self) -> None:
-        """TensorFlow falls back to the host without a word when a device is absent."""
+        """Checks that the devices are still visible. TensorFlow silently uses the host when a device is absent."""
         present = {self.name_of(device.name) for device in tf.config.list_logical_devices()}
         if absent := [name for name in self.names if name not in present]:
             raise FeedbenchError(
@@ -58,10 +58,11 @@ class Devices:
             )
 
 
-def configure(count: int, apart: bool) -> Devices:
-    """`apart` asks for a device that differs from the host even without a GPU, so that crossings can be seen.
+def configure(count: int, use_logical_device: bool = False) -> Devices:
+    """Sets up `count` devices: GPUs if there are any, and otherwise CPUs.
 
-    Timed epochs on one CPU do without, and run exactly as a script would.
+    `use_logical_device` asks for a device separate from the host even without a GPU, so that transfers can be counted.
+    Timed epochs on one CPU do not use it, and run exactly as a script would.
     """
     if gpus := tf.config.list_physical_devices("GPU"):
         if count > len(gpus):
@@ -69,13 +70,13 @@ def configure(count: int, apart: bool) -> Devices:
                 f"{count} devices were asked for, but TensorFlow sees {len(gpus)} GPU(s). "
                 "Ask for fewer, or set CUDA_VISIBLE_DEVICES=-1 to use logical devices."
             )
-        # A leading part of the list, so that TensorFlow's numbers stay those of CUDA and its captures.
+        # Use the first GPUs, so that TensorFlow's device numbers match those of CUDA and the profiles.
         tf.config.set_visible_devices(gpus[:count], "GPU")
         for gpu in gpus[:count]:
-            # Two workers that take turns must share the memory.
+            # Two interleaved workers must share the GPU's memory.
             tf.config.experimental.set_memory_growth(gpu, True)
         return Devices(tuple(f"/GPU:{index}" for index in range(count)), gpu=True)
-    if count == 1 and not apart:
+    if count == 1 and not use_logical_device:
         return Devices(("/CPU:0",), gpu=False)
     cpu = tf.config.list_physical_devices("CPU")[0]
     tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * (count + 1))

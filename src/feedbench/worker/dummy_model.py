@@ -1,11 +1,11 @@
-"""A Keras model that only touches its batches. They cross to the device as for a real one."""
+"""A Keras model that only reads its batches, so that they are transferred to the device as for a real model."""
 
 from typing import Any
 
 import tensorflow as tf
 
 
-class _StandIn(tf.keras.Model):
+class _DummyModel(tf.keras.Model):
     def __init__(self) -> None:
         super().__init__()
         self.sink = tf.Variable(0.0, trainable=False)
@@ -18,6 +18,6 @@ class _StandIn(tf.keras.Model):
 
 
 def model() -> Any:
-    net = _StandIn()
+    net = _DummyModel()
     net.compile("sgd", jit_compile=False)
     return net

@@ -25,7 +25,7 @@ def report_to_log(devices: Devices, log: LogPipe) -> None:
         if graph is not None or tf.compat.as_str(op_type).startswith("__inference"):
             return
         tensors = [value for value in inputs if hasattr(value, "backing_device")]
-        # An op runs where its variable is, else where it left its results, else in the scope that it was called in.
+        # An op runs on the device of its variable, else of its outputs, else of the enclosing device scope.
         anchors = [tensor for tensor in tensors if tensor.dtype == tf.resource] or list(outputs or ())
         target = devices.name_of(anchors[0].device if anchors else tf_compat.scope_device()) or "/CPU:0"
         for value in inputs:
@@ -36,7 +36,7 @@ def report_to_log(devices: Devices, log: LogPipe) -> None:
         sys.setprofile(None)
         watch_thread()
 
-    with contextlib.suppress(tf_compat.Moved):  # Nothing is reported then, which the count of known tensors shows.
+    with contextlib.suppress(tf_compat.Moved):  # The check with known tensors detects this failure.
         watch_thread = tf_compat.watch_eager_ops(on_constant, on_op)
         watch_thread()
         threading.setprofile(on_new_thread)  # Callbacks belong to a thread, and `fit` runs in one of its own.

@@ -11,7 +11,7 @@ from typing import Any
 import tensorflow as tf
 
 _folder: list[str] = []
-_notes: dict[str, None] = {}
+notes: dict[str, None] = {}
 
 
 def protect() -> None:
@@ -27,13 +27,9 @@ def protect() -> None:
     tf.data.Dataset.snapshot = tf.autograph.experimental.do_not_convert(private_snapshot)
 
 
-def start_afresh() -> None:
+def reset() -> None:
     """The next dataset that is built finds every redirected cache empty."""
     _folder.clear()
-
-
-def notes() -> list[str]:
-    return list(_notes)
 
 
 def _redirect(filename: Any) -> Any:
@@ -47,9 +43,9 @@ def _redirect(filename: Any) -> Any:
     if not path or path.startswith(os.environ["FEEDBENCH_SCRATCH"]):
         return filename
     if tf.io.gfile.exists(f"{path}.index"):
-        _notes[f"the file cache {path} is complete, so it was only read, and the stages before it never ran"] = None
+        notes[f"the file cache {path} is complete, so it was only read, and the stages before it never ran"] = None
         return filename
-    _notes[f"the file cache {path} was left alone: a temporary one was filled in its place"] = None
+    notes[f"the file cache {path} was left alone: a temporary one was filled in its place"] = None
     return str(Path(_private_folder(), f"{hash(path) % 2**62}"))
 
 

@@ -1,4 +1,4 @@
-"""A hash of each column of each example, which shows what two passes have in common and what comes twice."""
+"""Hashes each column of each example, to compare two passes and to find duplicates."""
 
 from collections import Counter
 from typing import Any
@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from feedbench.model.inspection import Change, Repeats
 
-MOST_EXAMPLES = 2_000_000
+_MAX_EXAMPLES = 2_000_000
 
 
 class Fingerprints:
@@ -20,7 +20,7 @@ class Fingerprints:
 
     @property
     def full(self) -> bool:
-        return bool(self.columns) and len(self.columns[0]) >= MOST_EXAMPLES
+        return bool(self.columns) and len(self.columns[0]) >= _MAX_EXAMPLES
 
     def add(self, element: Any) -> None:
         hashed = [_hash_rows(leaf) if self._batched else [hash_of(leaf)] for leaf in leaves_of(element)]
@@ -39,18 +39,20 @@ class Fingerprints:
         return Repeats(counts.total(), len(counts), times, how_many / len(counts))
 
     def change_to(self, other: "Fingerprints") -> Change:
-        """Passes that were cut short are compared as far as both went."""
-        whole = self.complete and other.complete
-        end = None if whole else min(len(self.columns[0]), len(other.columns[0]))
+        """How `other` differs from this pass. If either is incomplete, only the part that both read is compared."""
+        complete = self.complete and other.complete
+        end = None if complete else min(len(self.columns[0]), len(other.columns[0]))
         first, second = self.examples()[:end], other.examples()[:end]
         if first == second:
             return "none"
-        if whole and sorted(self.elements) == sorted(other.elements):
+        if complete and sorted(self.elements) == sorted(other.elements):
             return "batch-order" if self._batched else "order"
-        if whole and sorted(first) == sorted(second):
+        if complete and sorted(first) == sorted(second):
             return "order"
         for ours, theirs in zip(self.columns, other.columns, strict=True):
-            if len(set(ours[:end])) > 1 and (sorted(ours) == sorted(theirs) if whole else ours[:end] == theirs[:end]):
+            if len(set(ours[:end])) > 1 and (
+                sorted(ours) == sorted(theirs) if complete else ours[:end] == theirs[:end]
+            ):
                 return "content"
         return "all"
 
@@ -76,5 +78,5 @@ def _hash_rows(leaf: Any) -> list[int]:
 
 
 def _hash_array(values: Any) -> int:
-    """Without trailing zeros or empty strings, since padding follows from an example's neighbours in its batch."""
+    """Ignores trailing zeros and empty strings, since padding depends on the other examples in the batch."""
     return hash((b"\0".join(values.ravel()) if values.dtype == object else values.tobytes()).rstrip(b"\0"))

@@ -1,4 +1,4 @@
-"""Runs a remedy's lines just as they are printed, on the input and the model that the user's functions returned."""
+"""Runs the code of a fix exactly as it is printed, on the user's input and model."""
 
 import contextlib
 import dataclasses
@@ -13,13 +13,13 @@ from feedbench.worker.inputs import Input
 from feedbench.worker.instrumented_model import InstrumentedModel
 
 
-def paste(pipeline: Pipeline, source: Input, instrumented: InstrumentedModel) -> tuple[Input, loops.Epoch | None]:
-    """The input after the lines, and the loop if they bring their own."""
+def apply_fix(pipeline: Pipeline, source: Input, instrumented: InstrumentedModel) -> tuple[Input, loops.Epoch | None]:
+    """Returns the input after the fix, and the fix's own training loop if it has one."""
     names: dict[str, Any] = {"__name__": "pasted", "tf": tf, "model": instrumented.model}
     names |= (
         dict(zip(ARRAY_NAMES, source.value, strict=False)) if source.kind == "arrays" else {"dataset": source.value}
     )
-    # AutoGraph reads a function's source from its file. The folder goes when the lab closes.
+    # AutoGraph reads a function's source from its file. The file is removed with the worker's folder.
     with tempfile.NamedTemporaryFile("w", encoding="utf-8", prefix="remedy", suffix=".py", delete=False) as file:
         file.write(pipeline.pasted)
     # A loop's variables belong on the device, as they are by default with a GPU. A dataset's stages do not.

@@ -49,7 +49,7 @@ def main(descriptor: int) -> None:
                 os.close(passed)
             channel.send(pid)
     except (EOFError, BrokenPipeError):
-        # The parent ends its servers itself, so it was killed, and this is the last process that can clear up.
+        # The parent was killed (it normally ends its servers), so only this process can clean up.
         for pid in workers:
             _end(pid)
         shutil.rmtree(os.environ["FEEDBENCH_SCRATCH"], ignore_errors=True)
@@ -62,7 +62,7 @@ def _preload() -> None:
     for name in _PRELOADED:
         importlib.import_module(name)
     importlib.import_module("feedbench.worker.tf_compat").preload_dataset_ops()
-    # A collection in a worker would otherwise write to, and so copy, every page that the import filled.
+    # Otherwise, garbage collection in a worker would write to every imported page, and so copy it.
     gc.freeze()
 
 
@@ -71,7 +71,7 @@ def _work(descriptors: list[int], folder: str) -> NoReturn:
 
     try:
         commands, output, errors = descriptors
-        with contextlib.suppress(PermissionError):  # A spawned worker leads its session already.
+        with contextlib.suppress(PermissionError):  # A spawned worker is already a session leader.
             os.setsid()
         os.dup2(output, 1)
         os.dup2(errors, 2)
@@ -82,7 +82,7 @@ def _work(descriptors: list[int], folder: str) -> NoReturn:
             ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
             with contextlib.suppress(OSError):  # When memory runs out, one case is lost and not the run.
                 Path("/proc/self/oom_score_adj").write_text("1000")
-        # Forks would share one random state, and unseeded data would pass for seeded.
+        # Forks would otherwise share one random state, and unseeded data would appear seeded.
         random.seed()
         np.random.seed()
         sys.dont_write_bytecode = True

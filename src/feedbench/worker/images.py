@@ -1,4 +1,4 @@
-"""Draws the first images of an input as a grid, since no number shows a wrong crop."""
+"""Draws the first images of an input as a grid, since no metric shows a wrong crop."""
 
 import base64
 from collections.abc import Sequence
@@ -10,7 +10,7 @@ import tensorflow as tf
 _ROWS, _COLUMNS, _TILE, _BORDER = 2, 4, 72, 1
 IMAGES = _ROWS * _COLUMNS
 _LEVELS = 16
-"""Per channel. The grid is stored with every run, and this takes it to a third of its size."""
+"""Colour levels per channel. Every run stores the grid, and this cuts its size to a third."""
 
 
 def grid_png(images: Sequence[Any]) -> str:

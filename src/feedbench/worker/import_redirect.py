@@ -1,6 +1,6 @@
-"""Makes imports from the user's working tree come from the copy of a commit, however Python finds them.
+"""Redirects imports from the user's working tree to the copy of a commit.
 
-Through PYTHONPATH or an editable install, both sides would otherwise run today's code, and not differ.
+Otherwise, with PYTHONPATH or an editable install, both sides would run the working tree's code.
 """
 
 import importlib.util
@@ -15,7 +15,7 @@ from feedbench.model.layout import is_installed
 from feedbench.model.side import Side
 
 
-def relocate_imports(repository: str, tree: str) -> None:
+def redirect_imports(repository: str, tree: str) -> None:
     finder = _Finder(Side("", "", repository=repository, tree=tree))
     sys.path[:] = [str(finder.locate(entry)) for entry in sys.path]
     sys.meta_path.insert(0, finder)
@@ -27,7 +27,7 @@ class _Finder:
         self._standard_library = sysconfig.get_path("stdlib")
 
     def locate(self, where: str) -> Path:
-        """An environment may lie inside the repository, and is no part of a commit."""
+        """Maps a path into the commit. Installed code is not mapped, even if it is inside the repository."""
         path = Path(where)
         installed = is_installed(path) or path.is_relative_to(self._standard_library)
         return path if installed else self._side.locate(path)

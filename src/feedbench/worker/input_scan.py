@@ -1,4 +1,4 @@
-"""The job that reads the input without training: its length, size, placement and checksum, and a typical batch."""
+"""Implements `InputScanJob`."""
 
 import time
 import zlib
@@ -19,7 +19,7 @@ from feedbench.worker.loaded_pipeline import LoadedPipeline
 from feedbench.worker.sequences import has_workers
 
 ENDLESS_AFTER_S = 2.0
-"""With `steps`, input of unknown length counts as endless if it goes on for this long after them."""
+"""With `steps`, an input of unknown length counts as endless if it continues this long after the last step."""
 
 _KEPT_BATCHES = 16
 
@@ -30,26 +30,26 @@ class Stop(Exception):
 
 class InputScanner(InputScanJob):
     def __post_init__(self) -> None:
-        self._targets = LoadedPipeline(self.pipeline, apart=True)
-        self._source = Input(self._targets.input(), self._targets.pipeline)
+        self._loaded = LoadedPipeline(self.pipeline, use_logical_device=True)
+        self._source = Input(self._loaded.input(), self.pipeline)
         self._typical: Any = None
 
     def length_is_known(self) -> bool:
         return self._source.length() is not None
 
     def read(self, endless: bool = False) -> InputPass:
-        pipeline, length = self._targets.pipeline, self._source.length()
-        if length == np.inf and pipeline.steps is None:
+        steps, length = self.pipeline.steps, self._source.length()
+        if length == np.inf and steps is None:
             raise FeedbenchError("the input is endless, so an epoch would never end. Give steps= (--steps).")
         if length == 0:
             raise FeedbenchError(EMPTY)
         again = self._typical is not None
         endless = endless or length == np.inf or self._source.kind == "iterator"
         first = length is None and not (again or endless)
-        tally = _Tally(self._targets.devices)
+        tally = _Tally(self._loaded.devices)
         ended = self._one_pass(tally, first)
-        if tally.steps < (pipeline.steps or 1):
-            raise FeedbenchError(_too_short(tally.steps, pipeline.steps, again))
+        if tally.steps < (steps or 1):
+            raise FeedbenchError(_too_short(tally.steps, steps, again))
         self._typical = tally.typical_batch()
         endless = endless or (first and not ended)
         return InputPass(
@@ -59,7 +59,7 @@ class InputScanner(InputScanJob):
             tally.bytes,
             tally.on_device / tally.steps,
             tuple(tally.sums),
-            tuple(file_cache.notes()),
+            tuple(file_cache.notes),
         )
 
     def save_typical_batch(self, file: str) -> None:
@@ -80,8 +80,8 @@ class InputScanner(InputScanJob):
         return grid_png(images[:IMAGES])
 
     def _one_pass(self, tally: "_Tally", first: bool) -> bool:
-        """`first` is the pass that has to find out whether the input ends. Returns whether it did."""
-        steps, budget_s = self._targets.pipeline.steps, self._targets.pipeline.read_budget_s
+        """Reads one pass and returns whether the input ended. The `first` pass also tests for endless input."""
+        steps, budget_s = self.pipeline.steps, self.pipeline.read_budget_s
         deadline = time.monotonic() + budget_s if first and budget_s and not steps else np.inf
 
         def visit(batch: Any) -> None:
@@ -93,7 +93,7 @@ class InputScanner(InputScanJob):
             if time.monotonic() > deadline:
                 raise Stop
 
-        ended = visit_batches(self._source, self._targets.pipeline.loop if self._targets.pipeline.model else "", visit)
+        ended = visit_batches(self._source, self.pipeline.loop if self.pipeline.model else "", visit)
         if not ended and not steps:
             raise FeedbenchError(
                 f"the input had not ended after {tally.steps:,} batches and {budget_s:g} s, so it may be endless. "
@@ -103,7 +103,7 @@ class InputScanner(InputScanJob):
 
 
 def visit_batches(source: Input, loop: str, visit: Callable[[Any], None]) -> bool:
-    """Shows `visit` each batch as the loop's step would get it. Returns False if it raised Stop."""
+    """Calls `visit` on each batch, as the loop's step would receive it. Returns False if `visit` raised Stop."""
     try:
         if source.kind == "in-graph":
             source.value.for_each_batch(visit)
@@ -130,12 +130,12 @@ def _through_fit(source: Input, visit: Callable[[Any], None]) -> None:
     recorder.fit(**source.fit_arguments(), verbose=0)
 
 
-def _too_short(found: int, steps: int | None, again: bool) -> str:
+def _too_short(count: int, steps: int | None, again: bool) -> str:
     if again:
-        return f"the input gave only {found} batches when read again. It must start afresh each time it is iterated."
-    if found == 0:
+        return f"the input gave only {count} batches when read again. It must start afresh each time it is iterated."
+    if count == 0:
         return EMPTY
-    return f"the input has only {found} batches, fewer than steps={steps}. Lower steps, leave it out, or repeat()."
+    return f"the input has only {count} batches, fewer than steps={steps}. Lower steps, leave it out, or repeat()."
 
 
 class _Tally:
@@ -168,7 +168,7 @@ class _Tally:
             self._kept.setdefault(size, batch)
 
     def _add_to_checksum(self, values: Any) -> None:
-        """In float32, as models take it, so that narrowing the data does not count as other data."""
+        """Sums in float32, as models use it, so that a cast from float64 does not count as different data."""
         with np.errstate(all="ignore"):
             flat = np.abs(values) if values.dtype.kind == "c" else values
             flat = flat.astype(np.float32, copy=False).ravel()

@@ -11,15 +11,16 @@ import tensorflow as tf
 
 from feedbench.model.errors import FeedbenchError
 from feedbench.model.inspection import InputKind
-from feedbench.model.pipeline import Pipeline
+from feedbench.model.pipeline import ARRAY_NAMES, Pipeline
 from feedbench.worker.sequences import SequenceBatches
 
+EMPTY = "the input is empty: it gave no batch. Check its file pattern, filter and drop_remainder."
 _ACCEPTED = "a tf.data.Dataset, (x, y) arrays, a Keras PyDataset or Sequence, or a re-iterable of batches"
 _PEEKED_BATCHES = 4
 
 
 class Input:
-    """An `in-graph` input has `for_each_batch(step)`, which calls `step` on every batch inside a `tf.function`."""
+    """The user's input. An `in-graph` input has `for_each_batch(step)`, which loops inside a `tf.function`."""
 
     def __init__(self, value: Any, pipeline: Pipeline) -> None:
         self.value = value
@@ -37,7 +38,7 @@ class Input:
             )
 
     def length(self) -> float | None:
-        """In batches, as far as it is known without reading. Infinite for endless input."""
+        """The number of batches, or None if that is unknown without reading. Infinite for an endless input."""
         if self.kind == "dataset":
             count = int(self.value.cardinality())
             return {tf.data.INFINITE_CARDINALITY: np.inf, tf.data.UNKNOWN_CARDINALITY: None}.get(count, count)
@@ -50,7 +51,7 @@ class Input:
         return len(self.value) if isinstance(self.value, list | tuple) else None
 
     def batches(self) -> Iterable[Any]:
-        """For a Python loop."""
+        """The batches, for a Python loop."""
         if self.kind == "arrays":
             return self.dataset()
         return SequenceBatches(self.value, self.length(), self._as_fit) if self.kind == "sequence" else self.value
@@ -70,14 +71,10 @@ class Input:
         return tf.data.Dataset.from_generator(lambda: map(_as_tuple, source), output_signature=signature)
 
     def fit_arguments(self) -> dict[str, Any]:
-        """The user's object unchanged wherever Keras takes it, since wrapping it can erase the cost we look for."""
+        """Passes the user's object unchanged where Keras accepts it, since a wrapper can hide the cost to measure."""
         if self.kind == "arrays":
-            named = dict(zip(("x", "y", "sample_weight"), self.value, strict=False))
-            return {**named, "batch_size": self.batch_size}
+            return dict(zip(ARRAY_NAMES, self.value, strict=False), batch_size=self.batch_size)
         return {"x": self.value if self.kind == "sequence" else self.dataset()}
-
-
-EMPTY = "the input is empty: it gave no batch. Check its file pattern, filter and drop_remainder."
 
 
 def as_tensors(batch: Any) -> Any:
@@ -95,7 +92,7 @@ def load_batch(file: str) -> Any:
 
 
 def _as_tuple(batch: Any) -> Any:
-    """Keras takes `[x, y]` and `([a, b], y)`, while tf.data would stack a list into one tensor."""
+    """Converts lists to tuples. Keras accepts `[x, y]`, but tf.data would stack a list into one tensor."""
     if isinstance(batch, dict):
         return {key: _as_tuple(value) for key, value in batch.items()}
     if type(batch) is list and all(np.isscalar(part) for part in batch):
@@ -141,7 +138,7 @@ def _is_array(value: Any) -> bool:
 
 
 def _holds_arrays(parts: Any) -> bool:
-    """Tells `(x, y)`, where x may be a dict or a list of inputs, from a tuple of `(x, y)` batches."""
+    """Distinguishes `(x, y)`, where x may be a dict or a list of inputs, from a tuple of `(x, y)` batches."""
     return 1 <= len(parts) <= 3 and (_is_array(parts[-1]) or isinstance(parts[-1], dict))
 
 

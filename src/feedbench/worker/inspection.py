@@ -1,7 +1,8 @@
-"""The job that looks into a pipeline."""
+"""Implements `InspectionJob`."""
 
 import contextlib
 import dataclasses
+import functools
 import itertools
 import time
 from collections.abc import Callable
@@ -35,49 +36,44 @@ from feedbench.worker.loaded_pipeline import LoadedPipeline
 from feedbench.worker.loops import fixed_batch_loop
 from feedbench.worker.map_probe import probe_map
 from feedbench.worker.model_probe import probe_model
-from feedbench.worker.retrace_count import TraceCount
+from feedbench.worker.retrace_count import TraceCounter
 from feedbench.worker.training import Training
-
-Visit = Callable[[Any], object]
 
 _LAYOUT_BATCHES = 256
 _TIMED_PASSES = 3
 _TRIAL_S = 0.6
-_PYTHON_MATTERS_S = 0.005
-"""Fetching a batch from Python costs a few tenths of a millisecond, which are not the input's."""
+_FAST_BATCH_S = 0.005
+"""Fetching a batch from Python adds a few tenths of a millisecond, which distorts batch times below this limit."""
 
 
 class Inspect(InspectionJob):
     def __post_init__(self) -> None:
-        self._targets = LoadedPipeline(self.pipeline, apart=False)
-        self._source = self._build()
-        self._dataset_graph: DatasetGraph | None = None
+        self._loaded = LoadedPipeline(self.pipeline)
+        self._source = Input(self._loaded.input(), self.pipeline)
 
     def structure(self) -> Inspection:
-        free, on_device = resources.free_memory_bytes(), resources.free_device_bytes(self._targets.devices.first)
+        free, on_device = resources.free_memory_bytes(), resources.free_device_bytes(self._loaded.devices.first)
         nodes = self._graph.nodes if self._is_dataset else ()
         return Inspection(self._source.kind, nodes, free_bytes=free, free_device_bytes=on_device)
 
     def size_up(self, seconds: float, to_fill_s: float) -> InputSize | None:
-        length, steps = self._source.length(), self._targets.pipeline.steps
+        length, steps = self._source.length(), self.pipeline.steps
         if (length == np.inf and not steps) or self._source.kind == "in-graph":
             return None
         caches = False
         with contextlib.suppress(tf_compat.Moved):  # `structure` gives the reason.
             caches = self._is_dataset and any(node.kind == "cache" for node in self._graph.nodes)
-        count, ended, batch_s = self._pace(to_fill_s if caches else seconds)
+        count, ended, batch_s = self._time_batches(to_fill_s if caches else seconds)
         if caches and ended and count * (batch_s or 0) > seconds:
-            count, ended, batch_s = self._pace(seconds)
+            count, ended, batch_s = self._time_batches(seconds)
         length = count if ended else steps or length
-        return (
-            None
-            if batch_s is None
-            else InputSize(ended, caches and ended, count, int(length) if length else None, batch_s)
-        )
+        if batch_s is None:
+            return None
+        return InputSize(ended, caches and ended, count, int(length) if length else None, batch_s)
 
     def step_s(self, steps: int, enough_s: float) -> float | None:
         batches = tf.data.Dataset.from_tensors(self._layout(0.0, 1).first)
-        model = self._targets.model(self._targets.devices.first)
+        model = self._loaded.model(self._loaded.devices.first)
 
         def fit_s(count: int) -> float:
             began = time.perf_counter()
@@ -94,12 +90,12 @@ class Inspect(InspectionJob):
                 extra_s = max(0.0, fit_s(1 + count) - per_call_s)
                 if extra_s > _TRIAL_S or (per_call_s + extra_s) / count < enough_s or count >= steps:
                     return extra_s / count
-        except Exception:  # If the model is at fault, the first real epoch says how.
+        except Exception:  # The first real epoch reports an error in the model.
             return None
 
     def passes(self, seconds: float) -> tuple[Passes, tuple[RetraceCount, ...], str | None]:
-        index = self._graph.one_pass() if self._is_dataset else 0
-        traces, uncounted = TraceCount(), None
+        index = self._one_pass
+        traces, uncounted = TraceCounter(), None
         with contextlib.ExitStack() as watching:
             try:
                 watching.enter_context(traces.watching())
@@ -107,11 +103,11 @@ class Inspect(InspectionJob):
                 uncounted = str(moved)
             first = self._fingerprints(index, seconds)
         second = self._fingerprints(index, seconds)
-        found = Passes(first.complete and second.complete, first.change_to(second), first.repeats(), index)
+        passes = Passes(first.complete and second.complete, first.change_to(second), first.repeats(), index)
         steps = len(first.elements)
         if self._is_dataset and not self._graph.gives_batches(index):
-            steps = min(steps, self._targets.pipeline.steps or steps)
-        return found, traces.most(steps), uncounted
+            steps = min(steps, self.pipeline.steps or steps)
+        return passes, traces.most_traced(steps), uncounted
 
     def batches(self, seconds: float) -> Batches:
         spec = tf.nest.flatten(self._source.value.element_spec)[0] if self._is_dataset else None
@@ -119,29 +115,29 @@ class Inspect(InspectionJob):
         return self._layout(seconds, _LAYOUT_BATCHES).summary(static_rows)
 
     def alone(self, seconds: float, endless: bool) -> float:
-        until, steps = time.monotonic() + seconds, self._targets.pipeline.steps
-        pace_s = self._pace(seconds)[2] if endless else None
-        if pace_s and pace_s > _PYTHON_MATTERS_S:
-            return pace_s
+        until, steps = time.monotonic() + seconds, self.pipeline.steps
+        batch_s = self._time_batches(seconds)[2] if endless else None
+        if batch_s and batch_s > _FAST_BATCH_S:
+            return batch_s
         began = time.perf_counter()
-        count, ended = self._read(0, seconds, lambda batch: None, steps)
+        count, ended = self._read(0, seconds, steps)
         first_s = (time.perf_counter() - began) / count
         copies = self._is_dataset and any(node.kind == "copy_to_device" for node in self._graph.nodes)
-        in_graph = self._is_dataset and not copies and first_s < _PYTHON_MATTERS_S
+        in_graph = self._is_dataset and not copies and first_s < _FAST_BATCH_S
         read = _in_graph(self._source.value if ended else self._source.value.take(count)) if in_graph else None
         times = [] if read else [first_s]
         while not times or (len(times) < _TIMED_PASSES and time.monotonic() < until):
             began = time.perf_counter()
-            count = read() if read else self._read(0, seconds, lambda batch: None, steps)[0]
+            count = read() if read else self._read(0, seconds, steps)[0]
             times.append((time.perf_counter() - began) / count)
-        return min(median(times), pace_s) if pace_s else median(times)
+        return min(median(times), batch_s) if batch_s else median(times)
 
     def profile(self, seconds: float, folder: str, one_pass: bool, endless: bool) -> None:
         options = tf.profiler.experimental.ProfilerOptions(host_tracer_level=2, device_tracer_level=0)
-        index, steps = (self._graph.one_pass(), None) if one_pass else (0, self._targets.pipeline.steps)
+        index, steps = (self._graph.one_pass(), None) if one_pass else (0, self.pipeline.steps)
         if one_pass or not endless or not self._is_dataset:
             with tf.profiler.experimental.Profile(folder, options):
-                self._read(index, seconds, lambda batch: None, steps)
+                self._read(index, seconds, steps)
             return
         batches = iter(self._source.value)
         next(batches)
@@ -162,70 +158,71 @@ class Inspect(InspectionJob):
         return self._fingerprints(index, seconds).repeats()
 
     def model(self) -> ModelProbe:
-        model = self._targets.model(self._targets.devices.first)
+        model = self._loaded.model(self._loaded.devices.first)
         return probe_model(model, self._layout(0.0, 1).first)
 
     def step_compute_s(self, steps: int, batch_file: str) -> float:
-        instrumented = InstrumentedModel(self._targets, self._targets.devices.first)
-        instrumented.hold(load_batch(batch_file))
+        instrumented = InstrumentedModel(self._loaded, self._loaded.devices.first)
+        instrumented.use_fixed_batch(load_batch(batch_file))
         loop = fixed_batch_loop(instrumented, steps)
         loop()
         return min(loop() for _ in range(_TIMED_PASSES)) / steps
 
     def training_traces(self, steps: int, endless: bool) -> tuple[RetraceCount, ...]:
-        pipeline = self._targets.pipeline
-        self._targets.pipeline = dataclasses.replace(pipeline, steps=steps)
+        self._loaded.pipeline = dataclasses.replace(self.pipeline, steps=steps)
         try:
-            training, traces = Training(self._targets, endless), TraceCount()
+            training, traces = Training(self._loaded, endless), TraceCounter()
             with traces.watching():
                 training.epoch()
         finally:
-            self._targets.pipeline = pipeline
-        return traces.most(steps)
+            self._loaded.pipeline = self.pipeline
+        return traces.most_traced(steps)
 
     def growth(self, seconds: float, whole: bool) -> tuple[Growth, ...] | None:
         deadline = time.monotonic() + seconds
-        least_bytes = memory_leak.LEAST_BYTES
-        if not whole:  # A loader that remembers what it has read does not leak.
+        least_bytes = memory_leak.MIN_BYTES
+        if not whole:  # A loader that caches what it has read is not a leak.
             least_bytes += 4 * sum(map(size_of, tf.nest.flatten(self._layout(0.0, 1).first)))
 
         def read() -> None:
-            self._read(self._graph.one_pass() if self._is_dataset else 0, seconds if whole else 0.0, lambda batch: None)
+            self._read(self._one_pass, seconds if whole else 0.0)
 
         def rebuild() -> None:
             del self._source
-            self._dataset_graph = None
-            self._source = self._build()
+            vars(self).pop("_graph", None)
+            self._source = Input(self._loaded.input(), self.pipeline)
             read()
 
-        found = []
+        growths = []
         for per, action in (("epoch", read), ("rebuild", rebuild))[0 if whole else 1 :]:
             kept = memory_leak.kept_bytes(action, least_bytes, deadline)
             if kept is None:
                 return None
-            found.append(Growth("epoch" if per == "epoch" else "rebuild", kept, least_bytes))
-        return tuple(found)
+            growths.append(Growth("epoch" if per == "epoch" else "rebuild", kept, least_bytes))
+        return tuple(growths)
 
     @property
     def _is_dataset(self) -> bool:
         return self._source.kind == "dataset"
 
-    @property
+    @functools.cached_property
     def _graph(self) -> DatasetGraph:
-        self._dataset_graph = self._dataset_graph or DatasetGraph(self._source.value)
-        return self._dataset_graph
+        return DatasetGraph(self._source.value)
 
-    def _build(self) -> Input:
-        return Input(self._targets.input(), self._targets.pipeline)
+    @property
+    def _one_pass(self) -> int:
+        return self._graph.one_pass() if self._is_dataset else 0
 
-    def _read(self, index: int, seconds: float, visit: Visit, most: int | None = None) -> tuple[int, bool]:
-        """Shows `visit` the elements of one stage. Returns how many, and whether they came to their end."""
+    def _read(
+        self, index: int, seconds: float, limit: int | None = None, visit: Callable[[Any], bool] | None = None
+    ) -> tuple[int, bool]:
+        """Reads one stage until `visit` returns true or a limit is reached. Returns the count and whether it ended."""
         count, until = 0, time.monotonic() + seconds
 
         def counted(element: Any) -> None:
             nonlocal count
             count += 1
-            if visit(element) or count == most or time.monotonic() > until:
+            if (visit and visit(element)) or count == limit or time.monotonic() > until:
                 raise Stop
 
         if not self._is_dataset:
@@ -238,10 +235,10 @@ class Inspect(InspectionJob):
             return count, False
         return count, True
 
-    def _pace(self, seconds: float) -> tuple[int, bool, float | None]:
-        """Batches read, whether that was a whole epoch, and the time of each. The clock starts at the first."""
+    def _time_batches(self, seconds: float) -> tuple[int, bool, float | None]:
+        """The batches read, whether they were a whole epoch, and the seconds per batch after the first."""
         arrivals: list[float] = []
-        steps = self._targets.pipeline.steps
+        steps = self.pipeline.steps
 
         def visit(batch: Any) -> None:
             arrivals.append(time.monotonic())
@@ -252,33 +249,32 @@ class Inspect(InspectionJob):
         return count, ended, (arrivals[-1] - arrivals[0]) / (count - 1) if count > 1 else None
 
     def _fingerprints(self, index: int, seconds: float) -> Fingerprints:
-        prints = Fingerprints(batched=not self._is_dataset or self._graph.gives_batches(index))
+        hashes = Fingerprints(batched=not self._is_dataset or self._graph.gives_batches(index))
         endless = self._source.kind == "iterator" or (self._source.length() == np.inf and not index)
         if self._is_dataset and index:
             nodes = self._graph.nodes
             endless = nodes[index].length == -1 and any(nodes[each].length == -1 for each in upstream(nodes, index))
 
         def visit(element: Any) -> bool:
-            prints.add(element)
-            return prints.full
+            hashes.add(element)
+            return hashes.full
 
-        _, prints.complete = self._read(index, seconds, visit, self._targets.pipeline.steps if endless else None)
-        return prints
+        _, hashes.complete = self._read(index, seconds, self.pipeline.steps if endless else None, visit)
+        return hashes
 
-    def _layout(self, seconds: float, most: int) -> BatchLayout:
+    def _layout(self, seconds: float, limit: int) -> BatchLayout:
         layout, until = BatchLayout(), time.monotonic() + seconds
-        pipeline = self._targets.pipeline
 
         def visit(batch: Any) -> None:
             layout.add(batch)
-            if layout.count in (most, pipeline.steps) or time.monotonic() > until:
+            if layout.count in (limit, self.pipeline.steps) or time.monotonic() > until:
                 raise Stop
 
-        visit_batches(self._source, pipeline.loop if pipeline.model else "", visit)
+        visit_batches(self._source, self.pipeline.loop if self.pipeline.model else "", visit)
         return layout
 
 
 def _in_graph(dataset: Any) -> Callable[[], int]:
-    """A function that reads the dataset through and counts its elements, with no Python between them."""
+    """Returns a function that reads and counts the dataset's elements inside one graph."""
     read = tf.function(lambda: dataset.reduce(0, lambda count, _: count + 1), autograph=False).get_concrete_function()
     return lambda: int(read())

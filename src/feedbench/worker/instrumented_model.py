@@ -1,4 +1,4 @@
-"""What a loop trains: a model whose step counts its batches, or a stand-in that only receives them."""
+"""The model that a loop trains, with a step that counts its batches."""
 
 import contextlib
 from collections.abc import Callable
@@ -12,19 +12,19 @@ from feedbench.worker.loaded_pipeline import LoadedPipeline
 
 
 class InstrumentedModel:
-    """Keras's own counts cannot be trusted: `optimizer.iterations` overcounts, and an empty epoch goes unreported."""
+    """Counts steps and examples itself: `optimizer.iterations` overcounts, and Keras reports no empty epoch."""
 
-    def __init__(self, targets: LoadedPipeline, device: str, unused: bool = False) -> None:
+    def __init__(self, loaded: LoadedPipeline, device: str, unused: bool = False) -> None:
         self.device = device
-        self._pinned = targets.devices.logical or targets.pipeline.replicas
+        self._pinned = loaded.devices.logical or loaded.pipeline.replicas
         with self.placed():
-            self.model: Any = _checked(targets.model(device, unused)) if targets.pipeline.model else _Receiver(device)
+            self.model: Any = _checked(loaded.model(device, unused)) if loaded.pipeline.model else _Receiver(device)
         strategy = getattr(self.model, "distribute_strategy", None)
         self._strategy = None if strategy is None or strategy is tf.distribute.get_strategy() else strategy
-        if self._strategy and targets.pipeline.loop != "fit":
+        if self._strategy and loaded.pipeline.loop != "fit":
             raise FeedbenchError('a model under a distribution strategy needs loop="fit".')
         self.replicas = self._strategy.num_replicas_in_sync if self._strategy else 1
-        self._source: Callable[[], Any] | None = None
+        self._fixed_batch: Callable[[], Any] | None = None
         with self._variable_scope():
             self._counts = tf.Variable(
                 [0, 0],
@@ -34,8 +34,8 @@ class InstrumentedModel:
                 aggregation=tf.VariableAggregation.SUM,
             )
         self._seen = (0, 0)
-        self.count_steps()
-        if self._strategy and targets.devices.logical:
+        self._count_steps()
+        if self._strategy and loaded.devices.logical:
             self._default_to_device()
 
     @property
@@ -47,23 +47,23 @@ class InstrumentedModel:
         return getattr(self.model, "jit_compile", False) is True
 
     def placed(self) -> contextlib.AbstractContextManager[Any]:
-        """A GPU is TensorFlow's default already, and there the model runs exactly as in the user's script."""
+        """The model's device scope. A single GPU needs none, so the model runs exactly as in the user's script."""
         return tf.device(self.device) if self._pinned else contextlib.nullcontext()
 
-    def count_steps(self) -> None:
+    def _count_steps(self) -> None:
         # The user's own train_step may need AutoGraph. Converting this wrapper too would only slow the first epoch.
         train_step = tf_compat.with_autograph(self.model.train_step)
 
         def counted_step(batch: Any) -> Any:
             with contextlib.nullcontext() if self._strategy else self.placed():
-                batch = self._source() if self._source else batch
+                batch = self._fixed_batch() if self._fixed_batch else batch
                 self._counts.assign_add(tf.stack([tf.constant(1, tf.int64), rows_of(batch)]))
                 return train_step(batch)
 
         self.model.train_step = tf.autograph.experimental.do_not_convert(counted_step)
 
-    def hold(self, batch: Any) -> None:
-        """Makes this the floor: every step reads `batch` from the device, whatever it is fed."""
+    def use_fixed_batch(self, batch: Any) -> None:
+        """Makes every step ignore its input and read `batch` from the device, to measure the model-only time."""
         if self.replicas > 1:
             batch = tf.nest.map_structure(lambda leaf: leaf[: max(1, leaf.shape[0] // self.replicas)], batch)
         if self._strategy:  # The model is fed only scalars from now on.
@@ -73,7 +73,7 @@ class InstrumentedModel:
             with tf.device("/CPU:0") if leaf.dtype == tf.string else self._variable_scope():
                 variables.append(tf.Variable(leaf, trainable=False))
         layout = tf.nest.map_structure(tf.type_spec_from_value, batch)
-        self._source = lambda: tf.nest.pack_sequence_as(
+        self._fixed_batch = lambda: tf.nest.pack_sequence_as(
             layout, [variable.value() for variable in variables], expand_composites=True
         )
 
@@ -84,7 +84,7 @@ class InstrumentedModel:
         return (steps - before[0]) // self.replicas, examples - before[1]
 
     def _default_to_device(self) -> None:
-        """Keras's own ops around a distributed step go to the first GPU. On the host they would pull batches back."""
+        """Places Keras's ops around a distributed step on the device, as with a GPU, so no batch is copied back."""
         make = self.model.make_train_function
         made: list[Callable[[Any], Any]] = []
 
@@ -115,7 +115,7 @@ def rows_of(batch: Any) -> Any:
 
 
 class _Receiver:
-    """Touches every tensor of a batch on the device, which is what makes TensorFlow send it there."""
+    """Used when there is no model. It reads each tensor of a batch on the device, which forces the transfer."""
 
     def __init__(self, device: str) -> None:
         self._device = device

@@ -1,4 +1,4 @@
-"""Work of known size for `feedbench doctor`: data to copy, a busy and an idle period, and a DALI pipeline."""
+"""Implements `KnownWorkJob`, and provides an input of known size."""
 
 import re
 import time
@@ -13,9 +13,9 @@ from feedbench.process.protocol import KnownWorkJob
 from feedbench.worker.devices import configure
 from feedbench.worker.profiling import Profiler
 
-_SIDES = (256, 512, 1024, 2048, 4096, 8192)
-_LONG_ENOUGH_S = 0.02
-"""For one round of products, so that the gap between two rounds is a small share of it."""
+_MATRIX_SIZES = (256, 512, 1024, 2048, 4096, 8192)
+_MIN_ROUND_S = 0.02
+"""The minimum time of one round of matrix products, so that the gap between rounds is negligible."""
 _PRODUCTS = 8
 
 
@@ -26,18 +26,18 @@ def known_input(batches: int, batch_bytes: int) -> Any:
 
 class KnownWork(KnownWorkJob):
     def __post_init__(self) -> None:
-        self._devices = configure(self.device_count, apart=False)
+        self._devices = configure(self.device_count)
         self._profiler = Profiler(self._devices)
         self._matrices: dict[str, Any] = {}
 
     def prepare(self) -> int:
-        for side in _SIDES:
+        for size in _MATRIX_SIZES:
             for name in self._devices.names:
                 with tf.device(name):
-                    self._matrices[name] = tf.random.uniform([side, side])
-            if min(self._round(), self._round()) > _LONG_ENOUGH_S:  # The first may load a kernel.
+                    self._matrices[name] = tf.random.uniform([size, size])
+            if min(self._round(), self._round()) > _MIN_ROUND_S:  # The first round may load a kernel.
                 break
-        return 4 * side * side
+        return 4 * size * size
 
     def start_capture(self, folder: str) -> None:
         self._profiler.start(folder)

@@ -20,47 +20,47 @@ from feedbench.model.errors import FeedbenchError
 from feedbench.model.pipeline import Pipeline
 from feedbench.worker import file_cache
 from feedbench.worker.devices import Devices, configure
-from feedbench.worker.import_redirect import relocate_imports
+from feedbench.worker.import_redirect import redirect_imports
 from feedbench.worker.stopwatch import Stopwatch
 
 
 class OnlyOneModel(Exception):
-    """The model function hands out one model, and does not build a new one for each call."""
+    """The model function returns the same model on every call."""
 
 
 class LoadedPipeline:
     """A pipeline's functions, loaded in this process. Each call runs the user's function again.
 
-    With `default_device`, the variables that the import and the input function make go to the device, as on a GPU.
+    With `default_device`, variables created by the import or the input function go to the device, as on a GPU.
     """
 
-    def __init__(self, pipeline: Pipeline, apart: bool, default_device: bool = False) -> None:
+    def __init__(self, pipeline: Pipeline, use_logical_device: bool = False, default_device: bool = False) -> None:
         self.pipeline = pipeline
-        os.chdir(self.pipeline.cwd)
-        sys.path[:0] = self.pipeline.import_paths
-        if self.pipeline.relocated:
-            relocate_imports(*self.pipeline.relocated)
+        os.chdir(pipeline.cwd)
+        sys.path[:0] = pipeline.import_paths
+        if pipeline.relocated:
+            redirect_imports(*pipeline.relocated)
         file_cache.protect()
-        self.devices = configure(self.pipeline.devices, apart)
+        self.devices = configure(pipeline.devices, use_logical_device)
         self._placing = self.devices.default_for_variables if default_device else contextlib.nullcontext
-        # Before the first op, since a module may set TensorFlow's threads as it is imported.
+        # Import before the first op, since a module may set TensorFlow's thread counts.
         with Stopwatch() as self.importing, self.importing.without_compiling(), self._placing():
-            self._input = _load(self.pipeline.input)
-            self._model = _load(self.pipeline.model) if self.pipeline.model else None
+            self._input = _load(pipeline.input)
+            self._model = _load(pipeline.model) if pipeline.model else None
         self.devices.verify()
         self._known_models = _keras_models() if self._model else weakref.WeakSet()
         self.has_one_model = False
         """Whether the model function has returned a model that existed before the call."""
 
     def input(self) -> Any:
-        file_cache.start_afresh()
+        file_cache.reset()
         with self._placing():
             return _call(self._input, self.pipeline.params, self.devices.first, self.devices)
 
     def model(self, device: str, unused: bool = False) -> Any:
-        """Raises OnlyOneModel if an `unused` one is needed and cannot be had."""
+        """Calls the model function. With `unused`, raises OnlyOneModel unless the model is new."""
         assert self._model
-        if unused and self.has_one_model:  # Without a call, which might compile the model that is training.
+        if unused and self.has_one_model:  # Another call might recompile the model that is training.
             raise OnlyOneModel
         model = _call(self._model, self.pipeline.model_params, device, self.devices)
         if isinstance(model, tf.keras.Model):
@@ -72,7 +72,7 @@ class LoadedPipeline:
 
 
 def _keras_models() -> "weakref.WeakSet[Any]":
-    """The search is short, since the fork server has frozen all the objects of TensorFlow's import."""
+    """The Keras models that exist. The search is fast, since the fork server has frozen TensorFlow's objects."""
     model_type = tf.keras.Model
     return weakref.WeakSet(each for each in gc.get_objects() if issubclass(type(each), model_type))
 
@@ -116,7 +116,7 @@ def _load(target: str) -> Callable[..., Any]:
 
 
 def _import_file(path: Path) -> ModuleType:
-    """Under the name that the user's own imports give it, so that sibling and relative imports work."""
+    """Imports a file under the name that the user's imports give it, so that sibling and relative imports work."""
     if not path.is_file():
         raise FeedbenchError(f"there is no file {path} on this side. Check the target.")
     root, parts = path.parent, [path.stem]
@@ -128,7 +128,7 @@ def _import_file(path: Path) -> ModuleType:
     if name in sys.modules:
         if getattr(sys.modules[name], "__file__", None) == str(path):
             return sys.modules[name]
-        name = f"{name}_{len(sys.modules)}"  # Such as a user's data.py or input.py, where the name is taken.
+        name = f"{name}_{len(sys.modules)}"  # Another module has this name, as may happen for data.py.
     spec = importlib.util.spec_from_file_location(name, path)
     assert spec and spec.loader
     module = sys.modules[name] = importlib.util.module_from_spec(spec)

@@ -6,14 +6,14 @@ _STANDARD_ERROR = 2
 
 
 class LogPipe:
-    """Pipelines silence TensorFlow by redirecting that descriptor. In this process, which is never timed, they cannot.
+    """Stops the user's code from redirecting the descriptor, as pipelines do to silence TensorFlow.
 
-    Made before the user's code is imported, and only once.
+    Create it once, before the user's code is imported, and never in a timed process.
     """
 
     def __init__(self) -> None:
         self.defended = False
-        """Whether the pipeline has tried to redirect it."""
+        """Whether the user's code has tried to redirect the descriptor."""
         self._descriptor = os.dup(_STANDARD_ERROR)
         duplicate = os.dup2
 
@@ -25,7 +25,7 @@ class LogPipe:
 
     @property
     def connected(self) -> bool:
-        """C code can still redirect the descriptor, and any code can close it."""
+        """Whether the descriptor still leads to the pipe. C code can redirect it, and any code can close it."""
         try:
             return os.path.sameopenfile(self._descriptor, _STANDARD_ERROR)
         except OSError:

@@ -1,4 +1,4 @@
-"""The three ways to drive training. Each gives a function that trains one epoch and returns its seconds."""
+"""The three training loops. Each builder returns a function that trains one epoch and returns its seconds."""
 
 import itertools
 import queue
@@ -18,7 +18,7 @@ from feedbench.worker.instrumented_model import InstrumentedModel
 Epoch = Callable[[], float]
 FIT_THREAD = "feedbench-fit"
 
-_as_written = tf.autograph.experimental.do_not_convert
+_no_autograph = tf.autograph.experimental.do_not_convert
 
 
 def timed(train: Callable[[], object]) -> Epoch:
@@ -33,19 +33,19 @@ def timed(train: Callable[[], object]) -> Epoch:
 
 def fit_loop(model: Any, arguments: dict[str, Any], steps: int | None, restart: bool) -> Epoch:
     if steps and restart:
-        # Within one call Keras would carry on through finite input, and then run an epoch short or empty.
+        # Within one call, Keras would continue through finite input and then run a short or empty epoch.
         return timed(lambda: model.fit(**arguments, steps_per_epoch=steps, verbose=0))
-    # A PyDataset's workers start before the first step, and would read ahead during a wait there.
-    late = tf_compat.keras_major() >= 3 and getattr(arguments["x"], "workers", 1) <= 1
-    return (_PausedAtFirstStep if late else _PausedFit)(model, {**arguments, "steps_per_epoch": steps}).epoch
+    # A PyDataset's workers start before the first step, and would read ahead during a pause there.
+    at_first_step = tf_compat.keras_major() >= 3 and getattr(arguments["x"], "workers", 1) <= 1
+    return (_PausedAtFirstStep if at_first_step else _PausedFit)(model, {**arguments, "steps_per_epoch": steps}).epoch
 
 
 class _PausedFit(tf.keras.callbacks.Callback):
-    """One call of `fit`, in a thread that waits once an epoch. The clock runs from one wait to the next.
+    """Runs one `fit` call in a thread that pauses once per epoch. An epoch is timed from one pause to the next.
 
-    It waits only when the last epoch's iterator is gone and the next has not begun to read. Dropping an iterator can
-    block until its autotuner next wakes, which takes longer the older it is, so one that outlived the wait would make
-    epochs slower than in a script. Keras 2 drops it before `on_epoch_begin`.
+    The pause comes after the old iterator is destroyed and before the new one reads. Iterator teardown can block until
+    the autotuner next wakes, and an older autotuner sleeps longer. An iterator that lived through the pause would
+    therefore make epochs slower than in a script. Keras 2 destroys the iterator before `on_epoch_begin`.
     """
 
     def __init__(self, model: Any, arguments: dict[str, Any]) -> None:
@@ -68,7 +68,7 @@ class _PausedFit(tf.keras.callbacks.Callback):
         self._report()
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
-        self._report()  # Only after an epoch without a step is there anything left to report.
+        self._report()  # Reports only if the epoch had no step.
         tf.test.experimental.sync_devices()
         if epoch == 0:
             self._first_s = time.perf_counter() - self._began
@@ -94,7 +94,7 @@ class _PausedFit(tf.keras.callbacks.Callback):
 
 
 class _PausedAtFirstStep(_PausedFit):
-    """Keras 3 holds the old iterator until then."""
+    """Pauses at the first step, because Keras 3 keeps the old iterator until then."""
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
         pass
@@ -104,26 +104,26 @@ class _PausedAtFirstStep(_PausedFit):
 
 
 def step_loop(
-    trainees: Sequence[InstrumentedModel],
+    models: Sequence[InstrumentedModel],
     devices: Devices,
     batches: Iterable[Any],
     steps: int | None,
     restart: bool,
     step_time_s: float | None,
 ) -> Epoch:
-    by_device = {instrumented.device: _step_function(instrumented) for instrumented in trainees}
-    in_turn = itertools.cycle(by_device.values())
+    by_device = {instrumented.device: _step_function(instrumented) for instrumented in models}
+    round_robin = itertools.cycle(by_device.values())
     iterators: list[Any] = []
 
     def step_for(batch: Any) -> Callable[[Any], None]:
         leaves = tf.nest.flatten(batch, expand_composites=True)
         device = devices.name_of(getattr(leaves[0], "device", "")) if leaves else None
-        return by_device[device] if device in by_device else next(in_turn)
+        return by_device[device] if device in by_device else next(round_robin)
 
     def train() -> None:
         if restart or not iterators:
             iterators[:] = [iter(batches)]
-        only = next(in_turn) if len(trainees) == 1 else None
+        only = next(round_robin) if len(models) == 1 else None
         for batch in itertools.islice(iterators[0], steps):
             (only or step_for(batch))(batch)
             if step_time_s:
@@ -152,9 +152,9 @@ def graph_loop(instrumented: InstrumentedModel, source: Input, steps: int | None
 
 
 def dataset_loop(instrumented: InstrumentedModel, dataset: Any) -> Epoch:
-    """AutoGraph makes this a ReduceDataset op, which optimises the step's graph anew in every epoch.
+    """Loops over `dataset` in a graph. AutoGraph makes a ReduceDataset op, which re-optimises the step every epoch.
 
-    That takes a tenth of a second or more and is no wait for input, so the floor runs in this loop too.
+    That takes 0.1 s or more and is not a wait for input, so the model-only time is measured in this loop too.
     """
     step = _step_function(instrumented)
 
@@ -169,7 +169,7 @@ def dataset_loop(instrumented: InstrumentedModel, dataset: Any) -> Epoch:
 def in_graph_loop(instrumented: InstrumentedModel, for_each_batch: Callable[[Callable[[Any], Any]], None]) -> Epoch:
     """With a model compiled for XLA, the whole epoch is one XLA program."""
     # As a function of its own, the step is traced once and makes the optimiser's variables outside the loop.
-    step = tf.function(_as_written(lambda batch: _discard(instrumented.model.train_step(batch))))
+    step = tf.function(_no_autograph(lambda batch: _discard(instrumented.model.train_step(batch))))
     epoch = tf.function(lambda: for_each_batch(step), jit_compile=instrumented.jit)
 
     def train() -> None:
@@ -180,7 +180,7 @@ def in_graph_loop(instrumented: InstrumentedModel, for_each_batch: Callable[[Cal
 
 
 def fixed_batch_loop(instrumented: InstrumentedModel, steps: int) -> Epoch:
-    """For a model that reads its own fixed batch: all steps inside one graph."""
+    """Runs all steps in one graph, for a model that reads its own fixed batch."""
 
     def repeatedly(step: Callable[[Any], None]) -> None:
         for _ in tf.range(steps):
@@ -190,7 +190,7 @@ def fixed_batch_loop(instrumented: InstrumentedModel, steps: int) -> Epoch:
 
 
 def _step_function(instrumented: InstrumentedModel) -> Callable[[Any], None]:
-    step = _as_written(lambda batch: _discard(instrumented.model.train_step(batch)))
+    step = _no_autograph(lambda batch: _discard(instrumented.model.train_step(batch)))
     if getattr(instrumented.model, "run_eagerly", False):
         return step
     if not instrumented.jit:
@@ -201,7 +201,7 @@ def _step_function(instrumented: InstrumentedModel) -> Callable[[Any], None]:
         with instrumented.placed():
             compiled(batch)
 
-    return tf.function(_as_written(launch), reduce_retracing=True)
+    return tf.function(_no_autograph(launch), reduce_retracing=True)
 
 
 def _discard(logs: Any) -> None:

@@ -1,4 +1,4 @@
-"""What a process keeps each time that it does the same thing again."""
+"""Measures the memory that a process keeps each time it repeats an action."""
 
 import contextlib
 import ctypes
@@ -9,11 +9,11 @@ from collections.abc import Callable
 from feedbench.model.inspection import LEAK_REPEATS
 from feedbench.worker import resources
 
-LEAST_BYTES = 4 * 2**20
+MIN_BYTES = 4 * 2**20
 
 
 def kept_bytes(action: Callable[[], object], least_bytes: int, deadline: float) -> tuple[int, ...] | None:
-    """Stops at the first time that keeps next to nothing. None if time or memory ran out first."""
+    """The bytes kept by each repeat, until one keeps under `least_bytes`. None if time or memory runs out."""
     kept: list[int] = []
     before = _resident_bytes()
     while len(kept) < LEAK_REPEATS and (not kept or kept[-1] >= least_bytes):
@@ -27,7 +27,7 @@ def kept_bytes(action: Callable[[], object], least_bytes: int, deadline: float) 
 
 
 def _resident_bytes() -> int:
-    """After the allocator has handed back what it merely retains, as it does of a shuffle buffer."""
+    """The resident memory, after the allocator has released freed memory such as an old shuffle buffer."""
     gc.collect()
     with contextlib.suppress(AttributeError):  # Only glibc has it.
         ctypes.CDLL(None).malloc_trim(0)

@@ -22,10 +22,10 @@ def probe_model(model: Any, batch: Any) -> ModelProbe:
     eager = bool(getattr(model, "run_eagerly", False))
     untraced = False
     if wide and (distributed or eager):
-        # Such a step cannot be traced by itself. Keras's own casts its input to the type of the layers.
-        adapter = type(model).train_step is tf.keras.Model.train_step
-        untraced = not (adapter and model.weights)
-        wide = wide if adapter and model.weights and all(each.dtype != "float64" for each in model.weights) else []
+        # Such a step cannot be traced alone. Keras's default step casts its input to the layers' dtype.
+        default_step = type(model).train_step is tf.keras.Model.train_step
+        untraced = not (default_step and model.weights)
+        wide = wide if default_step and model.weights and all(each.dtype != "float64" for each in model.weights) else []
     elif wide:
         wide = _narrowed(model, batch)
     return ModelProbe(
@@ -40,11 +40,11 @@ def probe_model(model: Any, batch: Any) -> ModelProbe:
 
 
 def _narrowed(model: Any, batch: Any) -> list[str]:
-    found: list[str] = []
+    narrowed: list[str] = []
 
     def step(given: Any) -> None:
         model.train_step(given)
-        found[:] = [
+        narrowed[:] = [
             name
             for name, leaf in zip(names_of(batch), tf.nest.flatten(given), strict=True)
             if leaf.dtype == tf.float64 and _uses(getattr(leaf, "flat_values", leaf)) == {"narrowed"}
@@ -53,7 +53,7 @@ def _narrowed(model: Any, batch: Any) -> list[str]:
     # The user's own train_step may need AutoGraph, and the rest of `step` does not.
     model.train_step = tf.autograph.experimental.do_not_convert(tf_compat.with_autograph(model.train_step))
     tf.function(tf.autograph.experimental.do_not_convert(step)).get_concrete_function(batch)
-    return found
+    return narrowed
 
 
 def _uses(tensor: Any) -> set[str]:

@@ -1,4 +1,4 @@
-"""The packages of this environment."""
+"""Lists the installed packages."""
 
 import importlib.metadata
 import re
@@ -8,13 +8,14 @@ from feedbench.model.layout import is_installed
 
 
 def installed() -> tuple[dict[str, str], list[str]]:
-    """Every version by name, and the names of those that came from no package index."""
-    found: dict[str, tuple[str, bool]] = {}
-    for each in importlib.metadata.distributions():
-        meta = each.metadata
+    """The version of each package, and the names of the packages that did not come from a package index."""
+    packages: dict[str, tuple[str, bool]] = {}
+    for package in importlib.metadata.distributions():
+        meta = package.metadata
         if "Name" in meta and "Version" in meta:  # The first on the path is the one that is imported.
-            found.setdefault(re.sub(r"[-_.]+", "-", meta["Name"]).lower(), (meta["Version"], _is_local(each)))
-    return {name: found[name][0] for name in sorted(found)}, [name for name in sorted(found) if found[name][1]]
+            packages.setdefault(re.sub(r"[-_.]+", "-", meta["Name"]).lower(), (meta["Version"], _is_local(package)))
+    names = sorted(packages)
+    return {name: packages[name][0] for name in names}, [name for name in names if packages[name][1]]
 
 
 def _is_local(package: importlib.metadata.Distribution) -> bool:

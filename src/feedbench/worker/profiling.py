@@ -8,13 +8,13 @@ from feedbench.worker.devices import Devices
 
 class Profiler:
     def __init__(self, devices: Devices) -> None:
-        # Level 2 adds an event for every cheap op on the host, and those have no cap. Without a GPU they are all
-        # there is to see: at level 1, TensorFlow 2.15 shows no iterator.
+        # Level 2 adds an event for every cheap host op, without limit. It is needed when there is no GPU:
+        # at level 1, TensorFlow 2.15 records no iterator.
         self._options = tf.profiler.experimental.ProfilerOptions(host_tracer_level=1 if devices.gpu else 2)
         self._marks = []
         for name in devices.names if devices.gpu else ():
             with tf.device(name):
-                # A variable, since a tensor remembers its value on the host and would be copied only once.
+                # A variable, since a tensor caches its value on the host and would be copied only once.
                 self._marks.append(tf.Variable(tf.zeros([END_MARK_BYTES // 4]), trainable=False))
 
     def start(self, folder: str) -> None:

@@ -11,7 +11,7 @@ _CGROUP = Path("/sys/fs/cgroup")
 
 
 class ActiveTime:
-    """Seconds that threads have run, or were ready to, since this was made."""
+    """Measures how long this process's threads have been running or runnable."""
 
     def __init__(self) -> None:
         self._queued = _queued_ns()
@@ -40,7 +40,7 @@ def memory_status(key: str, file: str = "/proc/self/status") -> int | None:
 
 
 def free_memory_bytes() -> int | None:
-    """The host's, or the container's if that is less. The page cache counts as free."""
+    """The free memory of the host, or of the container if that is less. The page cache counts as free."""
     limits = [memory_status("MemAvailable", "/proc/meminfo")]
     with contextlib.suppress(OSError, ValueError, KeyError):
         used = dict(line.split() for line in (_CGROUP / "memory.stat").read_text().splitlines())

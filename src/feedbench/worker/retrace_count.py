@@ -1,4 +1,4 @@
-"""Counts how often each `tf.function` is traced. TensorFlow's own count is per object, and misses those made anew."""
+"""Counts how often each `tf.function` is traced. TensorFlow's own count is per object, and misses re-created ones."""
 
 import contextlib
 import time
@@ -12,7 +12,7 @@ from feedbench.model.inspection import RetraceCount
 from feedbench.worker import tf_compat
 
 
-class TraceCount:
+class TraceCounter:
     def __init__(self) -> None:
         self._seconds: dict[str, list[float]] = defaultdict(list)
 
@@ -26,6 +26,6 @@ class TraceCount:
 
         return tf_compat.around_tracing(count)
 
-    def most(self, steps: int) -> tuple[RetraceCount, ...]:
+    def most_traced(self, steps: int) -> tuple[RetraceCount, ...]:
         ranked = sorted(self._seconds.items(), key=lambda item: -len(item[1]))
         return tuple(RetraceCount(name, len(seconds), steps, sum(seconds)) for name, seconds in ranked[:1])

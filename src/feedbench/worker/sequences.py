@@ -10,17 +10,17 @@ from typing import Any
 import numpy as np
 
 _inherited: list[Any] = []
-"""In a loader process, the sequence that it was forked with. Sending it along with each index would copy it."""
+"""The sequence that a loader process inherited by fork. Sending it with each index would copy it."""
 
 
 def has_workers(sequence: Any) -> bool:
-    """By the rule of Keras 3. Keras 2 takes these settings as arguments of `fit`."""
+    """Whether Keras 3 would read the sequence with workers. Keras 2 takes these settings as `fit` arguments."""
     workers = getattr(sequence, "workers", 1)
     return workers > 1 or (workers > 0 and bool(getattr(sequence, "use_multiprocessing", False)))
 
 
 class SequenceBatches:
-    """With `as_fit`, the sequence's `workers` read ahead, as `fit` has them do. A plain Python loop has no workers."""
+    """Iterates over a sequence. Only with `as_fit` do its `workers` read ahead, as they do in `fit`."""
 
     def __init__(self, sequence: Any, length: float | None, as_fit: bool) -> None:
         self._sequence = sequence

@@ -10,25 +10,25 @@ from feedbench.worker.resources import ActiveTime
 
 
 class Stopwatch:
-    """After its `with` block: how long that took, and for how much of it no thread was ready to run."""
+    """Times a `with` block. `idle_s` is the part during which no thread was runnable."""
 
     seconds: float
     idle_s: float
 
     def __enter__(self) -> "Stopwatch":
         self._active = ActiveTime()
-        self._left_out_s = 0.0
+        self._excluded_s = 0.0
         self._began = time.perf_counter()
         return self
 
     def __exit__(self, *exception: object) -> None:
         elapsed_s = time.perf_counter() - self._began
-        self.seconds = elapsed_s - self._left_out_s
+        self.seconds = elapsed_s - self._excluded_s
         self.idle_s = max(0.0, min(self.seconds, elapsed_s - self._active.seconds()))
 
     @contextlib.contextmanager
     def without_compiling(self) -> Iterator[None]:
-        """Whether a module's bytecode is cached depends on the checkout, and not on its code."""
+        """Excludes the time to compile bytecode, which depends on the checkout's cache and not on its code."""
         compile_source = SourceFileLoader.source_to_code
 
         def timed(*arguments: Any, **keywords: Any) -> Any:
@@ -36,7 +36,7 @@ class Stopwatch:
             try:
                 return compile_source(*arguments, **keywords)
             finally:
-                self._left_out_s += time.thread_time() - began
+                self._excluded_s += time.thread_time() - began
 
         SourceFileLoader.source_to_code = timed  # type: ignore[method-assign]
         try:

@@ -1,7 +1,7 @@
-"""All that feedbench uses of TensorFlow's and Keras's private parts.
+"""Every use of private TensorFlow and Keras APIs.
 
-A new release may move any of them. So each is looked up only when it is needed, and tried on something known. What is
-absent or wrong raises `Moved`, which costs one metric or one check, with its reason, and never the worker.
+A new release may change any of them, so each is looked up only when needed and checked on a known example. A missing or
+changed API raises `Moved`. That makes one metric or check unavailable, with a reason, and never ends the worker.
 """
 
 import contextlib
@@ -19,7 +19,7 @@ from feedbench.model.errors import FeedbenchError
 from feedbench.model.inspection import Node
 
 warnings: dict[str, None] = {}
-"""One for each use that this process has had to do without, where no metric shows that."""
+"""The fallbacks that this process has used and that no metric shows."""
 
 _READERS = {"tfrecord", "text_line", "fixed_length_record", "csv"}
 _PYTHON_OPS = {"PyFunc", "PyFuncStateless", "EagerPyFunc"}
@@ -34,7 +34,7 @@ class Moved(FeedbenchError):
 
 
 def _private(owner: Any, name: str) -> Any:
-    """`owner` is an object, or the name of a module under `tensorflow.python`."""
+    """Gets a private attribute. `owner` is an object, or the name of a module under `tensorflow.python`."""
     try:
         return getattr(importlib.import_module(f"tensorflow.python.{owner}") if type(owner) is str else owner, name)
     except (ImportError, AttributeError):
@@ -67,12 +67,12 @@ def local_gpus() -> list[Any]:
 
 
 def scope_device() -> str:
-    """The device of the innermost `tf.device` block, or empty text outside any."""
+    """The device of the innermost `tf.device` block, or an empty string."""
     return _private(_private("eager.context", "context")(), "device_name")
 
 
 def on_iterator_teardown(teardown: Callable[[Any], None]) -> None:
-    """Calls `teardown` for each tf.data iterator that Python is about to drop."""
+    """Calls `teardown` for each tf.data iterator that Python is about to destroy."""
     iterator_type = _private("data.ops.iterator_ops", "OwnedIterator")
     if not issubclass(iterator_type, tf.data.Iterator) or hasattr(iterator_type, "__del__"):
         raise Moved("how iterators are dropped")
@@ -92,7 +92,7 @@ def _replaced(module: str, name: str, wrap: Callable[[Any], Any]) -> Iterator[No
 
 @contextlib.contextmanager
 def seed_unchanged() -> Iterator[None]:
-    """Setting TensorFlow's seed, as model functions do, empties its kernel cache: the next epoch would be cold."""
+    """Ignores `set_seed`. Model functions call it, and it clears the kernel cache, which slows the next epoch."""
     ignored: list[int] = []
     with _replaced("eager.context", "set_global_seed", lambda original: ignored.append):
         tf.random.set_seed(0)
@@ -146,7 +146,7 @@ def around_tracing(wrap: Callable[[str, Callable[[], Any]], Any]) -> Iterator[No
 
 
 def watch_eager_ops(on_constant: Callable[[Any, Any], None], on_op: Callable[..., None]) -> Callable[[], None]:
-    """Returns a function that adds `on_op` to the calling thread. The count of known tensors is the self-check."""
+    """Returns a function that registers `on_op` in the calling thread. `send_known_tensors` checks these hooks."""
     convert = _private("framework.constant_op", "convert_to_eager_tensor")
     add_callback = _private("framework.op_callbacks", "add_op_callback")
     scope_device()
@@ -186,7 +186,7 @@ def describe_stage(dataset: Any, consumer: int | None) -> Node:
 
 
 def _describe_stage(dataset: Any, consumer: int | None) -> Node:
-    """Only some kinds of stage have each attribute, so a moved one shows in `_check_stage_descriptions` alone."""
+    """Most attributes are optional, so only `_check_stage_descriptions` can detect a renamed one."""
     name = re.sub(r"^_|Parallel|Dataset|V\d$", "", type(dataset).__name__)
     kind = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower()
     function, predicate = (getattr(dataset, each, None) for each in ("_map_func", "_predicate"))

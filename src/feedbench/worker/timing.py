@@ -1,4 +1,4 @@
-"""The job that times epochs, with profiling and logging off. It takes a turn only when it is called."""
+"""Implements `TimingJob`."""
 
 import time
 from dataclasses import replace
@@ -18,28 +18,28 @@ from feedbench.worker.training import Training
 class Timing(TimingJob):
     def __post_init__(self) -> None:
         self._rss_before = resources.memory_status("VmRSS")
-        self._targets = LoadedPipeline(self.pipeline, apart=False)
-        self._drops = TeardownTimer()
-        with Stopwatch() as self._setting_up:
-            self._training = Training(self._targets, self.endless)
-        self._floor: Epoch | None = None
+        self._loaded = LoadedPipeline(self.pipeline)
+        self._teardown = TeardownTimer()
+        with Stopwatch() as self._setup:
+            self._training = Training(self._loaded, self.endless)
+        self._model_only: Epoch | None = None
 
     def epochs(self, at_least_s: float = 0.0) -> tuple[EpochTiming, ...]:
         epochs: list[EpochTiming] = []
         until = time.perf_counter() + at_least_s
         while not epochs or time.perf_counter() < until:
             active = resources.ActiveTime()
-            self._drops.take()
+            self._teardown.take()
             epoch = self._training.epoch()
-            idle_s, teardown_s = max(0.0, epoch.seconds - active.seconds()), self._drops.take()
-            # The garbage collector may drop an iterator just outside the epoch, which then has no such time.
+            idle_s, teardown_s = max(0.0, epoch.seconds - active.seconds()), self._teardown.take()
+            # The garbage collector may destroy an iterator just outside the epoch. That delay is not counted.
             inside = teardown_s is not None and teardown_s < epoch.seconds
             epochs.append(replace(epoch, idle_s=idle_s, teardown_s=teardown_s if inside else None))
         return tuple(epochs)
 
     def build_floor(self, batch_file: str, steps: int, second_model: bool) -> bool:
         try:
-            self._floor = self._training.floor(load_batch(batch_file), steps, second_model)
+            self._model_only = self._training.model_only_loop(load_batch(batch_file), steps, second_model)
         except tf_compat.Moved as moved:
             if not second_model:
                 raise
@@ -47,22 +47,22 @@ class Timing(TimingJob):
             return False
         except OnlyOneModel:
             return False
-        self._floor()
+        self._model_only()
         return True
 
     def floors(self, count: int) -> tuple[float, ...]:
-        assert self._floor
-        return tuple(self._floor() for _ in range(count))
+        assert self._model_only
+        return tuple(self._model_only() for _ in range(count))
 
     def usage(self) -> Usage:
-        peak, devices, importing = resources.memory_status("VmHWM"), self._targets.devices, self._targets.importing
-        metrics = {"setup_s": self._setting_up.seconds, "import_s": importing.seconds}
+        peak, devices, importing = resources.memory_status("VmHWM"), self._loaded.devices, self._loaded.importing
+        metrics = {"setup_s": self._setup.seconds, "import_s": importing.seconds}
         if peak is not None and self._rss_before is not None:
             metrics["peak_rss_bytes"] = peak - self._rss_before
         peaks = {
             name: tf.config.experimental.get_memory_info(name[1:])["peak"] for name in devices.names if devices.gpu
         }
-        return Usage(metrics, self._setting_up.idle_s, importing.idle_s, peaks)
+        return Usage(metrics, self._setup.idle_s, importing.idle_s, peaks)
 
     def warnings(self) -> tuple[str, ...]:
         return tuple(tf_compat.warnings)
