@@ -1,4 +1,4 @@
-"""An interleave made it worse."""
+"""The `bigbatch` workload: an interleave that makes the pipeline slower."""
 
 from feedbench.suite import CaseSpec, Workload
 

@@ -1,4 +1,4 @@
-"""The same data is copied to the device on every step."""
+"""The `conv` workload: the same data is copied to the device on every step."""
 
 from feedbench.suite import CaseSpec, Workload
 

@@ -1,4 +1,4 @@
-"""A hand-made double buffer did not overlap copy and compute."""
+"""The `generator` workload: a hand-written double buffer that does not overlap copy and compute."""
 
 from feedbench.suite import CaseSpec, Workload
 

@@ -1,4 +1,4 @@
-"""Decoding on the host starves the GPUs."""
+"""The `images` workload: decoding on the host starves the GPUs."""
 
 from feedbench.suite import CaseSpec, Workload
 
@@ -12,7 +12,7 @@ images = Workload(
 
 
 def dali(name, question, **options):
-    """`dali_host/fit` is the function `host` in fixtures/images_dali.py. Those with a step loop are sharded."""
+    """`dali_host/fit` is the function `host` in fixtures/images_dali.py. Cases with a step loop are sharded."""
     strategy, loop = name.removeprefix("dali_").split("/")
     needs = ("dali", "gpu") if strategy.startswith("gpu") else ("dali",)
     return CaseSpec(

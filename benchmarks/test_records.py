@@ -1,4 +1,4 @@
-"""A cache changed nothing."""
+"""The `records` workload: steps so short that a cache does not help."""
 
 from feedbench.suite import CaseSpec, Workload
 

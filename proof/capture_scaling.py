@@ -1,10 +1,10 @@
-"""Shows that the time and memory for reading a capture grow linearly with its size.
+"""Shows that the time and memory for reading a profile grow linearly with its size.
 
     python proof/capture_scaling.py [MEGABYTES ...]
 
-The captures are synthetic and hold GPU events only, which cost the most to read. Each is read in a fresh process.
+The profiles are synthetic and hold GPU events only, which cost the most to read. Each is read in a fresh process.
 Exit status 1 if a sum is wrong, or if a megabyte costs over 1.5 times as much in the largest as in the smallest.
-docs/captures.md holds the results.
+docs/results.md holds the results.
 """
 
 import argparse
@@ -48,7 +48,7 @@ def write(file: Path, steps: int) -> None:
 
 
 def peak_mb() -> float:
-    """Not getrusage, whose peak a process inherits from its parent."""
+    """The peak memory. getrusage is not used, because a process inherits its parent's peak there."""
     status = Path("/proc/self/status").read_text()
     return int(status.partition("VmHWM:")[2].split()[0]) * 1024 / 1e6
 

@@ -1,9 +1,9 @@
-"""Checks the capture reader and the NVML sampler against work of known size. Needs a GPU, JAX and CuPy.
+"""Checks the profile reader and the NVML sampler against work of known size. Needs a GPU, JAX and CuPy.
 
     python proof/gpu_readers.py [--keep FOLDER]
 
-JAX writes the same captures as TensorFlow. CUPTI sees the whole process, so CuPy can issue exact copies and kernels.
-Exit status 1 if a check fails. docs/hardware-checks.md says where it has been run.
+JAX writes the same profiles as TensorFlow. CUPTI sees the whole process, so CuPy can issue exact copies and kernels.
+Exit status 1 if a check fails. docs/results.md holds the results.
 """
 
 import argparse
@@ -85,7 +85,7 @@ def capture(work: Callable[[], object], keep: Path | None = None) -> DeviceActiv
 
 
 def anonymous(folder: Path) -> bytes:
-    """The capture without what describes the machine: its name, its environment and its GPU's identity."""
+    """The profile without the machine's name, environment and GPU identity."""
     space = xplane.load(folder)
     space.DiscardUnknownFields()
     del space.hostnames[:]
@@ -189,7 +189,7 @@ def sample(gpu: Gpu, share: float, seconds: float = WINDOW_S) -> GpuWindow:
 
 
 def check_sampler(gpu: Gpu) -> None:
-    # Each spell directly follows a different one, so a lead-in that is too short shows.
+    # Each period directly follows a different one, so a lead-in that is too short shows.
     for share in (1.0, 0.0, 0.5, 1.0, 0.25):
         window = sample(gpu, share)
         check(f"utilisation at {share:.0%} duty", window.util_percent, 100 * share, 3)

@@ -1,6 +1,6 @@
 """Finds how much more work makes each pipeline's epoch 10% and 30% slower, with no help from feedbench.
 
-Both variants train in this one process, in turns. It prints the knobs.
+Both variants train interleaved in this process. The script prints the work factors.
 """
 
 import itertools
@@ -19,9 +19,9 @@ LEAST_SLOPE = 0.1
 
 
 def epoch_s(data: Any, model: Any) -> float:
-    """From the end of one epoch to that of the next, since the first of a call also pays for the call.
+    """The time between the ends of two epochs, because the first epoch of `fit` includes its set-up.
 
-    The quickest counts, since tf.data's autotuner rounds many epochs up to its next tick.
+    The minimum is used, because tf.data's autotuner rounds many epochs up to its next tick.
     """
     ends: list[float] = []
     callback = tf.keras.callbacks.LambdaCallback(on_epoch_end=lambda epoch, logs: ends.append(time.perf_counter()))

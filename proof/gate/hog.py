@@ -1,4 +1,4 @@
-"""A neighbour that burns one core for 0.2 to 3 s, rests as long, and does so again until it is ended."""
+"""Background load: keeps one core busy for 0.2 to 3 s, rests as long, and repeats until it is killed."""
 
 import random
 import time

@@ -1,4 +1,4 @@
-"""What the harness adds: its epoch time and its start-up, each over those of a bare script, measured in turns.
+"""The overhead of feedbench: its epoch and start-up times divided by those of a plain script, measured interleaved.
 
 python proof/gate/overhead.py
 """
@@ -33,7 +33,7 @@ def bare_epoch(script: "subprocess.Popen[str]") -> float:
 
 
 def one_pair(measurement: Measurement, name: str) -> tuple[float, float]:
-    """Ours over the script's: the wait for the first trained epoch, and the median steady epoch."""
+    """feedbench's time divided by the script's: until the first epoch ends, and for the median epoch after warm-up."""
     began = time.perf_counter()
     quiet = {**os.environ, "TF_CPP_MIN_LOG_LEVEL": "1"}
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}

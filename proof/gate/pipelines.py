@@ -40,7 +40,7 @@ def compute_input() -> Any:
 
 
 def compute_model() -> Any:
-    """Slowed in the training step, where the floor slows too and cannot give it away."""
+    """Slowed in the training step, so the model-only time rises too and the stall does not reveal the slowdown."""
     return _dense(512, round(512 * _work("compute")))
 
 
@@ -79,7 +79,7 @@ def build(name: str) -> tuple[Any, Any]:
 
 
 def warm_training(name: str) -> Callable[[], object]:
-    """What the peers time. One call holds three epochs, so that the set-up of `fit` hardly dilutes a slowdown."""
+    """What the other tools time. One call holds three epochs, so that the set-up of `fit` hardly dilutes a slowdown."""
     data, model = build(name)
     model.fit(data, verbose=0)
     return lambda: model.fit(data, epochs=3, verbose=0)

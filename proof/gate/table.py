@@ -1,4 +1,4 @@
-"""Turns the records of the trials into the table of docs/method.md."""
+"""Turns the records of the trials into the table of docs/results.md."""
 
 import statistics
 from collections.abc import Iterator, Mapping, Sequence
@@ -35,7 +35,7 @@ def _cells(same: Sequence[Record], slowed: Sequence[Record], slowdown: float) ->
 
 
 def table(records: Sequence[Record], slowdowns: Mapping[str, float]) -> Iterator[str]:
-    """`slowdowns` names the tools, each with the one that it was to find."""
+    """`slowdowns` maps each tool to the slowdown that it should detect."""
     yield "| Tool | Load | Red runs | False alarms | Inconclusive | Slowdown | Caught | Seconds a case |"
     yield "|---|---|---|---|---|---|---|---|"
     for load in dict.fromkeys(each["load"] for each in records):

@@ -1,4 +1,4 @@
-"""Drives each tool through its own command line. A stored run is judged against the unchanged run before it."""
+"""Drives each tool through its own command line. A saved run is judged against the unchanged run before it."""
 
 import json
 import os
@@ -21,16 +21,16 @@ SHIPPED = (
     "records/steps_per_execution/fit",
     "records/resident/graph",
 )
-"""Join the three pipelines in feedbench's unchanged runs, to make a suite of ten."""
+"""These cases and the three pipelines make a suite of ten for feedbench's runs of unchanged code."""
 TIMES = ("epoch_s", "first_epoch_s", "floor_s")
 
 Outcomes = dict[str, list[str]]
-"""By case, one for each verdict on time. The peers give one, `regressed` or `passed`."""
+"""Each case's outcomes, one per time metric. The other tools give just one, `regressed` or `passed`."""
 
 
 class Tool(Protocol):
     def judge(self, run: str, work: Mapping[str, str]) -> Outcomes:
-        """`work` holds the knobs, and is empty for unchanged code. The first run of a stored tool judges nothing."""
+        """Runs one trial. `work` is empty for unchanged code. A tool's first saved run is only a baseline."""
 
 
 def call(*command: object, cwd: Path, variables: Mapping[str, str] | None = None, may_fail: bool = False) -> str:

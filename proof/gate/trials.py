@@ -25,7 +25,7 @@ TOOLS: dict[str, tuple[Callable[[Path], Tool], str]] = {
     "pytest-benchmark": (PytestBenchmarkAdapter, "1.3"),
     "asv": (Asv, "1.3"),
 }
-"""Each with the slowdown that it is to find."""
+"""Each tool, with the slowdown that it should detect."""
 TRIALS = {
     "idle": {
         "feedbench, stored": (20, 10),
@@ -35,11 +35,11 @@ TRIALS = {
     },
     "hog": {"feedbench, stored": (3, 2), "feedbench, in turns": (2, 1), "pytest-benchmark": (3, 2), "asv": (2, 1)},
 }
-"""Runs of unchanged code, and of slowed code."""
+"""The numbers of runs of unchanged code and of slowed code."""
 
 
 def schedule(load: str) -> Iterator[tuple[str, str, int]]:
-    """The tools take turns, so that all meet the same moods of the machine. Trial 0 is the first baseline."""
+    """Interleaves the tools, so that changes in machine speed affect all alike. Trial 0 is the first baseline."""
     rounds = max(max(counts) for counts in TRIALS[load].values())
     yield from ((name, "unchanged", 0) for name in TOOLS if TOOLS[name][0] is not Turns and load == "idle")
     for step in range(1, rounds + 1):

@@ -1,6 +1,6 @@
 """`python -m feedbench.install_dali`: installs DALI, and compiles its plugin against the TensorFlow that is there.
 
-No extra can do that: the plugin is built from source, after TensorFlow and DALI and outside an isolated build.
+A pip extra cannot do that: the plugin is built from source, after TensorFlow and DALI and outside an isolated build.
 """
 
 import argparse
@@ -45,7 +45,7 @@ def install(python: str) -> None:
         raise FeedbenchError(f"DALI runs on Linux only, and this is {platform.system()}. Its cases will be skipped.")
     if not shutil.which(compiler := os.environ.get("CXX") or "g++"):
         raise FeedbenchError(f"DALI's plugin is compiled here, and {compiler} is absent. Install g++, or set CXX.")
-    # The build ends with a test that may take 10 s, which an import of TensorFlow without bytecode can use up.
+    # The build ends with a test that times out after 10 s. Without bytecode, importing TensorFlow can take that long.
     variables = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
     variables |= index_variables(Path.cwd())
     tensorflow, packages = _describe(python, variables)
@@ -67,7 +67,7 @@ def install(python: str) -> None:
 
 
 def _describe(python: str, variables: Mapping[str, str]) -> list[str]:
-    """TensorFlow's version, and the folder of packages."""
+    """Returns TensorFlow's version and the site-packages folder."""
     try:
         done = subprocess.run([python, "-c", _DESCRIBE], env=variables, capture_output=True, text=True, check=False)
     except OSError as error:

@@ -15,7 +15,8 @@ import pytest
 
 from feedbench.cli import main
 from feedbench.environments import cache, newest
-from feedbench.environments.build import InstallError, build_side, validate
+from feedbench.environments.build import build_side, validate
+from feedbench.environments.errors import InstallError
 from feedbench.environments.index import index_variables
 from feedbench.environments.rebuild import side_from_record
 from feedbench.environments.releases import releases_between

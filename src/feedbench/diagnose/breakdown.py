@@ -11,8 +11,10 @@ Part = Literal["input", "copies", "overhead", "compute", "step"]
 
 @dataclass(frozen=True)
 class Breakdown:
-    """The shares add up to 1. That of `copies` is absent without a GPU, and `step` stands for `overhead` and
-    `compute` together where compute could not be timed by itself."""
+    """The shares of an epoch's time, which add up to 1.
+
+    `copies` is absent without a GPU. `step` replaces `overhead` and `compute` if compute could not be timed alone.
+    """
 
     shares: dict[Part, float]
     epoch_s: float
@@ -29,22 +31,22 @@ class Breakdown:
         return self.epoch_s / self.floor_s
 
 
-def break_down(case: Case, found: Inspection) -> Breakdown | None:
+def break_down(case: Case, inspection: Inspection) -> Breakdown | None:
     epoch_s, stall, steps = case.value("epoch_s"), case.value("stall_fraction"), case.value("steps")
     if epoch_s is None or stall is None or not steps:
         return None
-    # From the stall, for which each epoch was held against the floor next to it.
+    # Derived from the stall, which pairs each epoch with the model-only time measured next to it.
     floor_s = epoch_s * max(1 - stall, 1e-9)
     shares: dict[Part, float] = {}
     if (exposed_s := exposed_copy_s(case)) is not None:
         shares["copies"] = min(stall, exposed_s / epoch_s)
     waiting = stall - shares.get("copies", 0.0)
-    alone_s = None if found.batch_s is None else found.batch_s * steps
+    alone_s = None if inspection.batch_s is None else inspection.batch_s * steps
     # Input that is slower than the model gets all of the wait: it slows down further beside training, with which it
     # shares the cores and the interpreter lock.
     shares["input"] = waiting if alone_s is None or alone_s >= floor_s else min(waiting, alone_s / epoch_s)
-    if found.step_compute_s is not None:
-        shares["compute"] = min(1 - stall, found.step_compute_s * steps / epoch_s)
+    if inspection.step_compute_s is not None:
+        shares["compute"] = min(1 - stall, inspection.step_compute_s * steps / epoch_s)
     # The wait that the input does not account for is spent handing each batch to its step.
     shares["overhead" if "compute" in shares else "step"] = max(0.0, 1 - sum(shares.values()))
     order: tuple[Part, ...] = ("input", "copies", "overhead", "compute", "step")
@@ -52,7 +54,7 @@ def break_down(case: Case, found: Inspection) -> Breakdown | None:
 
 
 def exposed_copy_s(case: Case) -> float | None:
-    """The time of the copies during which no kernel ran. Only a GPU's capture has it."""
+    """The copy time during which no kernel ran. It needs a GPU profile."""
     copied, rate, overlap = (case.value(name) for name in ("h2d_bytes", "h2d_bytes_per_s", "overlap_fraction"))
     return None if copied is None or not rate or overlap is None else copied / rate * (1 - overlap)
 

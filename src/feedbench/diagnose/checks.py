@@ -1,4 +1,4 @@
-"""Runs the checks on a pipeline. One that fails or takes too long is noted, and costs no other."""
+"""Runs the checks on a pipeline. A check that fails or times out is recorded as a gap, and the others still run."""
 
 import contextlib
 import tempfile
@@ -33,13 +33,13 @@ PASS_S = 1.5
 """How long one pass over the data may take before it is cut short."""
 
 _EPOCHS_PER_PASS = 4
-"""A pass in which every example is hashed gets this many times an epoch's time."""
+"""A pass hashes every example, so it may take this many times as long as an epoch."""
 _ALL_CHECKS_PASSES = 16
 _CHECK_PASSES = 6
 _GRACE_S = 10.0
 _PROFILE_S = 0.5
 """A profile grows by up to a million events a second."""
-_FLOOR_S = 0.15
+_COMPUTE_TIMING_S = 0.15
 _TRACED_STEPS = 16
 _FLOAT64 = "whether the float64 data is wider than needed"
 
@@ -51,108 +51,118 @@ def whole_pass_s(case: Case) -> float:
 def inspect(measurement: Measurement, case: Case, pass_s: float = PASS_S) -> Inspection:
     with contextlib.ExitStack() as stack:
         checks = _Checks(measurement, case, pass_s, stack)
-        found = checks.of_model(checks.of_data())
-        found = replace(found, step_compute_s=checks.step_compute_s(found))
-        # Last, since it builds the input anew.
-        found = replace(found, growth=checks.growth(found))
-    return replace(found, gaps=tuple(checks.gaps))
+        inspection = checks.of_model(checks.of_data())
+        inspection = replace(inspection, step_compute_s=checks.step_compute_s(inspection))
+        # This check is last, because it rebuilds the input.
+        inspection = replace(inspection, growth=checks.growth(inspection))
+    return replace(inspection, gaps=tuple(checks.gaps))
 
 
 class _Checks:
     def __init__(self, measurement: Measurement, case: Case, pass_s: float, stack: contextlib.ExitStack) -> None:
-        self._measurement = measurement
+        self._prepared = measurement.prepared
         self._case = case
         self._pass_s = pass_s
         self._stack = stack
         self._worker: Worker[InspectionJob] | None = None
         self._deadline = time.monotonic() + _ALL_CHECKS_PASSES * pass_s + (case.value("setup_s") or 0.0)
-        self._steps = round(case.value("steps") or measurement.prepared.scan.steps)
+        self._steps = round(case.value("steps") or self._prepared.scan.steps)
         self.gaps: list[Gap] = []
 
     def of_data(self) -> Inspection:
-        pass_s, endless = self._pass_s, self._measurement.prepared.scan.endless
-        found = self._ask("structure", "the dataset's stages", lambda job: job.structure()) or Inspection()
-        if read := self._ask("passes", "order, repeated examples and caches", lambda job: job.passes(pass_s)):
+        pass_s, endless = self._pass_s, self._prepared.scan.endless
+        inspection = self._run_check("structure", "the dataset's stages", lambda job: job.structure()) or Inspection()
+        if read := self._run_check("passes", "order, repeated examples and caches", lambda job: job.passes(pass_s)):
             passes, traces, uncounted = read
             self.gaps += [Gap("training_traces", "retracing", uncounted)] if uncounted else []
-            found = replace(found, passes=passes, traces=traces)
+            inspection = replace(inspection, passes=passes, traces=traces)
             if not passes.complete and not endless:
                 what = f"order, repeated examples and whether a cache fills, after {passes.repeats.examples:,} examples"
                 self.gaps.append(Gap("whole_pass", what, f"a pass takes over {pass_s:g} s"))
-        found = replace(found, batches=self._ask("batches", "types and shapes", lambda job: job.batches(pass_s / 3)))
-        if found.kind != "in-graph":
-            batch_s = self._ask("alone", "the input alone", lambda job: job.alone(pass_s / 2, endless))
-            found = replace(found, batch_s=batch_s)
-        if found.kind in ("dataset", "iterable"):
-            found = replace(found, stages=_with_functions(self._stages() or (), found.nodes))
-        for index in range(len(found.nodes)):
-            found = self._of_stage(found, index)
-        if found.passes and found.passes.complete and any(node.kind == "cache" for node in found.nodes):
-            repeated = any(node.kind == "repeat" and node.count == -1 for node in found.nodes)
-            stages = self._stages(one_pass=True) if repeated else found.stages
-            found = replace(found, reread=ran_before_a_cache(stages) if stages else None)
-        return found
+        inspection = replace(
+            inspection, batches=self._run_check("batches", "types and shapes", lambda job: job.batches(pass_s / 3))
+        )
+        if inspection.kind != "in-graph":
+            batch_s = self._run_check("alone", "the input alone", lambda job: job.alone(pass_s / 2, endless))
+            inspection = replace(inspection, batch_s=batch_s)
+        if inspection.kind in ("dataset", "iterable"):
+            inspection = replace(inspection, stages=_with_functions(self._stages() or (), inspection.nodes))
+        for index in range(len(inspection.nodes)):
+            inspection = self._of_stage(inspection, index)
+        if inspection.passes and inspection.passes.complete and any(node.kind == "cache" for node in inspection.nodes):
+            repeated = any(node.kind == "repeat" and node.count == -1 for node in inspection.nodes)
+            stages = self._stages(one_pass=True) if repeated else inspection.stages
+            inspection = replace(inspection, reread=ran_before_a_cache(stages) if stages else None)
+        return inspection
 
-    def _of_stage(self, found: Inspection, index: int) -> Inspection:
-        node, pass_s = found.nodes[index], self._pass_s
+    def _of_stage(self, inspection: Inspection, index: int) -> Inspection:
+        node, pass_s = inspection.nodes[index], self._pass_s
         if node.kind == "map":
-            if probe := self._ask("map", f"whether map({node.function}) is random", lambda job: job.map(index)):
-                return replace(found, maps=(*found.maps, probe))
-        elif node.kind == "cache" and _may_vary_unseen([found.nodes[each] for each in upstream(found.nodes, index)]):
-            if change := self._ask(
+            if probe := self._run_check("map", f"whether map({node.function}) is random", lambda job: job.map(index)):
+                return replace(inspection, maps=(*inspection.maps, probe))
+        elif node.kind == "cache" and _source_may_vary(
+            [inspection.nodes[each] for each in upstream(inspection.nodes, index)]
+        ):
+            if change := self._run_check(
                 "before_cache", "what a cache freezes", lambda job: job.before_cache(index, pass_s / 2)
             ):
-                return replace(found, before_caches=(*found.before_caches, (index, change)))
-        elif node.kind in ("interleave", "flat_map") and node.ignores_input and not found.branches:
-            branches = self._ask("branches", "an interleave's branches", lambda job: job.branches(index, pass_s / 5))
-            return replace(found, branches=branches)
-        return found
+                return replace(inspection, before_caches=(*inspection.before_caches, (index, change)))
+        elif node.kind in ("interleave", "flat_map") and node.ignores_input and not inspection.branches:
+            branches = self._run_check(
+                "branches", "an interleave's branches", lambda job: job.branches(index, pass_s / 5)
+            )
+            return replace(inspection, branches=branches)
+        return inspection
 
-    def of_model(self, found: Inspection) -> Inspection:
-        pipeline = self._measurement.prepared.pipeline
+    def of_model(self, inspection: Inspection) -> Inspection:
+        pipeline = self._prepared.pipeline
         if not pipeline.model:
-            if found.batches and any(column.dtype == "float64" for column in found.batches.columns):
+            if inspection.batches and any(column.dtype == "float64" for column in inspection.batches.columns):
                 self.gaps.append(Gap("float64_use", _FLOAT64, "there is no model"))
-            return found
-        model = self._ask("model", "the model's types", lambda job: job.model())
+            return inspection
+        model = self._run_check("model", "the model's types", lambda job: job.model())
         if model and model.untraced:
             self.gaps.append(Gap("float64_use", _FLOAT64, "the step runs eagerly or under a distribution strategy"))
         # A compiled step on a dataset is traced for the dataset's signature, and so only once.
-        if found.kind not in ("dataset", "arrays", "in-graph") or pipeline.loop == "step" or (model and model.eager):
-            steps, endless = min(self._steps, _TRACED_STEPS), self._measurement.prepared.scan.endless
-            traces = self._ask("training_traces", "retracing", lambda job: job.training_traces(steps, endless))
-            found = replace(found, traces=(*found.traces, *(traces or ())))
-        return replace(found, model=model)
+        if (
+            inspection.kind not in ("dataset", "arrays", "in-graph")
+            or pipeline.loop == "step"
+            or (model and model.eager)
+        ):
+            steps, endless = min(self._steps, _TRACED_STEPS), self._prepared.scan.endless
+            traces = self._run_check("training_traces", "retracing", lambda job: job.training_traces(steps, endless))
+            inspection = replace(inspection, traces=(*inspection.traces, *(traces or ())))
+        return replace(inspection, model=model)
 
-    def growth(self, found: Inspection) -> tuple[Growth, ...]:
-        whole, seconds = bool(found.passes and found.passes.complete), (_CHECK_PASSES - 1) * self._pass_s
-        grown = self._ask("growth", "memory leaks", lambda job: job.growth(seconds, whole))
+    def growth(self, inspection: Inspection) -> tuple[Growth, ...]:
+        complete, seconds = bool(inspection.passes and inspection.passes.complete), (_CHECK_PASSES - 1) * self._pass_s
+        grown = self._run_check("growth", "memory leaks", lambda job: job.growth(seconds, complete))
         if grown is None and not any(gap.check == "growth" for gap in self.gaps):
             self.gaps.append(Gap("growth", "memory leaks", "rebuilding the input takes too much time or memory"))
         return grown or ()
 
-    def step_compute_s(self, found: Inspection) -> float | None:
-        measurement, floor_s = self._measurement, self._case.value("floor_s")
-        if floor_s is None or not measurement.prepared.pipeline.model:
-            return measurement.prepared.pipeline.step_time_s
-        what, batch_file = "per-step overhead", str(measurement.prepared.scan.batch_file)
-        if found.model and (found.model.distributed or found.model.eager):
+    def step_compute_s(self, inspection: Inspection) -> float | None:
+        floor_s = self._case.value("floor_s")
+        if floor_s is None or not self._prepared.pipeline.model:
+            return self._prepared.pipeline.step_time_s
+        what, batch_file = "per-step overhead", str(self._prepared.scan.batch_file)
+        if inspection.model and (inspection.model.distributed or inspection.model.eager):
             self.gaps.append(Gap("step_compute_s", what, "the step cannot run inside a graph of its own"))
             return None
-        steps = max(1, min(self._steps, round(_FLOOR_S / floor_s * self._steps)))
-        return self._ask("step_compute_s", what, lambda job: job.step_compute_s(steps, batch_file))
+        steps = max(1, min(self._steps, round(_COMPUTE_TIMING_S / floor_s * self._steps)))
+        return self._run_check("step_compute_s", what, lambda job: job.step_compute_s(steps, batch_file))
 
     def _stages(self, one_pass: bool = False) -> tuple[Stage, ...] | None:
         def profile(job: InspectionJob) -> tuple[Stage, ...]:
-            with tempfile.TemporaryDirectory(dir=self._measurement.prepared.pool.scratch) as folder:
-                job.profile(min(_PROFILE_S, self._pass_s), folder, one_pass, self._measurement.prepared.scan.endless)
+            with tempfile.TemporaryDirectory(dir=self._prepared.pool.scratch) as folder:
+                job.profile(min(_PROFILE_S, self._pass_s), folder, one_pass, self._prepared.scan.endless)
                 return read_stages(xplane.load(Path(folder)))
 
-        return self._ask("profile", "the time of each stage", profile)
+        return self._run_check("profile", "the time of each stage", profile)
 
-    def _ask(self, check: Check, what: str, question: Callable[[InspectionJob], T]) -> T | None:
+    def _run_check(self, check: Check, what: str, action: Callable[[InspectionJob], T]) -> T | None:
         try:
-            return question(self._job())
+            return action(self._job())
         except FeedbenchError as error:
             cause = "it took too long" if isinstance(error, WorkerTimeout) else error.summary
             self.gaps.append(Gap(check, what, cause[:200]))
@@ -162,18 +172,21 @@ class _Checks:
         if time.monotonic() > self._deadline:
             raise FeedbenchError("the time for checks ran out")
         if self._worker is None or self._worker.closed:
-            measurement, fresh = self._measurement, self._worker is None
+            fresh = self._worker is None
             self._worker = self._stack.enter_context(
-                measurement.prepared.pool.job(measurement.prepared.side, InspectionJob, measurement.prepared.pipeline)
+                self._prepared.pool.job(self._prepared.side, InspectionJob, self._prepared.pipeline)
             )
             self._worker.timeout_s = _CHECK_PASSES * self._pass_s + _GRACE_S
-            if not fresh:  # Later checks count on caches that are filled.
+            if not fresh:  # Later checks need filled caches.
                 self._worker.job.passes(self._pass_s)
         return self._worker.job
 
 
 def _with_functions(stages: tuple[Stage, ...], nodes: tuple[Node, ...]) -> tuple[Stage, ...]:
-    """Both are depth first. Where TensorFlow has fused maps, or a branch has its own, they cannot be paired."""
+    """Labels each map stage with its function's name, by pairing the two depth-first lists.
+
+    They cannot be paired if TensorFlow has fused maps, or if a branch has its own maps.
+    """
     places = [place for place, stage in enumerate(stages) if stage.name in MAP_STAGES]
     maps = [index for index, node in enumerate(nodes) if node.kind == "map"]
     if not ran_before_a_cache(stages):
@@ -184,7 +197,7 @@ def _with_functions(stages: tuple[Stage, ...], nodes: tuple[Node, ...]) -> tuple
     return tuple(replace(stage, function=functions.get(place, "")) for place, stage in enumerate(stages))
 
 
-def _may_vary_unseen(stages: list[Node]) -> bool:
-    """Shuffles and maps are judged by themselves, and would hide what the others do."""
+def _source_may_vary(stages: list[Node]) -> bool:
+    """Whether a stage other than a map or shuffle may vary. Those two are checked separately, and would mask it."""
     others = any((node.stateful and node.kind not in ("map", "filter")) or node.kind == "random" for node in stages)
     return others and not any(node.shuffles for node in stages)

@@ -1,4 +1,4 @@
-"""The codes of findings, as people type them after `--fail-on`."""
+"""Parses the finding codes given to `--fail-on`."""
 
 import difflib
 from collections.abc import Iterable
@@ -10,7 +10,7 @@ _GROUPS = {"fault": FAULTS, "faults": FAULTS, "advice": ADVICE}
 
 
 def parse_codes(texts: Iterable[str], where: str) -> frozenset[str]:
-    """Each text is a list with commas or spaces. `faults` and `advice` stand for all of their kind."""
+    """Parses lists separated by commas or spaces. `faults` and `advice` expand to all codes of that kind."""
     codes: set[str] = set()
     for word in (word for text in texts for word in text.replace(",", " ").split()):
         code = word.lower().replace("_", "-")

@@ -1,4 +1,4 @@
-"""All that `feedbench diagnose` has to say about one pipeline."""
+"""The result of `feedbench diagnose` for one pipeline."""
 
 from dataclasses import dataclass
 
@@ -10,7 +10,7 @@ from feedbench.model.runs import Case, Run
 @dataclass(frozen=True)
 class Diagnosis:
     run: Run
-    """It has one case, which holds the readings, findings and remedies."""
+    """Has one case, which holds the metrics, findings and fixes."""
     time: Breakdown | None
     stages: tuple[Stage, ...]
     has_model: bool

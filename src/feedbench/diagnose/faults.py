@@ -1,4 +1,4 @@
-"""Faults: the pipeline does not do what its author meant. Each rule stays silent unless the evidence is clear."""
+"""Rules for faults: the pipeline does not do what its author meant. A rule reports only on clear evidence."""
 
 import math
 from collections.abc import Iterator
@@ -11,73 +11,78 @@ from feedbench.model.runs import Case
 _STAYS_ON_DEVICE = {"prefetch", "options", "map_on_gpu", "copy_to_device"}
 _SELECTS = {"take", "skip", "shard", "filter", "take_while", "unique"}
 _MULTIPLIES = {"interleave", "flat_map", "concatenate", "directed_interleave", "files"}
-_LEAST_DISTINCT = 16
-"""Fewer examples than this are a truth table or a placeholder, which may well be tiled."""
+_MIN_DISTINCT = 16
+"""A smaller dataset is probably a truth table or a placeholder, which may be repeated on purpose."""
 _NEARLY_ALL = 0.9
-_LEAST_SAVING = 0.1
-_LEAST_TRACES = 8
+_MIN_SAVING = 0.1
+_MIN_TRACES = 8
 MOST_XLA_SHAPES = 16
-"""More than a bucketed pipeline has."""
+"""A bucketed pipeline has fewer batch shapes than this."""
 
 
-def faults_of(case: Case, found: Inspection, time: Breakdown | None) -> Iterator[Finding]:
+def faults_of(case: Case, inspection: Inspection, breakdown: Breakdown | None) -> Iterator[Finding]:
     rules = (
-        _device_prefetch_undone(case, found, time),
-        _data_multiplied(found),
-        _frozen_shuffle(found),
-        _frozen_augmentation(found),
-        _cache_never_filled(found, time),
-        _wide_dtype(case, found, time),
-        _retracing(found),
-        _memory_leak(found),
+        _device_prefetch_undone(case, inspection, breakdown),
+        _data_multiplied(inspection),
+        _frozen_shuffle(inspection),
+        _frozen_augmentation(inspection),
+        _cache_never_filled(inspection, breakdown),
+        _wide_dtype(case, inspection, breakdown),
+        _retracing(inspection),
+        _memory_leak(inspection),
     )
     return (finding for finding in rules if finding)
 
 
-def open_without_a_whole_pass(case: Case, found: Inspection) -> list[str]:
-    """The faults that this pipeline's stages leave possible, and that only two whole passes can show."""
-    nodes, growth = found.nodes, case.value("rss_growth_bytes")
+def faults_needing_full_pass(case: Case, inspection: Inspection) -> list[str]:
+    """The faults that this pipeline's stages allow, and that only two full passes can detect."""
+    nodes, growth = inspection.nodes, case.value("rss_growth_bytes")
     possible = {
         "data-multiplied": any(node.kind in _MULTIPLIES for node in nodes),
         "frozen-shuffle": any(_is_fixed_shuffle(nodes, index) for index in range(len(nodes))),
-        "frozen-augmentation": any(probe.augments for probe in found.maps) and all(node.length != -1 for node in nodes),
+        "frozen-augmentation": any(probe.augments for probe in inspection.maps)
+        and all(node.length != -1 for node in nodes),
         "cache-never-filled": any(node.kind == "cache" for node in nodes),
-        "memory-leak": growth is None or any(growth >= each.least_bytes for each in found.growth),
+        "memory-leak": growth is None or any(growth >= each.least_bytes for each in inspection.growth),
     }
     return [code for code in possible if possible[code]]
 
 
-def _device_prefetch_undone(case: Case, found: Inspection, time: Breakdown | None) -> Finding | None:
+def _device_prefetch_undone(case: Case, inspection: Inspection, breakdown: Breakdown | None) -> Finding | None:
     on_device = case.value("on_device_fraction")
     if on_device is not None and on_device >= 0.5:
         return None
-    for index, node in enumerate(found.nodes):
-        after = [kind for kind in kinds_after(found.nodes, index) if kind not in _STAYS_ON_DEVICE]
+    for index, node in enumerate(inspection.nodes):
+        after = [kind for kind in kinds_after(inspection.nodes, index) if kind not in _STAYS_ON_DEVICE]
         if node.kind == "copy_to_device" and after:
             seen = "" if on_device is None else f"; {on_device:.0%} of the batches reached their step on the device"
             return Finding(
                 "device-prefetch-undone",
                 f"{after[0]}() follows the copy to the device and runs on the host, so batches come back{seen}",
                 f"Move {after[0]}() before prefetch_to_device or copy_to_device. Only prefetch() may follow them.",
-                time.shares.get("copies") if time else None,
+                breakdown.shares.get("copies") if breakdown else None,
             )
     return None
 
 
-def _data_multiplied(found: Inspection) -> Finding | None:
-    nodes = found.nodes
-    suspects = [index for index, node in enumerate(nodes) if node.kind in _MULTIPLIES]
-    if not suspects or not found.passes:
+def _data_multiplied(inspection: Inspection) -> Finding | None:
+    nodes = inspection.nodes
+    candidates = [index for index, node in enumerate(nodes) if node.kind in _MULTIPLIES]
+    if not candidates or not inspection.passes:
         return None
-    culprit = next((index for index in suspects if nodes[index].ignores_input), suspects[0])
-    meant = math.prod(node.count for node in nodes if node.kind == "repeat" and node.count and node.count > 0)
-    repeats = found.passes.repeats
-    endless_within = any(node.length == -1 for node in nodes) and not found.passes.complete
-    if endless_within or not _multiplied(repeats, meant):
-        # Augmentation further on makes the copies differ, and a sample may not reach them.
-        if not found.branches or not _multiplied(found.branches, 1) or _SELECTS & set(kinds_after(nodes, culprit)):
+    culprit = next((index for index in candidates if nodes[index].ignores_input), candidates[0])
+    intended = math.prod(node.count for node in nodes if node.kind == "repeat" and node.count and node.count > 0)
+    repeats = inspection.passes.repeats
+    endless_within = any(node.length == -1 for node in nodes) and not inspection.passes.complete
+    if endless_within or not _multiplied(repeats, intended):
+        # Check the branches too: later augmentation makes duplicates differ, and a partial pass may miss them.
+        if (
+            not inspection.branches
+            or not _multiplied(inspection.branches, 1)
+            or _SELECTS & set(kinds_after(nodes, culprit))
+        ):
             return None
-        repeats, meant = found.branches, 1
+        repeats, intended = inspection.branches, 1
     kind = nodes[culprit].kind
     if nodes[culprit].ignores_input:
         cause = f"the function given to {kind}() ignores its argument, so every branch holds all the data"
@@ -87,17 +92,17 @@ def _data_multiplied(found: Inspection) -> Finding | None:
         change = "Read each file or shard once. Where more passes are meant, use repeat() or more epochs."
     counts = f"{repeats.examples:,} read, {repeats.distinct:,} distinct"
     message = f"each example comes {repeats.times} times in an epoch ({counts}): {cause}"
-    return Finding("data-multiplied", message, change, 1 - meant / repeats.times)
+    return Finding("data-multiplied", message, change, 1 - intended / repeats.times)
 
 
-def _multiplied(repeats: Repeats, meant: int) -> bool:
-    return repeats.distinct >= _LEAST_DISTINCT and repeats.share >= _NEARLY_ALL and repeats.times >= 2 * meant
+def _multiplied(repeats: Repeats, intended: int) -> bool:
+    return repeats.distinct >= _MIN_DISTINCT and repeats.share >= _NEARLY_ALL and repeats.times >= 2 * intended
 
 
-def working_caches(found: Inspection) -> list[int]:
-    """One that never fills freezes nothing."""
-    caches = [index for index, node in enumerate(found.nodes) if node.kind == "cache"]
-    return [] if found.reread else [index for index in caches if not _cut_short(found.nodes, index)]
+def working_caches(inspection: Inspection) -> list[int]:
+    """The indices of the caches that fill. A cache that never fills cannot freeze the data."""
+    caches = [index for index, node in enumerate(inspection.nodes) if node.kind == "cache"]
+    return [] if inspection.reread else [index for index in caches if not _cut_short(inspection.nodes, index)]
 
 
 def _cut_short(nodes: tuple[Node, ...], cache: int) -> bool:
@@ -113,18 +118,18 @@ def _cut_short(nodes: tuple[Node, ...], cache: int) -> bool:
     return False
 
 
-def _frozen_shuffle(found: Inspection) -> Finding | None:
-    nodes, passes = found.nodes, found.passes
+def _frozen_shuffle(inspection: Inspection) -> Finding | None:
+    nodes, passes = inspection.nodes, inspection.passes
     whole = bool(passes and passes.complete)
     if passes and whole and (passes.change in ("order", "batch-order") or passes.repeats.distinct < 2):
         return None
     seen = ""
     if passes and whole and passes.change == "none":
         seen = f"; two epochs gave all {passes.repeats.examples:,} examples in the same order"
-    for cache in working_caches(found):
+    for cache in working_caches(inspection):
         shuffles = any(nodes[each].reshuffles for each in upstream(nodes, cache))
         in_python = any(nodes[each].python for each in upstream(nodes, cache))
-        reordered = in_python and dict(found.before_caches).get(cache) in ("order", "batch-order")
+        reordered = in_python and dict(inspection.before_caches).get(cache) in ("order", "batch-order")
         if (shuffles or reordered) and not _shuffled_later(nodes, cache):
             return Finding(
                 "frozen-shuffle",
@@ -141,7 +146,7 @@ def _frozen_shuffle(found: Inspection) -> Finding | None:
 
 
 def _is_fixed_shuffle(nodes: tuple[Node, ...], index: int) -> bool:
-    """Not one before a split, where a fixed shuffle is the right way to take a validation set."""
+    """Whether a shuffle repeats its order every epoch. Before a validation split that is correct, so it is ignored."""
     fixed = nodes[index].shuffles and not nodes[index].reshuffles
     return fixed and not _SELECTS & set(kinds_after(nodes, index)) and not _shuffled_later(nodes, index)
 
@@ -150,17 +155,17 @@ def _shuffled_later(nodes: tuple[Node, ...], index: int) -> bool:
     return any(nodes[each].reshuffles or nodes[each].kind == "directed_interleave" for each in downstream(nodes, index))
 
 
-def _frozen_augmentation(found: Inspection) -> Finding | None:
-    nodes, passes = found.nodes, found.passes
+def _frozen_augmentation(inspection: Inspection) -> Finding | None:
+    nodes, passes = inspection.nodes, inspection.passes
     same = bool(passes and passes.complete and passes.change in ("none", "order", "batch-order"))
     seen = "; two epochs gave exactly the same examples" if same else ""
-    random = [probe.node for probe in found.maps if probe.augments]
-    for cache in working_caches(found):
+    random = [probe.node for probe in inspection.maps if probe.augments]
+    for cache in working_caches(inspection):
         before = upstream(nodes, cache)
         if frozen := [index for index in random if index in before]:
             cause = f"map({nodes[frozen[0]].function}) gives a different result each time it is called"
-        elif dict(found.before_caches).get(cache) == "content" and not any(
-            probe.varies and probe.node in before for probe in found.maps
+        elif dict(inspection.before_caches).get(cache) == "content" and not any(
+            probe.varies and probe.node in before for probe in inspection.maps
         ):
             cause = "the source gives different values for the same examples each time it is read"
         else:
@@ -171,7 +176,7 @@ def _frozen_augmentation(found: Inspection) -> Finding | None:
             "Cache what is fixed, and augment after it: map(decode).cache().map(augment).",
         )
     endless = any(node.length == -1 for node in nodes)
-    if random and passes and same and not endless and passes.repeats.distinct >= _LEAST_DISTINCT:
+    if random and passes and same and not endless and passes.repeats.distinct >= _MIN_DISTINCT:
         return Finding(
             "frozen-augmentation",
             f"map({nodes[random[0]].function}) is random, but its seed starts over with every epoch{seen}",
@@ -181,11 +186,11 @@ def _frozen_augmentation(found: Inspection) -> Finding | None:
     return None
 
 
-def _cache_never_filled(found: Inspection, time: Breakdown | None) -> Finding | None:
-    nodes = found.nodes
+def _cache_never_filled(inspection: Inspection, breakdown: Breakdown | None) -> Finding | None:
+    nodes = inspection.nodes
     caches = [index for index, node in enumerate(nodes) if node.kind == "cache"]
     cut = [index for index in caches if _cut_short(nodes, index) and "cache" not in kinds_after(nodes, index)]
-    if found.reread is False or not (found.reread or cut):
+    if inspection.reread is False or not (inspection.reread or cut):
         return None
     cache = (cut or caches)[0]
     if nodes[cache].length == -1:
@@ -195,21 +200,23 @@ def _cache_never_filled(found: Inspection, time: Breakdown | None) -> Finding | 
         stopper = next((kind for kind in kinds_after(nodes, cache) if kind in ("take", "take_while", "zip")), None)
         message = f"{stopper}() stops reading" if stopper else "reading stops"
         message += " before the end of cache(), and a partly filled cache is thrown away"
-        message += "; the stages before it still ran in the third epoch" if found.reread else ""
+        message += "; the stages before it still ran in the third epoch" if inspection.reread else ""
         change = "Cut the data first and cache what is left: take(n).cache()."
-    return Finding("cache-never-filled", message, change, time.shares["input"] if time else None)
+    return Finding("cache-never-filled", message, change, breakdown.shares["input"] if breakdown else None)
 
 
-def _wide_dtype(case: Case, found: Inspection, time: Breakdown | None) -> Finding | None:
-    if not found.batches or not found.model:
+def _wide_dtype(case: Case, inspection: Inspection, breakdown: Breakdown | None) -> Finding | None:
+    if not inspection.batches or not inspection.model:
         return None
-    wide = [column for column in found.batches.columns if column.name in found.model.narrowed]
-    saving = sum(column.bytes for column in wide) / 2 / (sum(column.bytes for column in found.batches.columns) or 1)
+    wide = [column for column in inspection.batches.columns if column.name in inspection.model.narrowed]
+    saving = (
+        sum(column.bytes for column in wide) / 2 / (sum(column.bytes for column in inspection.batches.columns) or 1)
+    )
     payload, copied = case.value("payload_bytes"), case.value("h2d_bytes")
-    if saving < _LEAST_SAVING or not payload:
+    if saving < _MIN_SAVING or not payload:
         return None
     # Keras narrows some kinds of input on the host by itself.
-    if found.kind != "dataset" and copied is not None and copied < payload * (1 - saving / 2):
+    if inspection.kind != "dataset" and copied is not None and copied < payload * (1 - saving / 2):
         return None
     names = ", ".join(column.name for column in wide[:4]) + (f" and {len(wide) - 4} more" if len(wide) > 4 else "")
     return Finding(
@@ -217,34 +224,36 @@ def _wide_dtype(case: Case, found: Inspection, time: Breakdown | None) -> Findin
         f"the model gets {names} as float64 and only casts it down: "
         f"{payload:,.0f} bytes an epoch where {payload * (1 - saving):,.0f} would do",
         'Convert where the data is made, as with array.astype("float32"), and before any cache.',
-        saving * (time.shares["input"] + time.shares["copies"]) if time and "copies" in time.shares else None,
+        saving * (breakdown.shares["input"] + breakdown.shares["copies"])
+        if breakdown and "copies" in breakdown.shares
+        else None,
     )
 
 
-def _retracing(found: Inspection) -> Finding | None:
-    for traces in found.traces:
-        if traces.count >= max(_LEAST_TRACES, traces.steps / 2):
+def _retracing(inspection: Inspection) -> Finding | None:
+    for traces in inspection.traces:
+        if traces.count >= max(_MIN_TRACES, traces.steps / 2):
             return Finding(
                 "retracing",
                 f"the tf.function {traces.function} was traced {traces.count:,} times in {traces.steps:,} steps, "
                 f"which took {traces.seconds:.2g} s",
                 "Make the function once, pass it tensors and not Python values, and give it an input_signature.",
             )
-    if found.model and found.model.jit and found.batches and found.batches.shapes > MOST_XLA_SHAPES:
+    if inspection.model and inspection.model.jit and inspection.batches and inspection.batches.shapes > MOST_XLA_SHAPES:
         return Finding(
             "retracing",
             f"the model is compiled with XLA, which compiles the step anew for each shape, and "
-            f"{found.batches.count:,} batches had {found.batches.shapes:,} shapes",
+            f"{inspection.batches.count:,} batches had {inspection.batches.shapes:,} shapes",
             "Pad to a few fixed lengths (bucket_by_sequence_length with pad_to_bucket_boundary=True), "
             "or compile with jit_compile=False.",
         )
     return None
 
 
-def _memory_leak(found: Inspection) -> Finding | None:
-    for growth in found.growth:
+def _memory_leak(inspection: Inspection) -> Finding | None:
+    for growth in inspection.growth:
         kept = growth.kept_bytes
-        # An allocator's pools level off or grow by leaps, while a leak keeps the same amount every time.
+        # An allocator's pools stop growing or grow in jumps, while a leak keeps the same amount every time.
         if len(kept) < LEAK_REPEATS or min(kept) < growth.least_bytes or max(kept[1:]) > 2 * min(kept[1:]):
             continue
         amounts = f"{', '.join(f'{each / 2**20:,.0f}' for each in kept)} MiB in {len(kept)} tries"
@@ -252,7 +261,7 @@ def _memory_leak(found: Inspection) -> Finding | None:
             change = "Look for a list or a cache in the input's Python code that grows with every pass."
             return Finding("memory-leak", f"every pass over the input keeps more memory: {amounts}", change)
         change = "Build the input once and reuse it across calls of fit."
-        if any(node.kind == "generator" for node in found.nodes):
+        if any(node.kind == "generator" for node in inspection.nodes):
             change += " Before TensorFlow 2.22, from_generator never frees what its generator refers to."
         return Finding("memory-leak", f"building the input anew never frees the one before: {amounts}", change)
     return None

@@ -1,4 +1,4 @@
-"""From a case's readings and its inspection to its findings."""
+"""Applies the fault and advice rules to a case."""
 
 from feedbench.diagnose.advice import advice_of
 from feedbench.diagnose.breakdown import break_down
@@ -8,10 +8,10 @@ from feedbench.model.inspection import Inspection
 from feedbench.model.runs import Case
 
 
-def findings_from(case: Case, found: Inspection, loop: str) -> tuple[Finding, ...]:
-    """Faults, then advice, each by cost."""
-    time = break_down(case, found)
-    findings = (*faults_of(case, found, time), *advice_of(case, found, time, loop))
+def findings_from(case: Case, inspection: Inspection, loop: str) -> tuple[Finding, ...]:
+    """Returns faults before advice. Those that change the model come first, then the most costly."""
+    breakdown = break_down(case, inspection)
+    findings = (*faults_of(case, inspection, breakdown), *advice_of(case, inspection, breakdown, loop))
 
     def rank(finding: Finding) -> tuple[bool, bool, float]:
         kind = FINDINGS[finding.code]

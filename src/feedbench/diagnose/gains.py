@@ -1,4 +1,4 @@
-"""What a remedy gained and what it cost, from processes that took turns with the original."""
+"""Estimates the speed-up and the costs of a fix that was measured interleaved with the original."""
 
 import math
 from collections.abc import Sequence
@@ -11,46 +11,48 @@ from feedbench.model.findings import Remedy
 from feedbench.model.runs import Case
 
 _ALPHA = 0.05
-_LEAST_GAIN = 1.05
+_MIN_SPEEDUP = 1.05
 
 
-def speedups(original: Case, remedied: Sequence[Case]) -> list[Estimate | None]:
-    """The nth sample of every case is from the nth round, and a case may have left after any round.
+def speedups(original: Case, fixed: Sequence[Case]) -> list[Estimate | None]:
+    """Estimates each fix's speed-up, or None after a single round.
 
-    Two or three rounds say little about one remedy's noise. So it is pooled, as in a randomised block design, over
-    the cases that stayed to the end; a remedy that scattered more than that keeps its own. None after a single round.
+    Sample n of every case is from round n, and a case may have been dropped after any round. Two or three rounds give a
+    poor variance, so it is pooled over the cases that ran every round, as in a randomised block design. A fix with a
+    larger variance keeps its own.
     """
     base = levels(original, "epoch_s")
-    rows = [levels(case, "epoch_s") for case in remedied]
+    rows = [levels(case, "epoch_s") for case in fixed]
     rounds = max(map(len, rows), default=0)
     if rounds < 2:
         return [None] * len(rows)
     block = [base[:rounds], *(row for row in rows if len(row) == rounds)]
-    moods = [fmean(column) for column in zip(*block, strict=True)]
+    block_effects = [fmean(column) for column in zip(*block, strict=True)]
     dof = (len(block) - 1) * (rounds - 1)
-    residual = sum(squares([level - mood for level, mood in zip(row, moods, strict=True)]) for row in block)
-    found: list[Estimate | None] = []
+    residual = sum(
+        squares([log_time - effect for log_time, effect in zip(row, block_effects, strict=True)]) for row in block
+    )
+    estimates: list[Estimate | None] = []
     for row in rows:
         gains = [before - now for before, now in zip(base, row, strict=False)]
         variance = max(2 * residual / dof, squares(gains) / max(1, len(gains) - 1))
-        found.append(Estimate(fmean(gains), math.sqrt(variance / len(gains)), dof))
-    return found
+        estimates.append(Estimate(fmean(gains), math.sqrt(variance / len(gains)), dof))
+    return estimates
 
 
-def lone_speedup(original: Case, remedied: Case) -> float:
-    """From the first round alone."""
-    return math.exp(levels(original, "epoch_s")[0] - levels(remedied, "epoch_s")[0])
+def first_round_speedup(original: Case, fixed: Case) -> float:
+    return math.exp(levels(original, "epoch_s")[0] - levels(fixed, "epoch_s")[0])
 
 
-def remedy_from(plan: Plan, original: Case, remedied: Case, speedup: Estimate | None) -> Remedy:
-    ratio = speedup.ratio if speedup else lone_speedup(original, remedied)
+def remedy_from(plan: Plan, original: Case, fixed: Case, speedup: Estimate | None) -> Remedy:
+    ratio = speedup.ratio if speedup else first_round_speedup(original, fixed)
     low, high = speedup.interval(_ALPHA) if speedup else (None, None)
-    helps = low is not None and low > 1 and ratio >= _LEAST_GAIN
-    extra_first_s = _extra(original, remedied, "setup_s", "first_epoch_s")
+    helps = low is not None and low > 1 and ratio >= _MIN_SPEEDUP
+    extra_first_s = _extra(original, fixed, "setup_s", "first_epoch_s")
     epoch_s, break_even = original.value("epoch_s"), None
     if helps and epoch_s and extra_first_s is not None:
         break_even = 1 + math.ceil(max(0.0, extra_first_s) / (epoch_s - epoch_s / ratio))
-    copied, memory = remedied.value("h2d_bytes"), _extra(original, remedied, "peak_rss_bytes", "peak_device_bytes")
+    copied, memory = fixed.value("h2d_bytes"), _extra(original, fixed, "peak_rss_bytes", "peak_device_bytes")
     return Remedy(
         plan.name,
         plan.lines,
@@ -66,16 +68,16 @@ def remedy_from(plan: Plan, original: Case, remedied: Case, speedup: Estimate | 
     )
 
 
-def other_work(original: Case, remedied: Case) -> str | None:
-    """Counts that vary by themselves, as after a random filter, cannot be held against each other."""
+def work_difference(original: Case, fixed: Case) -> str | None:
+    """Describes how the fix changed the examples or steps. Counts that vary, as after a random filter, are skipped."""
     for name in ("examples", "steps"):
-        before, now = original.value(name), remedied.value(name)
+        before, now = original.value(name), fixed.value(name)
         if before != now and not getattr(original.readings[name], "samples", ()):
             return f"it trained on {now:,.0f} {name} an epoch where the original has {before:,.0f}"
     return None
 
 
-def _extra(original: Case, remedied: Case, *names: str) -> float | None:
-    pairs = [(original.value(name), remedied.value(name)) for name in names]
+def _extra(original: Case, fixed: Case, *names: str) -> float | None:
+    pairs = [(original.value(name), fixed.value(name)) for name in names]
     known = [now - before for before, now in pairs if before is not None and now is not None]
     return sum(known) if known else None

@@ -1,4 +1,4 @@
-"""Finds out, within seconds, whether an epoch is too long to run over and over, and how many steps stand in for it."""
+"""Decides within seconds whether an epoch is too long to run repeatedly, and how many steps to run instead."""
 
 from dataclasses import dataclass
 
@@ -10,24 +10,24 @@ from feedbench.process.protocol import InspectionJob
 _SAMPLE_S = 1.0
 _FEWEST_STEPS = 4
 _FIRST_PASS_EPOCHS = 3
-"""A cache is filled once in each process, which is about a third as often as an epoch is run."""
+"""A cache is filled once per process, and a process runs about three epochs."""
 
 
 @dataclass(frozen=True)
 class PartialEpoch:
     steps: int
     length: int | None
-    """Of a whole epoch, in steps, if that is known."""
+    """The steps in a full epoch, if known."""
     step_s: float
 
 
 def partial_epoch_for(pool: WorkerPool, side: Side, pipeline: Pipeline, longest_epoch_s: float) -> PartialEpoch | None:
-    """None where whole epochs will do."""
+    """Returns None if full epochs are short enough."""
     with pool.job(side, InspectionJob, pipeline) as worker:
         size = worker.job.size_up(seconds=longest_epoch_s, to_fill_s=_FIRST_PASS_EPOCHS * longest_epoch_s)
         if size is None:
             return None
-        if size.cache_filled:  # A sample would never fill the cache, and so would time the wrong thing.
+        if size.cache_filled:  # A partial epoch would never fill the cache, so its time would mislead.
             longest_epoch_s *= _FIRST_PASS_EPOCHS
         step_s, length = pipeline.step_time_s, size.length
         if pipeline.model:

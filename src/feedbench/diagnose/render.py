@@ -1,4 +1,4 @@
-"""A diagnosis in the terminal, and as a result document."""
+"""Formats a diagnosis as terminal text and as JSON."""
 
 from dataclasses import asdict
 from typing import Any
@@ -39,12 +39,12 @@ def diagnosis_text(diagnosis: Diagnosis) -> str:
 
 
 def diagnosis_document(diagnosis: Diagnosis) -> dict[str, Any]:
-    document, time = to_document(diagnosis.run), diagnosis.time
+    document, breakdown = to_document(diagnosis.run), diagnosis.time
     document["cases"][0]["diagnosis"] = {
-        "bound": time.bound if time else None,
-        "shares": {"overhead": None, "compute": None, **time.shares} if time else None,
-        "most_gain": time.most_gain if time else None,
-        "input_alone_s": time.input_alone_s if time else None,
+        "bound": breakdown.bound if breakdown else None,
+        "shares": {"overhead": None, "compute": None, **breakdown.shares} if breakdown else None,
+        "most_gain": breakdown.most_gain if breakdown else None,
+        "input_alone_s": breakdown.input_alone_s if breakdown else None,
         "stages": [asdict(stage) for stage in diagnosis.stages],
         "sampled": diagnosis.sampled,
         "emulated": diagnosis.step_time_s is not None,
@@ -69,13 +69,13 @@ def _heading(diagnosis: Diagnosis) -> list[str]:
 
 
 def _where_the_time_goes(diagnosis: Diagnosis) -> list[str]:
-    case, time = diagnosis.case, diagnosis.time
+    case, breakdown = diagnosis.case, diagnosis.time
     step = "the emulated step" if diagnosis.step_time_s else "the model" if diagnosis.has_model else "the loop"
     rows = []
-    if time and time.input_alone_s is not None:
-        rows.append(("input alone", seconds(time.input_alone_s), "read with nothing to train"))
-    if time:
-        rows.append(("model only", seconds(time.floor_s), f"{step} on one batch that is already on the device"))
+    if breakdown and breakdown.input_alone_s is not None:
+        rows.append(("input alone", seconds(breakdown.input_alone_s), "read with nothing to train"))
+    if breakdown:
+        rows.append(("model only", seconds(breakdown.floor_s), f"{step} on one batch that is already on the device"))
     first = f"the first epoch took {seconds(case.value('first_epoch_s') or 0)}"
     rows.append(("together", seconds(case.value("epoch_s") or 0), first))
     if isinstance(copied := case.readings.get("h2d_bytes"), Measured):
@@ -85,26 +85,27 @@ def _where_the_time_goes(diagnosis: Diagnosis) -> list[str]:
         "Where the time goes",
         *(f"{_INDENT}{pad(name, 14)}{pad(value, 9, False)}  {note}" for name, value, note in rows),
     ]
-    if not time:
+    if not breakdown:
         floor = case.readings.get("floor_s")
-        return [
-            *lines,
-            *_text(f"There is no model-only time: {floor.reason if isinstance(floor, Unavailable) else 'not taken'}"),
-        ]
-    return [*lines, "", *(line for sentence in _conclusion(diagnosis, time) for line in _text(sentence))]
+        reason = floor.reason if isinstance(floor, Unavailable) else "not taken"
+        return lines + _text(f"There is no model-only time: {reason}")
+    return [*lines, "", *(line for sentence in _conclusion(diagnosis, breakdown) for line in _text(sentence))]
 
 
-def _conclusion(diagnosis: Diagnosis, time: Breakdown) -> list[str]:
+def _conclusion(diagnosis: Diagnosis, breakdown: Breakdown) -> list[str]:
     names = _PARTS | ({"compute": "the emulated step"} if diagnosis.step_time_s else {})
-    bound = "the emulated step" if diagnosis.step_time_s and time.bound == "compute" else _BOUND_BY[time.bound]
-    parts = ", ".join(f"{names[part]} {share(value)}" for part, value in time.shares.items())
-    sentences = [f"Bound by {bound}: {parts}.", f"No change to feeding can gain more than {time.most_gain:.2f}x."]
-    if "step" in time.shares and diagnosis.has_model:
+    bound = (
+        "the emulated step" if diagnosis.step_time_s and breakdown.bound == "compute" else _BOUND_BY[breakdown.bound]
+    )
+    parts = ", ".join(f"{names[part]} {share(value)}" for part, value in breakdown.shares.items())
+    sentences = [f"Bound by {bound}: {parts}.", f"No change to feeding can gain more than {breakdown.most_gain:.2f}x."]
+    if "step" in breakdown.shares and diagnosis.has_model:
         sentences.insert(1, "How much of the step is compute, and how much is overhead, was not measured.")
     if diagnosis.step_time_s:
         sentences.append(
             f"Emulated: an accelerator that takes {seconds(diagnosis.step_time_s)} a step would have a batch to work "
-            f"on for {share(time.floor_s / time.epoch_s)} of the epoch, copies aside. No GPU was measured for this."
+            f"on for {share(breakdown.floor_s / breakdown.epoch_s)} of the epoch, copies aside. "
+            "No GPU was measured for this."
         )
     elif not diagnosis.has_model:
         sentences.append(
@@ -118,11 +119,11 @@ def _stages(stages: tuple[Stage, ...]) -> list[str]:
     if not total_s:
         return []
     names = [_INDENT * (1 + stage.depth) + plain(stage.label) for stage in stages]
-    room = max(map(width, names))
+    name_width = max(map(width, names))
     lines = ["Stages, last first, each with its own time in a profile of the input alone"]
     for name, stage in zip(names, stages, strict=True):
         figures = f"{seconds(stage.own_s):>9}  {share(stage.own_s / total_s):>4}  {counted(stage.calls, 'call'):>14}"
-        lines.append(f"{pad(name, room)}  {figures}{'  <- slowest' if stage is worst else ''}")
+        lines.append(f"{pad(name, name_width)}  {figures}{'  <- slowest' if stage is worst else ''}")
     return lines
 
 
@@ -163,10 +164,7 @@ def _remedies(diagnosis: Diagnosis) -> list[str]:
     for reason, names in skipped.items():
         lines += _text(f"{', '.join(names)}: {reason}", 1, 1)
     if helpful:
-        lines += [
-            "",
-            "To use one, paste its lines once `model` and `dataset` (for arrays, `x` and `y`) exist.",
-        ]
+        lines += ["", "To use one, paste its lines once `model` and `dataset` (for arrays, `x` and `y`) exist."]
     for remedy in helpful:
         lines += ["", f"# ---- {remedy.name}: {remedy.speedup:.2f}x ----", *plain_lines(remedy.code)]
     return lines

@@ -1,4 +1,4 @@
-"""The lines of each remedy. They use `tf`, `model` and `dataset` (for arrays `x`, `y`), and are measured as printed."""
+"""The code of each fix, measured exactly as printed. It uses `tf`, `model` and `dataset` (for arrays, `x` and `y`)."""
 
 from feedbench.model.inspection import Batches, Change
 from feedbench.model.pipeline import ARRAY_NAMES
@@ -40,7 +40,7 @@ def take(steps: int) -> str:
 
 
 def cache(change: Change, batches: Batches, steps: int, examples: int) -> str:
-    """Whatever was shuffled is shuffled again after the cache."""
+    """Caches the data. Data that was shuffled is shuffled again after the cache."""
     if change == "order":
         whole = ", drop_remainder=True" if batches.static_rows else ""
         return f"dataset = dataset.unbatch().cache().shuffle({examples}).batch({batches.rows}{whole})"
@@ -70,7 +70,7 @@ def steps_per_execution(count: int) -> str:
 
 
 def xla_loop(steps: int | None, endless: bool) -> str:
-    """For a loop of the user's own, on which the model's `jit_compile` has no effect."""
+    """Compiles the step of a custom loop, on which the model's `jit_compile` has no effect."""
     source = f"zip(range({steps}), {'batches' if endless else 'dataset'})"
     loop = f"for _, batch in {source}" if steps else "for batch in dataset"
     carried = "\nbatches = iter(dataset)" if endless else ""
@@ -84,7 +84,10 @@ def train_epoch():  # Call this once for each epoch.
 
 
 def resident(change: Change, batches: Batches, examples: int, xla: bool) -> str:
-    """`sparse_read` has GPU kernels that `tf.gather` lacks, but none for int32, which TensorFlow keeps on the host."""
+    """Keeps the data on the device.
+
+    `sparse_read` has GPU kernels that `tf.gather` lacks, but none for int32, which TensorFlow keeps on the host.
+    """
     rows = batches.rows
     before_last = (examples - 1) // rows
     keep = "    return tf.Variable(tf.concat(parts, 0), trainable=False)"

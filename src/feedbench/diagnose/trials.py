@@ -1,4 +1,4 @@
-"""Measures remedies in turns with the original, for as long as there is time."""
+"""Measures fixes interleaved with the original, within a time budget."""
 
 import contextlib
 import math
@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 from feedbench.compare.sampling import Sampler
 from feedbench.diagnose.fixes import Plan
-from feedbench.diagnose.gains import lone_speedup, other_work, remedy_from, speedups
+from feedbench.diagnose.gains import first_round_speedup, remedy_from, speedups, work_difference
 from feedbench.measure.interleaving import LEAST_TURNS, SideFailed, take_turns
 from feedbench.measure.measurement import Measurement
 from feedbench.measure.prepared import PreparedPipeline
@@ -18,16 +18,16 @@ from feedbench.model.inspection import Inspection
 from feedbench.model.runs import Case
 from feedbench.process.worker_handle import OutOfMemory
 
-_LEAST_ROUNDS = 2
-_MOST_ROUNDS = 6
+_MIN_ROUNDS = 2
+_MAX_ROUNDS = 6
 _SECONDS_PER_SIDE = 0.25
-_FEWEST_KEPT = 2
-_ROOM = 0.8
+_MIN_KEPT = 2
+_MAX_MEMORY_SHARE = 0.8
 
 
 @dataclass(frozen=True)
 class Clock:
-    """Moments of `time.monotonic`. Work that only adds precision ends at `aim`, and all work at `deadline`."""
+    """Values of `time.monotonic`. Work that only adds precision ends at `aim`, and all work at `deadline`."""
 
     aim: float
     deadline: float
@@ -36,14 +36,14 @@ class Clock:
 def try_remedies(
     measurement: Measurement,
     case: Case,
-    found: Inspection,
+    inspection: Inspection,
     plans: Sequence[Plan],
     clock: Clock,
     say: Callable[[str], None],
 ) -> tuple[Remedy, ...]:
-    """Those that help come first, the fastest ahead; those that were not measured come last."""
+    """Measures the planned fixes. Helpful fixes come first, by speed-up, and unmeasured fixes come last."""
     trial = _Trial(measurement, case, clock)
-    trial.enter(plans, found.free_bytes)
+    trial.enter(plans, inspection.free_bytes)
 
     def measure_round() -> bool:
         while trial.running:
@@ -54,18 +54,18 @@ def try_remedies(
         return bool(trial.running)
 
     sampler = Sampler(measure_round)
-    for rounds, deadline in ((1, math.inf), (_LEAST_ROUNDS, clock.deadline), (_MOST_ROUNDS, clock.aim)):
-        sampler.round_s = trial.round_s  # There are fewer remedies than in the last round.
+    for rounds, deadline in ((1, math.inf), (_MIN_ROUNDS, clock.deadline), (_MAX_ROUNDS, clock.aim)):
+        sampler.round_s = trial.round_s  # Fixes may have been dropped since the last round.
         sampler.run([rounds], deadline)
-        if trial.rounds == rounds == _LEAST_ROUNDS:
+        if trial.rounds == rounds == _MIN_ROUNDS:
             say("Counting the bytes of each fix")
-            trial.count_bytes(found)
+            trial.count_bytes(inspection)
     tried = [*trial.measured(), *(Remedy(plan.name, reason=why) for plan in plans if (why := trial.refused.get(plan)))]
     return tuple(sorted(tried, key=lambda remedy: (not remedy.helps, -(remedy.speedup or 0))))
 
 
 def _with_fix(prepared: PreparedPipeline, plan: Plan) -> Measurement:
-    """It keeps the input scan, since a fix leaves the data as it is."""
+    """Applies a fix. The input scan is reused, because a fix does not change the data."""
     pipeline = replace(prepared.pipeline, pasted=plan.lines, pasted_loop=plan.own_loop)
     return Measurement(replace(prepared, pipeline=pipeline))
 
@@ -94,17 +94,17 @@ class _Trial:
         for plan in plans:
             if plan.reason:
                 self.refused[plan] = plan.reason
-            elif time.monotonic() + _LEAST_ROUNDS * (self.round_s + self._process_s) > self._clock.deadline:
+            elif time.monotonic() + _MIN_ROUNDS * (self.round_s + self._process_s) > self._clock.deadline:
                 self.refused[plan] = "there was no time to measure it; raise --budget"
             else:
                 self._measurements[plan] = _with_fix(self._original.prepared, plan)
                 self.running.append(plan)
         together = (1 + len(self.running)) * (memory + payload)
-        self._original.needs_room = free_bytes is not None and together > _ROOM * free_bytes
+        self._original.needs_room = free_bytes is not None and together > _MAX_MEMORY_SHARE * free_bytes
 
     def one_round(self) -> bool:
-        """False if a remedy failed, and is now out."""
-        # XLA is the likeliest to fail, and the round starts over when one does.
+        """Measures one round. If a pipeline fails, drops the affected fixes and returns False."""
+        # XLA goes first: it is the likeliest to fail, and a failure restarts the round.
         order = sorted(self.running, key=lambda plan: not plan.uses_xla)
         began = time.monotonic()
         try:
@@ -112,41 +112,38 @@ class _Trial:
             take_turns(measurements, self.rounds, floors=False, seconds_per_side=_SECONDS_PER_SIDE)
         except SideFailed as failure:
             cause = failure.error.summary[:200]
-            if failure.measurement is self._original:
-                for plan in order:
-                    self._drop(plan, f"the original failed beside it: {cause}")
+            reason = "it did not fit in memory" if isinstance(failure.error, OutOfMemory) else f"it failed: {cause}"
             for plan in order:
-                if self._measurements.get(plan) is failure.measurement:
-                    self._drop(
-                        plan,
-                        "it did not fit in memory" if isinstance(failure.error, OutOfMemory) else f"it failed: {cause}",
-                    )
+                if failure.measurement is self._original:
+                    self._drop(plan, f"the original failed beside it: {cause}")
+                elif failure.measurement is self._measurements[plan]:
+                    self._drop(plan, reason)
             return False
         self._process_s = (time.monotonic() - began) / len(measurements)
         self.rounds += 1
         return True
 
     def narrow_down(self) -> None:
-        """A remedy that did other work is out. If time is short, only the most promising get a second round."""
+        """Drops fixes that did different work. If time is short, only the fastest get a second round."""
         original = self._read(self._original)
         for plan in list(self.running):
-            if reason := other_work(original, self._read(self._measurements[plan])):
+            if reason := work_difference(original, self._read(self._measurements[plan])):
                 self._drop(plan, reason)
         if self.rounds == 1:
-            # Counting a remedy's bytes takes about as long as its turn.
+            # Counting a fix's bytes takes about as long as timing the fix for one round.
             affordable = int((self._clock.aim - time.monotonic()) / self._process_s) - 1 - len(self.running)
-            kept = self._by_gain(self.running)[: max(_FEWEST_KEPT, affordable)]
+            kept = sorted(self.running, key=self._gain, reverse=True)[: max(_MIN_KEPT, affordable)]
             self.running = [plan for plan in self.running if plan in kept]
 
-    def count_bytes(self, found: Inspection) -> None:
-        """The most promising first. The best one is counted even past the aim."""
+    def count_bytes(self, inspection: Inspection) -> None:
+        """Counts transfers, fastest fix first. The fastest is counted even after `Clock.aim`."""
         took_s = 0.0
-        for place, plan in enumerate(self._by_gain(list(self._measurements))):
+        for place, plan in enumerate(sorted(self._measurements, key=self._gain, reverse=True)):
             began = time.monotonic()
             if began + took_s > (self._clock.aim if place else self._clock.deadline):
                 return
             with contextlib.suppress(FeedbenchError):  # Its bytes are then shown as not counted.
-                self._measurements[plan].count_copies(dummy_model=found.has_plain_model)
+                self._measurements[plan].count_copies(dummy_model=inspection.has_plain_model)
             took_s = time.monotonic() - began
 
     def measured(self) -> list[Remedy]:
@@ -156,11 +153,8 @@ class _Trial:
         results = zip(self._measurements, cases, speedups(original, cases), strict=True)
         return [remedy_from(plan, original, case, speedup) for plan, case, speedup in results]
 
-    def _by_gain(self, plans: Sequence[Plan]) -> list[Plan]:
-        return sorted(plans, key=self._gain, reverse=True)
-
     def _gain(self, plan: Plan) -> float:
-        return lone_speedup(self._read(self._original), self._read(self._measurements[plan]))
+        return first_round_speedup(self._read(self._original), self._read(self._measurements[plan]))
 
     def _read(self, measurement: Measurement) -> Case:
         return measurement.fill(Case(self._case.id))

@@ -1,4 +1,4 @@
-"""Diagnoses one pipeline: measures it, looks into it, and tries the remedies, all within a budget."""
+"""Diagnoses one pipeline: measures it, inspects it and tries fixes, within a time budget."""
 
 import time
 from dataclasses import replace
@@ -22,9 +22,9 @@ from feedbench.model.side import Side
 BUDGET_S = 300.0
 
 _EPOCHS_IN_A_DIAGNOSIS = 40
-"""About: a dozen to measure and check, and three for each side in each of two rounds."""
+"""An estimate: 12 to measure and inspect, and three per side in each of two rounds."""
 _AIM_SHARE = 1 / 6
-"""Of the budget, for each second that an epoch takes: a quick pipeline gets a quick answer."""
+"""Fraction of the time budget used per second of epoch time, so that a fast pipeline gets a fast answer."""
 _PLAN = SamplingPlan(1, 2, seconds=1.5)
 
 
@@ -39,13 +39,11 @@ def diagnose(
         raise FeedbenchError(f"{request.case.id} {refused.reason}.")
 
     runner.say("Measuring the epoch and the model-only time")
-    sampling = partial_epoch_for(runner.pool, side, request.pipeline, budget_s / _EPOCHS_IN_A_DIAGNOSIS)
-    pipeline = replace(
-        request.pipeline, read_budget_s=None, steps=sampling.steps if sampling else request.pipeline.steps
-    )
+    partial = partial_epoch_for(runner.pool, side, request.pipeline, budget_s / _EPOCHS_IN_A_DIAGNOSIS)
+    pipeline = replace(request.pipeline, read_budget_s=None, steps=partial.steps if partial else request.pipeline.steps)
     # The checksum is not judged here, so no second process has to confirm it.
     prepared = prepare(runner.pool, side, pipeline, seeded=True)
-    if sampling:  # Carrying on, a sample pays only once for opening files and filling a shuffle buffer.
+    if partial:  # Partial epochs share one iterator, so files are opened and a shuffle buffer is filled only once.
         prepared = replace(prepared, scan=replace(prepared.scan, endless=True))
     measurement = Measurement(prepared)
     measurement.time(_PLAN)
@@ -53,31 +51,31 @@ def diagnose(
 
     runner.say("Looking into the pipeline")
     epoch_s = case.value("epoch_s") or 0.0
-    found = inspect(measurement, case, PASS_S if sampling else whole_pass_s(case))
-    measurement.count_copies(dummy_model=found.has_plain_model)
-    case = with_findings(replace(measurement.fill(request.case), checksum=None), found, pipeline)
-    if sampling:
-        case = replace(case, warnings=(*_sampled(sampling, found), *case.warnings))
+    inspection = inspect(measurement, case, PASS_S if partial else whole_pass_s(case))
+    measurement.count_copies(dummy_model=inspection.has_plain_model)
+    case = with_findings(replace(measurement.fill(request.case), checksum=None), inspection, pipeline)
+    if partial:
+        case = replace(case, warnings=(*_sampled(partial, inspection), *case.warnings))
 
     if remedies:
-        gpu = "/GPU:0" if measurement.prepared.description.gpus else None
-        setting = FixContext(pipeline, pipeline.running_loop, measurement.prepared.scan.endless, bool(sampling), gpu)
+        gpu = "/GPU:0" if prepared.description.gpus else None
+        context = FixContext(pipeline, pipeline.running_loop, prepared.scan.endless, bool(partial), gpu)
         clock = Clock(began + budget_s * min(1.0, _AIM_SHARE * max(1.0, epoch_s)), began + budget_s)
-        plans = plan_remedies(case, found, setting)
-        case = replace(case, remedies=try_remedies(measurement, case, found, plans, clock, runner.say))
+        plans = plan_remedies(case, inspection, context)
+        case = replace(case, remedies=try_remedies(measurement, case, inspection, plans, clock, runner.say))
     run = replace(runner.header(side), cases=(case,))
     return Diagnosis(
-        run, break_down(case, found), found.stages, bool(pipeline.model), pipeline.step_time_s, bool(sampling)
+        run, break_down(case, inspection), inspection.stages, bool(pipeline.model), pipeline.step_time_s, bool(partial)
     )
 
 
-def _sampled(sampling: PartialEpoch, found: Inspection) -> list[str]:
+def _sampled(partial: PartialEpoch, inspection: Inspection) -> list[str]:
     whole = "the input had not ended in the time allowed"
-    if sampling.length:
-        whole = f"all {sampling.length:,} would take about {sampling.length * sampling.step_s:,.0f} s"
-    notes = [f"sampled: an epoch here is {sampling.steps:,} steps, since {whole}; raise --budget for whole epochs"]
-    if not (found.passes and found.passes.complete):
+    if partial.length:
+        whole = f"all {partial.length:,} would take about {partial.length * partial.step_s:,.0f} s"
+    notes = [f"sampled: an epoch here is {partial.steps:,} steps, since {whole}; raise --budget for whole epochs"]
+    if not (inspection.passes and inspection.passes.complete):
         notes.append("not checked beyond the sample: order, repeated examples and whether a cache fills")
-    if any(node.kind == "cache" for node in found.nodes):
+    if any(node.kind == "cache" for node in inspection.nodes):
         notes.append("a sample may not fill the cache, and its times are then those of a first epoch")
     return notes

@@ -1,4 +1,4 @@
-"""Holds readings of known work against what they must be."""
+"""Compares the metrics of known work with their expected values."""
 
 from feedbench.doctor.results import SelfCheck
 from feedbench.model.reading import Unavailable
@@ -10,7 +10,9 @@ IDLE_AT_MOST_PERCENT = 15
 """A desktop on the same GPU keeps it a little busy."""
 SCALARS_SHARE = 0.01
 
-_OTHERS = "something else is using this GPU: find it with nvidia-smi, or choose another with CUDA_VISIBLE_DEVICES"
+_FIX_OTHER_USERS = (
+    "something else is using this GPU: find it with nvidia-smi, or choose another with CUDA_VISIBLE_DEVICES"
+)
 _REPORT = "do not rely on this metric here, and report it with the output of `feedbench doctor`"
 
 
@@ -37,11 +39,11 @@ def check_idle(name: str, percent: Value) -> SelfCheck:
     if isinstance(percent, Unavailable):
         return absent(name, percent)
     detail = f"{percent:.0f}% busy; expected at most {IDLE_AT_MOST_PERCENT}%"
-    return _check(name, percent <= IDLE_AT_MOST_PERCENT, detail, _OTHERS)
+    return _check(name, percent <= IDLE_AT_MOST_PERCENT, detail, _FIX_OTHER_USERS)
 
 
 def check_memory(name: str, used_bytes: Value, held_bytes: int) -> SelfCheck:
-    """No verdict rests on NVML's memory or energy, so a GPU that lacks them is not at fault."""
+    """Checks NVML's memory. No verdict depends on its memory or energy, so missing values are not an error."""
     if isinstance(used_bytes, Unavailable):
         return SelfCheck(name, "not-checked", used_bytes.reason)
     detail = f"{used_bytes / 1e6:,.0f} MB in use, while TensorFlow holds {held_bytes / 1e6:,.0f} MB"
@@ -53,7 +55,7 @@ def check_power(name: str, busy_w: Value, idle_w: Value) -> SelfCheck:
         return SelfCheck(name, "not-checked", busy_w.reason)
     if isinstance(idle_w, Unavailable):
         return SelfCheck(name, "not-checked", idle_w.reason)
-    return _check(name, busy_w > idle_w, f"{busy_w:.0f} W when busy, {idle_w:.0f} W when idle", _OTHERS)
+    return _check(name, busy_w > idle_w, f"{busy_w:.0f} W when busy, {idle_w:.0f} W when idle", _FIX_OTHER_USERS)
 
 
 def _check(name: str, right: bool, detail: str, fix: str) -> SelfCheck:

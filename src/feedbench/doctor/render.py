@@ -29,8 +29,8 @@ def doctor_text(checkup: Checkup) -> str:
 
 
 def doctor_document(checkup: Checkup) -> dict[str, Any]:
-    found = {
+    components = {
         name: {"value": None, "reason": value.reason} if isinstance(value, Unavailable) else {"value": value}
         for name, value in checkup.found.items()
     }
-    return {"format": 1, "found": found, "checks": [asdict(check) for check in checkup.checks]}
+    return {"format": 1, "found": components, "checks": [asdict(check) for check in checkup.checks]}

@@ -1,4 +1,4 @@
-"""What `feedbench doctor` found, and whether each reading of something known came out right."""
+"""The results of `feedbench doctor`."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ class SelfCheck:
     name: str
     outcome: Literal["right", "wrong", "not-checked"]
     detail: str
-    """What was read and what was due, or why nothing was."""
+    """The observed and expected values, or why nothing was measured."""
     fix: str | None = None
 
 

@@ -1,11 +1,11 @@
-"""Takes each reading of work whose answer is known, by the route that a run takes it."""
+"""Measures work whose answer is known, with the same code that a run uses."""
 
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
 from feedbench import nvml
-from feedbench.doctor import expectations as judge
+from feedbench.doctor import expectations
 from feedbench.doctor.results import Checkup, SelfCheck
 from feedbench.measure.gpu_copies import capture_copies, read_activity
 from feedbench.measure.gpu_watch import why_no_gpu
@@ -19,9 +19,9 @@ from feedbench.process.protocol import EnvironmentInfo, KnownWorkJob
 from feedbench.process.worker_handle import Worker, WorkerError
 
 BATCHES, BATCH_BYTES = 4, 2**20
-"""What is sent to each device."""
+"""The data sent to each device."""
 
-_SPELLS = "busy and idle periods"
+_PERIODS = "busy and idle periods"
 _GET_CUDA = 'pip install "tensorflow[and-cuda]"'
 
 
@@ -33,17 +33,17 @@ def examine(pool: WorkerPool, side: Side) -> Checkup:
     if description.gpus:
         try:
             with pool.job(side, KnownWorkJob, pool.devices) as worker:
-                checks += _spells(worker, description, pool.scratch)
+                checks += _periods(worker, description, pool.scratch)
                 loaded_cupti = worker.job.cupti()
         except WorkerError as error:
-            checks.append(SelfCheck(_SPELLS, "wrong", error.summary, f"check nvidia-smi, and reinstall: {_GET_CUDA}"))
+            checks.append(SelfCheck(_PERIODS, "wrong", error.summary, f"check nvidia-smi, and reinstall: {_GET_CUDA}"))
     else:
-        checks.append(SelfCheck(_SPELLS, "not-checked", "they need a GPU"))
+        checks.append(SelfCheck(_PERIODS, "not-checked", "they need a GPU"))
     checks.append(_dali(pool, side, description))
-    return Checkup(_found(description, pool.devices, loaded_cupti), tuple(checks))
+    return Checkup(_components(description, pool.devices, loaded_cupti), tuple(checks))
 
 
-def _found(description: EnvironmentInfo, devices: int, loaded_cupti: str | None) -> dict[str, str | Unavailable]:
+def _components(description: EnvironmentInfo, devices: int, loaded_cupti: str | None) -> dict[str, str | Unavailable]:
     versions = description.environment
     build = "CUDA build" if description.cuda_build else "CPU build"
     gpus = [f"{name} at {bus_id}" for name, bus_id in zip(description.gpus, description.bus_ids, strict=True)]
@@ -61,7 +61,7 @@ def _found(description: EnvironmentInfo, devices: int, loaded_cupti: str | None)
 
 
 def _gpu_is_seen(description: EnvironmentInfo) -> list[SelfCheck]:
-    """Having no GPU is no fault. Having one that TensorFlow does not use is."""
+    """Fails if the driver has a GPU that TensorFlow does not see. A machine without a GPU passes."""
     if description.gpus or not (count := len(nvml.visible_gpus())):
         return []
     cause = "it cannot load the CUDA libraries, or the driver is too old for them"
@@ -83,15 +83,15 @@ def _copies(pool: WorkerPool, side: Side, description: EnvironmentInfo) -> list[
         else:
             copies = count_transfers(pool, side, pipeline, endless=False)
     except WorkerError as error:
-        return [judge.absent(name, Unavailable(error.summary))]
+        return [expectations.absent(name, Unavailable(error.summary))]
     observed = copies.readings["h2d_bytes"]
     if not isinstance(observed, Measured):
-        return [judge.absent(name, observed)]
+        return [expectations.absent(name, observed)]
     by_device = {f"{device} {name}": value for device, value in observed.per_device} or {name: observed.value}
-    return [judge.check_bytes(each, value, BATCHES * BATCH_BYTES) for each, value in by_device.items()]
+    return [expectations.check_bytes(each, value, BATCHES * BATCH_BYTES) for each, value in by_device.items()]
 
 
-def _spells(worker: Worker[KnownWorkJob], description: EnvironmentInfo, scratch: Path) -> list[SelfCheck]:
+def _periods(worker: Worker[KnownWorkJob], description: EnvironmentInfo, scratch: Path) -> list[SelfCheck]:
     devices = [f"/GPU:{index}" for index in range(len(description.gpus))]
     opened = nvml.open_gpus(description.bus_ids)
     gpus = [] if isinstance(opened, Unavailable) else opened
@@ -105,11 +105,11 @@ def _spells(worker: Worker[KnownWorkJob], description: EnvironmentInfo, scratch:
         worker.job.rest(seconds=nvml.WINDOW_S)
 
     activity = read_activity(folder, devices)
-    checks = [judge.absent("NVML", opened)] if isinstance(opened, Unavailable) else []
+    checks = [expectations.absent("NVML", opened)] if isinstance(opened, Unavailable) else []
     for index, device in enumerate(devices):
         prefix = f"{device} " if len(devices) > 1 else ""
         percent = activity if isinstance(activity, Unavailable) else 100 * activity[device].kernel_busy_s / busy_s
-        checks.append(judge.check_busy(f"{prefix}busy period (CUPTI)", percent))
+        checks.append(expectations.check_busy(f"{prefix}busy period (CUPTI)", percent))
         if gpus:
             checks += _nvml_checks(prefix, busy.windows()[index], idle.windows()[index], held_bytes)
     return checks
@@ -120,10 +120,10 @@ def _nvml_checks(prefix: str, busy: nvml.GpuWindow, idle: nvml.GpuWindow, held_b
         return window.energy_j if isinstance(window.energy_j, Unavailable) else window.energy_j / window.duration_s
 
     return (
-        judge.check_busy(f"{prefix}busy period (NVML)", busy.util_percent),
-        judge.check_idle(f"{prefix}idle period (NVML)", idle.util_percent),
-        judge.check_memory(f"{prefix}memory (NVML)", busy.peak_memory_bytes, held_bytes),
-        judge.check_power(f"{prefix}energy (NVML)", watts(busy), watts(idle)),
+        expectations.check_busy(f"{prefix}busy period (NVML)", busy.util_percent),
+        expectations.check_idle(f"{prefix}idle period (NVML)", idle.util_percent),
+        expectations.check_memory(f"{prefix}memory (NVML)", busy.peak_memory_bytes, held_bytes),
+        expectations.check_power(f"{prefix}energy (NVML)", watts(busy), watts(idle)),
     )
 
 

@@ -1,1 +1,1 @@
-"""What a side of a comparison is, and how its environment or source tree is built."""
+"""Parses the sides of a comparison, and builds their environments and source trees."""

@@ -1,11 +1,10 @@
-"""From the text of a side to something that can be measured."""
+"""Builds a `Side` from its command-line text."""
 
 import subprocess
 from collections.abc import Sequence
 from pathlib import Path
 
 from feedbench.environments.environment import LEGACY_KERAS
-from feedbench.environments.errors import InstallError
 from feedbench.environments.export import at_commit
 from feedbench.environments.extras import read_extras
 from feedbench.environments.git import commit_of
@@ -15,14 +14,12 @@ from feedbench.model.errors import FeedbenchError
 from feedbench.model.progress import ProgressCallback
 from feedbench.model.side import Side
 
-__all__ = ["InstallError", "build_side", "validate"]
-
 _FIND_TENSORFLOW = "import importlib.util; print('found' if importlib.util.find_spec('tensorflow') else 'absent')"
 _ANSWER_TIMEOUT_S = 30
 
 
 def validate(text: str, cwd: Path | None = None) -> SideRequest:
-    """Refuse all that can be known to be wrong without the network, and without importing TensorFlow."""
+    """Parses a side, and makes every check that needs neither the network nor a TensorFlow import."""
     cwd = cwd or Path.cwd()
     request = parse(text, cwd)
     if isinstance(request, Revision):
@@ -35,7 +32,7 @@ def validate(text: str, cwd: Path | None = None) -> SideRequest:
 def build_side(
     text: str, *, python: str, cwd: Path, extra: Sequence[str] = (), gpu: bool = False, say: ProgressCallback
 ) -> Side:
-    """`python` serves git: and env: sides. `extra` and `gpu` apply only where an environment is built."""
+    """Builds a side. git: and env: sides run on `python`. `extra` and `gpu` apply only to a built environment."""
     request = validate(text, cwd)
     if isinstance(request, Variable):
         return Side(text, python, env=((request.name, request.value),))

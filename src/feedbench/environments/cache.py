@@ -1,6 +1,6 @@
 """The cache of environments and exported commits.
 
-An entry is filled under a temporary name and renamed when it is whole, so whatever has a final name can be used.
+An entry is built under a temporary name and renamed when complete, so every entry with a final name is usable.
 """
 
 import hashlib
@@ -49,7 +49,7 @@ def entry_name(title: str, identity: Any) -> str:
 
 
 def obtain(name: str, *, kind: str, needs: str, fill: Callable[[Path], str], say: ProgressCallback) -> Path:
-    """The folder of an entry, which `fill` makes and describes unless it is there with the path `needs` in it."""
+    """Returns an entry's folder. If it lacks the path `needs`, `fill` builds it and returns a description."""
     path = folder() / name
 
     def usable() -> bool:
@@ -75,12 +75,12 @@ def entries() -> list[Entry]:
 
 
 def unfinished() -> set[str]:
-    """The names of entries that are being made, or whose maker was killed."""
+    """The names of entries that are being built, or whose build was killed."""
     return {match[1] for path in _children() if (match := _UNFINISHED.fullmatch(path.name))}
 
 
 def remove(name: str) -> bool:
-    """Delete an entry and what killed jobs left of it. False if a job is making it now."""
+    """Deletes an entry and the leftovers of killed jobs. Returns False if a job is building the entry."""
     try:
         with _lock(name).acquire(timeout=0):
             _discard(folder() / name)
@@ -115,7 +115,7 @@ def _make(path: Path, kind: str, fill: Callable[[Path], str]) -> None:
 
 
 def _discard(path: Path) -> None:
-    # Renaming comes first, so that an interrupted deletion leaves nothing that looks whole.
+    # Rename first, so that an interrupted deletion leaves nothing that looks complete.
     if _read(path):
         path.rename(_temporary_name(path))
     for other in _children():
@@ -124,7 +124,7 @@ def _discard(path: Path) -> None:
 
 
 def _temporary_name(path: Path) -> Path:
-    # Never the same twice: the installer of a killed job may still be writing to its folder.
+    # The name is unique, because the installer of a killed job may still be writing to its folder.
     return path.with_name(f"{path.name}.unfinished-{uuid.uuid4().hex}")
 
 

@@ -1,4 +1,4 @@
-"""Makes one cached virtual environment, and proves that TensorFlow imports in it."""
+"""Builds one cached virtual environment, and checks that TensorFlow imports in it."""
 
 import platform
 import subprocess
@@ -22,7 +22,7 @@ _IMPORT = "import platform, tensorflow as tf; print(f'TensorFlow {tf.__version__
 
 
 def cached_python(title: str, identity: Any, populate: Callable[[Path], str], say: ProgressCallback) -> str:
-    """The Python of the environment for `identity`. If there is none, `populate` makes it in the folder it gets."""
+    """Returns the Python of the environment for `identity`. `populate` builds the environment if it is not cached."""
 
     def fill(folder: Path) -> str:
         started = time.monotonic()
@@ -39,7 +39,7 @@ def cached_python(title: str, identity: Any, populate: Callable[[Path], str], sa
 
 
 def create(folder: Path, python: Python, cwd: Path, say: ProgressCallback) -> str:
-    """An empty environment that survives the renaming of `folder`. Returns its Python."""
+    """Creates an empty environment that still works after `folder` is renamed. Returns its Python."""
     if python.path is None:
         say(f"downloading Python {python.version}")
     request = python.path or python.version
@@ -52,8 +52,8 @@ def create(folder: Path, python: Python, cwd: Path, say: ProgressCallback) -> st
 
 def install(python: str, pins: Sequence[str], *options: str, cwd: Path) -> None:
     # Without bytecode, every import of TensorFlow takes about three times as long.
-    exactly = ("--no-deps", "--compile-bytecode")
-    run_uv("pip", "install", "--python", python, *exactly, *options, "-r", "-", cwd=cwd, lines=pins)
+    flags = ("--no-deps", "--compile-bytecode")
+    run_uv("pip", "install", "--python", python, *flags, *options, "-r", "-", cwd=cwd, lines=pins)
 
 
 def _check_import(python: str, folder: Path) -> str:

@@ -1,4 +1,4 @@
-"""The failure that a bisection may step over."""
+"""The error after which a bisection can skip a candidate."""
 
 from feedbench.model.errors import FeedbenchError
 

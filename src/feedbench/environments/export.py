@@ -1,4 +1,4 @@
-"""Copies a commit into the cache, leaving the repository as it is."""
+"""Copies a commit into the cache, without changing the repository."""
 
 import os
 from collections.abc import Iterator
@@ -42,14 +42,14 @@ def at_commit(side: Side, ref: str, cwd: Path, say: ProgressCallback) -> Side:
 
 
 def _parts(top: Path, inside: Path, commit: str, say: ProgressCallback) -> Iterator[tuple[Path, str]]:
-    """The commit, then those of its submodules that are at hand, each with its path from the top."""
+    """Yields the path and commit of the repository, then of each submodule that is available locally."""
     yield inside, commit
     for line in filter(None, run_git("ls-tree", "-r", "-z", commit, cwd=top / inside).split("\0")):
         details, path = line.split("\t", 1)
         mode, _, pinned = details.split()
         if mode != _SUBMODULE_MODE:
             continue
-        if _holds(top / inside / path, pinned):
+        if _has_commit(top / inside / path, pinned):
             yield from _parts(top, inside / path, pinned, say)
         else:
             say(
@@ -58,7 +58,7 @@ def _parts(top: Path, inside: Path, commit: str, say: ProgressCallback) -> Itera
             )
 
 
-def _holds(submodule: Path, commit: str) -> bool:
+def _has_commit(submodule: Path, commit: str) -> bool:
     try:
         return (submodule / ".git").exists() and commit_of(commit, submodule) == commit
     except FeedbenchError:
@@ -66,7 +66,7 @@ def _holds(submodule: Path, commit: str) -> bool:
 
 
 def _check_out(repository: Path, commit: str, target: Path, index: Path) -> None:
-    """Through an index of its own. `git archive` would drop what is marked export-ignore, which tests often are."""
+    """Checks out through a temporary index. `git archive` would drop export-ignore files, which tests often are."""
     target.mkdir(parents=True, exist_ok=True)
     settings = [word for setting in _SETTINGS for word in ("-c", setting)]
     variables = {"GIT_INDEX_FILE": str(index)}

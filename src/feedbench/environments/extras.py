@@ -1,4 +1,4 @@
-"""The user's other requirements, given one by one or in files."""
+"""Reads the user's extra requirements, given singly or in files."""
 
 import re
 from codecs import BOM_UTF16_BE, BOM_UTF16_LE
@@ -16,7 +16,7 @@ _LOCAL_WHEEL = re.compile(r"(?:.*file://)?(.+\.whl)")
 
 
 def read_extras(extra: Sequence[str], cwd: Path) -> list[str]:
-    """The lines of one requirements file that asks for all of `extra`. A change to any file or wheel shows."""
+    """Merges `extra` into the lines of one requirements file. The lines change if any file or wheel changes."""
     lines: list[str] = []
     for item in extra:
         if len(item) < 255 and (cwd / item).is_file() and not item.endswith(".whl"):

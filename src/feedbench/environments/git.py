@@ -1,4 +1,4 @@
-"""Questions to the user's repository. None of them writes to it."""
+"""Read-only queries of the user's git repository."""
 
 import os
 import subprocess
@@ -7,12 +7,12 @@ from pathlib import Path
 
 from feedbench.model.errors import FeedbenchError
 
-# git sets these for its hooks. They would turn a question about a submodule into one about its parent.
+# git sets these for its hooks. They would redirect a query from a submodule to its parent.
 _IGNORED_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")
 
 
 class GitError(FeedbenchError):
-    """git ran, and refused."""
+    """git ran, and exited with an error."""
 
 
 def run_git(*arguments: str, cwd: Path, variables: Mapping[str, str] | None = None) -> str:
@@ -66,9 +66,9 @@ def commits_between(good: str, bad: str, cwd: Path) -> list[str]:
             f"{good} is not an ancestor of {bad}. Give the older, good commit first; "
             "for two branches, start from their `git merge-base`."
         )
-    line = run_git("rev-list", "--first-parent", "--reverse", f"{first}..{last}", "--", cwd=cwd).split()
+    main_line = run_git("rev-list", "--first-parent", "--reverse", f"{first}..{last}", "--", cwd=cwd).split()
     # Where the good commit is on a merged branch, the main line before that merge does not contain it.
-    return [first, *(commit for commit in line if commit in descendants)]
+    return [first, *(commit for commit in main_line if commit in descendants)]
 
 
 def describe(commit: str, cwd: Path) -> str:

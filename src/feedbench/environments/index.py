@@ -1,4 +1,4 @@
-"""Carries pip's package index over to uv, which does not read pip's settings."""
+"""Passes pip's package index on to uv, which does not read pip's settings."""
 
 import configparser
 import os
@@ -11,7 +11,7 @@ _UV_SETTING = re.compile(r"^\s*(\[\[(tool\.uv\.)?index\]\]|(no-index|index-url|i
 
 
 def index_variables(cwd: Path) -> dict[str, str]:
-    """What to add to uv's environment. An index that is set for uv itself always wins."""
+    """The environment variables to add for uv. An index that is configured for uv takes precedence."""
     url = os.environ.get("PIP_INDEX_URL") or _configured_for_pip()
     return {"UV_DEFAULT_INDEX": url} if url and not _configured_for_uv(cwd) else {}
 

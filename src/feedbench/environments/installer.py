@@ -16,7 +16,7 @@ from feedbench.environments.index import index_variables
 WHEELS_ONLY = ("--only-binary", ":all:")
 ANY_PYTHON = ("--universal", "--python-version=3.10", "--fork-strategy=requires-python")
 
-# These are meant for the user's own environment, and would bend the versions of a side.
+# These are meant for the user's own environment, and would change the versions of a side.
 _IGNORED_VARIABLES = ("UV_PYTHON", "UV_CONSTRAINT", "UV_OVERRIDE", "UV_EXCLUDE", "UV_RESOLUTION", "UV_REQUIRE_HASHES")
 
 
@@ -40,7 +40,7 @@ def run_uv(*arguments: str, cwd: Path, lines: Iterable[str] = ()) -> str:
         raise InstallError(f"cannot start uv: {error}. Reinstall it with `pip install --force-reinstall uv`.") from None
     if done.returncode == 0:
         return done.stdout
-    # Warnings come first, one for each broken pyenv shim among them.
+    # Skip the warnings before the error. uv prints one for each broken pyenv shim.
     complaint = done.stderr[max(done.stderr.find("error: "), 0) :].removeprefix("error: ")
     message = "uv: " + (textwrap.shorten(complaint, 700, placeholder=" ...") or f"exit status {done.returncode}")
     raise UnsatisfiableError(message) if "No solution found" in done.stderr else InstallError(message)
@@ -60,3 +60,8 @@ def newest(requirement: str, *options: str, cwd: Path) -> Version | None:
     except UnsatisfiableError:
         return None
     return max((Version(pin.split("==")[1].split()[0]) for pin in pins if "==" in pin), default=None)
+
+
+def newest_of(names: Iterable[str], specifier: str, *options: str, cwd: Path) -> Version | None:
+    """The newest matching version, for any Python, of the first of `names` that has one."""
+    return next(filter(None, (newest(name + specifier, *ANY_PYTHON, *options, cwd=cwd) for name in names)), None)

@@ -1,4 +1,4 @@
-"""Which release `2.22` or `tf-nightly` means today, so that a cached environment does not outlive a new patch."""
+"""Resolves `2.22` or `tf-nightly` to today's release, so that a new patch replaces a cached environment."""
 
 import contextlib
 import re
@@ -13,26 +13,25 @@ from feedbench.model.progress import ProgressCallback
 TRUSTED_S = 3600
 
 
-def meant_by(names: Sequence[str], specifier: str, cwd: Path, say: ProgressCallback) -> str | None:
-    """None for an exact version. Where the index cannot be reached, its last answer stands."""
+def resolve_latest(names: Sequence[str], specifier: str, cwd: Path, say: ProgressCallback) -> str | None:
+    """Returns the release, or None for an exact version. If the index is unreachable, its last answer is used."""
     if re.fullmatch(r"==[^*,]+", specifier):
         return None
-    note = cache.folder() / f".{cache.entry_name('newest', [names, specifier])}"
-    known = None
+    cache_file = cache.folder() / f".{cache.entry_name('newest', [names, specifier])}"
+    cached = None
     with contextlib.suppress(OSError, UnicodeDecodeError):
-        known = note.read_text("ascii")
-        if known and time.time() - note.stat().st_mtime < TRUSTED_S:
-            return known
+        cached = cache_file.read_text("ascii")
+        if cached and time.time() - cache_file.stat().st_mtime < TRUSTED_S:
+            return cached
     try:
-        versions = (installer.newest(name + specifier, *installer.ANY_PYTHON, cwd=cwd) for name in names)
-        newest = next(filter(None, versions), None)
+        newest = installer.newest_of(names, specifier, cwd=cwd)
     except InstallError:
         newest = None
     if newest is None:
-        if known:
-            say(f"the package index does not say what {names[0]}{specifier} is today, so it stays {known}")
-        return known
-    with contextlib.suppress(OSError):  # Building says so, if the cache cannot be written.
-        note.parent.mkdir(parents=True, exist_ok=True)
-        note.write_text(str(newest), "ascii")
+        if cached:
+            say(f"the package index does not say what {names[0]}{specifier} is today, so it stays {cached}")
+        return cached
+    with contextlib.suppress(OSError):  # The build reports a cache that cannot be written.
+        cache_file.parent.mkdir(parents=True, exist_ok=True)
+        cache_file.write_text(str(newest), "ascii")
     return str(newest)

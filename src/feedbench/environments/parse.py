@@ -1,4 +1,4 @@
-"""From the text of a side to a request for it. Nothing here starts a process."""
+"""Parses the text of a side, without starting a process."""
 
 import os
 import re
@@ -25,9 +25,9 @@ _KINDS = (
 @dataclass(frozen=True)
 class Packages:
     specifier: str
-    """The TensorFlow versions that will do, such as `==2.15.*`."""
+    """The acceptable TensorFlow versions, such as `==2.15.*`."""
     distribution: str | None = None
-    """With its extras. None leaves the choice between the CPU and the CUDA build to the machine."""
+    """The package name with its extras. With None, the machine decides between the CPU and CUDA builds."""
     others: tuple[str, ...] = ()
 
 
@@ -96,7 +96,7 @@ def _variable(text: str) -> Variable:
 
 
 def _interpreter(text: str, path: Path) -> Interpreter:
-    # Links stay as they are: a virtual environment's Python is a link, and its target knows nothing of the packages.
+    # Do not resolve links: a virtual environment's Python is a link, and its target does not see the packages.
     if not os.path.exists(path):  # noqa: PTH110 - Path.exists raises for a name that is too long.
         raise FeedbenchError(f"there is no Python at {text}. {_KINDS}")
     python = path / "bin" / "python" if path.is_dir() else path

@@ -31,7 +31,7 @@ class Python:
 
 
 def by_preference(cwd: Path) -> Iterator[Python]:
-    """Lazy, since the running Python usually suits and the search for others takes a second."""
+    """Yields Pythons lazily, because the running one usually fits and the search for others takes a second."""
     yield Python(platform.python_version(), sys.executable)
     installed = [python for python in (*_known_to_uv(cwd), *_under_pyenv()) if Version(python.version) >= _OLDEST]
     yield from sorted(installed, key=lambda python: Version(python.version), reverse=True)
@@ -39,7 +39,7 @@ def by_preference(cwd: Path) -> Iterator[Python]:
 
 
 def closest_to(version: str, cwd: Path) -> Python:
-    """That very version if it is installed, else another patch of it."""
+    """That exact version if it is installed, or else another patch of the same minor version."""
     wanted = Python(version, None)
     fallback = None
     for python in by_preference(cwd):
@@ -56,15 +56,15 @@ def _known_to_uv(cwd: Path) -> list[Python]:
     except (InstallError, ValueError):
         return []
     return [
-        Python(found["version"], str(cwd / found["path"]))
-        for found in listed
-        if (found["implementation"], found["variant"]) == ("cpython", "default")
-        and not Version(found["version"]).is_prerelease
+        Python(entry["version"], str(cwd / entry["path"]))
+        for entry in listed
+        if (entry["implementation"], entry["variant"]) == ("cpython", "default")
+        and not Version(entry["version"]).is_prerelease
     ]
 
 
 def _under_pyenv() -> list[Python]:
-    """The shim of a version that is not active only fails, so uv does not see that version."""
+    """pyenv's Pythons. uv misses the inactive ones, because their shims fail."""
     root = Path(os.environ.get("PYENV_ROOT") or Path.home() / ".pyenv")
     return [
         Python(path.parents[1].name, str(path))

@@ -1,6 +1,6 @@
-"""Rebuilds the environment and the code of a stored run.
+"""Rebuilds the environment and the code of a saved run.
 
-A stored run may have been edited by anyone. Only names, exact versions and a hash are taken from it, and only wheels
+A saved run may have been edited by anyone. Only names, exact versions and a hash are taken from it, and only wheels
 are installed, so no build script runs.
 """
 
@@ -33,7 +33,7 @@ _TOOLING = re.compile(
     r"feedbench|pip|pip-tools|uv|virtualenv|tox(-.+)?|nox|build|twine|hatch|hatchling|poetry|pre-commit"
     r"|ruff|black|flake8|isort|pylint|mypy|pyright|types-.+|import-linter|playwright|asv|asv-runner|pyperf"
 )
-# Without one of these the rebuilt side would run, but not as the stored one did.
+# Without one of these, the rebuilt side would run differently from the saved run.
 _ESSENTIAL = TENSORFLOW_NAMES | {"keras", "keras-nightly", "tf-keras", "numpy", "protobuf"}
 _CUDA_LIBRARY = re.compile(r"nvidia-(cu|nccl|nvjitlink).*")
 
@@ -41,7 +41,7 @@ _CUDA_LIBRARY = re.compile(r"nvidia-(cu|nccl|nvjitlink).*")
 def side_from_record(
     before: Software, now: Software, *, python: str, cwd: Path, gpu: bool, say: ProgressCallback
 ) -> Side:
-    """The side labelled `baseline`. It runs on `python` unless a package that can matter differs from today's."""
+    """Builds the `baseline` side. It runs on `python` unless a relevant package differs from the current one."""
     commit = before.commit if before.commit != now.commit or now.dirty else None
     if commit is not None:
         _check(commit, _HASH, "a commit hash")
@@ -50,7 +50,7 @@ def side_from_record(
     if legacy_keras or LEGACY_KERAS in os.environ:
         variables = ((LEGACY_KERAS, "1" if legacy_keras else "0"),)
     side = Side("baseline", python, variables)
-    # The commit comes first, as it fails in a moment where an installation takes a minute.
+    # Export the commit first: that fails at once, while an installation takes a minute.
     if commit is not None:
         side = at_commit(side, commit, cwd, say)
     for name in before.packages:
@@ -72,7 +72,7 @@ def side_from_record(
 
 
 def relevant(packages: Mapping[str, str]) -> dict[str, str]:
-    """Those that a worker may import."""
+    """The packages that a worker may import."""
     named = {str(canonicalize_name(name)): version for name, version in packages.items()}
     return {name: version for name, version in named.items() if not _TOOLING.fullmatch(name)}
 
@@ -89,19 +89,20 @@ def _malformed(value: object, what: str) -> FeedbenchError:
 
 
 def _pin(name: str, version: str) -> str:
-    _check(version, _VERSION, f"the version of {name}")
+    what = f"the version of {name}"
+    _check(version, _VERSION, what)
     try:
         exact = Version(version)
     except InvalidVersion:
-        raise _malformed(version, f"the version of {name}") from None
+        raise _malformed(version, what) from None
     # A local version can end like the name of an archive, which an installer would take for a path.
     if re.search(r"\.(whl|zip|tar|t?[gxl]z|t?bz2?|zst|lzma)$", str(exact)):
-        raise _malformed(version, f"the version of {name}")
+        raise _malformed(version, what)
     return f"{name}=={exact}"
 
 
 def _one_tensorflow(packages: dict[str, str], gpu: bool) -> dict[str, str]:
-    """Builds of TensorFlow overwrite each other's files, so only one of them is installed."""
+    """Keeps only one build of TensorFlow, because the builds overwrite each other's files."""
     builds = sorted(TENSORFLOW_NAMES & packages.keys())
     if not builds:
         raise InstallError(
@@ -146,7 +147,7 @@ def _is_essential(name: str, gpu: bool) -> bool:
 
 
 def _absent(pins: Sequence[str], python: str, cwd: Path) -> list[str]:
-    """The pins that have no wheel. uv stops at the first of them, so the list is halved until each stands alone."""
+    """The pins that have no wheel. uv reports only the first, so the list is bisected."""
     try:
         installer.resolve(pins, "--no-deps", *installer.WHEELS_ONLY, python=python, cwd=cwd)
     except installer.UnsatisfiableError:

@@ -15,9 +15,10 @@ from feedbench.model.progress import ProgressCallback
 def releases_between(
     good: str, bad: str, *, cwd: Path | None = None, gpu: bool = False, say: ProgressCallback | None = None
 ) -> list[str]:
-    """Sides, oldest first. The ends are as given, so that their cached environments serve; the rest are finals.
+    """Lists `good`, the final releases in between, and `bad`, oldest first.
 
-    Where the index cannot be reached, the minor versions between the ends stand in: they may well be cached.
+    `good` and `bad` stay as given, so that their cached environments are reused. If the index is unreachable, the minor
+    versions in between are listed, because they may be cached.
     """
     for end in (good, bad):
         if not is_version(end):
@@ -39,12 +40,10 @@ def _position(end: str) -> Version:
 
 
 def _from_index(good: str, bad: str, cwd: Path, gpu: bool) -> list[str]:
-    """Asks uv for the newest release below the last one found, which honours its mirrors and credentials."""
-    names = distributions(gpu)
+    """Lists releases by asking uv for each earlier one, so that uv's mirrors and credentials apply."""
 
     def newest(specifier: str, *options: str) -> Version | None:
-        versions = (installer.newest(name + specifier, *installer.ANY_PYTHON, *options, cwd=cwd) for name in names)
-        return next(filter(None, versions), None)
+        return installer.newest_of(distributions(gpu), specifier, *options, cwd=cwd)
 
     if newest("") is None:
         raise InstallError("the package index shows no TensorFlow")
@@ -53,10 +52,10 @@ def _from_index(good: str, bad: str, cwd: Path, gpu: bool) -> list[str]:
         raise FeedbenchError(f"the package index has no TensorFlow {bad if low else good}. The newest is {newest('')}.")
     if low == high:
         raise FeedbenchError(f"{good} and {bad} are the same release, {low}. Give an older good one.")
-    found: list[Version] = []
+    releases: list[Version] = []
     while (earlier := newest(f">{low},<{high}", "--prerelease=disallow")) and earlier < high:
-        found.append(high := earlier)
-    return [str(version) for version in reversed(found)]
+        releases.append(high := earlier)
+    return [str(version) for version in reversed(releases)]
 
 
 def _minors(good: Version, bad: Version) -> list[str]:

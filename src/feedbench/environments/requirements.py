@@ -1,4 +1,4 @@
-"""Turns a TensorFlow version and the requirements beside it into an environment."""
+"""Builds an environment from a TensorFlow version and other requirements."""
 
 import platform
 import re
@@ -9,12 +9,12 @@ from packaging.version import Version
 
 from feedbench.environments import environment, installer, pythons
 from feedbench.environments.errors import InstallError
-from feedbench.environments.newest import meant_by
+from feedbench.environments.newest import resolve_latest
 from feedbench.environments.parse import TENSORFLOW_NAMES, Packages, requirement_name
 from feedbench.environments.pythons import Python
 from feedbench.model.progress import ProgressCallback
 
-_TWINS = ("tensorflow", "tensorflow-cpu")
+_CONFLICTING_BUILDS = ("tensorflow", "tensorflow-cpu")
 _INDEX_OPTION = re.compile(r"-i|-f|--(index-url|extra-index-url|find-links|no-index|no-binary|only-binary)")
 
 
@@ -28,7 +28,7 @@ def distributions(gpu: bool) -> tuple[str, ...]:
 
 
 def other_requirements(request: Packages, extra_lines: Sequence[str]) -> list[str]:
-    """All but TensorFlow. A project's file usually pins the very packages that a side varies, so the side wins."""
+    """The requirements other than TensorFlow. The side overrides a project's file, which often pins the same ones."""
     taken = TENSORFLOW_NAMES | {requirement_name(line) for line in request.others}
     lines = [*request.others, *(line for line in extra_lines if requirement_name(line) not in taken)]
     # A worker imports the test module in which a pipeline is defined, and most of those import pytest.
@@ -50,12 +50,12 @@ def python_for(
 
     # A path among the requirements means something else in another folder.
     where = str(cwd) if any(requirement_name(line) is None for line in others) else None
-    release = meant_by(names, request.specifier, cwd, say)
+    release = resolve_latest(names, request.specifier, cwd, say)
     return environment.cached_python(title, [names, request.specifier, release, sorted(others), where], populate, say)
 
 
 def _choose(names: Sequence[str], specifier: str, cwd: Path) -> tuple[str, Version, Python]:
-    """The index knows which Pythons a release has wheels for, so a new release needs no change here."""
+    """Chooses the build, version and Python from the index's wheels, so a new release needs no change here."""
     for name in names:
         if installer.newest(name + specifier, *installer.ANY_PYTHON, cwd=cwd) is None:
             continue
@@ -76,11 +76,13 @@ def _resolve(name: str, version: Version, others: Sequence[str], python: str, fo
     matched = f"tf-keras=={version.major}.{version.minor}.*"
     lines = [f"{name}=={version}", *(matched if line.replace("_", "-") == "tf-keras" else line for line in others)]
     # tf-keras and tensorflow-text require `tensorflow`, whose files would overwrite those of `tensorflow-cpu`.
-    # The twin takes part in the resolution, so that such packages get a version that fits, and is then left out.
+    # Both builds are resolved, so that such packages get a matching version, but only one is installed.
     chosen = requirement_name(name)
-    options = [f"--no-emit-package={twin}" for twin in _TWINS if twin != chosen]
-    if chosen in _TWINS:
-        (folder / "twins.txt").write_text("".join(f"{twin}=={version}\n" for twin in _TWINS), encoding="utf-8")
+    options = [f"--no-emit-package={build}" for build in _CONFLICTING_BUILDS if build != chosen]
+    if chosen in _CONFLICTING_BUILDS:
+        (folder / "twins.txt").write_text(
+            "".join(f"{build}=={version}\n" for build in _CONFLICTING_BUILDS), encoding="utf-8"
+        )
         options.append(f"--constraint={(folder / 'twins.txt').as_uri()}")
     try:
         pins = installer.resolve(lines, *options, python=python, cwd=cwd)

@@ -1,7 +1,7 @@
-"""How fast the machine is at this moment, by work that does not depend on TensorFlow.
+"""The calibration benchmark: measures the machine's current speed with work that does not use TensorFlow.
 
 It runs in the parent while the worker is stopped. An epoch computes, interprets Python, moves memory and wakes threads
-on other cores. On a shared machine these slow down separately, so it times all four.
+on other cores. On a shared machine these slow down separately, so the benchmark times all four.
 """
 
 import contextlib
@@ -18,7 +18,7 @@ from statistics import geometric_mean
 from feedbench.measure.machine import cores
 
 IDENTITY = f"2/zlib-{zlib.ZLIB_RUNTIME_VERSION}/python-{'.'.join(platform.python_version_tuple()[:2])}"
-"""Yardsticks of different identities do different work. Raise the number with any change to this module."""
+"""Times with different identities are not comparable. Raise the number with any change to this module's code."""
 
 _TEXT = bytes(random.Random(0).choices(b"abcdefghijklmnop", k=100_000))
 _OBJECTS = [{"number": number, "text": str(number), "list": [number] * 3} for number in range(400)]
@@ -79,7 +79,7 @@ def _hand_off(here: int, there: int) -> float:
 
 @contextlib.contextmanager
 def _pinned(core: int) -> Iterator[None]:
-    """Affinity belongs to the calling thread."""
+    """Pins the calling thread to one core."""
     if not hasattr(os, "sched_setaffinity"):
         yield
         return

@@ -1,4 +1,4 @@
-"""What was observed to cross to the device, in a worker of its own that is never timed."""
+"""The transfers to and from the device, counted in a separate worker that is never timed."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field

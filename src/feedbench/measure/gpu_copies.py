@@ -1,4 +1,4 @@
-"""On a GPU, copies are read from CUPTI captures of a first and a steady epoch."""
+"""Counts copies on a GPU, from CUPTI profiles of the first epoch and of an epoch after warm-up."""
 
 import shutil
 import tempfile
@@ -20,14 +20,6 @@ from feedbench.profiler.timeline import timeline, write_chrome_trace
 from feedbench.profiler.xplane import MAX_BYTES, find
 
 METHOD = "cupti"
-CAPTURE_ONLY = (
-    "h2d_count",
-    "h2d_pinned_bytes",
-    "h2d_pageable_bytes",
-    "h2d_bytes_per_s",
-    "kernel_busy_s",
-    "overlap_fraction",
-)
 
 _SUMS = ("h2d_bytes", "d2h_bytes", "h2d_count", "h2d_pinned_bytes", "h2d_pageable_bytes", "kernel_busy_s")
 _SHORTEN = "shorten it with steps= or --feedbench-scale"
@@ -38,7 +30,7 @@ Activity = Mapping[str, DeviceActivity] | Unavailable
 
 
 def capture_copies(pool: WorkerPool, side: Side, pipeline: Pipeline, endless: bool, keep_as: Path | None) -> Copies:
-    """`keep_as` is the path, without a suffix, for the steady epoch's capture and its Chrome trace."""
+    """Profiles two epochs. The second's profile and Chrome trace are saved at `keep_as` plus a suffix."""
     with tempfile.TemporaryDirectory(dir=pool.scratch) as folder:
         first, steady = Path(folder, "first"), Path(folder, "steady")
         try:
@@ -46,9 +38,9 @@ def capture_copies(pool: WorkerPool, side: Side, pipeline: Pipeline, endless: bo
                 worker.job.epoch(name="first", folder=str(first))
                 trained = worker.job.epoch(name="steady", folder=str(steady))
         except WorkerError as error:
-            # If the pipeline is at fault the timed epochs will say so. If the profiler is, they are still worth having.
+            # A broken pipeline also fails its timed epochs. If only the profiler is broken, the times are still useful.
             failed = Unavailable(f"the profiled epoch failed: {error.summary}")
-            absent = dict.fromkeys((*_SUMS, *CAPTURE_ONLY, "first_epoch_h2d_bytes"), failed)
+            absent = dict.fromkeys((*_SUMS, "h2d_bytes_per_s", "overlap_fraction", "first_epoch_h2d_bytes"), failed)
             return Copies(absent, distributed=False, notes=(failed.reason,))
         used = trained.devices if trained.distributed or pipeline.replicas else trained.devices[:1]
         activity = read_activity(steady, used)
@@ -67,7 +59,7 @@ def capture_copies(pool: WorkerPool, side: Side, pipeline: Pipeline, endless: bo
 def keep_host_capture(
     pool: WorkerPool, side: Side, pipeline: Pipeline, endless: bool, keep_as: Path
 ) -> tuple[str, ...]:
-    """Without a GPU, a capture still shows what the host's threads did. Returns why it could not be kept."""
+    """Saves a profile of the host's threads when there is no GPU. Returns warnings if that fails."""
     with tempfile.TemporaryDirectory(dir=pool.scratch) as folder:
         try:
             with pool.job(side, CountingJob, pipeline, endless=endless, profiled=True) as worker:
@@ -83,7 +75,7 @@ def _plane(device: str) -> str:
 
 
 def read_activity(folder: Path, devices: Sequence[str]) -> Activity:
-    """What each device did in a worker's capture, if the capture is whole."""
+    """Each device's activity in a profile, if the profile is complete."""
     try:
         if find(folder).stat().st_size > MAX_BYTES:
             return _TOO_LONG
@@ -94,29 +86,31 @@ def read_activity(folder: Path, devices: Sequence[str]) -> Activity:
         return _TOO_LONG
     by_device = {}
     for device in devices:
-        found = capture.activity(_plane(device))
-        if isinstance(found, Unavailable):
-            return found
-        if not found.has_end_mark:
+        on_device = capture.activity(_plane(device))
+        if isinstance(on_device, Unavailable):
+            return on_device
+        if not on_device.has_end_mark:
             return _CUT_SHORT
-        by_device[device] = replace(found, d2h_count=found.d2h_count - 1, d2h_bytes=found.d2h_bytes - END_MARK_BYTES)
+        by_device[device] = replace(
+            on_device, d2h_count=on_device.d2h_count - 1, d2h_bytes=on_device.d2h_bytes - END_MARK_BYTES
+        )
     return by_device
 
 
 def _sum(activity: Activity, name: str) -> Reading:
     if isinstance(activity, Unavailable):
         return activity
-    values = {device: getattr(found, name) for device, found in activity.items()}
+    values = {device: getattr(on_device, name) for device, on_device in activity.items()}
     return next((value for value in values.values() if isinstance(value, Unavailable)), None) or total(values, METHOD)
 
 
 def _per_copy_time(activity: Activity, name: str, factor: int) -> Reading:
     if isinstance(activity, Unavailable):
         return activity
-    copying_ps = sum(found.h2d_busy_ps for found in activity.values())
+    copying_ps = sum(on_device.h2d_busy_ps for on_device in activity.values())
     if not copying_ps:
         return Unavailable("nothing was copied to the device")
-    return Measured(factor * sum(getattr(found, name) for found in activity.values()) / copying_ps, METHOD)
+    return Measured(factor * sum(getattr(on_device, name) for on_device in activity.values()) / copying_ps, METHOD)
 
 
 def _keep(folder: Path, keep_as: Path) -> tuple[str, ...]:

@@ -1,4 +1,4 @@
-"""NVML's view of a worker that trains without a pause."""
+"""Samples the GPUs with NVML while a worker trains without a pause."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -29,18 +29,17 @@ def why_no_gpu(description: EnvironmentInfo) -> Unavailable:
 
 
 def watch_gpus(worker: Worker[TimingJob], description: EnvironmentInfo, used: int, own_processes: int = 1) -> GpuUse:
-    """`used` is how many of the GPUs the case trains on."""
+    """Samples the first `used` GPUs, which are those that the case trains on."""
     gpus = nvml.open_gpus(description.bus_ids[:used]) if description.gpus else why_no_gpu(description)
     if isinstance(gpus, Unavailable):
         return GpuUse(dict.fromkeys(METRICS, gpus))
     with nvml.GpuSampler(gpus, nvml.WINDOW_S) as sampler:
         epochs = len(worker.job.epochs(at_least_s=nvml.WINDOW_S))
     windows = {f"/GPU:{index}": window for index, window in enumerate(sampler.windows())}
-    energy = {name: _per_epoch(window.energy_j, epochs) for name, window in windows.items()}
     readings = {
         "gpu_util_percent": _joined({name: window.util_percent for name, window in windows.items()}, fmean),
         "gpu_memory_bytes": _joined({name: window.peak_memory_bytes for name, window in windows.items()}, sum),
-        "energy_j": _joined(energy, sum),
+        "energy_j": _joined({name: _per_epoch(window.energy_j, epochs) for name, window in windows.items()}, sum),
     }
     series = {name: w.util_series for name, w in windows.items() if not isinstance(w.util_series, Unavailable)}
     warnings = []

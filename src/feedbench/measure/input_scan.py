@@ -12,8 +12,8 @@ from feedbench.process.protocol import InputPass, InputScanJob
 from feedbench.process.worker_handle import Worker
 
 _LAST_BATCH_S = 10.0
-_AGREEMENT = 1e-10
-"""Sums in another order differ by rounding alone, and far less than this share of their absolute values."""
+_CHECKSUM_TOLERANCE = 1e-10
+"""Summing in another order changes a checksum by far less than this share of the sum of absolute values."""
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class InputScan:
 
 
 def scan_input(pool: WorkerPool, side: Side, pipeline: Pipeline, seeded: bool) -> InputScan:
-    """Unless the data is known to be `seeded`, a second process reads it too: it may differ from one to the next."""
+    """Reads the input twice. Unless it is `seeded`, a second process reads it too, as it may differ by process."""
     batch_file = pool.scratch / f"batch-{uuid.uuid4().hex}"
     with pool.job(side, InputScanJob, pipeline) as worker:
         first = _first_pass(worker, pipeline)
@@ -42,7 +42,7 @@ def scan_input(pool: WorkerPool, side: Side, pipeline: Pipeline, seeded: bool) -
         with pool.job(side, InputScanJob, pipeline) as worker:
             passes.append(worker.job.read(endless=first.endless))
     sums = [each.checksum for each in passes]
-    tolerance = _AGREEMENT * max(sums[0][1:])
+    tolerance = _CHECKSUM_TOLERANCE * max(sums[0][1:])
     agreed = all(
         math.isclose(a, b, rel_tol=0, abs_tol=tolerance) for other in sums for a, b in zip(sums[0], other, strict=True)
     )
@@ -59,7 +59,7 @@ def scan_input(pool: WorkerPool, side: Side, pipeline: Pipeline, seeded: bool) -
 
 
 def _first_pass(worker: Worker[InputScanJob], pipeline: Pipeline) -> InputPass:
-    """The worker checks the read budget between batches, so it cannot notice when none comes at all."""
+    """Reads with a deadline. The worker checks the read budget only between batches, so it misses a stuck input."""
     budget_s = pipeline.read_budget_s
     if not budget_s or pipeline.steps or worker.job.length_is_known():
         return worker.job.read()

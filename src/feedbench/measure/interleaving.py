@@ -1,4 +1,4 @@
-"""One fresh process for each of several subjects, training an epoch at a time while the others are stopped."""
+"""Interleaves measurements: each gets a fresh process, which trains an epoch while the others are stopped."""
 
 import contextlib
 import math
@@ -12,10 +12,10 @@ from feedbench.model.side import Side
 from feedbench.process.worker_handle import OutOfMemory, WorkerError
 
 SECONDS_PER_SIDE = 1.5
-"""Epochs scatter far more than processes do, so a round spends more on them than on starting its processes."""
+"""Epochs vary far more than processes do, so a round spends more time on epochs than on starting processes."""
 LEAST_TURNS = 2
 
-_FLOORS_SHARE = 0.1
+_MODEL_ONLY_SHARE = 0.1
 _WATCHED_ROUNDS = 2
 
 
@@ -29,7 +29,7 @@ class SideFailed(Exception):
 def take_turns(
     measurements: Sequence[Measurement], first: int, floors: bool = True, seconds_per_side: float = SECONDS_PER_SIDE
 ) -> None:
-    """Adds one timer to every subject, or to none. `first` counts the calls, and so rotates who begins."""
+    """Adds one timed process to every measurement, or to none. `first` is the round number, which rotates the order."""
     start = first % len(measurements)
     order = [*measurements[start:], *measurements[:start]]
     if not any(measurement.needs_room for measurement in order):
@@ -53,21 +53,21 @@ def _together(measurements: Sequence[Measurement], floors: bool, seconds_per_sid
     with contextlib.ExitStack() as stack:
         timers = []
         for measurement in measurements:
-            with _blaming(measurement):
+            with _as_side_failure(measurement):
                 timers.append(stack.enter_context(measurement.prepared.fresh_timer()))
         pairs = list(zip(measurements, timers, strict=True))
         load = LoadWatch(lambda: [pid for timer in timers for pid in timer.pids()])
 
         def each(action: Callable[[TimedProcess], None]) -> None:
             for measurement, timer in pairs:
-                with _blaming(measurement):
+                with _as_side_failure(measurement):
                     action(timer)
             pairs.reverse()  # ABBA: a steady drift in the machine's speed then favours neither side.
 
         def repeat(action: Callable[[TimedProcess], None], seconds: float, most: float = math.inf) -> int:
-            """At least twice, and an even number of times."""
+            """Runs `action` on every process an even number of times, at least twice."""
             turns = 0
-            each(action)  # The clock starts after it, since the first floor has to be built.
+            each(action)  # Not on the clock, because the first model-only run builds a model.
             until = time.monotonic() + seconds * len(timers)
             while (turns := turns + 1) % 2 or (turns < most and time.monotonic() < until):
                 each(action)
@@ -76,19 +76,19 @@ def _together(measurements: Sequence[Measurement], floors: bool, seconds_per_sid
         each(TimedProcess.first_epoch)
         turns = repeat(TimedProcess.epoch, seconds_per_side)
         if floors:
-            repeat(TimedProcess.floor, _FLOORS_SHARE * seconds_per_side, most=turns)
+            repeat(TimedProcess.floor, _MODEL_ONLY_SHARE * seconds_per_side, most=turns)
         busy = load.so_far()
         each(TimedProcess.finish)
         for measurement, timer in pairs:
             timer.load = busy
             if len(measurement.timers) < _WATCHED_ROUNDS and floors:
-                with _blaming(measurement):
+                with _as_side_failure(measurement):
                     measurement.watch_gpus(timer, own_processes=len(timers))
     return timers
 
 
 @contextlib.contextmanager
-def _blaming(measurement: Measurement) -> Iterator[None]:
+def _as_side_failure(measurement: Measurement) -> Iterator[None]:
     try:
         yield
     except WorkerError as error:

@@ -1,4 +1,4 @@
-"""Without a GPU, logical CPUs play the devices and the tensors that cross to them are counted."""
+"""Counts transfers without a GPU: logical CPUs act as the devices, and TensorFlow logs each tensor sent to them."""
 
 import contextlib
 import os
@@ -24,7 +24,11 @@ _DRAIN_S = 10.0
 
 
 def count_transfers(pool: WorkerPool, side: Side, pipeline: Pipeline, endless: bool) -> Copies:
-    """A model that is built outside the model function lands on the host, where a GPU would be the default device."""
+    """Counts the bytes transferred in the first epoch and in an epoch after warm-up.
+
+    A model that is built outside the model function lands on the host, although a GPU would be its default device. Such
+    a model is counted in a second worker, with the logical device as the default.
+    """
     with _logged_job(pool, side, pipeline, endless=endless) as (worker, log):
         model = worker.job.set_up(name="first")
         steady = None if model.built_earlier or model.weights_on_host else _train(worker)
@@ -35,12 +39,12 @@ def count_transfers(pool: WorkerPool, side: Side, pipeline: Pipeline, endless: b
             steady = _train(worker)
     since = REVISION if moved or model.built_earlier or steady.log_defended else None
 
-    def reading(crossed: Counter[str]) -> Reading:
+    def reading(transferred: Counter[str]) -> Reading:
         if not steady.log_connected:
             return Unavailable("the pipeline redirects or closes file descriptor 2, where TensorFlow logs copies")
         if missed := log.missed():
             return Unavailable(f"this TensorFlow's log miscounts a tensor of known size ({', '.join(missed)})")
-        return replace(total({device: crossed[device] for device in steady.devices}, METHOD), since=since)
+        return replace(total({device: transferred[device] for device in steady.devices}, METHOD), since=since)
 
     readings = {
         "h2d_bytes": reading(log.window("steady").h2d),
@@ -61,12 +65,12 @@ def _train(worker: Worker[CountingJob]) -> CountedEpoch:
 def _logged_job(
     pool: WorkerPool, side: Side, pipeline: Pipeline, endless: bool, default_device: bool = False
 ) -> Iterator[tuple[Worker[CountingJob], ExecutorLog]]:
-    """The log is whole once the block has ended."""
+    """Starts a counting worker and parses its log. The log is complete after the block ends."""
     log = ExecutorLog()
     other_lines: deque[bytes] = deque(maxlen=_KEPT_LINES)
     reading_end, writing_end = os.pipe()
 
-    def read() -> None:  # As it comes: a long epoch logs gigabytes.
+    def read() -> None:  # Streams the log, because a long epoch writes gigabytes.
         with os.fdopen(reading_end, "rb") as lines:
             other_lines.extend(line for line in lines if not log.read(line))
 

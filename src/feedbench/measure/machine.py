@@ -1,4 +1,4 @@
-"""The host: its CPU, our share of it, and what others do with that share while we time."""
+"""Describes the CPU, the cores available to feedbench, and the load from other processes."""
 
 import contextlib
 import os
@@ -16,15 +16,15 @@ _CGROUP = Path("/sys/fs/cgroup")
 _BUSY_SHARE = 0.15
 _STEAL_SHARE = 0.05
 _SHORTEST_S = 0.3
-"""The kernel counts CPU time in ticks of 10 ms, which say little about a shorter spell."""
+"""The kernel counts CPU time in ticks of 10 ms, which is too coarse for a shorter period."""
 
 
 def cpu_model() -> str:
     with contextlib.suppress(OSError):
         described = Path("/proc/cpuinfo").read_text()
         fields = [re.search(rf"^{key}\s*: (.+)", described, re.MULTILINE) for key in ("model name", "CPU part")]
-        if found := next(filter(None, fields), None):
-            return " ".join(found[1].split())
+        if match := next(filter(None, fields), None):
+            return " ".join(match[1].split())
     return platform.processor() or platform.machine()
 
 
@@ -33,7 +33,7 @@ def cores() -> list[int]:
 
 
 def by_physical_core(logical: list[int]) -> list[int]:
-    """With the threads of one core next to each other, so that a split does not give them to different workers."""
+    """Sorts the threads of one core next to each other, so that a split does not give them to different workers."""
 
     def first_sibling(core: int) -> int:
         with contextlib.suppress(OSError, ValueError):
@@ -45,7 +45,7 @@ def by_physical_core(logical: list[int]) -> list[int]:
 
 
 def core_share() -> float:
-    """A container's quota may allow less than the cores that it sees."""
+    """The number of usable cores. A container's quota may allow fewer than it sees."""
     for files in (("cpu.max",), ("cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us")):
         with contextlib.suppress(OSError, ValueError):
             quota, period = map(int, " ".join((_CGROUP / file).read_text() for file in files).split())
@@ -56,7 +56,7 @@ def core_share() -> float:
 
 @dataclass(frozen=True)
 class Load:
-    """Shares of our cores."""
+    """The shares of the available cores used by other processes and by the hypervisor."""
 
     others: float = 0.0
     stolen: float = 0.0
@@ -66,20 +66,22 @@ class Load:
         return Load(fmean(load.others for load in loads), fmean(load.stolen for load in loads))
 
     def warnings(self) -> list[str]:
-        """Rounded to tenths, so that cases with the same trouble are listed together."""
-        found = []
+        """Warns of a busy machine. Shares are rounded to tenths, so that similar warnings are grouped."""
+        messages = []
         if self.others > _BUSY_SHARE:
-            found.append(f"busy machine: other processes used about {round(self.others, 1):.0%} of the CPU")
+            messages.append(f"busy machine: other processes used about {round(self.others, 1):.0%} of the CPU")
         if self.stolen > _STEAL_SHARE:
-            found.append(f"busy machine: the hypervisor stole about {max(0.1, round(self.stolen, 1)):.0%} of the CPU")
-        return found
+            messages.append(
+                f"busy machine: the hypervisor stole about {max(0.1, round(self.stolen, 1)):.0%} of the CPU"
+            )
+        return messages
 
 
 class LoadWatch:
-    """Compares the work done on our cores with that of our own processes. It runs nothing in between."""
+    """Compares the CPU time used on the available cores with feedbench's own. It does not poll."""
 
     def __init__(self, pids: Callable[[], Iterable[int]]) -> None:
-        """`pids` gives our workers, to which more may be added meanwhile."""
+        """`pids` returns the current workers. More may start later."""
         self._pids = pids
         self._began = self._read()
 

@@ -1,4 +1,4 @@
-"""All that has been measured of one prepared pipeline so far."""
+"""Collects the measurements of one prepared pipeline."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -24,14 +24,14 @@ class Measurement:
         """Whether it ran out of memory beside another live worker."""
 
     def count_copies(self, keep_capture_as: Path | None = None, dummy_model: bool = False) -> None:
-        """Without a GPU every op is logged, so a dummy model that only touches its batches is counted much sooner."""
+        """Counts transfers. Without a GPU every op is logged, so a model that only reads its batches is faster."""
         prepared = self.prepared
         if dummy_model and not prepared.description.gpus:
             prepared = replace(prepared, pipeline=replace(prepared.pipeline, model=_DUMMY_MODEL, model_params={}))
         self.copies = prepared.count_copies(keep_capture_as)
 
     def time(self, plan: SamplingPlan) -> None:
-        """Adds fresh processes, one after another."""
+        """Times fresh processes, one after another."""
         for _ in range(plan.processes):
             with self.prepared.fresh_timer() as timer:
                 load = LoadWatch(timer.pids)
@@ -42,13 +42,13 @@ class Measurement:
             self.timers.append(timer)
 
     def watch_gpus(self, timer: TimedProcess, own_processes: int = 1) -> None:
-        spread = self.prepared.pipeline.replicas or (self.copies is not None and self.copies.distributed)
+        multi_device = self.prepared.pipeline.replicas or (self.copies is not None and self.copies.distributed)
         timer.gpu_use = watch_gpus(
-            timer.worker, self.prepared.description, self.prepared.pool.devices if spread else 1, own_processes
+            timer.worker, self.prepared.description, self.prepared.pool.devices if multi_device else 1, own_processes
         )
 
     def fill(self, case: Case) -> Case:
-        """`case` with the readings so far."""
+        """Returns `case` with the metrics measured so far."""
         readings = readings_of(
             self.timers, self.prepared.scan, self.copies, self.prepared.description, self.prepared.pipeline
         )

@@ -1,4 +1,4 @@
-"""The memory of a worker and its child processes, read from outside so that no timed epoch pays for it."""
+"""Reads the memory of a worker and its children from outside, so that timed epochs are not slowed."""
 
 import contextlib
 import itertools
@@ -15,17 +15,17 @@ from feedbench.process.descendants import descendants
 _POLL_S = 0.02
 _PARTS = 3
 _NOT_FROM_FILES = re.compile(rb"^Rss(?:Anon|Shmem):\s*(\d+) kB", re.MULTILINE)
-"""Pages of a mapped file are no leak: the kernel takes them back."""
+"""Excludes pages of mapped files, which are not a leak because the kernel can reclaim them."""
 
 
 @dataclass(frozen=True)
 class Snapshot:
-    """Of a worker that is stopped."""
+    """The memory of a stopped worker."""
 
     resident_bytes: dict[int, int]
     """By process. Empty on a system without /proc."""
     ended_children_faults: int
-    """The page faults of the children that have ended. It rises with each, however short its life."""
+    """The page faults of children that have ended. Even a short-lived child raises this count."""
 
     def growth_since(self, earlier: "Snapshot") -> int:
         both = self.resident_bytes.keys() & earlier.resident_bytes.keys()
@@ -46,10 +46,10 @@ def snapshot(worker_pid: int) -> Snapshot:
 
 
 def steady_growth(turns: Sequence[tuple[int, int]]) -> float:
-    """Bytes per epoch, from the growth and the number of epochs of each turn.
+    """The growth in bytes per epoch, from pairs of growth and epoch count.
 
-    An allocator's pools level off or grow by leaps, while a leak goes on. So this is the least over three parts of the
-    process's life.
+    An allocator's pools stop growing or grow in jumps, while a leak continues. So the result is the minimum over three
+    parts of the process's life.
     """
     parts = min(_PARTS, len(turns))
     edges = [len(turns) * part // parts for part in range(parts + 1)]
@@ -58,7 +58,7 @@ def steady_growth(turns: Sequence[tuple[int, int]]) -> float:
 
 
 def peak_of_children(worker_pid: int, train: Callable[[], object]) -> int:
-    """The most that the children held together during `train`, less the pages that they share with the worker."""
+    """The peak total memory of the children during `train`, without the pages that they share with the worker."""
     done = threading.Event()
     held = [_held_by_children(worker_pid)]
 
@@ -77,7 +77,7 @@ def peak_of_children(worker_pid: int, train: Callable[[], object]) -> int:
 
 
 def _held_by_children(worker_pid: int) -> int:
-    """Their private pages, and once the pages that they share with each other, as a loader's own forks do."""
+    """The children's private pages, plus one copy of the pages that they share, as a data loader's forks do."""
     resident, private, shared = snapshot(worker_pid).resident_bytes, 0, 0
     of_worker = resident.pop(worker_pid, 0)
     for pid, held in resident.items():

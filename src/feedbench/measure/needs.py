@@ -1,4 +1,4 @@
-"""What a case needs that an environment may lack."""
+"""Checks that an environment has what a case requires."""
 
 from collections.abc import Collection
 
@@ -11,13 +11,13 @@ INSTALL_DALI = "python -m feedbench.install_dali"
 
 
 def missing_requirements(needs: Collection[str], description: EnvironmentInfo) -> dict[str, str]:
-    """Each need that is not met, with the way to meet it."""
-    found = {}
+    """Maps each unmet requirement to a message that says how to meet it."""
+    missing = {}
     if "gpu" in needs and not description.gpus:
-        found["gpu"] = f"needs an NVIDIA GPU ({why_no_gpu(description).reason})"
+        missing["gpu"] = f"needs an NVIDIA GPU ({why_no_gpu(description).reason})"
     if "dali" in needs and "dali" not in description.environment:
-        found["dali"] = f"needs DALI and its TensorFlow plugin (`{INSTALL_DALI}` installs both)"
-    return found
+        missing["dali"] = f"needs DALI and its TensorFlow plugin (`{INSTALL_DALI}` installs both)"
+    return missing
 
 
 def lacking_gpu_readings(case: Case) -> str | None:

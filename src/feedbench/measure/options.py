@@ -1,4 +1,4 @@
-"""The settings that measuring needs, whatever is done with the results."""
+"""The settings for measuring."""
 
 from dataclasses import dataclass, field
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""From what the workers observed to a case's readings."""
+"""Computes a case's metrics from what the workers observed."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -14,12 +14,11 @@ from feedbench.model.pipeline import Pipeline
 from feedbench.model.reading import Measured, Reading, Unavailable
 from feedbench.process.protocol import EnvironmentInfo
 
-EMULATED = "emulated"
-
-_LEAST_SHARE_OF_PAYLOAD = 0.9
-_MOST_TIMES_PAYLOAD = 1.5
+_MIN_PAYLOAD_RATIO = 0.9
+_MAX_PAYLOAD_RATIO = 1.5
 _SCALARS_BYTES_PER_STEP = 1024
 _UTIL_DISAGREEMENT_POINTS = 25
+_NOT_TAKEN = Unavailable("not taken in this kind of run")
 
 
 def readings_of(
@@ -29,9 +28,9 @@ def readings_of(
     description: EnvironmentInfo,
     pipeline: Pipeline,
 ) -> dict[str, Reading]:
-    found: dict[str, Reading] = {
+    readings: dict[str, Reading] = {
         **{name: _over_processes([timer.usage.metrics[name] for timer in timers]) for name in timers[0].usage.metrics},
-        **_times(timers, EMULATED if pipeline.step_time_s else None),
+        **_times(timers, "emulated" if pipeline.step_time_s else None),
         **_work(timers),
         **_memory(timers, description),
         **_gpu_use(timers),
@@ -40,11 +39,11 @@ def readings_of(
         **(copies.readings if copies else {}),
     }
     if copies and copies.distributed:
-        found["on_device_fraction"] = Unavailable("a distribution strategy places its batches itself")
-    epoch, examples = found["epoch_s"], found["examples"]
+        readings["on_device_fraction"] = Unavailable("a distribution strategy places its batches itself")
+    epoch, examples = readings["epoch_s"], readings["examples"]
     assert isinstance(epoch, Measured) and isinstance(examples, Measured)
-    found["examples_per_s"] = Measured(examples.value / epoch.value, epoch.method)
-    found["example_s"] = (
+    readings["examples_per_s"] = Measured(examples.value / epoch.value, epoch.method)
+    readings["example_s"] = (
         Measured(epoch.value / examples.value, epoch.method)
         if examples.value
         else Unavailable("the batches hold no example")
@@ -52,41 +51,40 @@ def readings_of(
     corrected = ["peak_rss_bytes"] if any(timer.has_children for timer in timers) else []
     if scan.read_by_workers and pipeline.emulates_fit:
         corrected += ["epoch_s", "first_epoch_s", "example_s", "peak_rss_bytes"]
-    found |= {
-        name: replace(reading, since=REVISION) for name in corrected if isinstance(reading := found[name], Measured)
+    readings |= {
+        name: replace(reading, since=REVISION) for name in corrected if isinstance(reading := readings[name], Measured)
     }
-    absent = Unavailable("not taken in this kind of run")
-    no_gpu = absent if description.gpus else gpu_watch.why_no_gpu(description)
+    no_gpu = _NOT_TAKEN if description.gpus else gpu_watch.why_no_gpu(description)
     if not copies:
-        found |= dict.fromkeys(
+        readings |= dict.fromkeys(
             ("h2d_bytes", "first_epoch_h2d_bytes", "d2h_bytes"), Unavailable("bytes were not counted")
         )
-    return {name: found.get(name, no_gpu if METRICS[name].needs_gpu else absent) for name in OF_A_PIPELINE}
+    return {name: readings.get(name, no_gpu if METRICS[name].needs_gpu else _NOT_TAKEN) for name in OF_A_PIPELINE}
 
 
 def disagreements(readings: Mapping[str, Reading]) -> tuple[str, ...]:
-    """Readings that are taken in independent ways, held against each other."""
+    """Warns where independently measured metrics contradict each other."""
     value = {name: reading.value for name, reading in readings.items() if isinstance(reading, Measured)}
-    found = []
+    warnings = []
     if "h2d_bytes" in value:
         observed, payload = value["h2d_bytes"], value["payload_bytes"]
         from_host = payload * (1 - value.get("on_device_fraction", 0.0))
         amounts = f"{observed:,.0f} bytes were transferred for a payload of {payload:,.0f}"
-        if observed < _LEAST_SHARE_OF_PAYLOAD * from_host:
-            found.append(
+        if observed < _MIN_PAYLOAD_RATIO * from_host:
+            warnings.append(
                 f"{amounts}: part of each batch is text, unused or narrowed on the host, or copies were missed"
             )
-        elif observed > _MOST_TIMES_PAYLOAD * payload + _SCALARS_BYTES_PER_STEP * value["steps"]:
-            found.append(f"{amounts}: something is transferred more than once, or is widened on the host")
+        elif observed > _MAX_PAYLOAD_RATIO * payload + _SCALARS_BYTES_PER_STEP * value["steps"]:
+            warnings.append(f"{amounts}: something is transferred more than once, or is widened on the host")
     busy = readings["kernel_busy_s"]
     if isinstance(busy, Measured) and "gpu_util_percent" in value:
-        by_capture = min(100.0, 100 * busy.value / (len(busy.per_device) or 1) / value["epoch_s"])
-        if abs(by_capture - value["gpu_util_percent"]) > _UTIL_DISAGREEMENT_POINTS:
-            found.append(
-                f"NVML says that the GPU was {value['gpu_util_percent']:.0f}% busy, and the profile {by_capture:.0f}%; "
+        by_profile = min(100.0, 100 * busy.value / (len(busy.per_device) or 1) / value["epoch_s"])
+        if abs(by_profile - value["gpu_util_percent"]) > _UTIL_DISAGREEMENT_POINTS:
+            warnings.append(
+                f"NVML says that the GPU was {value['gpu_util_percent']:.0f}% busy, and the profile {by_profile:.0f}%; "
                 "run `feedbench doctor`"
             )
-    return tuple(found)
+    return tuple(warnings)
 
 
 def _over_processes(values: Sequence[float], method: str | None = None) -> Measured:
@@ -94,24 +92,26 @@ def _over_processes(values: Sequence[float], method: str | None = None) -> Measu
 
 
 def _count(values: Sequence[int]) -> Measured:
-    """It has samples only where it varies, as after a random filter."""
+    """A count, with samples only if it varies, as after a random filter."""
     return Measured(median_low(values), samples=(min(values), max(values)) if len(set(values)) > 1 else ())
 
 
 def _times(timers: Sequence[TimedProcess], method: str | None) -> dict[str, Reading]:
     samples = [timer.sample() for timer in timers]
-    found: dict[str, Reading] = {
+    readings: dict[str, Reading] = {
         "epoch_s": _over_processes([median(sample.epochs_s) for sample in samples], method),
         "first_epoch_s": _over_processes([sample.first_epoch_s for sample in samples], method),
     }
-    floored = [sample for sample in samples if sample.floors_s]
-    if not floored:
-        reason = timers[0].no_floor or Unavailable("not taken in this kind of run")
-        return {**found, "floor_s": reason, "stall_fraction": reason}
-    stalls = [median(1 - f / e for e, f in zip(sample.epochs_s, sample.floors_s, strict=False)) for sample in floored]
-    found["floor_s"] = _over_processes([median(sample.floors_s) for sample in floored], method)
-    found["stall_fraction"] = _over_processes([max(0.0, stall) for stall in stalls], method)
-    return found
+    with_model_only = [sample for sample in samples if sample.floors_s]
+    if not with_model_only:
+        reason = timers[0].no_floor or _NOT_TAKEN
+        return {**readings, "floor_s": reason, "stall_fraction": reason}
+    stalls = [
+        median(1 - f / e for e, f in zip(sample.epochs_s, sample.floors_s, strict=False)) for sample in with_model_only
+    ]
+    readings["floor_s"] = _over_processes([median(sample.floors_s) for sample in with_model_only], method)
+    readings["stall_fraction"] = _over_processes([max(0.0, stall) for stall in stalls], method)
+    return readings
 
 
 def _work(timers: Sequence[TimedProcess]) -> dict[str, Reading]:
@@ -120,18 +120,18 @@ def _work(timers: Sequence[TimedProcess]) -> dict[str, Reading]:
 
 
 def _memory(timers: Sequence[TimedProcess], description: EnvironmentInfo) -> dict[str, Reading]:
-    found: dict[str, Reading] = {"import_rss_bytes": Measured(description.import_rss_bytes)}
+    readings: dict[str, Reading] = {"import_rss_bytes": Measured(description.import_rss_bytes)}
     if "peak_rss_bytes" not in timers[0].usage.metrics:
-        found |= dict.fromkeys(("peak_rss_bytes", "rss_growth_bytes"), Unavailable("this system has no /proc"))
+        readings |= dict.fromkeys(("peak_rss_bytes", "rss_growth_bytes"), Unavailable("this system has no /proc"))
     else:
         peaks = [timer.usage.metrics["peak_rss_bytes"] + timer.children_bytes for timer in timers]
-        found["rss_growth_bytes"] = _growth(timers)
+        readings["rss_growth_bytes"] = _growth(timers)
         # A fork counts library code again as it first runs it, so the two ways of starting differ.
-        found["peak_rss_bytes"] = _over_processes(peaks, "fork" if description.forks else "spawn")
+        readings["peak_rss_bytes"] = _over_processes(peaks, "fork" if description.forks else "spawn")
     if description.gpus:
         totals = [total(timer.usage.peak_device_bytes, "allocator") for timer in timers]
-        found["peak_device_bytes"] = _across(totals)
-    return found
+        readings["peak_device_bytes"] = _across(totals)
+    return readings
 
 
 def _growth(timers: Sequence[TimedProcess]) -> Reading:
@@ -143,15 +143,15 @@ def _growth(timers: Sequence[TimedProcess]) -> Reading:
 
 def _gpu_use(timers: Sequence[TimedProcess]) -> dict[str, Reading]:
     uses = [timer.gpu_use.readings for timer in timers if timer.gpu_use]
-    found: dict[str, Reading] = {}
+    readings: dict[str, Reading] = {}
     for name in gpu_watch.METRICS if uses else ():
         taken = [reading for use in uses if isinstance(reading := use[name], Measured)]
-        found[name] = _across(taken) if taken else uses[0][name]
-    return found
+        readings[name] = _across(taken) if taken else uses[0][name]
+    return readings
 
 
 def _across(taken: Sequence[Measured]) -> Measured:
-    """One reading from those of several processes."""
+    """Combines one metric from several processes."""
     by_device = zip(*(reading.per_device for reading in taken), strict=True)
     per_device = tuple((pairs[0][0], fmean(value for _, value in pairs)) for pairs in by_device)
     values = tuple(reading.value for reading in taken)

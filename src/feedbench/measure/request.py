@@ -27,16 +27,16 @@ _ARGUMENTS = ("input", "model", "loop", "steps", "batch_size", "step_time_s", "p
 @dataclass(frozen=True)
 class Request:
     case: Case
-    """Its id and what else is known before it is measured."""
+    """The case's id, and the other fields that are known before measuring."""
     pipeline: Pipeline
     shipped: bool = False
     examples: int | None = None
-    """How many its workload holds."""
+    """The number of examples in the case's workload."""
     needs: tuple[str, ...] = ()
     shows_images: bool = False
 
     def digest(self, project: Path) -> str:
-        """Of the arguments, wherever the project lies."""
+        """A hash of the arguments that does not depend on the project's location."""
         asked = json.dumps({name: getattr(self.pipeline, name) for name in _ARGUMENTS}, sort_keys=True)
         return hashlib.sha256(asked.replace(json.dumps(f"{project}{os.sep}")[:-1], '"').encode()).hexdigest()[:16]
 
@@ -52,7 +52,7 @@ def pipeline_from(
     step_time: str | float | None = None,
     params: Mapping[str, Any] | None = None,
 ) -> Pipeline:
-    """Paths are relative to `base`. The worker keeps this process's working folder."""
+    """Validates the arguments. Paths are relative to `base`, and the worker keeps this process's working folder."""
     if loop not in LOOPS:
         raise FeedbenchError(f"there is no loop {loop!r}. Use one of {', '.join(LOOPS)}.")
     for name, count in (("steps", steps), ("batch_size", batch_size)):
@@ -77,7 +77,7 @@ def pipeline_from(
 
 
 def _import_paths(base: Path) -> tuple[str, ...]:
-    """With the project's folders that pytest's `pythonpath` or an editable install adds, which a worker lacks."""
+    """The worker's import paths, including project folders added by pytest's `pythonpath` or an editable install."""
     project = project_of(base)
     environments = [Path(each) for each in (sys.prefix, sys.base_prefix) if project in Path(each).parents]
     added = [
@@ -105,8 +105,8 @@ def _target(given: Target, base: Path) -> str:
         raise FeedbenchError(f'{shown} names no function. Write "file.py:function" or "package.module:function".')
     if not where.endswith(".py") and _MODULE.fullmatch(where):
         return f"{where}:{name}"
-    path = Path(os.path.normpath(base / os.path.expanduser(where)))  # noqa: PTH111 - Path's own may raise.
-    if not (where.endswith(".py") and os.path.isfile(path)):  # noqa: PTH113 - So may this.
+    path = Path(os.path.normpath(base / os.path.expanduser(where)))  # noqa: PTH111 - Path.expanduser may raise.
+    if not (where.endswith(".py") and os.path.isfile(path)):  # noqa: PTH113 - Path.is_file may raise.
         raise FeedbenchError(f"there is no Python file {path}. The path is relative to {base}.")
     return f"{path}:{name}"
 

@@ -61,9 +61,11 @@ class Runner:
 
     def measured(self, request: Request, measurement: Measurement) -> Case:
         case = measurement.fill(replace(request.case, arguments=request.digest(self.options.project)))
-        delivered, held = case.value("examples"), request.examples
-        if held and delivered and delivered != held:
-            reason = f"different work: it delivers {delivered:,.0f} examples, {delivered / held:.2g}x its workload's"
+        delivered, expected = case.value("examples"), request.examples
+        if expected and delivered and delivered != expected:
+            reason = (
+                f"different work: it delivers {delivered:,.0f} examples, {delivered / expected:.2g}x its workload's"
+            )
             case = replace(case, unranked=reason)
         if "gpu" in self.options.require and (problem := lacking_gpu_readings(case)):
             case = replace(case, status="failed", reason=problem)

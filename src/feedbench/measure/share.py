@@ -1,4 +1,4 @@
-"""Gives each of several processes that measure at once a part of the machine to itself."""
+"""Divides the machine among processes that measure at the same time."""
 
 import os
 
@@ -8,7 +8,7 @@ from feedbench.model.errors import FeedbenchError
 
 
 def take_share(index: int, count: int, devices: int) -> None:
-    """Narrows this process, and so all that it starts, to cores and GPUs that no other index gets."""
+    """Restricts this process and its children to cores and GPUs that no other index gets."""
     if count == 1:
         return
     if not hasattr(os, "sched_setaffinity"):

@@ -1,4 +1,4 @@
-"""Times the epochs of one fresh process, each with the floor and the yardstick next to it."""
+"""Times the epochs of one fresh process, with a model-only time and a calibration time next to each."""
 
 import time
 from collections.abc import Callable
@@ -16,12 +16,12 @@ from feedbench.process.protocol import EpochTiming, TimingJob, Usage
 from feedbench.process.worker_handle import Worker, WorkerError
 
 SHORTEST_TURN_S = 0.02
-"""Shorter epochs run back to back for this long and count as their median, since the first finds cold caches."""
+"""Shorter epochs are repeated for this long and their median is used, because the first has cold caches."""
 
 
 @dataclass(frozen=True)
 class SamplingPlan:
-    """How much to time. A process gets `epochs`, and more until those after the first have used `seconds`."""
+    """How much to time. Each process runs `epochs`, and more until those after the first have used `seconds`."""
 
     processes: int
     epochs: int
@@ -30,14 +30,14 @@ class SamplingPlan:
 
 @dataclass
 class TimedProcess:
-    """Gathers what one worker measures, a turn at a time."""
+    """Collects one worker's timings. A turn is one epoch, or several short epochs run back to back."""
 
     worker: Worker[TimingJob]
     scan: InputScan
     start_worker: Callable[[], Worker[TimingJob]]
-    """Starts another like `worker`, which ends with it."""
+    """Starts a second worker, which is closed together with `worker`."""
     floor_worker: Worker[TimingJob] | None = None
-    """`worker`, or another one if the pipeline has no second model for the floor."""
+    """Measures the model-only time. It is `worker` unless the pipeline cannot build a second model."""
     first: EpochTiming = field(init=False)
     turns: list[tuple[EpochTiming, ...]] = field(default_factory=list)
     floors_s: list[float] = field(default_factory=list)
@@ -45,7 +45,7 @@ class TimedProcess:
     """One before the first epoch, and one after each."""
     usage: Usage = field(init=False)
     growth_bytes: list[int] = field(default_factory=list)
-    """For each turn. Empty where it cannot be read."""
+    """One value per turn. Empty if the memory cannot be read."""
     has_children: bool = False
     children_bytes: int = 0
     no_floor: Unavailable | None = None
@@ -65,22 +65,22 @@ class TimedProcess:
         after = memory.snapshot(self.worker.pid)
         self.growth_bytes += [after.growth_since(before)] if after.resident_bytes else []
         self.has_children |= after.had_children_since(before)
-        if len(self.turns) == 1:  # Now, before the floor's model adds to the memory.
+        if len(self.turns) == 1:  # Read the usage before the second model adds to the memory.
             self.usage = self.worker.job.usage()
 
     def floor(self) -> None:
-        """For the earliest epoch that has none yet."""
+        """Measures the model-only time for the earliest turn that has none."""
         if self.no_floor:
             return
         try:
-            worker = self.floor_worker or self._build_floor()
+            worker = self.floor_worker or self._build_model_only()
             self.floors_s.append(median(worker.job.floors(count=len(self.turns[len(self.floors_s)]))))
         except WorkerError as error:
             if self.worker.closed:
                 raise
             self.no_floor = Unavailable(f"a second model cannot train on one fixed batch: {error.summary}")
 
-    def _build_floor(self) -> Worker[TimingJob]:
+    def _build_model_only(self) -> Worker[TimingJob]:
         batch_file, steps = str(self.scan.batch_file), self.turns[0][0].steps
         if self.worker.job.build_floor(batch_file, steps, second_model=True):
             self.floor_worker = self.worker
@@ -93,30 +93,27 @@ class TimedProcess:
         self.yardsticks_s.append(yardstick())
         self.first_epoch()
         self.yardsticks_s.append(yardstick())
-        self._turn()  # The clock starts after it, since its floor has to be built.
+        self._turn()  # Not on the clock, because the first model-only run builds a model.
         until = time.monotonic() + plan.seconds / (1 + self.scan.endless)
         while len(self.turns) < plan.epochs or time.monotonic() < until:
             self._turn()
-        self.remaining_floors()
+        for _ in range(len(self.turns) - len(self.floors_s)):
+            self.floor()
 
     def _turn(self) -> None:
         self.epoch()
         self.yardsticks_s.append(yardstick())
-        # An iterator that carries on would fill its buffers during a floor, and flatter the next epoch.
+        # An endless iterator would fill its buffers during a model-only run, and make the next epoch look faster.
         if not self.scan.endless:
             self.floor()
 
     def finish(self) -> None:
-        """Once nothing more is timed. Children may live only during an epoch, so an untimed one is watched."""
+        """Call this after all timing. Child processes may live only during an epoch, so an untimed epoch is watched."""
         if self.floor_worker and self.floor_worker is not self.worker:
             self.floor_worker.close()
         self.warnings += self.worker.job.warnings()
         if self.has_children:
             self.children_bytes = memory.peak_of_children(self.worker.pid, lambda: self.worker.job.epochs())
-
-    def remaining_floors(self) -> None:
-        for _ in range(len(self.turns) - len(self.floors_s)):
-            self.floor()
 
     def sample(self) -> Sample:
         return Sample(
@@ -129,15 +126,15 @@ class TimedProcess:
             first_idle_s=self.first.idle_s,
             yardstick=IDENTITY if self.yardsticks_s else "",
             load=round(self.load.others + self.load.stolen, 3),
-            lingering_s=self._lingering_s(),
+            lingering_s=self._teardown_delays_s(),
             setup_s=self.usage.metrics["setup_s"],
             setup_idle_s=self.usage.setup_idle_s,
             import_s=self.usage.metrics["import_s"],
             import_idle_s=self.usage.import_idle_s,
         )
 
-    def _lingering_s(self) -> tuple[float, ...]:
-        """What every drop costs belongs to the pipeline. Only the rest is chance."""
+    def _teardown_delays_s(self) -> tuple[float, ...]:
+        """The iterator teardown delay of each turn. The minimum teardown time counts as the pipeline's own cost."""
         timed = (epoch.teardown_s for turn in self.turns for epoch in turn)
         if (quickest := min((seconds for seconds in timed if seconds is not None), default=None)) is None:
             return ()
