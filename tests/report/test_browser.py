@@ -23,7 +23,7 @@ def hostile():
 
 PAGES = {
     "green": lambda: html_page(runs.green_run()),
-    "red": lambda: html_page(runs.red_run(), diagnoses=[runs.diagnosed_run()]),
+    "red": lambda: html_page(runs.red_run(), extras=[runs.diagnosed_run()]),
     "first": lambda: html_page(runs.first_run()),
     "gpu": lambda: html_page(runs.gpu_run()),
     "sides": lambda: html_page(runs.sides_run([f"2.{minor}" for minor in range(15, 23)])),

@@ -38,7 +38,7 @@ def test_the_page_gathers_history_steps_versions_and_tracks(store, capsys):
     assert main(["report"]) == 0
 
     assert str(store.root / "report.html") in capsys.readouterr().out
-    for expected in ("31 runs", "Step of 2.0x on 2025-01-21", "TensorFlow 2.21.0, 2025-01-20", "oldest, 2025-01-09"):
+    for expected in ("31 runs", "Change of 2.0x on 2025-01-21", "TensorFlow 2.21.0, 2025-01-20", "oldest, 2025-01-09"):
         assert expected in page(store)
     assert "unrelated" not in page(store)
 

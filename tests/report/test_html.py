@@ -50,7 +50,7 @@ def test_history_marks_steps_and_accepted_runs_on_their_dates():
     assert xs(drawn, "stroke: var(--mark); stroke-width: 1.5") == [0, 200, 600, 800, 1000]
     assert xs(drawn, "var(--fail)") == [600]
     assert xs(drawn, "stroke-width: 3") == [200]
-    assert "5 runs, 1.00 s to 2.00 s. Step of 2.0x on 2025-01-12." in words(drawn)
+    assert "5 runs, 1.00 s to 2.00 s. Change of 2.0x on 2025-01-12." in words(drawn)
 
 
 def test_the_timeline_puts_copies_and_kernels_where_they_ran():

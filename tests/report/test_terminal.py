@@ -109,7 +109,7 @@ def test_a_side_that_is_as_fast_but_copies_more_is_not_shown_as_unchanged():
 def test_a_change_that_is_not_the_quotient_of_the_times_is_explained():
     def explained(new):
         case = runs.make_case("a", side="new", verdicts={"epoch_s": runs.timed("regressed", 1, 1.2, new=new)})
-        return "net of" in " ".join(sides_table(runs.make_run(runs.make_case("a", side="old"), case)))
+        return "adjusted for noise" in " ".join(sides_table(runs.make_run(runs.make_case("a", side="old"), case)))
 
     assert (explained(1.2), explained(1.5)) == (False, True)
 

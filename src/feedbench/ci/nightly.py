@@ -1,4 +1,4 @@
-"""What a nightly job does once the run is judged: dating steps, accepting, and writing the reports."""
+"""The end of a nightly job: list change points, accept the run and write the reports."""
 
 import os
 from dataclasses import replace
@@ -11,7 +11,7 @@ from feedbench.report.file_names import MARK, report_path
 from feedbench.report.numbers import change
 from feedbench.report.publish import publish
 from feedbench.report.text import plain
-from feedbench.store.document import moment
+from feedbench.store.document import moment, start_time
 from feedbench.store.files import write_text
 from feedbench.store.ownership import displacement_note
 from feedbench.store.store import Store
@@ -20,28 +20,28 @@ JUNIT, SUMMARY = "junit.xml", "summary.md"
 REPORTS = ("report.html", SUMMARY, "readings.csv", "chart.json")
 
 _NIGHTS = 60
-_LISTED_STEPS = 10
+_MAX_LISTED = 10
 
 
 def step_notes(store: Store, run: Run) -> list[str]:
-    """The steps in epoch time since a run was last accepted, the largest first."""
+    """The change points in epoch time since a run was last accepted, largest first."""
     history, _ = store.history(run.suite, run.hardware, last=_NIGHTS, times_only=True)
-    history.sort(key=lambda one: moment(one.started))
+    history.sort(key=start_time)
     since = max(map(moment, store.acceptances(run.suite, run.hardware)), default=None)
-    labels = {one.started: one.label for one in history}
-    steps = [
-        (ratio, f"Step: {plain(case_id)} changed by {change(ratio)} on {started[:10]}, in run {labels[started]}.")
-        for case_id, found in steps_by_case(history).items()
-        for started, ratio in found
+    labels = {night.started: night.label for night in history}
+    changes = [
+        (ratio, f"{plain(case_id)} changed by {change(ratio)} on {started[:10]}, in run {labels[started]}.")
+        for case_id, points in steps_by_case(history).items()
+        for started, ratio in points
         if since is None or moment(started) > since
     ]
-    notes = [text for _, text in sorted(steps, reverse=True)]
-    more = [f"report.html shows {len(notes) - _LISTED_STEPS} more steps."] if len(notes) > _LISTED_STEPS else []
-    return notes[:_LISTED_STEPS] + more
+    notes = [f"Change point: {text}" for _, text in sorted(changes, reverse=True)]
+    more = [f"report.html shows {len(notes) - _MAX_LISTED} more change points."] if len(notes) > _MAX_LISTED else []
+    return notes[:_MAX_LISTED] + more
 
 
 def close_night(store: Store, run: Run, accept: bool, prune: bool) -> list[str]:
-    """Returns what there is to say. A night that cannot be accepted gets its reports all the same."""
+    """Write the reports, even if the run cannot be accepted. Returns the lines to print."""
     notes = step_notes(store, run)
     if accept:
         try:
@@ -51,22 +51,26 @@ def close_night(store: Store, run: Run, accept: bool, prune: bool) -> list[str]:
             raise
         notes.append("This run was accepted, and is now the baseline.")
     warnings = _report(store, run, notes)
-    paths = {name: report_path(store.root, name) for name in (*REPORTS, JUNIT)}
+    paths = _report_paths(store)
     notes += [note for name, path in paths.items() for note in displacement_note(store.root / name, path)]
     written = ", ".join(path.name for path in paths.values() if path.exists())
     return [*notes, *(f"warning: {text}" for text in warnings), f"Wrote {written} in {store.root}"]
 
 
 def remove_reports(store: Store) -> None:
-    """Last night's must not pass for tonight's."""
-    for path in [report_path(store.root, name) for name in (*REPORTS, JUNIT)]:
+    """Delete old reports, so that nobody takes them for this run's."""
+    for path in _report_paths(store).values():
         path.unlink(missing_ok=True)
 
 
 def keep_junit(store: Store, written: Path) -> None:
-    """`written` is absent where pytest did not start, or was given another --junitxml."""
+    """Copy the JUnit file to the store. It is absent if pytest did not start or had another --junitxml."""
     if written.exists():
         write_text(report_path(store.root, JUNIT), f"{written.read_text('utf-8')}\n{MARK}\n")
+
+
+def _report_paths(store: Store) -> dict[str, Path]:
+    return {name: report_path(store.root, name) for name in (*REPORTS, JUNIT)}
 
 
 def _report(store: Store, run: Run, notes: list[str]) -> list[str]:

@@ -1,4 +1,4 @@
-"""Joins parts that were measured apart, by xdist workers or the shards of a CI matrix, into one run."""
+"""Joins the partial runs of xdist workers or CI shards into one run."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -12,7 +12,7 @@ from feedbench.model.runs import Case, Hardware, Run
 
 
 def join(parts: Sequence[Run], preferred: Sequence[Hardware] = ()) -> Run:
-    """A run has one hardware: the one of `preferred`, else of all, that has the most cases. Others keep only counts."""
+    """Join on the hardware with the most cases, `preferred` first. Cases from other hardware keep only counts."""
     first = parts[0]
     for part in parts:
         if part.suite != first.suite:
@@ -20,20 +20,20 @@ def join(parts: Sequence[Run], preferred: Sequence[Hardware] = ()) -> Run:
         if changed := key_differences(first.software, part.software):
             raise FeedbenchError(f"the runs differ in {', '.join(changed)}. Merge only the shards of one job.")
     parts = _without_repeated_skips(parts)
-    ids = Counter((case.id, case.side) for part in parts for case in part.cases)
+    ids = Counter(case.key for part in parts for case in part.cases)
     if twice := [case_id for (case_id, _), count in ids.items() if count > 1]:
         raise FeedbenchError(f"the case {twice[0]!r} was measured twice. Give each case one name, and each run once.")
 
-    held = Counter(part.hardware for part in parts for _ in part.cases)
-    hardware = max((part.hardware for part in parts), key=lambda each: (each in preferred, held[each]))
+    sizes = Counter(part.hardware for part in parts for _ in part.cases)
+    hardware = max((part.hardware for part in parts), key=lambda each: (each in preferred, sizes[each]))
     cases = [
         case if part.hardware == hardware else _counts_only(case, part.hardware)
         for part in parts
         for case in part.cases
     ]
     notes = [note for part in parts for note in part.notes]
-    if strays := sum(count for each, count in held.items() if each != hardware):
-        notes.append(f"TIMES WERE NOT COMPARED for {strays} of {len(cases)} cases, which ran on other hardware.")
+    if untimed := sum(count for each, count in sizes.items() if each != hardware):
+        notes.append(f"TIMES WERE NOT COMPARED for {untimed} of {len(cases)} cases, which ran on other hardware.")
     return replace(
         first,
         hardware=hardware,
@@ -57,12 +57,12 @@ def check_all_shards(parts: Sequence[Run]) -> None:
 
 
 def _without_repeated_skips(parts: Sequence[Run]) -> list[Run]:
-    """Every part collects all the tests, and so reports each module that is skipped."""
+    """Every part collects all the tests, so every part reports each skipped module."""
     kept: list[Run] = []
     skipped: set[tuple[str, str | None]] = set()
     for part in parts:
-        cases = tuple(case for case in part.cases if case.status != "skipped" or (case.id, case.side) not in skipped)
-        skipped |= {(case.id, case.side) for case in cases if case.status == "skipped"}
+        cases = tuple(case for case in part.cases if case.status != "skipped" or case.key not in skipped)
+        skipped |= {case.key for case in cases if case.status == "skipped"}
         kept.append(replace(part, cases=cases))
     return kept
 

@@ -1,1 +1,1 @@
-"""The records that flow from measuring to storing, judging and reporting. Standard library only."""
+"""The records that all other packages share. Standard library only."""

@@ -1,4 +1,4 @@
-"""Dataclasses to JSON values and back, by their type hints, so that a new field of a record needs no code here."""
+"""Converts dataclasses to JSON values and back by their type hints, so a new field needs no code here."""
 
 import dataclasses
 import json
@@ -15,7 +15,7 @@ LARGEST = sys.float_info.max
 
 
 class Invalid(Exception):
-    """A JSON value is not what its place calls for. Each container that it passes adds its key."""
+    """A JSON value has the wrong type or range. Each enclosing container adds its key."""
 
     def __init__(self, problem: str, *keys: str | int) -> None:
         super().__init__(problem)
@@ -37,7 +37,7 @@ def wrong(value: Any, wanted: str, *keys: str | int) -> Invalid:
 
 def number(wanted: str = "a finite number", least: float = -LARGEST, most: float = LARGEST) -> Convert:
     def decode(value: Any) -> Any:
-        # By exact type, since True is an int. NaN fails the comparison.
+        # Check the exact type, since True is an int. NaN fails the comparison.
         if (type(value) is float or type(value) is int) and least <= value <= most:
             return value
         raise wrong(value, wanted)
@@ -46,7 +46,7 @@ def number(wanted: str = "a finite number", least: float = -LARGEST, most: float
 
 
 def encode(value: Any) -> Any:
-    """Fields that are unset or empty are left out, and so is an optional one that holds NaN or infinity."""
+    """Convert to JSON values. Omits unset or empty fields, and optional fields that hold NaN or infinity."""
     if value is None or isinstance(value, str | int):
         return value
     if isinstance(value, float):
@@ -80,7 +80,7 @@ def is_finite(value: Any) -> bool:
 
 
 class Decoders:
-    """Builds a checking function for each type once, since a year of history holds a million records."""
+    """Builds a validating decoder for each type once, since a year of history holds a million records."""
 
     def __init__(
         self,
@@ -98,7 +98,7 @@ class Decoders:
         if hint is float:
             return numbers or number()
         if hint is int:
-            return _whole(numbers or number())
+            return _integer(numbers or number())
         if hint is str or hint is bool:
             return _exactly(hint, "text" if hint is str else "true or false")
         if origin is Literal:
@@ -108,7 +108,7 @@ class Decoders:
         if origin is tuple and args[-1] is ...:
             return _sequence(self.of(args[0], numbers))
         if origin is tuple:
-            return _row([self.of(arg, numbers) for arg in args])
+            return _fixed_tuple([self.of(arg, numbers) for arg in args])
         if origin in (Mapping, dict):
             return _mapping(self.of(args[1], numbers))
         if isinstance(hint, type) and dataclasses.is_dataclass(hint):
@@ -153,7 +153,7 @@ def _exactly(kind: type, wanted: str) -> Convert:
     return decode
 
 
-def _whole(in_range: Convert) -> Convert:
+def _integer(in_range: Convert) -> Convert:
     def decode(value: Any) -> int:
         if in_range(value) % 1:
             raise wrong(value, "a whole number")
@@ -190,7 +190,7 @@ def _sequence(element: Convert) -> Convert:
     return decode
 
 
-def _row(elements: list[Convert]) -> Convert:
+def _fixed_tuple(elements: list[Convert]) -> Convert:
     def decode(value: Any) -> tuple[Any, ...]:
         if type(value) is not list or len(value) != len(elements):
             raise wrong(value, f"a list of {len(elements)}")

@@ -1,10 +1,10 @@
-"""Errors as users get them: a message, and no traceback."""
+"""Errors that users see as a message, without a traceback."""
 
 import traceback
 from pathlib import Path
 
 UNEXPECTED = 3
-"""The exit status after a fault in feedbench, as for an internal error of pytest. Python's own, 1, means regression."""
+"""The exit status after a bug in feedbench, as in pytest. Python's default, 1, would mean a regression."""
 
 
 class FeedbenchError(Exception):

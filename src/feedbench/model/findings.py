@@ -1,4 +1,4 @@
-"""What is wrong with a pipeline, and what was measured to help."""
+"""Findings about an input pipeline, and measured fixes."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -13,7 +13,7 @@ class FindingKind:
     severity: Severity
     checks: tuple[Check, ...] = ()
     metrics: tuple[str, ...] = ()
-    """Its rule needs these checks, besides `structure`, and these metrics. Without one, it counts as not checked."""
+    """The finding counts as not checked without `structure`, `checks` and `metrics`."""
     changes_the_model: bool = False
     """Such a fault is listed first, since it costs more than any time."""
 
@@ -36,7 +36,6 @@ FINDINGS = {
     "python-generator": FindingKind("advice", ("profile",), _STALL),
     "no-prefetch": FindingKind("advice", ("profile",), _STALL),
 }
-"""The one table of findings, by code."""
 FAULTS = tuple(code for code, kind in FINDINGS.items() if kind.severity == "fault")
 ADVICE = tuple(code for code in FINDINGS if code not in FAULTS)
 
@@ -58,11 +57,11 @@ class Finding:
 
 @dataclass(frozen=True)
 class Remedy:
-    """A change applied from outside and measured in turns with the original, or the reason why it was not."""
+    """A fix that was measured interleaved with the original, or the reason why it was not."""
 
     name: str
     code: str = ""
-    """The lines to paste, which are the lines that were measured."""
+    """The lines to paste, exactly as measured."""
     reason: str | None = None
     helps: bool = False
     speedup: float | None = None

@@ -1,4 +1,4 @@
-"""What was observed of a pipeline besides its readings. Whatever is None or empty was not, or could not be, checked."""
+"""Observations of an input pipeline besides its metrics. A field that is None or empty was not checked."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -27,7 +27,7 @@ class Node:
     """In elements: -1 if endless, -2 if unknown."""
     function: str = ""
     count: int | None = None
-    """Of a `take` or `repeat`."""
+    """The argument of a `take` or `repeat`."""
     shuffles: bool = False
     reshuffles: bool = False
     stateful: bool = False
@@ -51,19 +51,19 @@ def kinds_after(nodes: tuple[Node, ...], index: int) -> list[str]:
 
 @dataclass(frozen=True)
 class Repeats:
-    """How often the examples of one pass came."""
+    """How often examples occur in one pass."""
 
     examples: int
     distinct: int
     times: int
-    """The commonest number of times."""
+    """The most common number of occurrences."""
     share: float
-    """Of the distinct examples, those that came so often."""
+    """The share of distinct examples that occur that often."""
 
 
 @dataclass(frozen=True)
 class Passes:
-    """Two passes over the data: over what an endless pipeline repeats, else over all of it."""
+    """Two passes over the data, or over the part that an endless pipeline repeats."""
 
     complete: bool
     change: Change
@@ -84,14 +84,14 @@ class Column:
 
 @dataclass(frozen=True)
 class Batches:
-    """As the training step gets them."""
+    """The batches that the training step receives."""
 
     count: int
     columns: tuple[Column, ...]
     rows: int
-    """Of the first batch."""
+    """The size of the first batch."""
     even: bool
-    """Whether all but the last had so many."""
+    """Whether all batches but the last had that size."""
     static_rows: bool
     shapes: int
     is_tuple: bool
@@ -109,7 +109,7 @@ class MapProbe:
     varies: bool
     """It gave different results for one element."""
     augments: bool
-    """What varied is computed from the element, and is not merely made up."""
+    """The output that varied is computed from the element."""
     takes_batches: bool
     """It maps small single examples, and gave the same result for a batch of them."""
 
@@ -121,10 +121,10 @@ class Stage:
     name: str
     depth: int
     own_s: float
-    """While it was at work or waited on, and no stage before it was."""
+    """The time when this stage was working or waited on, and no upstream stage was."""
     calls: int
     function: str = ""
-    """Of a map, where it can be told which of the dataset's maps this is."""
+    """The function of a map, if the map can be identified."""
 
     @property
     def label(self) -> str:
@@ -140,7 +140,7 @@ class ModelProbe:
     keras: int
     """Its major version."""
     narrowed: tuple[str, ...]
-    """The float64 columns that the step does nothing with but cast to a narrower type."""
+    """The float64 columns that the step only casts to a narrower type."""
     untraced: bool = False
     """Whether there are float64 columns whose use could not be followed."""
 
@@ -160,12 +160,12 @@ LEAK_REPEATS = 4
 
 @dataclass(frozen=True)
 class Growth:
-    """What the process kept, each time."""
+    """The memory that the process kept after each repeat."""
 
     per: Literal["rebuild", "epoch"]
     kept_bytes: tuple[int, ...]
     least_bytes: int
-    """A rise below this is not told from noise."""
+    """A smaller rise may be noise."""
 
 
 @dataclass(frozen=True)
@@ -192,12 +192,12 @@ class Inspection:
     maps: tuple[MapProbe, ...] = ()
     before_caches: tuple[tuple[int, Change], ...] = ()
     branches: Repeats | None = None
-    """Of an interleave whose function ignores its argument."""
+    """The repeats of an interleave whose function ignores its argument."""
     model: ModelProbe | None = None
     traces: tuple[RetraceCount, ...] = ()
     growth: tuple[Growth, ...] = ()
     step_compute_s: float | None = None
-    """The floor per step with the loop inside one `tf.function`, where no Python runs between steps."""
+    """Model-only time per step with the loop in one `tf.function`, so no Python runs between steps."""
     free_bytes: int | None = None
     free_device_bytes: int | None = None
     gaps: tuple[Gap, ...] = ()

@@ -1,4 +1,4 @@
-"""Where the shipped suite is, and how feedbench knows its own folders, a project's and an environment's."""
+"""Locates the built-in suite, projects and installed packages."""
 
 from pathlib import Path
 
@@ -25,10 +25,10 @@ def suite_root() -> Path:
 
 
 def is_suite(folder: Path) -> bool:
-    """Whether it holds a copy of the suite, which need not be the installed one."""
+    """Whether the folder holds a copy of the suite, which need not be the installed one."""
     return (folder / "benchmarks" / "test_conv.py").is_file() and (folder / "fixtures" / "resident.py").is_file()
 
 
 def is_installed(path: Path) -> bool:
-    """Whether it lies among an environment's packages."""
+    """Whether the path is in an installed package."""
     return not {"site-packages", "dist-packages"}.isdisjoint(path.parts)

@@ -1,4 +1,4 @@
-"""The one table of metrics: each one's name, unit and method, and how it is judged and shown.
+"""The table of metrics: their names, units and methods, and how they are judged.
 
 A metric is for one epoch after warm-up, unless its name says otherwise.
 """
@@ -20,7 +20,7 @@ class Metric:
     rule: Rule | None = None
     """None for a metric that is shown and not judged."""
     limit: float | None = None
-    """The default, as a fraction. That of a time depends on the kind of comparison."""
+    """The default, as a fraction. A time's default depends on the kind of comparison."""
     group: str = ""
     """A name under which a user can set the limits of several metrics at once."""
     slack: float = 0.0
@@ -34,7 +34,7 @@ class Metric:
     """What a regression in it says about the cause, where that does not depend on other metrics."""
     needs_gpu: bool = False
     corrected: str = ""
-    """What revisions before `REVISION` got wrong, for the pipelines whose value has `Measured.since`."""
+    """The error in revisions before `REVISION`. It affects only values that have `Measured.since`."""
 
     @property
     def higher_is_better(self) -> bool:
@@ -42,7 +42,7 @@ class Metric:
 
 
 REVISION = 2
-"""Of the way that metrics are measured. Raise it when a correction changes the values of some pipelines."""
+"""The version of the measuring methods. Raise it when a correction changes the values of some pipelines."""
 
 _MIB = 2**20
 _PROFILE = "from a CUPTI profile of an untimed epoch"
@@ -64,7 +64,7 @@ METRICS = {
     "floor_s": Metric(
         "model only", "s", "the same model, loop and steps on one batch that is already on the device",
         "time", group="time", alpha_share=0.25),
-    # Most set-ups take milliseconds, and those vary severalfold. So these rarely use their share, which is extra.
+    # Most set-ups take milliseconds, and vary severalfold. These two rarely use their alpha share, so it is extra.
     "setup_s": Metric(
         "set-up", "s", "wall clock of the input function and the model function",
         "time", group="time", alpha_share=0.05, slack=0.25, per_example=True,
@@ -112,7 +112,7 @@ METRICS = {
         "peak device memory", "bytes", "the peak of TensorFlow's allocator for the GPU",
         "per-process", 0.1, "memory", slack=48 * _MIB, slack_batches=4, per_example=True,
         symptom="it holds more memory", needs_gpu=True),
-    # Nothing removes the machine's noise from these times, so a tighter limit is for the user to ask for.
+    # Nothing removes the machine's noise from these times, so the default limit is wide.
     **{
         name: Metric(
             f"{statistic} call", "s", f"the {statistic} of pytest-benchmark's rounds, in pytest's own process",

@@ -23,20 +23,20 @@ class Pipeline:
     cwd: str = "."
     import_paths: tuple[str, ...] = ()
     relocated: tuple[str, str] | None = None
-    """The user's repository, and the copy of a commit that stands in for it."""
+    """The user's repository, and the copy of a commit that replaces it."""
     devices: int = 1
     replicas: bool = False
     """One model per device, each trained on the batches that arrive there."""
     read_budget_s: float | None = READ_BUDGET_S
     """How long input of unknown length is read before it counts as endless. None where it is known to end."""
     pasted: str = ""
-    """A remedy's lines, run once `dataset` and `model` exist. They may rebind the one and change the other."""
+    """A fix's code, run once `dataset` and `model` exist. It may rebind `dataset` and modify `model`."""
     pasted_loop: bool = False
-    """Whether the lines define `train_epoch()`, which then takes the place of the loop."""
+    """Whether that code defines `train_epoch()`, which then replaces the loop."""
 
     @property
     def emulates_fit(self) -> bool:
-        """Whether the `step` loop runs in place of `fit`, for want of a model."""
+        """Whether the `step` loop replaces `fit`, because there is no model."""
         return bool(self.step_time_s) or (not self.model and self.loop == "fit")
 
     @property

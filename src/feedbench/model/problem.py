@@ -1,4 +1,4 @@
-"""What fails a test or a run, before it is put into words."""
+"""The reasons why a test or a run fails."""
 
 from dataclasses import dataclass
 from typing import Literal

@@ -1,4 +1,4 @@
-"""How long work tells the user what it is doing."""
+"""The callback for progress messages."""
 
 from collections.abc import Callable
 

@@ -1,4 +1,4 @@
-"""Percentages and durations as people type them."""
+"""Parses percentages and durations."""
 
 import math
 import re
@@ -11,7 +11,7 @@ _SECONDS = {"us": 1e-6, "\N{GREEK SMALL LETTER MU}s": 1e-6, "ms": 1e-3, "s": 1.0
 
 
 def parse_percent(given: object, what: str) -> float:
-    """As a fraction. A bare number is refused, since 5 may mean 5% and 0.5 may mean 50%."""
+    """Return a fraction. A bare number is refused, since 5 may mean 5% and 0.5 may mean 50%."""
     number, unit = _split(given, what, "10% or 2.5%")
     if not unit:
         raise FeedbenchError(f"{what}: {given!r} could be a fraction or a percentage. Write it with %, as in 10%.")
@@ -21,7 +21,7 @@ def parse_percent(given: object, what: str) -> float:
 
 
 def parse_duration(given: object, what: str) -> float:
-    """In seconds. A Python number is seconds already; text needs its unit."""
+    """Return seconds. A Python number is seconds already; text needs its unit."""
     if isinstance(given, int | float) and not isinstance(given, bool):
         given = f"{given}s"
     number, unit = _split(given, what, "12ms, 0.5s or 2min")

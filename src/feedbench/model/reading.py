@@ -1,11 +1,11 @@
-"""A reading is a number, or the reason why there is none."""
+"""A metric's value, or the reason why there is none."""
 
 from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True)
 class Unavailable:
-    """Stands where a number could not be taken. Arithmetic on it fails."""
+    """Replaces a value that could not be measured. Arithmetic on it fails."""
 
     reason: str
     next_step: str = field(default="", compare=False)
@@ -21,10 +21,10 @@ class Measured:
     value: float
     method: str | None = None
     samples: tuple[float, ...] = ()
-    """One value per process, where the reading is noisy."""
+    """One value per process, for a noisy metric."""
     per_device: tuple[tuple[str, float], ...] = ()
     since: int | None = None
-    """The first `Case.revision` that took this reading rightly for this pipeline. Earlier values are not compared."""
+    """The first `Case.revision` that measured this correctly for this pipeline. Earlier values are not compared."""
 
 
 Reading = Measured | Unavailable

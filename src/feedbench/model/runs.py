@@ -1,4 +1,4 @@
-"""A run holds the readings of its cases, and all that is needed to judge them again."""
+"""A run holds the metrics of its cases, and all that is needed to judge them again."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -15,7 +15,7 @@ Size = Literal["smoke", "quick", "full"]
 
 @dataclass(frozen=True)
 class Suite:
-    """What was asked for. Runs of different suites are never compared."""
+    """The requested configuration. Runs of different suites are never compared."""
 
     size: Size = "quick"
     scale: float = 1.0
@@ -25,11 +25,11 @@ class Suite:
 
 @dataclass(frozen=True)
 class Hardware:
-    """What a worker had to itself. Times are compared only where all of it is equal."""
+    """The hardware available to a worker. Times are compared only on equal hardware."""
 
     cpu: str
     cores: float
-    """Those that the worker may use, after affinity and the container's quota."""
+    """The usable cores, after affinity and the container's quota."""
     gpus: tuple[str, ...] = ()
 
     def __str__(self) -> str:
@@ -44,28 +44,29 @@ class Software:
     commit: str | None = None
     dirty: bool = False
     local: tuple[str, ...] = ()
-    """The packages that came from a folder, file or URL. An index may hold a stranger's under the same name."""
+    """The packages that came from a folder, file or URL. An index may hold another package of that name."""
 
 
 @dataclass(frozen=True)
 class Sample:
-    """The timings of one fresh process. The tuples run in step: each floor and yardstick was next to its epoch."""
+    """The timings of one fresh process. Entry i of each tuple was measured next to epoch i."""
 
     first_epoch_s: float
     epochs_s: tuple[float, ...]
     floors_s: tuple[float, ...] = ()
-    """Empty where there is no floor. In live turns, only the first few epochs have one."""
+    """Model-only times, if any. In an interleaved comparison, only the first few epochs have one."""
     yardsticks_s: tuple[float, ...] = ()
+    """Calibration times."""
     idle_s: tuple[float, ...] = ()
-    """How much of each epoch the process at least spent waiting, for a disk say, with no thread ready to run."""
+    """A lower bound on the time in each epoch with no thread ready to run, as in a wait for a disk."""
     first_yardstick_s: float | None = None
     first_idle_s: float = 0.0
     yardstick: str = ""
-    """Which kind it was. Only those of one kind are compared."""
+    """The kind of calibration benchmark. Different kinds are not compared."""
     load: float = 0.0
     """The share of our cores that other processes and the hypervisor took meanwhile."""
     lingering_s: tuple[float, ...] = ()
-    """How much of each epoch went into dropping its iterator, beyond the quickest drop of the process."""
+    """Iterator teardown time per epoch, minus this process's minimum."""
     setup_s: float | None = None
     setup_idle_s: float | None = None
     import_s: float | None = None
@@ -74,7 +75,7 @@ class Sample:
 
 @dataclass(frozen=True)
 class Exhibits:
-    """What only the HTML report draws."""
+    """Data for the HTML report's figures."""
 
     util_series: Mapping[str, tuple[tuple[float, float], ...]] = field(default_factory=dict)
     """Per device: (seconds, percent)."""
@@ -92,44 +93,52 @@ class Case:
     group: str = ""
     """The table that it belongs in: the workload, or the file of a user's test."""
     question: str = ""
-    """What the case is there to answer."""
+    """What the case should answer."""
     test: str = ""
     """The node id of its test, relative to the project."""
     arguments: str = ""
-    """A digest of what its test asked for, which tells whether two runs asked for the same."""
+    """A digest of the arguments of `feed`, to detect a change between runs."""
     side: str | None = None
     readings: Mapping[str, Reading] = field(default_factory=dict)
     samples: tuple[Sample, ...] = ()
     checksum: tuple[float, ...] | None = None
-    """Of the data, whatever its order. None where two passes disagreed."""
+    """An order-independent checksum of the data. None if two passes disagreed."""
     unranked: str | None = None
     """Why it is left out of the ranking: it delivers other data than its workload holds."""
     limits: Mapping[str, float] = field(default_factory=dict)
-    """Those given in `feed`, as fractions."""
+    """The limits given in `feed`, as fractions."""
     verdicts: Mapping[str, Verdict] = field(default_factory=dict)
     cause: str | None = None
     """The verdicts joined into one line."""
     findings: tuple[Finding, ...] = ()
     remedies: tuple[Remedy, ...] = ()
     warnings: tuple[str, ...] = ()
-    """A busy machine, readings that disagree, what was done with a file cache."""
+    """For example about a busy machine, metrics that disagree, or a file cache."""
     teardown_warning: str | None = None
-    """The one of `warnings` that came from the comparison, and that another comparison replaces."""
+    """The entry of `warnings` that came from the comparison. A new comparison replaces it."""
     exhibits: Exhibits = field(default_factory=Exhibits)
     origin: str | None = None
     """In a baseline: the label of the run that this entry was accepted from."""
     revision: int = 1
-    """Of the way that its readings were taken: see `catalogue.REVISION`."""
+    """The `metrics.REVISION` that measured it."""
     kind: Literal["feed", "benchmark"] = "feed"
     """The fixture that measured it."""
     xfailed: bool = False
-    """Whether its test was expected to fail, and failed for this case's sake. The case then fails no run."""
+    """Whether its test was expected to fail, and failed because of this case. The case then fails no run."""
     unchecked: Mapping[str, str] = field(default_factory=dict)
     """The codes of the findings that could be neither shown nor ruled out, each with the reason."""
 
     @property
+    def key(self) -> tuple[str, str | None]:
+        """Unique within a run, where each side repeats the id."""
+        return self.id, self.side
+
+    def with_side(self, name: str, gap: str = " ") -> str:
+        return name if self.side is None else f"{name}{gap}[{self.side}]"
+
+    @property
     def main_time(self) -> str:
-        """The reading whose verdict also says that the whole case is new, missing or not measured."""
+        """The metric whose verdict also says that the whole case is new, missing or not measured."""
         return CALL_TIMES["median"] if self.kind == "benchmark" else "epoch_s"
 
     @property
@@ -160,20 +169,20 @@ class Run:
     against: str | None = None
     """What it was judged against, in words. None if it was not judged."""
     differences: tuple[str, ...] = ()
-    """Between that and this run: `keras 3.3.3 -> 3.4.0`."""
+    """Changes since `against`: `keras 3.3.3 -> 3.4.0`."""
     notes: tuple[str, ...] = ()
     others: Mapping[str, Software] = field(default_factory=dict)
     """In a baseline: the software of each `Case.origin`. In `versus`: that of each `Case.side`."""
     covers: tuple[str, ...] = ()
-    """The tests that it answers for: see `judge.coverage`."""
+    """Prefixes of the collected test ids: see `compare.judge.coverage`."""
     shard: tuple[int, int] | None = None
-    """Which of how many."""
+    """(index, count)."""
     failed_tests: tuple[str, ...] = ()
-    """Those that failed for more than their verdicts: on an assertion of their own, say."""
+    """Tests that failed for a reason besides their verdicts, such as an assertion."""
     unselected: tuple[str, ...] = ()
     """The ids of the baseline's cases whose tests were not selected."""
     problems: tuple[str, ...] = ()
-    """What fails the run apart from its cases and tests, as JUnit names it. `notes` has the messages."""
+    """The JUnit names of failures that belong to no case or test. `notes` has the messages."""
 
     @property
     def red(self) -> bool:
@@ -182,6 +191,11 @@ class Run:
     @property
     def has_sides(self) -> bool:
         return any(case.side is not None for case in self.cases)
+
+    @property
+    def can_be_reference(self) -> bool:
+        """Whether other runs can be judged against it, as a baseline or in a history."""
+        return self.complete and not self.has_sides
 
     @property
     def is_part(self) -> bool:

@@ -1,4 +1,4 @@
-"""A verdict compares one reading of one case with its baseline."""
+"""A verdict compares one metric of one case with its baseline."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -18,10 +18,10 @@ class Verdict:
     old: float | None = None
     new: float | None = None
     ratio: float | None = None
-    """New over old. For a time it is an estimate with noise taken out, so it need not equal `new / old`."""
+    """New over old. For a time it is adjusted for noise, so it need not equal `new / old`."""
     low: float | None = None
     high: float | None = None
-    """The interval of `ratio`. With `unchanged`, `high` is how large a slowdown cannot be ruled out."""
+    """The confidence interval of `ratio`. With `unchanged`, a slowdown up to `high` cannot be ruled out."""
     limit: float | None = None
     """As a fraction: 0.1 is 10%."""
     basis: Basis | None = None

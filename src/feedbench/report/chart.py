@@ -23,7 +23,7 @@ _INERT = str.maketrans("`|", "'\N{BROKEN BAR}")
 
 
 def chart_entries(run: Run) -> list[dict[str, Any]]:
-    """An absent reading has no entry, which leaves a gap in its series."""
+    """One entry per case and metric. An absent metric leaves a gap in its series."""
     return [
         _entry(case, name, reading)
         for case in run.cases

@@ -1,4 +1,4 @@
-"""A run as CSV: a row per reading of each case, with its verdict. Numbers are in base units and not rounded."""
+"""A run as CSV: a row per metric of each case, with its verdict. Numbers are in base units and not rounded."""
 
 import csv
 import io

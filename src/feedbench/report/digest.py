@@ -1,4 +1,4 @@
-"""What a run has to say besides its tables, with whatever repeats said once."""
+"""A run's summary: its verdicts, warnings and headline, with repeats grouped."""
 
 import statistics
 from collections import Counter
@@ -14,7 +14,7 @@ from feedbench.report.verdicts import OUTCOMES, VerdictEntry, by_urgency, findin
 
 
 def worst_first(run: Run) -> list[Case]:
-    """The cases that have verdicts: by their most pressing outcome, then by how much slower they got."""
+    """The cases that have verdicts: by their most urgent outcome, then by how much slower they got."""
 
     def rank(case: Case) -> tuple[int, float]:
         epoch = case.verdicts.get("epoch_s")
@@ -24,7 +24,7 @@ def worst_first(run: Run) -> list[Case]:
 
 
 def verdicts(run: Run, outcomes: Collection[Outcome]) -> list[VerdictEntry]:
-    """An entry per verdict. A case's cause follows the last verdict of its most pressing kind, so it stands once."""
+    """An entry per verdict. A case's cause appears once, in the list that has its most urgent verdict."""
     entries = []
     for case in worst_first(run):
         names = by_urgency(case)
@@ -36,17 +36,17 @@ def verdicts(run: Run, outcomes: Collection[Outcome]) -> list[VerdictEntry]:
 
 
 def uncompared(run: Run) -> list[VerdictEntry]:
-    """New and unmeasured readings, an entry per reason."""
+    """New and unmeasured metrics, an entry per reason."""
     entries = []
     for outcome in ("not-measured", "new"):
-        found = [
+        rows = [
             (verdict.note or "", title(case), label(name))
             for case in run.cases
             for name, verdict in case.verdicts.items()
             if verdict.outcome == outcome
         ]
-        labels = grouped((note, name) for note, _, name in found)
-        for note, cases in grouped((note, case) for note, case, _ in found).items():
+        labels = grouped((note, name) for note, _, name in rows)
+        for note, cases in grouped((note, case) for note, case, _ in rows).items():
             reason = note or ("no baseline yet" if outcome == "new" else "no reason was recorded")
             entries.append(
                 VerdictEntry(word(outcome), some_cases(cases), plain(f"{', '.join(labels[note])}: {reason}"))
@@ -54,21 +54,24 @@ def uncompared(run: Run) -> list[VerdictEntry]:
     return entries
 
 
-def not_run(run: Run, status: str) -> list[VerdictEntry]:
+def not_run(run: Run, *statuses: str) -> list[VerdictEntry]:
     """Failed or skipped cases, an entry per reason. A missing case has a verdict instead."""
-    reasons = grouped(
-        (gist(case.reason or "no reason was recorded"), title(case))
-        for case in run.cases
-        if case.status == status and not (status == "skipped" and case.red)
-    )
-    return [
-        VerdictEntry(word(status), ", ".join(cases) if status == "failed" else some_cases(cases), reason)
-        for reason, cases in reasons.items()
-    ]
+    entries = []
+    for status in statuses:
+        reasons = grouped(
+            (gist(case.reason or "no reason was recorded"), title(case))
+            for case in run.cases
+            if case.status == status and not (status == "skipped" and case.red)
+        )
+        names = ", ".join if status == "failed" else some_cases
+        entries += [VerdictEntry(word(status), names(cases), reason) for reason, cases in reasons.items()]
+    return entries
 
 
 def faults(run: Run) -> list[VerdictEntry]:
-    return [finding_entry(case, found) for case in run.cases for found in case.findings if found.severity == "fault"]
+    return [
+        finding_entry(case, finding) for case in run.cases for finding in case.findings if finding.severity == "fault"
+    ]
 
 
 def warnings(run: Run) -> list[VerdictEntry]:
@@ -98,7 +101,7 @@ def sensitivity(run: Run) -> str | None:
 
 
 def accept_hint(run: Run) -> str | None:
-    """Sides have no baseline to move, and accepting a red run would take its regressions along."""
+    """Suggest accepting improvements. Sides have no baseline, and a failing run has regressions too."""
     if run.has_sides:
         return None
     if not any(verdict.outcome == "improved" for case in run.cases for verdict in case.verdicts.values()):
@@ -109,19 +112,19 @@ def accept_hint(run: Run) -> str | None:
 
 
 def headline(run: Run) -> tuple[Literal["fail", "unsure", "pass", "none"], str]:
-    """The run in a few words. It is called a pass only if something was compared."""
+    """The run in a few words. It is a pass only if something was compared."""
 
     def cases_with(outcome: Outcome) -> int:
         return len({case.id for case in run.cases if any(each.outcome == outcome for each in case.verdicts.values())})
 
-    troubles = (
+    failures = (
         (cases_with("regressed"), "regressed"),
         (cases_with("different-work"), "did different work"),
         (cases_with("missing"), "went missing"),
         (len({case.id for case in run.cases if case.status == "failed"}), "failed"),
     )
     if run.red:
-        (number, what), *rest = (trouble for trouble in troubles if trouble[0])
+        (number, what), *rest = (failure for failure in failures if failure[0])
         return "fail", f"{counted(number, 'case')} {what}" + "".join(f", {n:,} {also}" for n, also in rest)
     if run.failed_tests:
         return "fail", f"{counted(len(run.failed_tests), 'test')} failed"
@@ -143,7 +146,7 @@ def headline(run: Run) -> tuple[Literal["fail", "unsure", "pass", "none"], str]:
 
 
 def setting(run: Run) -> list[str]:
-    """What was asked for, and on which machine."""
+    """Describe the suite and the hardware."""
     suite, hardware = run.suite, run.hardware
     parts = [f"size {suite.size}" + (f", scale {suite.scale:g}" if suite.scale != 1 else "")]
     parts += [counted(suite.devices, "device")] if suite.devices != 1 else []

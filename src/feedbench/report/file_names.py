@@ -1,4 +1,4 @@
-"""The names of the reports in a store, and how each is known for ours, so that no other file is replaced or deleted."""
+"""Names and recognises feedbench's reports, so that no other file is replaced or deleted."""
 
 import contextlib
 import re
@@ -31,16 +31,16 @@ def _is_report_of_ours(path: Path) -> bool:
 
 
 def _is_junit_of_ours(path: Path) -> bool:
-    """pytest writes the same JUnit for anybody. The first release left no mark, but wrote its summary right after."""
+    """Look for `MARK`. The first release wrote no mark, but wrote its summary right after the JUnit file."""
     if not path.is_file():
         return False
     if MARK.encode() in (content := path.read_bytes()):
         return True
     summary = path.with_name("summary.md")
     with contextlib.suppress(OSError):
-        beside = _is_report_of_ours(summary) and abs(summary.stat().st_mtime - path.stat().st_mtime) < _SAME_NIGHT_S
+        same_job = _is_report_of_ours(summary) and abs(summary.stat().st_mtime - path.stat().st_mtime) < _SAME_NIGHT_S
         return (
-            beside
+            same_job
             and b'<testsuite name="pytest"' in content[:_HEAD_BYTES]
             and MARK.encode() not in summary.read_bytes()
         )

@@ -55,7 +55,7 @@ def markdown(run: Run, limit_bytes: int = COMMENT_BYTES) -> str:
 
 
 def _within(sections: list[_Section], limit_bytes: int) -> str:
-    """Whole rows only, and a section that is cut short still gets its closing tag."""
+    """Truncate to the limit, by whole rows. A truncated section keeps its closing tag."""
     left = sum(len(section.rows) for section in sections)
     room = limit_bytes - _bytes([_CUT.format(left)])
     lines: list[str] = []
@@ -76,8 +76,8 @@ def _within(sections: list[_Section], limit_bytes: int) -> str:
 def _entries(heading: str, entries: list[VerdictEntry]) -> _Section:
     rows = []
     for entry in entries:
-        said = [_prose(entry.what), *(f"**{caption}:** {_prose(text)}" for caption, text in entry.more)]
-        rows.append(_row([f"**{entry.word}**", _code(entry.who), "<br>".join(said)]))
+        texts = [_prose(entry.what), *(f"**{caption}:** {_prose(text)}" for caption, text in entry.more)]
+        rows.append(_row([f"**{entry.word}**", _code(entry.who), "<br>".join(texts)]))
     return _Section([f"### {heading}", "", _row(["", "Case", "What"]), "|---|---|---|"], rows)
 
 
@@ -131,7 +131,7 @@ def _code(text: str) -> str:
 
 
 def _clip(text: str) -> str:
-    """So that one endless message cannot crowd out the other regressions."""
+    """Truncate, so that one long message cannot crowd out the other regressions."""
     text = plain(text)
     return text if len(text) <= _LONGEST_TEXT else text[:_LONGEST_TEXT] + " ..."
 

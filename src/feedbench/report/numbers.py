@@ -1,4 +1,4 @@
-"""Numbers in words. Counts are exact; all else has three digits at most, which is more than a timing repeats to."""
+"""Formats numbers. Counts are exact. Other values get three digits, more than a timing can reproduce."""
 
 import math
 from collections.abc import Sequence
@@ -10,7 +10,7 @@ SIZE_UNITS = ((1.0, "B"), (1e3, "kB"), (1e6, "MB"), (1e9, "GB"), (1e12, "TB"))
 
 
 def show(name: str, value: float) -> str:
-    """A reading with its unit. One that the catalogue does not know, from a newer release, has none."""
+    """Format a value with its unit. An unknown metric, from a newer release, has no unit."""
     if not math.isfinite(value):
         return str(value)
     match METRICS[name].unit if name in METRICS else None:
@@ -50,7 +50,7 @@ def seconds_between(low: float, high: float) -> str:
 
 
 def size(count: float) -> str:
-    """In powers of 1,000."""
+    """Format bytes in powers of 1,000."""
     unit, symbol = unit_for(count, SIZE_UNITS)
     return f"{count:.0f} B" if symbol == "B" else f"{digits(count / unit)} {symbol}"
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from feedbench.model.runs import Case
-from feedbench.report.sides import cell
+from feedbench.report.sides import cell, has_cell
 from feedbench.report.table import pad
 from feedbench.report.text import plain
 
@@ -12,7 +12,7 @@ _NAME_WIDTH = 40
 
 def progress_line(done: int, total: int, cases: Sequence[Case], test: str, outcome: str, left_s: float) -> str:
     name = plain(", ".join(dict.fromkeys(case.id for case in cases)) or test)
-    shown = [case for case in cases if case.status == "measured" or case.side is not None]
+    shown = [case for case in cases if has_cell(case)]
     parts = [" ".join(filter(None, cell(case))) for case in shown]
     if outcome != "passed" and not any(case.red for case in shown):
         parts.append("FAILED" if outcome == "failed" else outcome)

@@ -13,7 +13,7 @@ from feedbench.report.csv_export import csv_text
 from feedbench.report.file_names import MARK
 from feedbench.report.markdown import markdown
 from feedbench.store import files
-from feedbench.store.document import moment
+from feedbench.store.document import start_time
 from feedbench.store.store import Store
 
 SUFFIXES = {"html": ".html", "markdown": ".md", "csv": ".csv", "chart": ".json"}
@@ -22,7 +22,7 @@ _EARLIER_VERSIONS = 3
 
 
 def publish(store: Store, run: Run, path: Path, format: str | None = None, extras: Sequence[Run] = ()) -> list[str]:
-    """Returns a warning for each saved file that had to be left out. `extras` are from `diagnose` or `versus`."""
+    """Write a report, and return a warning for each saved file left out. `extras` are from `diagnose` or `versus`."""
     format = format or format_of(path)
     if format not in SUFFIXES:
         raise FeedbenchError(f"there is no format {format!r}. Choose from {', '.join(SUFFIXES)}.")
@@ -35,9 +35,8 @@ def publish(store: Store, run: Run, path: Path, format: str | None = None, extra
     if format == "html":
         content, warnings = _page(store, run, extras)
     elif format == "chart":
-        content = (
-            json.dumps(entries, indent=2) + "\n" if (entries := chart_entries(run)) else "[\n]\n"
-        )  # Unlike anybody's.
+        # The line break lets `file_names` recognise an empty chart as ours.
+        content = json.dumps(entries, indent=2) + "\n" if (entries := chart_entries(run)) else "[\n]\n"
     else:
         content = f"{markdown(run)}\n{MARK}\n" if format == "markdown" else csv_text(run)
     files.write_text(path, content)
@@ -57,7 +56,7 @@ def _page(store: Store, run: Run, extras: Sequence[Run]) -> tuple[str, list[str]
     from feedbench.report.html import html_page
 
     history, warnings = store.history(run.suite, run.hardware, times_only=True)
-    history.sort(key=lambda one: moment(one.started))
+    history.sort(key=start_time)
     accepted: list[str] = []
     tracks: list[Run] = []
     try:
@@ -66,8 +65,7 @@ def _page(store: Store, run: Run, extras: Sequence[Run]) -> tuple[str, list[str]
     except FeedbenchError as error:
         # The verdicts are in the run itself, so the page is still worth having.
         warnings.append(f"baselines and other tracks may be missing from the page: {error}")
-    sided = [extra for extra in extras if extra.has_sides]
-    versions = [*sided, *tracks, *_other_versions(history, run)]
+    versions = [*tracks, *_other_versions(history, run)]
     return html_page(run, history, accepted, steps_by_case(history), versions, extras, warnings), warnings
 
 
@@ -78,14 +76,14 @@ def _other_tracks(store: Store, run: Run) -> list[Run]:
         alike = replace(baseline.suite, track=run.suite.track) == run.suite and baseline.hardware == run.hardware
         if alike and baseline.suite != run.suite:
             saved, _ = store.history(baseline.suite, baseline.hardware, last=1)
-            newest[baseline.suite.track or ""] = max([*saved, baseline], key=lambda one: moment(one.started))
+            newest[baseline.suite.track or ""] = max([*saved, baseline], key=start_time)
     return [newest[track] for track in sorted(newest)]
 
 
 def _other_versions(history: Sequence[Run], run: Run) -> list[Run]:
     newest: dict[str | None, Run] = {}
-    for one in reversed(history):
-        newest.setdefault(one.software.environment.get("tensorflow"), one)
+    for saved in reversed(history):
+        newest.setdefault(saved.software.environment.get("tensorflow"), saved)
     newest.pop(run.software.environment.get("tensorflow"), None)
     return list(newest.values())[:_EARLIER_VERSIONS]
 

@@ -34,13 +34,12 @@ _H2D_METHODS = {
 @dataclass(frozen=True)
 class Group:
     name: str
-    side: str | None
     cases: tuple[Case, ...]
-    """The ranked ones, fastest first, then the unranked."""
+    """Ranked cases, fastest first, then unranked cases."""
 
     @property
     def title(self) -> str:
-        return plain((self.name or "cases") + ("" if self.side is None else f" [{self.side}]"))
+        return plain(self.cases[0].with_side(self.name or "cases"))
 
     @property
     def same_work(self) -> bool:
@@ -54,7 +53,7 @@ class Group:
         return plain(case.id)
 
     def speedup(self, case: Case) -> float | None:
-        """Over the slowest ranked case."""
+        """The speed-up over the slowest ranked case."""
         epoch_s = case.value("epoch_s")
         if case.unranked or not epoch_s or not self.same_work:
             return None
@@ -70,7 +69,7 @@ class Group:
         return digits(value) if column == "examples_per_s" else show(column, value)
 
     def columns(self) -> list[str]:
-        """Those in which any case has a number."""
+        """The columns in which any case has a value."""
         return [name for name in COLUMNS if any(self.cell(case, name) != ABSENT for case in self.cases)]
 
 
@@ -84,11 +83,11 @@ def groups(run: Run) -> list[Group]:
         epoch_s = case.value(case.main_time)
         return bool(case.unranked), math.inf if epoch_s is None else epoch_s
 
-    return [Group(name, side, tuple(sorted(cases, key=rank))) for (name, side, _), cases in members.items()]
+    return [Group(cases[0].group, tuple(sorted(cases, key=rank))) for cases in members.values()]
 
 
 def device_rows(case: Case) -> dict[str, dict[str, str]]:
-    """Device, then column, then cell. Empty with one device, whose figures are the case's own."""
+    """Cells by device and column. Empty for one device, whose figures equal the case's."""
     rows: dict[str, dict[str, str]] = {}
     for column in ("h2d_bytes", "gpu_util_percent"):
         reading = case.readings.get(column)
@@ -99,13 +98,13 @@ def device_rows(case: Case) -> dict[str, dict[str, str]]:
 
 
 def notes(run: Run) -> list[str]:
-    """What holds for all the tables of a run."""
+    """The notes below a run's tables."""
     ranked = any(SPEEDUP in group.columns() for group in groups(run))
     speedup = ["Speed-up is over the slowest ranked case of its table."] if ranked else []
-    return [*speedup, *h2d_methods(run), *absences(run)]
+    return [*speedup, *_h2d_methods(run), *_absences(run)]
 
 
-def h2d_methods(run: Run) -> list[str]:
+def _h2d_methods(run: Run) -> list[str]:
     used = grouped(
         (reading.method, title(case))
         for case in run.cases
@@ -119,26 +118,26 @@ def h2d_methods(run: Run) -> list[str]:
     ]
 
 
-def absences(run: Run, names: tuple[str, ...] = COLUMNS) -> list[str]:
-    """Why any of these readings is absent, a sentence per reason."""
+def _absences(run: Run) -> list[str]:
+    """Why values are absent, one sentence per reason."""
     measured = [case for case in run.cases if case.status == "measured" and case.kind == "feed"]
-    found = [
+    rows = [
         (gist(reading.reason), label(name), title(case))
-        for name in names
+        for name in COLUMNS
         for case in measured
         if isinstance(reading := case.readings.get(name), Unavailable)
     ]
-    labels = grouped((reason, name) for reason, name, _ in found)
+    labels = grouped((reason, name) for reason, name, _ in rows)
     return [
         f"No value for {', '.join(labels[reason])}"
         + (f" for {some_cases(cases)}" if len(cases) < len(measured) else "")
         + f": {reason}"
-        for reason, cases in grouped((reason, case) for reason, _, case in found).items()
+        for reason, cases in grouped((reason, case) for reason, _, case in rows).items()
     ]
 
 
 def spread(case: Case, name: str) -> tuple[float, float] | None:
-    """The lowest and highest process. There are often only two, too few for an interval with a stated confidence."""
+    """The range over the processes. There are often only two, too few for a confidence interval."""
     reading = case.readings.get(name)
     if isinstance(reading, Measured) and len(reading.samples) > 1:
         return min(reading.samples), max(reading.samples)
@@ -146,7 +145,7 @@ def spread(case: Case, name: str) -> tuple[float, float] | None:
 
 
 def method(case: Case, name: str) -> str:
-    """That which the reading names, else the catalogue's."""
+    """The method recorded with the value, else the metric's default."""
     reading = case.readings.get(name)
     if isinstance(reading, Measured) and reading.method:
         return reading.method
@@ -154,5 +153,5 @@ def method(case: Case, name: str) -> str:
 
 
 def absent(case: Case) -> dict[str, list[str]]:
-    """The labels of its absent readings, by reason."""
+    """The labels of a case's absent metrics, by reason."""
     return grouped((one.reason, label(name)) for name, one in case.readings.items() if isinstance(one, Unavailable))

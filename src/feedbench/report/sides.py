@@ -32,8 +32,13 @@ def sides_of(run: Run) -> Sides:
     return Sides({**reference, **software}, cases)
 
 
+def has_cell(case: Case) -> bool:
+    """A side that did not run keeps its place in a progress line."""
+    return case.status == "measured" or case.side is not None
+
+
 def cell(case: Case | None) -> tuple[str, str]:
-    """The epoch time, and the most pressing verdict. Capitals are for what fails."""
+    """The epoch time, and the most urgent verdict, in capitals if it fails."""
     if case is None:
         return ABSENT, ""
     if case.status == "failed":
@@ -64,9 +69,9 @@ def describe(software: Software) -> str:
 
 
 def distinct(labels: Sequence[str]) -> list[str]:
-    """A side may be set against itself."""
-    found: list[str] = []
+    """Number repeated labels, since a side may be compared with itself."""
+    unique: list[str] = []
     for name in labels:
-        spellings = (name if number == 1 else f"{name} ({number})" for number in itertools.count(1))
-        found.append(next(spelling for spelling in spellings if spelling not in found))
-    return found
+        candidates = (name if number == 1 else f"{name} ({number})" for number in itertools.count(1))
+        unique.append(next(candidate for candidate in candidates if candidate not in unique))
+    return unique

@@ -9,7 +9,7 @@ _GAP = "  "
 
 
 def grid(rows: Sequence[Sequence[str]], left: bool = False) -> list[str]:
-    """The first row is the head. A name too long for its column gets lines of its own, above its cells."""
+    """Lay out a header and rows. A name too long for its column goes on lines above its cells."""
     widths = _widths(rows)
     widths[0] = min(widths[0], WIDTH - cells_width(rows))
     lines = []
@@ -26,7 +26,7 @@ def grid(rows: Sequence[Sequence[str]], left: bool = False) -> list[str]:
 
 
 def cells_width(rows: Sequence[Sequence[str]]) -> int:
-    """Of all but the names."""
+    """The width without the first column."""
     return sum(len(_GAP) + room for room in _widths(rows)[1:])
 
 

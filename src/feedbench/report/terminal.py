@@ -21,7 +21,7 @@ def tables(run: Run) -> list[str]:
 
 
 def summary(run: Run, verbose: bool = False) -> list[str]:
-    """A verdict is never wrapped, so that a search of a log finds all of it."""
+    """The verdicts and notes. A verdict is never wrapped, so that grep finds all of it."""
     entries = digest.verdicts(run, FAILING)
     entries += digest.verdicts(run, ["inconclusive"]) + digest.verdicts(run, ["improved"])
     entries += digest.verdicts(run, ["unchanged", "new", "not-measured"]) if verbose else digest.uncompared(run)
@@ -51,7 +51,7 @@ def sides_table(run: Run) -> list[str]:
     sides = replace(sides, cases=shown)
     pages = min(_pages(sides, heads, times=True), _pages(sides, heads, times=False), key=len) if shown else []
     if any(is_adjusted("epoch_s", case.verdicts["epoch_s"]) for case in run.cases if "epoch_s" in case.verdicts):
-        legend.append("Each change is net of the machine's noise, so it need not be the quotient of the times.")
+        legend.append("Each change is adjusted for noise, so it need not be the quotient of the times.")
     return _paragraphs(legend, *(grid(rows, left=True) for rows in pages), _not_run(run))
 
 
@@ -60,7 +60,7 @@ def _has_a_row(case: Case) -> bool:
 
 
 def _pages(sides: Sides, heads: dict[str, str], times: bool) -> list[list[list[str]]]:
-    """Each begins with the reference. Without `times`, the other sides show only their change."""
+    """Split the sides into tables that start with the reference. Without `times`, other sides show only a change."""
     reference, *others = sides.software
     name_room = min(_LONGEST_NAME, max(width(plain(case_id)) for case_id in sides.cases))
     pages = [[reference]]
@@ -74,7 +74,7 @@ def _pages(sides: Sides, heads: dict[str, str], times: bool) -> list[list[list[s
 
 def _table(group: ranking.Group) -> list[str]:
     columns = group.columns()
-    # Image pipelines are known by their images per second, so there the names give way instead.
+    # Drop columns until the table fits. The image workload keeps images per second, its usual figure.
     for spare in ("overlap_fraction",) if group.name == "images" else ("examples_per_s", "overlap_fraction"):
         if not fits(_rows(group, columns)):
             columns = [column for column in columns if column != spare]
@@ -100,15 +100,15 @@ def _side_rows(sides: Sides, page: list[str], heads: dict[str, str], times: bool
     for side in page:
         cells = [cell(by_side.get(side)) for by_side in sides.cases.values()]
         if not times and side != page[0]:
-            columns.append([heads[side], *(said or time for time, said in cells)])
+            columns.append([heads[side], *(verdict or time for time, verdict in cells)])
             continue
         room = max(len(time) for time, _ in cells)
-        columns.append([heads[side], *(f"{pad(time, room, left=False)} {said}".rstrip() for time, said in cells)])
+        columns.append([heads[side], *(f"{pad(time, room, left=False)} {verdict}".rstrip() for time, verdict in cells)])
     return [list(row) for row in zip(*columns, strict=True)]
 
 
 def _not_run(run: Run) -> list[str]:
-    entries = digest.not_run(run, "failed") + digest.not_run(run, "skipped")
+    entries = digest.not_run(run, "failed", "skipped")
     return [line for entry in entries for line in wrap(f"{entry.word.capitalize()}: {entry.who}: {entry.what}")]
 
 

@@ -1,4 +1,4 @@
-"""Text that came from users, made safe to print, and small pieces of English."""
+"""Makes users' text safe to print, and builds short phrases."""
 
 import re
 import unicodedata
@@ -10,7 +10,7 @@ _BREAKS = re.compile(r"[ \t]*[\r\n]\s*|\t")
 
 
 def plain(text: str) -> str:
-    """On one line, with each character that could steer a terminal written as its escape."""
+    """Join into one line, and escape every character that could control a terminal."""
     return _UNSAFE.sub(lambda match: ascii(match[0])[1:-1], _BREAKS.sub(" ", text))
 
 
@@ -28,7 +28,7 @@ def gist(text: str) -> str:
 
 
 def width(text: str) -> int:
-    """In terminal columns."""
+    """The width in terminal columns."""
     if text.isascii():
         return len(text)
     return sum(0 if unicodedata.combining(c) else 1 + (unicodedata.east_asian_width(c) in "WF") for c in text)

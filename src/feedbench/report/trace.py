@@ -1,4 +1,4 @@
-"""A profiler capture's figures, as a JSON document and as a table for the terminal."""
+"""A profile's figures, as a JSON document and as a table for the terminal."""
 
 from collections.abc import Callable
 from typing import Any
@@ -7,10 +7,9 @@ from feedbench.model.reading import Unavailable
 from feedbench.profiler.activity import Capture, DeviceActivity
 from feedbench.report.numbers import seconds, size
 from feedbench.report.table import grid, wrap
-from feedbench.report.text import plain
+from feedbench.report.text import grouped, plain
 
 _ABSENT = "n/a"
-
 _SUMMED = (
     "h2d_bytes",
     "h2d_count",
@@ -44,7 +43,7 @@ def trace_document(capture: Capture) -> dict[str, Any]:
 
 
 def trace_text(capture: Capture, others: int = 0) -> str:
-    """`others` is the number of further captures in the folder that this one was taken from."""
+    """`others` is the number of other profiles in the same folder."""
     notes = [f"The newest of {others + 1} profiles; name another's file to read that one."] if others else []
     notes += [f"The profiler warns: {warning}" for warning in capture.warnings]
     # The path is not wrapped, so that it can be copied.
@@ -62,8 +61,7 @@ def trace_text(capture: Capture, others: int = 0) -> str:
 
 
 def _figures(capture: Capture, device: DeviceActivity) -> ProfileFigures:
-    fault = capture.fault
-    return {name: fault or getattr(device, name) for name in (*_SUMMED, *_PER_DEVICE)}
+    return {name: capture.fault or getattr(device, name) for name in (*_SUMMED, *_PER_DEVICE)}
 
 
 def _total(capture: Capture) -> ProfileFigures:
@@ -103,20 +101,21 @@ _OTHER_COLUMNS: tuple[_Column, ...] = (
 
 
 def _table(rows: dict[str, ProfileFigures], columns: tuple[_Column, ...]) -> list[str]:
-    def cell(value: float | Unavailable | None, spell: Callable[[float], str]) -> str:
-        return "" if value is None else _ABSENT if isinstance(value, Unavailable) else spell(value)
+    def cell(value: float | Unavailable | None, show: Callable[[float], str]) -> str:
+        return "" if value is None else _ABSENT if isinstance(value, Unavailable) else show(value)
 
     head = ["", *(title for title, _, _ in columns)]
-    body = [[label, *(cell(figures.get(name), spell) for _, name, spell in columns)] for label, figures in rows.items()]
+    body = [[label, *(cell(figures.get(name), show) for _, name, show in columns)] for label, figures in rows.items()]
     return grid([head, *body])
 
 
 def _absences(rows: dict[str, ProfileFigures]) -> list[str]:
-    titles_by_reason: dict[str, dict[str, None]] = {}
-    for title, name, _ in (*_INPUT_COLUMNS, *_OTHER_COLUMNS):
-        for figures in rows.values():
-            if isinstance(value := figures[name], Unavailable):
-                titles_by_reason.setdefault(value.reason, {})[title] = None
+    titles_by_reason = grouped(
+        (value.reason, title)
+        for title, name, _ in (*_INPUT_COLUMNS, *_OTHER_COLUMNS)
+        for figures in rows.values()
+        if isinstance(value := figures[name], Unavailable)
+    )
     return [f"{_ABSENT} ({', '.join(titles)}): {reason}." for reason, titles in titles_by_reason.items()]
 
 

@@ -23,9 +23,11 @@ OUTCOMES: tuple[Outcome, ...] = (
     "new",
     "not-measured",
 )
-"""The most pressing first. Different work leads, since it explains whatever else moved."""
+"""The most urgent first. Different work leads, since it explains the other changes."""
+NOTABLE = OUTCOMES[: OUTCOMES.index("unchanged")]
 
-HIGHER_IS_BETTER = frozenset(name for name, metric in METRICS.items() if metric.higher_is_better)
+_HIGHER_IS_BETTER = frozenset(name for name, metric in METRICS.items() if metric.higher_is_better)
+_TIMES = (*TIMES, "example_s")
 _WORD_WIDTH = len("DIFFERENT WORK")
 _MOST_NAMED = 5
 
@@ -44,7 +46,7 @@ class VerdictEntry:
     who: str
     what: str
     more: tuple[tuple[str, str], ...] = ()
-    """What belongs under it, with a caption each."""
+    """Further lines, as (caption, text)."""
     outcome: Outcome | None = None
 
     def lines(self) -> list[str]:
@@ -54,7 +56,7 @@ class VerdictEntry:
 
 
 def title(case: Case) -> str:
-    return plain(case.id if case.side is None else f"{case.id} [{case.side}]")
+    return plain(case.with_side(case.id))
 
 
 def word(outcome: str) -> str:
@@ -83,8 +85,8 @@ def verdict_text(name: str, verdict: Verdict, with_change: bool = True) -> str:
             text += " adjusted for noise" if with_change else ", before adjusting for noise"
         if terms := _terms(name, verdict):
             text += f" ({', '.join(terms)})"
-        if verdict.outcome == "unchanged" and (hidden := _hidden(name, verdict)):
-            text += f"; {hidden}"
+        if verdict.outcome == "unchanged" and (bound := _not_ruled_out(name, verdict)):
+            text += f"; {bound}"
     return plain(f"{text}: {verdict.note}" if verdict.note else text)
 
 
@@ -102,14 +104,14 @@ def movement(name: str, verdict: Verdict) -> str:
 
 
 def is_adjusted(name: str, verdict: Verdict) -> bool:
-    """Whether a reader who divides the two times would take the change for a mistake."""
-    if not (name in (*TIMES, "example_s") and verdict.ratio and verdict.old and verdict.new):
+    """Whether adjusting for noise made the ratio differ visibly from `new / old`."""
+    if not (name in _TIMES and verdict.ratio and verdict.old and verdict.new):
         return False
     return abs(verdict.new / verdict.old / verdict.ratio - 1) > 0.01
 
 
 def by_urgency(case: Case) -> list[str]:
-    """The names of its verdicts: by outcome, then the epoch, then exact counts ahead of noisy readings."""
+    """The judged metrics, sorted by outcome, then epoch time first, then exact counts first."""
 
     def rank(name: str) -> tuple[int, bool, bool, int]:
         verdict = case.verdicts[name]
@@ -159,7 +161,7 @@ def closing_line(run: Run) -> str:
 
 
 def _left_out(run: Run) -> dict[str, str]:
-    """The cases that took no part in the comparison, by why not. A missing case has a line of its own."""
+    """The cases that were not compared, by reason. A missing case has a line of its own."""
     ids: dict[str, list[str]] = {"Skipped": [], "No baseline": [], "Not comparable": []}
     failed = [case.id for case in run.cases if case.status == "failed"]
     compared = {case.id for case in run.cases if case.compared}
@@ -169,18 +171,18 @@ def _left_out(run: Run) -> dict[str, str]:
         elif case.status == "measured" and case.verdicts and case.id not in compared and compared:
             new = all(verdict.outcome == "new" for verdict in case.verdicts.values())
             ids["No baseline" if new else "Not comparable"].append(case.id)
-    every = {*run.unselected, *(case.id for case in run.cases)}
+    all_ids = {*run.unselected, *(case.id for case in run.cases)}
     ids = {f"{counted(len(set(failed)), 'case')} failed to run": failed, **ids, "Not selected": list(run.unselected)}
-    return {what: _named(some, every) for what, some in ids.items()}
+    return {what: _named(case_ids, all_ids) for what, case_ids in ids.items()}
 
 
-def _named(ids: Sequence[str], every: Collection[str]) -> str:
-    """Each by its id, but a whole file or workload of many cases by its own name."""
+def _named(ids: Sequence[str], all_ids: Collection[str]) -> str:
+    """List the ids, but name a large file or workload once if all its cases are included."""
 
     def family(case_id: str) -> str:
         return case_id.partition("::" if "::" in case_id else "/")[0]
 
-    sizes = Counter(map(family, every))
+    sizes = Counter(map(family, all_ids))
     names = []
     for name, members in grouped((family(case_id), case_id) for case_id in ids).items():
         names += [f"all {len(members):,} cases of {name}"] if len(members) == sizes[name] > _MOST_NAMED else members
@@ -211,18 +213,18 @@ def _terms(name: str, verdict: Verdict) -> list[str]:
     if verdict.low is not None and verdict.high is not None:
         terms.append(f"confidence interval {change(verdict.low)} to {change(verdict.high)}")
     if verdict.limit:
-        terms.append(f"limit {'-' if name in HIGHER_IS_BETTER else '+'}{verdict.limit * 100:.4g}%")
+        terms.append(f"limit {'-' if name in _HIGHER_IS_BETTER else '+'}{verdict.limit * 100:.4g}%")
     if verdict.basis == "turns":
         terms.append("measured interleaved")
     return terms
 
 
-def _hidden(name: str, verdict: Verdict) -> str:
-    falls = name in HIGHER_IS_BETTER
+def _not_ruled_out(name: str, verdict: Verdict) -> str:
+    falls = name in _HIGHER_IS_BETTER
     bound = verdict.low if falls else verdict.high
     if bound is None:
         return ""
-    noun = "drop" if falls else "slowdown" if name in (*TIMES, "example_s") else "rise"
+    noun = "drop" if falls else "slowdown" if name in _TIMES else "rise"
     if not math.isfinite(bound):
         return f"a {noun} of any size cannot be ruled out"
     if bound >= 1 if falls else bound <= 1:

@@ -1,1 +1,1 @@
-"""Runs and baselines, to and from disk."""
+"""Reads and writes runs and baselines."""

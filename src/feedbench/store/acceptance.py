@@ -26,7 +26,7 @@ def check_acceptable(run: Run, prune: bool) -> None:
 
 
 def entering(baseline: Run | None, run: Run) -> dict[str, Case]:
-    """A case that ran on other hardware than the rest has no times, and must not erase those of its entry."""
+    """The cases to update. A case from other hardware has no times, and must not erase the baseline's."""
     timed = {case.id for case in baseline.cases if case.value(case.main_time) is not None} if baseline else set()
     measured = (case for case in run.cases if case.status == "measured")
     return {case.id: case for case in measured if case.value(case.main_time) is not None or case.id not in timed}
@@ -34,8 +34,8 @@ def entering(baseline: Run | None, run: Run) -> dict[str, Case]:
 
 def merge(baseline: Run | None, run: Run, prune: bool) -> Run:
     measured = entering(baseline, run)
-    held = {case.id for case in run.cases if not _is_missing(case)}
-    entries = {case.id: case for case in (baseline.cases if baseline else ()) if not prune or case.id in held}
+    present = {case.id for case in run.cases if not _is_missing(case)}
+    entries = {case.id: case for case in (baseline.cases if baseline else ()) if not prune or case.id in present}
     others = {
         case.origin: baseline.software_of(case)
         for case in entries.values()
@@ -44,7 +44,7 @@ def merge(baseline: Run | None, run: Run, prune: bool) -> Run:
     label = run.label or run.started
     for case in measured.values():
         origin, software = case.origin or label, run.software_of(case)
-        # A run from another store may bear the label of one that entries here came from.
+        # A run from another store may have the same label as an existing origin.
         while others.setdefault(origin, software) != software:
             origin += f" ({run.started})"
         entries[case.id] = replace(case, verdicts={}, cause=None, xfailed=False, exhibits=Exhibits(), origin=origin)

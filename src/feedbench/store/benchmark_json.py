@@ -13,7 +13,7 @@ from feedbench.store.ownership import ENVELOPE_KEY
 
 
 def benchmark_json(run: Run) -> dict[str, Any]:
-    """With the result document inside, so that feedbench opens the file too."""
+    """Includes the result document, so that feedbench opens the file too."""
     return {
         ENVELOPE_KEY: to_document(run),
         "machine_info": {
@@ -62,7 +62,7 @@ def _benchmark(case: Case) -> dict[str, Any]:
     extra_info = {name: reading["value"] for name, reading in readings.items() if reading["value"] is not None}
     if reasons := {name: reading["reason"] for name, reading in readings.items() if reading["value"] is None}:
         extra_info["unavailable"] = reasons
-    name = case.id if case.side is None else f"{case.id}[{case.side}]"
+    name = case.with_side(case.id, gap="")
     return {
         "group": case.group or None,
         "name": name,

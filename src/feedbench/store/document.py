@@ -1,4 +1,4 @@
-"""A run as the result document, and back. docs/formats.md lists every key."""
+"""Converts a run to the result document and back. docs/formats.md lists every key."""
 
 import contextlib
 from collections.abc import Mapping
@@ -12,11 +12,10 @@ from feedbench.model.metrics import METRICS, TIMES
 from feedbench.model.reading import Measured, Reading, Unavailable
 from feedbench.model.runs import Case, Hardware, Run, Sample, Suite
 
-# 1: the first. Keys may be added within a format; whatever changes the meaning of one needs the next number,
-# and a reader for each earlier one.
+# Keys may be added within a format. A change of meaning needs the next number, and a reader for each earlier format.
 FORMAT = 1
 _IMPLIED = [("kind", "feed"), ("revision", 1), ("xfailed", False)]
-_OF_A_SERIES = ("epoch_s", "floor_s", "steps")
+_HISTORY_METRICS = ("epoch_s", "floor_s", "steps")
 
 
 class Damaged(FeedbenchError):
@@ -29,7 +28,7 @@ def to_document(run: Run) -> dict[str, Any]:
     rest = encode(replace(run, cases=()))
     software = rest.pop("software")
     benchmarks = [case_to_json(case) for case in run.cases if case.kind == "benchmark"]
-    # The key comes first, so that the store can sort files by their first lines.
+    # Suite and hardware come first, so that the store can sort files by their first lines.
     return {
         "format": FORMAT,
         "suite": rest.pop("suite"),
@@ -39,7 +38,7 @@ def to_document(run: Run) -> dict[str, Any]:
         **rest,
         "software": software,
         "cases": [case_to_json(case) for case in run.cases if case.kind == "feed"],
-        # Apart, since programs may count on every measured entry of `cases` having an epoch.
+        # Separate, since programs may expect an epoch in every measured entry of `cases`.
         **({"benchmark_cases": benchmarks} if benchmarks else {}),
     }
 
@@ -64,11 +63,11 @@ def from_document(data: Any, source: str) -> Run:
 
 
 def with_times_only(data: Any) -> Any:
-    """Without the verdicts, exhibits and other readings, which are most of the work of reading a history."""
-    with contextlib.suppress(AttributeError, KeyError, TypeError):  # Damage is named when the whole is read.
+    """Drop the verdicts, exhibits and other metrics, which take most of the time to read a history."""
+    with contextlib.suppress(AttributeError, KeyError, TypeError):  # `from_document` reports the damage.
         cases = [
             {key: value for key, value in case.items() if key not in ("verdicts", "exhibits", "findings")}
-            | {"readings": {name: item for name, item in case["readings"].items() if name in _OF_A_SERIES}}
+            | {"readings": {name: item for name, item in case["readings"].items() if name in _HISTORY_METRICS}}
             for case in data["cases"]
         ]
         return {**data, "cases": cases}
@@ -83,7 +82,7 @@ def case_from_json(data: Any) -> Case:
 
 
 def key_from_document(data: Mapping[str, Any]) -> tuple[Suite, Hardware] | None:
-    """From as little of a document as holds them. None where only reading it whole can tell what is wrong."""
+    """Read the suite and hardware from a partial document. None if they are missing or invalid."""
     try:
         return (_suite(data["suite"]), _HARDWARE(data["hardware"])) if data["format"] == FORMAT else None
     except (Invalid, KeyError):
@@ -101,6 +100,10 @@ def moment(started: Any) -> datetime:
     except (AttributeError, ValueError):
         raise wrong(started, "a time such as 2026-01-31T02:00:00+00:00") from None
     return parsed if parsed.tzinfo else parsed.replace(tzinfo=timezone.utc)
+
+
+def start_time(run: Run) -> datetime:
+    return moment(run.started)
 
 
 def _reading_to_json(reading: Reading) -> dict[str, Any]:
@@ -132,7 +135,7 @@ def _run(data: Any, source: str) -> Run:
 
 
 def _require(data: Any, *keys: str) -> None:
-    """These are always written, so a default in their place would hide damage."""
+    """Check for keys that are always written, since a default would hide damage."""
     if type(data) is not dict:
         raise wrong(data, "an object")
     for key in keys:
@@ -154,7 +157,7 @@ def _cases(data: Any) -> tuple[Case, ...]:
             case = _case(item)
         except Invalid as error:
             raise error.under(index) from None
-        if cases.setdefault((case.id, case.side), case) is not case:
+        if cases.setdefault(case.key, case) is not case:
             raise wrong(case.id, "the id of one case only", index, "id")
     return tuple(cases.values())
 
@@ -168,7 +171,7 @@ def _case(data: Any) -> Case:
 
 
 def _with_set_up_times(case: Case) -> Case:
-    """Revision 1 kept the set-up time of each process in the reading alone."""
+    """Revision 1 kept the set-up time of each process only in the metric."""
     reading = case.readings.get("setup_s")
     if case.revision > 1 or not isinstance(reading, Measured) or len(reading.samples) != len(case.samples):
         return case
@@ -195,7 +198,7 @@ def _started(value: Any) -> str:
     return value
 
 
-def _check_in_step(sample: Sample) -> None:
+def _check_sample(sample: Sample) -> None:
     for name in ("floors_s", "yardsticks_s", "idle_s", "lingering_s"):
         count = len(getattr(sample, name))
         if count > len(sample.epochs_s) or (name != "floors_s" and 0 < count < len(sample.epochs_s)):
@@ -211,36 +214,28 @@ def _measured(in_range: Convert) -> Convert:
 # Bounded so that the judge's quotients and squares of times stay finite.
 _POSITIVE = number("a number above 0 (1e-50 to 1e50)", 1e-50, 1e50)
 _NOT_NEGATIVE = number("a finite number, 0 or more", 0)
-# A share is a quotient of sums, which rounding can lift past the whole.
+# A share is a quotient of sums, which rounding can lift above 1.
 _RANGES = {"fraction": number("from 0 to 1", 0, 1 + 1e-6), "percent": number("from 0 to 100", 0, 100 + 1e-4)}
 
 _MEASURED = {
-    name: _measured(_POSITIVE if name in TIMES else _RANGES.get(kind.unit, _NOT_NEGATIVE))
-    for name, kind in METRICS.items()
+    name: _measured(_POSITIVE if name in TIMES else _RANGES.get(metric.unit, _NOT_NEGATIVE))
+    for name, metric in METRICS.items()
 }
 _ANY_MEASURED = _measured(number())
+_SAMPLE_TIMES = ("first_epoch_s", "epochs_s", "floors_s", "yardsticks_s", "first_yardstick_s", "setup_s", "import_s")
+_SAMPLE_DELAYS = ("idle_s", "first_idle_s", "lingering_s", "setup_idle_s", "import_idle_s")
 _DECODERS = Decoders(
     numbers={
         (Suite, "scale"): _POSITIVE,
         (Suite, "devices"): _POSITIVE,
         (Hardware, "cores"): _POSITIVE,
-        (Sample, "first_epoch_s"): _POSITIVE,
-        (Sample, "epochs_s"): _POSITIVE,
-        (Sample, "floors_s"): _POSITIVE,
-        (Sample, "yardsticks_s"): _POSITIVE,
-        (Sample, "first_yardstick_s"): _POSITIVE,
-        (Sample, "idle_s"): _NOT_NEGATIVE,
-        (Sample, "first_idle_s"): _NOT_NEGATIVE,
+        **{(Sample, name): _POSITIVE for name in _SAMPLE_TIMES},
+        **{(Sample, name): _NOT_NEGATIVE for name in _SAMPLE_DELAYS},
         (Sample, "load"): _NOT_NEGATIVE,
-        (Sample, "lingering_s"): _NOT_NEGATIVE,
-        (Sample, "setup_s"): _POSITIVE,
-        (Sample, "setup_idle_s"): _NOT_NEGATIVE,
-        (Sample, "import_s"): _POSITIVE,
-        (Sample, "import_idle_s"): _NOT_NEGATIVE,
         (Case, "limits"): _NOT_NEGATIVE,
     },
     fields={(Run, "suite"): _suite, (Run, "cases"): _cases, (Run, "started"): _started, (Case, "readings"): _readings},
-    checks={Sample: _check_in_step},
+    checks={Sample: _check_sample},
 )
 _VERSIONS = _DECODERS.of(Mapping[str, str])
 _RUN, _CASE, _SUITE, _HARDWARE, _UNAVAILABLE = map(_DECODERS.of, (Run, Case, Suite, Hardware, Unavailable))

@@ -1,4 +1,4 @@
-"""Files that are whole or absent, and that still open after an editor has saved them."""
+"""Writes files atomically, and reads JSON even after an editor has changed its encoding."""
 
 import contextlib
 import json
@@ -22,7 +22,7 @@ _ALWAYS_PARSED_BYTES = 2**20
 
 
 class ForeignRun(FeedbenchError):
-    """A sound pytest-benchmark file that feedbench did not write. A store may be shared with such runs."""
+    """A valid pytest-benchmark file that feedbench did not write. A store may be shared with such runs."""
 
 
 def write_json(path: Path, data: Any) -> None:
@@ -45,7 +45,7 @@ def write_text(path: Path, text: str) -> None:
 
 
 def check_writable(path: Path) -> None:
-    """Whether `write_text` could write the file `path`. Leaves nothing behind, not even a folder."""
+    """Raise if `write_text` could not write `path`. Creates no file or folder."""
     path = Path(path)
     try:
         if (descriptor := _descriptor(path)) is not None:
@@ -90,24 +90,24 @@ def read_json(path: Path) -> Any:
 
 
 def decode_text(content: bytes, errors: str = "strict") -> str:
-    """JSON starts with ASCII, so its first bytes give the encoding away even without a byte order mark."""
+    """JSON starts with ASCII, so its first bytes show the encoding even without a byte order mark."""
     return content.decode(json.detect_encoding(content), errors).lstrip("\N{BYTE ORDER MARK}")
 
 
 def read_run(path: Path) -> Run:
-    """Of a saved run, a baseline or a result document."""
+    """Read a saved run, a baseline or a result document."""
     try:
         return from_document(read_document(path), str(path))
     except Damaged as error:
         if holds_a_run(path):
             raise
-        raise FeedbenchError(  # Somebody else's file is not at fault, and nothing may advise deleting it.
+        raise FeedbenchError(  # Never advise deleting somebody else's file.
             f"{path} is not a run of feedbench: {error.problem}. Name a saved run, or the file of --feedbench-json."
         ) from None
 
 
 def read_leading_document(path: Path) -> Any:
-    """As feedbench saves a run, the document comes first, and pytest-benchmark's half need not be parsed."""
+    """Parse only the result document at the start of a saved run, and skip pytest-benchmark's part."""
     opening = f'{{\n"{ENVELOPE_KEY}": '
     with contextlib.suppress(OSError, ValueError, RecursionError):
         if path.stat().st_size <= MAX_BYTES and (text := path.read_text("utf-8")).startswith(opening):
@@ -116,7 +116,7 @@ def read_leading_document(path: Path) -> Any:
 
 
 def read_document(path: Path) -> Any:
-    with contextlib.suppress(OSError):  # Reading it says why.
+    with contextlib.suppress(OSError):  # `read_json` reports the error.
         if _ALWAYS_PARSED_BYTES < path.stat().st_size <= MAX_BYTES and not holds_a_run(path):
             raise Damaged(path, "it lacks the keys of a result document")
     data = read_json(path)

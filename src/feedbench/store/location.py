@@ -1,4 +1,4 @@
-"""From what a user gives as the storage to a folder."""
+"""Resolves the storage option to a folder."""
 
 import os
 import re

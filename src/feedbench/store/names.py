@@ -46,7 +46,7 @@ def baseline_name(suite: Suite, hardware: Hardware) -> str:
 
 
 def _key(words: str, record: Suite | Hardware) -> str:
-    """The words are for people. The digest tells apart what they blur, and holds still when a field is added."""
+    """The words are for people. The digest makes the name unique, and is stable when a field is added."""
     given = {
         field.name: float(value) if isinstance(value, int) else value
         for field in dataclasses.fields(record)

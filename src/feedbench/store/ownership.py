@@ -13,7 +13,7 @@ ENVELOPE_KEY = "feedbench"
 MAX_BYTES = 256 * 2**20
 
 _BLOCK, _OVERLAP = 2**20, 256
-_AS_WRITTEN = re.compile(
+_OUR_OPENING = re.compile(
     rf'\{{\s*(?:"{ENVELOPE_KEY}"\s*:\s*\{{\s*(?:$|"format")|"format"\s*:\s*[0-9]+\s*,\s*"suite"\s*:\s*\{{\s*"size")'
 )
 _KEYS = frozenset(re.compile(rf'"{key}"\s*:') for key in ("format", "suite", "hardware", "started", "cases"))
@@ -28,7 +28,7 @@ def holds_a_run(path: Path) -> bool:
             encoding = json.detect_encoding(stream.read(4))
         with path.open(encoding=encoding, errors="replace") as text:
             block = text.read(_BLOCK).lstrip("\N{BYTE ORDER MARK} \t\r\n")
-            if _AS_WRITTEN.match(block):
+            if _OUR_OPENING.match(block):
                 return True
             unseen = _KEYS if block.startswith("{") and path.stat().st_size <= MAX_BYTES else None
             while unseen:
@@ -41,7 +41,7 @@ def holds_a_run(path: Path) -> bool:
 
 
 def own_place(usual: Path, is_ours: Callable[[Path], bool]) -> Path:
-    """Where feedbench keeps a file whose name it chose itself: `usual`, unless somebody else's file has that name.
+    """Return `usual`, or a second name if somebody else's file is there.
 
     Once the second name is in use it stays in use, so that two of our files never compete.
     """

@@ -1,4 +1,4 @@
-"""Whose run a file holds, told from its first lines, so that other tracks' runs cost next to nothing."""
+"""Reads a run's suite and hardware from the start of its file, to skip other tracks' runs cheaply."""
 
 import json
 import re
@@ -17,7 +17,7 @@ _DECODER = json.JSONDecoder()
 
 
 def peek_key(path: Path) -> tuple[Suite, Hardware] | None:
-    """None where the head does not say, as after a tool has sorted the keys: then the file must be read whole."""
+    """None if the keys are not at the start, as after a tool has sorted them. Then read the whole file."""
     head: dict[str, Any] = {}
     try:
         with path.open("rb") as stream:

@@ -1,7 +1,7 @@
-"""Finds a project's store, from whichever of its folders pytest or a command was started.
+"""Finds a project's store, from any folder of the project.
 
 Without a configuration file, pytest's root moves with the working folder. A store that is not found makes a first run,
-which is green whatever got worse.
+which passes despite any regression.
 """
 
 import contextlib
@@ -22,9 +22,9 @@ _DEPTH, _MOST_FOLDERS, _ENTRIES_PER_FOLDER = 5, 2000, 2000
 
 
 def find_store(root: Path, tests: Sequence[Path], pinned: bool, suite: Suite | None = None) -> Path:
-    """`root` is pytest's, and `pinned` says that a file or an option chose it. `tests` are the paths asked for.
+    """Find the store for the paths `tests`. `root` is pytest's, and is `pinned` if a file or an option chose it.
 
-    With a `suite`, the store is about to judge a run of it, and a choice between several is left to the user.
+    With a `suite`, a run is about to be judged, so the user must choose between several stores.
     """
     usual = root if pinned else project_of(root)
     near = [Store(folder / FOLDER) for folder in dict.fromkeys((root, usual))]
@@ -43,12 +43,12 @@ def find_store(root: Path, tests: Sequence[Path], pinned: bool, suite: Suite | N
 
 
 def _has_run(store: Store, tests: Sequence[Path]) -> bool:
-    """Whether it holds a run of any of these tests."""
+    """Whether the store holds a run of any of these tests."""
     if not store.exists():
         return False
     try:
         runs = store.baselines() or [store.latest()]
-    except FeedbenchError:  # If it is chosen, the damage is named.
+    except FeedbenchError:  # The damage is reported if this store is chosen.
         return any(test.is_relative_to(store.root.parent) or store.root.is_relative_to(test) for test in tests)
     project = project_of(store.root.parent)
     files = {project / case.test.partition("::")[0] for run in runs for case in run.cases if case.test}

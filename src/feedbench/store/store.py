@@ -1,4 +1,4 @@
-"""A folder of saved runs and baselines. Writers take turns under a lock; readers need none, as files appear whole."""
+"""A folder of saved runs and baselines. Writers hold a lock. Readers need none, as writes are atomic."""
 
 import contextlib
 import fnmatch
@@ -17,7 +17,7 @@ from feedbench.model.errors import FeedbenchError
 from feedbench.model.runs import Hardware, Run, Suite
 from feedbench.store import acceptance, files
 from feedbench.store.benchmark_json import saved_run_text
-from feedbench.store.document import damaged, from_document, moment, to_document, with_times_only
+from feedbench.store.document import damaged, from_document, moment, start_time, to_document, with_times_only
 from feedbench.store.names import BASELINE, LATEST, MACHINE_FOLDER, SAVED_RUN, baseline_name, check_name, suite_key
 from feedbench.store.ownership import displacement_note, holds_a_run, own_place
 from feedbench.store.peek import peek_key
@@ -34,7 +34,7 @@ class _Saved(NamedTuple):
 
     @property
     def is_ours(self) -> bool:
-        """One that is cut too short to tell counts, since it has the name and the place of a saved run."""
+        """A file that is too truncated to identify counts, since it has a saved run's name and folder."""
         short = self.path.is_file() and self.path.stat().st_size <= len(_OPENING)
         return holds_a_run(self.path) or (short and _OPENING.startswith(self.path.read_bytes()))
 
@@ -62,7 +62,7 @@ class Store:
         )
 
     def has_baselines(self, suite: Suite | None = None) -> bool:
-        """Without reading any whole, so that a damaged one counts too."""
+        """Reads only the start of each file, so a damaged baseline counts too."""
         paths = self._baseline_files() if _is_readable(self._baselines) else []
         return any(suite is None or (peek_key(path) or (suite,))[0] == suite for path in paths)
 
@@ -71,7 +71,7 @@ class Store:
 
     def save(self, run: Run, name: str | None) -> Run:
         if name is None:
-            name = f"{moment(run.started):%Y%m%d_%H%M%S}"
+            name = f"{start_time(run):%Y%m%d_%H%M%S}"
         check_name(name)
         folder = self.root / get_machine_id()
         with self._locked(folder):
@@ -96,7 +96,7 @@ class Store:
         raise FeedbenchError(f"there is no run in {self.root}. Measure one (feedbench run), or name another --storage.")
 
     def load(self, ref: str) -> Run:
-        """By path, number, label, name (the newest of that name), pattern as in pytest-benchmark, or `latest`."""
+        """Load by path, number, label, name (the newest of that name), pattern as in pytest-benchmark, or `latest`."""
         if ref == LATEST:
             return self.latest()
         path = Path(os.path.expanduser(ref))  # noqa: PTH111 (Path's own raises for an unknown user)
@@ -109,8 +109,8 @@ class Store:
             paths = ", ".join(str(one.path) for one in exact)
             raise FeedbenchError(f"{ref!r} could be any of {paths}. Give the path.")
         named = [one for one in saved if one.name == ref]
-        if found := exact or named or [one for one in saved if fnmatch.fnmatchcase(one.path.stem, ref)]:
-            return self._newest(found)
+        if matches := exact or named or [one for one in saved if fnmatch.fnmatchcase(one.path.stem, ref)]:
+            return self._newest(matches)
         if is_file:
             return files.read_run(path)
         listed = ", ".join(one.path.stem for one in saved[-_LISTED:]) or "none"
@@ -124,7 +124,7 @@ class Store:
     def history(
         self, suite: Suite, hardware: Hardware, last: int | None = None, times_only: bool = False
     ) -> tuple[list[Run], list[str]]:
-        """The whole runs in the order of saving, and a warning for each damaged file that may be one of them.
+        """The complete runs in the order of saving, and a warning for each damaged file that may be one of them.
 
         A measurement counts once, however often it was saved: as shards, merged, and merged again under a name.
         """
@@ -144,17 +144,16 @@ class Store:
                 except FeedbenchError as error:
                     warnings.append(f"left out of the history: {error}")
                     continue
-                whole = run.complete and not run.is_part and not run.has_sides
-                if (run.suite, run.hardware) == (suite, hardware) and whole:
+                if (run.suite, run.hardware) == (suite, hardware) and run.can_be_reference and not run.is_part:
                     runs.setdefault(run.started, run)
         return list(runs.values())[::-1], warnings[::-1]
 
     def baseline(self, suite: Suite, hardware: Hardware) -> Run | None:
-        """That of this hardware, else the newest of this suite on other hardware."""
+        """The suite's baseline on this hardware, else its newest on other hardware."""
         if own := self._own_baseline(suite, hardware):
             return own.run
         runs = [baseline.run for baseline in self._baselines_of(suite)]
-        return max(runs, key=lambda run: moment(run.started), default=None)
+        return max(runs, key=start_time, default=None)
 
     def baselines(self) -> list[Run]:
         return [_read_baseline(path).run for path in self._baseline_files()]
@@ -173,7 +172,7 @@ class Store:
             return self._accept(run, prune)
 
     def accept_first(self, run: Run) -> bool:
-        """False, with nothing done, if the suite has a baseline on any hardware or the run cannot be one."""
+        """Create the first baseline. False if the suite has one on any hardware, or the run cannot be one."""
         if acceptance.refusal(run):
             return False
         with self._locked(self._baselines):
@@ -199,32 +198,32 @@ class Store:
             if (baseline.run.suite, baseline.run.hardware) == (suite, hardware):
                 return baseline
         same = [baseline for baseline in self._baselines_of(suite) if baseline.run.hardware == hardware]
-        return max(same, key=lambda baseline: moment(baseline.run.started), default=None)
+        return max(same, key=lambda baseline: start_time(baseline.run), default=None)
 
     def _baselines_of(self, suite: Suite) -> list[_Baseline]:
-        """Content decides, so a renamed file counts. Damage under the name of another suite stops only that suite."""
-        found = []
+        """Match by content, so a renamed file counts. A damaged file named for another suite is ignored."""
+        baselines = []
         for path in self._baseline_files():
             named = BASELINE.fullmatch(path.name)
             if named and named[1] != suite_key(suite) and ((key := peek_key(path)) is None or key[0] != suite):
                 continue
             baseline = _read_baseline(path)
             if baseline.run.suite == suite:
-                found.append(baseline)
+                baselines.append(baseline)
             elif named:
                 raise damaged(str(path), Invalid("is not the one that the file is named for", "suite"))
-        return found
+        return baselines
 
     def _baseline_files(self) -> list[Path]:
-        files_there = (path for path in _listing(self._baselines) if path.suffix == ".json")
-        return [path for path in files_there if BASELINE.fullmatch(path.name) or holds_a_run(path)]
+        paths = (path for path in _listing(self._baselines) if path.suffix == ".json")
+        return [path for path in paths if BASELINE.fullmatch(path.name) or holds_a_run(path)]
 
     @property
     def _latest(self) -> Path:
         return own_place(self.root / f"{LATEST}.json", holds_a_run)
 
     def _saved(self) -> list[_Saved]:
-        """Our runs, and all in pytest-benchmark's folders, where it numbers its own runs together with ours."""
+        """Our runs, and all runs in pytest-benchmark's folders, since both share one numbering."""
         saved = []
         for folder in (self.root, *(path for path in _listing(self.root) if path != self._baselines)):
             shared = MACHINE_FOLDER.fullmatch(folder.name) is not None and folder.is_dir()
@@ -234,13 +233,13 @@ class Store:
         return sorted(saved)
 
     @staticmethod
-    def _newest(found: list[_Saved]) -> Run:
-        ours = next((saved for saved in reversed(found) if saved.is_ours), None)
-        return ours.read() if ours else files.read_run(found[-1].path)
+    def _newest(matches: list[_Saved]) -> Run:
+        ours = next((saved for saved in reversed(matches) if saved.is_ours), None)
+        return ours.read() if ours else files.read_run(matches[-1].path)
 
     @contextlib.contextmanager
     def _locked(self, folder: Path) -> Iterator[None]:
-        """`folder` is written only under the lock, so an unfinished file in it is from a job that was killed."""
+        """Hold the lock. Only its holder writes `folder`, so unfinished files there are from killed jobs."""
         try:
             self.root.mkdir(parents=True, exist_ok=True)
             with filelock.FileLock(own_place(self.root / ".lock", _is_empty_file), timeout=_LOCK_WAIT_S):
@@ -268,7 +267,7 @@ def _padded(ref: str) -> str:
 
 
 def _listing(folder: Path) -> list[Path]:
-    """A folder that cannot be listed is an error: taken for empty, it would turn a gate into a first run."""
+    """An unreadable folder is an error. Treated as empty, it would turn a comparison into a first run."""
     try:
         return [folder / name for name in sorted(os.listdir(folder)) if not name.startswith(".")]  # noqa: PTH208
     except FileNotFoundError:

@@ -18,7 +18,7 @@ from matplotlib.figure import Figure
 from matplotlib.patches import PathPatch
 from matplotlib.path import Path
 
-# Stand-ins, which become the style sheet's variables.
+# Placeholders, which become the style sheet's variables.
 MARK, PALE, INK, GRID, ALERT = "#010101", "#020202", "#030303", "#040404", "#050505"
 _VARIABLES = {MARK: "mark", PALE: "pale", INK: "ink", GRID: "line", ALERT: "fail"}
 _PATH = re.compile(r'<path d="([^"]+)"[^>]*?(?: style="([^"]*)")?/>')
@@ -46,11 +46,11 @@ class Canvas:
         self.line((point for pair in ends for point in (*pair, (math.nan, math.nan))), colour, width, style)
 
     def dots(self, points: Iterable[Point], colour: str, width: float) -> None:
-        """The round caps of lines of no length, which stay round when the figure is stretched. Markers do not."""
+        """Draw dots as zero-length lines. Unlike markers, their caps stay round in a stretched figure."""
         self.segments(((point, point) for point in points), colour, width)
 
     def bars(self, spans: Iterable[Point], bottom: float, top: float, fill: str) -> None:
-        """From (start, length). The edge keeps the shortest visible."""
+        """Draw (start, length) spans. The outline keeps short bars visible."""
         corners = [
             corner
             for start, length in spans

@@ -28,7 +28,7 @@ class Plot:
 
 
 def epoch_bar(canvas: Canvas, case: Case, longest_s: float) -> Markup:
-    """Solid up to the floor and pale above it, with a whisker over the range of the processes."""
+    """A bar that is solid up to the model-only time, with a whisker over the range of the processes."""
     epoch_s, floor_s = case.value("epoch_s"), case.value("floor_s")
     if epoch_s is None:
         return Markup()
@@ -42,7 +42,7 @@ def epoch_bar(canvas: Canvas, case: Case, longest_s: float) -> Markup:
 
 
 def bar(canvas: Canvas, value: float, most: float, part: float | None = None) -> Markup:
-    """Solid up to `part`, where one is given."""
+    """A bar that is solid up to `part`, if given."""
     if value:
         canvas.bars([(0, value)], 0, 1, MARK if part is None else PALE)
     if part:
@@ -51,7 +51,6 @@ def bar(canvas: Canvas, value: float, most: float, part: float | None = None) ->
 
 
 def utilisation(canvas: Canvas, series: Sequence[Point]) -> Plot:
-    """Of one device."""
     start_s = series[0][0]
     points = [(at_s - start_s, percent) for at_s, percent in series]
     length_s = max(at_s for at_s, _ in points) or 1

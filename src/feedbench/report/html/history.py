@@ -1,4 +1,4 @@
-"""Each case's epoch time over the saved runs, with its steps and the runs that were accepted."""
+"""Each case's epoch time over the saved runs, with change points and accepted runs."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -14,11 +14,11 @@ from feedbench.store.document import moment
 _FEW_RUNS = 40
 _DAY_S = 86_400
 _FLAG_ROOM = 0.14
-"""The share of a plot's width that a step's label needs."""
+"""The share of a plot's width that a change point's label needs."""
 
 
 @dataclass(frozen=True)
-class Past:
+class HistoryPlot:
     plot: Plot
     caption: str
 
@@ -29,55 +29,57 @@ class History:
         run: Run,
         history: Sequence[Run],
         accepted: Sequence[str],
-        steps: Mapping[str, Sequence[tuple[str, float]]],
+        changes: Mapping[str, Sequence[tuple[str, float]]],
     ) -> None:
-        runs = {one.started: one for one in (*history, run)}
+        runs = {saved.started: saved for saved in (*history, run)}
         self._now = moment(run.started).timestamp()
         self._accepted = {moment(started).timestamp() for started in accepted}
-        self._steps = steps
-        self._cases: dict[str, list[tuple[float, Case]]] = {}
+        self._changes = changes
+        self._cases: dict[tuple[str, str | None], list[tuple[float, Case]]] = {}
         times = sorted((moment(started).timestamp(), started) for started in runs)
         for at, started in times:
             for case in runs[started].cases:
-                if case.side is None and case.value("epoch_s"):
-                    self._cases.setdefault(case.id, []).append((at, case))
+                if case.value("epoch_s"):
+                    self._cases.setdefault(case.key, []).append((at, case))
         self._span = times[0][0], max(times[-1][0], times[0][0] + 1)
 
-    def draw(self, canvas: Canvas, case: Case) -> Past | None:
-        """None until there are two runs to draw. All cases share one axis of time."""
-        past = self._cases.get(case.id, [])
-        if len(past) < 2 or case.side is not None:
+    def draw(self, canvas: Canvas, case: Case) -> HistoryPlot | None:
+        """Plot a case, or return None for fewer than two runs. All cases share one time axis."""
+        past = self._cases.get(case.key, [])
+        if len(past) < 2:
             return None
         epochs = [(at, value) for at, one in past if (value := one.value("epoch_s"))]
-        floors = [(at, value) for at, one in past if (value := one.value("floor_s"))]
-        steps = [(moment(started).timestamp(), ratio) for started, ratio in self._steps.get(case.id, ())]
-        top_s = 1.12 * max(value for _, value in epochs + floors)
+        model_only = [(at, value) for at, one in past if (value := one.value("floor_s"))]
+        changes = [(moment(started).timestamp(), ratio) for started, ratio in self._changes.get(case.id, ())]
+        top_s = 1.12 * max(value for _, value in epochs + model_only)
         y = time_labels(top_s, 4)
         first, last = self._span
 
         canvas.segments((((first, place * top_s), (last, place * top_s)) for place, _ in y), GRID)
-        canvas.line(floors, INK, 1, ":")
+        canvas.line(model_only, INK, 1, ":")
         canvas.line(epochs, MARK, 1.5 if len(epochs) <= _FEW_RUNS else 1)
         canvas.dots(epochs if len(epochs) <= _FEW_RUNS else [], MARK, 4)
-        canvas.segments((((at, 0), (at, top_s)) for at, _ in steps), ALERT, 1.5, "--")
+        canvas.segments((((at, 0), (at, top_s)) for at, _ in changes), ALERT, 1.5, "--")
         canvas.segments((((at, 0), (at, top_s * 0.07)) for at, _ in epochs if at in self._accepted), INK, 3)
         canvas.dots((point for point in epochs if point[0] == self._now), INK, 8)
-        plot = Plot(canvas.take(self._span, (0, top_s)), self._dates(), y, self._flags(steps))
+        plot = Plot(canvas.take(self._span, (0, top_s)), self._dates(), y, self._flags(changes))
 
         values = [value for _, value in epochs]
         caption = f"{counted(len(values), 'run')}, {seconds(min(values))} to {seconds(max(values))}."
-        return Past(plot, caption + "".join(f" Step of {change(ratio)} on {_date(at)}." for at, ratio in steps))
+        return HistoryPlot(
+            plot, caption + "".join(f" Change of {change(ratio)} on {_date(at)}." for at, ratio in changes)
+        )
 
     def _dates(self) -> list[Label]:
         first, last = self._span
         pattern = "%Y-%m-%d" if last - first > 2 * _DAY_S else "%b %d %H:%M"
         return [(place, _date(first + place * (last - first), pattern)) for place in (0, 1)]
 
-    def _flags(self, steps: list[tuple[float, float]]) -> list[Label]:
-        """Those that have room, the newest first. The caption names every step."""
+    def _flags(self, changes: list[tuple[float, float]]) -> list[Label]:
+        """Label the change points that have room, newest first. The caption names them all."""
         first, last = self._span
         flags: list[Label] = []
-        for at, ratio in sorted(steps, reverse=True):
+        for at, ratio in sorted(changes, reverse=True):
             place = (at - first) / (last - first)
             if not flags or flags[-1][0] - place > _FLAG_ROOM:
                 flags.append((place, change(ratio)))

@@ -20,33 +20,32 @@ from feedbench.report.html.history import History, when
 from feedbench.report.html.versions import comparisons
 
 _PNG_SIGNATURE = b"\x89PNG\r\n\x1a\n"
-_WORTH_A_CARD = ("different-work", "regressed", "missing", "inconclusive", "improved")
 
 
 def html_page(
     run: Run,
     history: Sequence[Run] = (),
     accepted: Sequence[str] = (),
-    steps: Mapping[str, Sequence[tuple[str, float]]] = MappingProxyType({}),
+    change_points: Mapping[str, Sequence[tuple[str, float]]] = MappingProxyType({}),
     versions: Sequence[Run] = (),
-    diagnoses: Sequence[Run] = (),
+    extras: Sequence[Run] = (),
     warnings: Sequence[str] = (),
 ) -> str:
-    """`accepted` holds the `started` of accepted runs, and `steps` each case's (`started` after the step, ratio).
+    """Render the page. `accepted` holds start times, and `change_points` each case's (start time, ratio) pairs.
 
-    `versions` are set beside the run; one that has sides gets a table of its own. `diagnoses` add their findings and
-    remedies. `warnings` are about the page itself, such as a saved run that could not be read.
+    `versions` are shown beside the run. `extras` add their findings, fixes and sides. `warnings` are about the page
+    itself, such as a saved run that could not be read.
     """
-    past = History(run, history, accepted, steps)
+    past = History(run, history, accepted, change_points)
     with open_canvas() as canvas:
         page = _environment().get_template("page.html")
         return page.render(
             run=run,
             groups=ranking.groups(run),
             moved=_moved(run),
-            diagnosed=[case for one in (run, *diagnoses) for case in one.cases if case.findings or case.remedies],
-            comparisons=comparisons(run, versions),
-            pasts={(case.id, case.side): past.draw(canvas, case) for case in run.cases},
+            diagnosed=[case for one in (run, *extras) for case in one.cases if case.findings or case.remedies],
+            comparisons=comparisons(run, versions, extras),
+            history_plots={case.key: past.draw(canvas, case) for case in run.cases},
             page_warnings=warnings,
             epoch_bar=partial(figures.epoch_bar, canvas),
             bar=partial(figures.bar, canvas),
@@ -77,7 +76,7 @@ def _printable(value: Any) -> Any:
 
 
 def _prose(sentence: str) -> Markup:
-    """With arrows and commands set as such."""
+    """Escape a sentence, and format its arrows and `code`."""
     escaped = str(escape(text.plain(sentence).replace(" -> ", " \N{RIGHTWARDS ARROW} ")))
     return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", escaped))
 
@@ -89,7 +88,7 @@ def _moved(run: Run) -> list[Case]:
 
 
 def _notable(case: Case) -> list[str]:
-    return [name for name in verdicts.by_urgency(case) if case.verdicts[name].outcome in _WORTH_A_CARD]
+    return [name for name in verdicts.by_urgency(case) if case.verdicts[name].outcome in verdicts.NOTABLE]
 
 
 def _largest(cases: Sequence[Case], name: str) -> float:
@@ -98,7 +97,7 @@ def _largest(cases: Sequence[Case], name: str) -> float:
 
 
 def _png(encoded: str) -> str | None:
-    """As a data URL. A saved run is a file that anyone may have edited, so only a PNG gets through."""
+    """Return a data URL. Anyone may have edited a saved run, so only a PNG is accepted."""
     try:
         content = base64.b64decode(encoded, validate=True)
     except ValueError:

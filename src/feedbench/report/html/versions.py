@@ -7,7 +7,7 @@ from feedbench.model.runs import Case, Run, Software
 from feedbench.report import digest
 from feedbench.report.html.history import when
 from feedbench.report.sides import Sides, sides_of
-from feedbench.report.verdicts import VerdictEntry
+from feedbench.report.verdicts import NOTABLE, VerdictEntry
 
 
 @dataclass(frozen=True)
@@ -19,24 +19,24 @@ class VersionTable:
     differences: Sequence[str] = ()
 
 
-def comparisons(run: Run, versions: Sequence[Run]) -> list[VersionTable]:
-    found = [_judged(one, own=one is run) for one in (run, *versions) if one.has_sides]
+def comparisons(run: Run, versions: Sequence[Run], extras: Sequence[Run]) -> list[VersionTable]:
+    tables = [_judged(one, own=one is run) for one in (run, *extras, *versions) if one.has_sides]
     saved = [one for one in versions if not one.has_sides]
     if saved and not run.has_sides:
-        found.append(_unjudged([run, *saved]))
-    return found
+        tables.append(_unjudged([run, *saved]))
+    return tables
 
 
 def _judged(run: Run, own: bool) -> VersionTable:
     caption = f"Epoch time on each side, judged against the first. {when(run.started)}."
+    reasons = digest.not_run(run, "failed", "skipped")
     if own:
-        return VersionTable(sides_of(run), caption, _reasons(run))
-    moved = digest.verdicts(run, ["regressed", "different-work", "missing", "inconclusive", "improved"])
-    return VersionTable(sides_of(run), caption, moved + _reasons(run), run.differences)
+        return VersionTable(sides_of(run), caption, reasons)
+    return VersionTable(sides_of(run), caption, digest.verdicts(run, NOTABLE) + reasons, run.differences)
 
 
 def _unjudged(runs: list[Run]) -> VersionTable:
-    """Their verdicts are left out: each run was judged against its own baseline, not against the others."""
+    """A table without verdicts, since each run was judged only against its own baseline."""
     cases: list[Case] = []
     software: dict[str, Software] = {}
     for index, run in enumerate(runs):
@@ -49,8 +49,4 @@ def _unjudged(runs: list[Run]) -> VersionTable:
         "Epoch time in the newest saved run of each track and TensorFlow version. These were measured at different "
         "times and are not judged against each other: `feedbench versus` measures them interleaved."
     )
-    return VersionTable(sides_of(joined), caption, _reasons(joined))
-
-
-def _reasons(run: Run) -> list[VerdictEntry]:
-    return digest.not_run(run, "failed") + digest.not_run(run, "skipped")
+    return VersionTable(sides_of(joined), caption, digest.not_run(joined, "failed", "skipped"))
