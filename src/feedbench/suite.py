@@ -17,7 +17,7 @@ from feedbench.model.pipeline import Pipeline
 if TYPE_CHECKING:
     from feedbench.plugin.feed import Feed
 
-Figures = Mapping[str, int]
+Sizes = Mapping[str, int]
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class CaseSpec:
     """`strategy/loop`."""
     question: str
     input: str | None = None
-    """The function in the workload's module, if it is not named as the strategy. `module:function` for another."""
+    """The input function, if not named after the strategy. `module:function` names one in another module."""
     model: str = "model"
     endless: bool = False
     arrays: bool = False
@@ -41,11 +41,11 @@ class CaseSpec:
 @dataclass(frozen=True)
 class Workload:
     name: str
-    smoke: Figures = field(repr=False)
-    quick: Figures = field(repr=False)
-    full: Figures = field(repr=False)
+    smoke: Sizes = field(repr=False)
+    quick: Sizes = field(repr=False)
+    full: Sizes = field(repr=False)
     whole_batches: bool = False
-    """Rounds the examples up so that each device's shard is whole batches, since DALI never gives a short one."""
+    """Rounds the examples up to whole batches per device, because DALI never gives a short batch."""
 
     def cases(self, *cases: CaseSpec) -> pytest.MarkDecorator:
         bound = [ShippedCase(self, case) for case in cases]
@@ -103,7 +103,7 @@ class ShippedCase:
 
 
 def shipped_cases() -> list[ShippedCase]:
-    """In the order in which pytest runs them."""
+    """The built-in cases, in the order in which pytest runs them."""
     modules = [runpy.run_path(str(path)) for path in sorted((suite_root() / "benchmarks").glob("test_*.py"))]
     tests = [value for module in modules for name, value in module.items() if name.startswith("test_")]
     return [case for test in tests for mark in test.pytestmark if mark.name == "parametrize" for case in mark.args[1]]

@@ -1,4 +1,4 @@
-"""`feedbench bisect` over releases whose turns are seeded numbers."""
+"""`feedbench bisect` over releases whose interleaved times are seeded numbers."""
 
 import json
 from dataclasses import replace

@@ -1,6 +1,7 @@
-"""The rule on real timings: those of the proof in docs/method.md, kept by proof/gate/record.py.
+"""Replays the real timings behind the figures in docs/results.md, recorded by proof/gate/record.py.
 
-The proof judged each run once. Here it meets many baselines, and cannot get more processes where it is suspect.
+That experiment judged each run once. Here each run meets many baselines, and a possible regression cannot get more
+processes.
 """
 
 import gzip
@@ -10,7 +11,7 @@ from itertools import permutations, product
 
 import pytest
 
-from feedbench.compare.judge.iterator_teardown import with_lingering
+from feedbench.compare.judge.iterator_teardown import with_teardown_warning
 from feedbench.compare.reference import Reference
 from feedbench.store.document import case_from_json
 from support.machine import TRAINING_TIMES, case_of, run_of
@@ -43,18 +44,18 @@ def outcomes(case):
     return [case.verdicts[name].outcome for name in TRAINING_TIMES]
 
 
-def share(found, outcome):
-    return sum(outcome in each for each in found) / len(found)
+def share(results, outcome):
+    return sum(outcome in each for each in results) / len(results)
 
 
 @pytest.mark.parametrize("loads", [("idle",), ("idle", "hog")], ids="+".join)
 @pytest.mark.parametrize("pipeline", PIPELINES)
 def test_unchanged_runs_raise_under_one_false_alarm_in_a_hundred_without_a_history(pipeline, loads):
     runs = [case(samples[:SCREENED]) for (samples,) in sides("stored", "unchanged", pipeline, loads)]
-    found = [stored(old, new) for old, new in permutations(runs, 2)]
-    assert share(found, "regressed") < 0.01
-    assert Counter(outcome for each in found for outcome in each)["inconclusive"] <= 0.1 * len(TRAINING_TIMES) * len(
-        found
+    results = [stored(old, new) for old, new in permutations(runs, 2)]
+    assert share(results, "regressed") < 0.01
+    assert Counter(outcome for each in results for outcome in each)["inconclusive"] <= 0.1 * len(TRAINING_TIMES) * len(
+        results
     )
 
 
@@ -63,9 +64,9 @@ def test_a_slowed_run_passes_against_no_baseline_and_is_mostly_caught(pipeline, 
     """The input-bound pipeline falls short of 9 in 10. Its slowdown came out at 23%, where 30% was meant."""
     history = [case(samples) for (samples,) in sides("stored", "unchanged", pipeline)]
     slowed = [case(samples) for (samples,) in sides("stored", "slowed", pipeline)]
-    found = [stored(old, new, history[:8]) for old, new in product(history[8:], slowed)]
-    assert share(found, "regressed") >= caught
-    assert {epoch for epoch, *_ in found} <= {"regressed", "inconclusive"}
+    results = [stored(old, new, history[:8]) for old, new in product(history[8:], slowed)]
+    assert share(results, "regressed") >= caught
+    assert {epoch for epoch, *_ in results} <= {"regressed", "inconclusive"}
 
 
 @pytest.mark.parametrize("pipeline", PIPELINES)
@@ -77,6 +78,6 @@ def test_turns_tell_10_percent_from_nothing(pipeline):
 
 
 @pytest.mark.parametrize("pipeline", PIPELINES)
-def test_unchanged_runs_are_never_said_to_linger_longer(pipeline):
+def test_unchanged_runs_are_never_warned_of_a_longer_teardown_delay(pipeline):
     runs = [case(samples[:SCREENED]) for (samples,) in sides("stored", "unchanged", pipeline, ("idle", "hog"))]
-    assert {with_lingering(old, new, 0.1).warnings for old, new in permutations(runs, 2)} == {()}
+    assert {with_teardown_warning(old, new, 0.1).warnings for old, new in permutations(runs, 2)} == {()}

@@ -101,7 +101,7 @@ def test_input_of_unknown_length_gives_every_epoch_its_steps(known):
     unknown = known("unknown_length", steps=20)
 
     (timer,) = unknown.measurement.timers
-    assert {epoch["steps"] for epoch in [timer.first, *timer.turns[0]]} == {20}
+    assert {epoch.steps for epoch in [timer.first, *timer.turns[0]]} == {20}
     assert unknown.faults == set()
 
 

@@ -22,7 +22,9 @@ def test_uint8_sends_a_quarter_of_the_bytes(pool, side, strategy, pixel_bytes):
 
 
 def test_the_grid_shows_eight_different_images(pool, side):
-    grid = imread(io.BytesIO(base64.b64decode(surveyed(pool, side, shipped("images/parallel/fit")).image_grid())))
+    grid = imread(
+        io.BytesIO(base64.b64decode(surveyed(pool, side, shipped("images/parallel/fit")).prepared.image_grid()))
+    )
 
     tiles = grid.reshape(2, 74, 4, 74, 3).swapaxes(1, 2).reshape(8, 74, 74, 3)[:, 1:-1, 1:-1]
     assert len({tile.tobytes() for tile in tiles}) == 8
@@ -31,4 +33,4 @@ def test_the_grid_shows_eight_different_images(pool, side):
 
 def test_input_without_images_has_no_grid(pool, side):
     with pytest.raises(WorkerError, match="holds no images"):
-        surveyed(pool, side, shipped("generator/prefetch/step")).image_grid()
+        surveyed(pool, side, shipped("generator/prefetch/step")).prepared.image_grid()

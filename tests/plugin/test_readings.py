@@ -1,4 +1,4 @@
-"""Regressions that only some reading can show, through real pytest runs with real workers."""
+"""Regressions that only one metric can show, through real pytest runs with real workers."""
 
 import json
 import shutil

@@ -59,11 +59,11 @@ def test_the_strictest_compare_fail_is_the_limit_and_beats_the_ini_file(project)
     test = """
         from feedbench.model.runs import Case
         from feedbench.compare.judge.limits import limits_for
-        from feedbench.plugin import _DORMANT
+        from feedbench.plugin import _PLUGIN
         from feedbench.plugin.settings import settings_from
 
         def test_limits(pytestconfig, tmp_path):
-            settings = settings_from(pytestconfig, pytestconfig.stash[_DORMANT]._stock, tmp_path)
+            settings = settings_from(pytestconfig, pytestconfig.stash[_PLUGIN]._adapter, tmp_path)
             limits = limits_for(Case("a"), settings.limits, 0.1)
             print("LIMITS", [limits["epoch_s"], limits["peak_rss_bytes"]])
     """
@@ -99,10 +99,10 @@ def test_coverage_has_one_root_in_a_project_without_markers_and_above_a_vendored
     project.write("vendor/setup.py", "")
     show = """
         from feedbench.plugin import selection
-        from feedbench.plugin import _DORMANT
+        from feedbench.plugin import _PLUGIN
 
         def pytest_collection_finish(session):
-            covers = selection.covered(session.config, session.config.stash[_DORMANT]._uncollected)
+            covers = selection.covered(session.config, session.config.stash[_PLUGIN]._uncollected)
             print("SEEN", selection.test_id(session.items[0]), covers)
     """
     project.write("conftest.py", show)

@@ -141,3 +141,11 @@ def test_the_terminal_report_loads_no_plotting_or_template_library():
     code = "import sys, feedbench.report.terminal; print({'matplotlib', 'jinja2'} & set(sys.modules))"
 
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+
+
+def test_an_interrupted_run_is_not_offered_for_accepting():
+    improved = Case("a", verdicts={"epoch_s": Verdict("improved", 2.0, 1.0, 0.5)})
+    run = replace(runs.red_run(), cases=(improved,))
+
+    assert any("feedbench accept" in line for line in summary(run))
+    assert not any("feedbench accept" in line for line in summary(replace(run, complete=False)))

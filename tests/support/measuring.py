@@ -44,7 +44,7 @@ def counted(pool, side, pipeline):
 
 def trained(pool, side, pipeline, epochs=2):
     """Steps and examples of each epoch."""
-    with surveyed(pool, side, pipeline).fresh_timer() as timer:
+    with surveyed(pool, side, pipeline).prepared.fresh_timer() as timer:
         found = [timer.worker.job.epochs()[0] for _ in range(epochs)]
     return [(epoch.steps, epoch.examples) for epoch in found]
 

@@ -1,4 +1,4 @@
-"""`feedbench bisect`: the first release or commit with a regression, found in live turns."""
+"""`feedbench bisect`: the first release or commit with a regression, measured interleaved."""
 
 import argparse
 import tempfile
@@ -8,7 +8,7 @@ from pathlib import Path
 
 from feedbench.cli.sides import add_side_options, check_side_options, has_gpu, measure_sides, say, side_of
 from feedbench.compare.binary_search import Answer, Found, first_bad
-from feedbench.compare.bisection import answer, is_clear, symptoms_of
+from feedbench.compare.bisection import Symptoms, answer, is_clear, symptoms_of
 from feedbench.environments import git
 from feedbench.environments.errors import InstallError
 from feedbench.environments.parse import is_version
@@ -37,16 +37,16 @@ def run(args: argparse.Namespace) -> int:
     check_side_options(args)
     with tempfile.TemporaryDirectory(prefix="feedbench-") as scratch:
         search = _Search(args, _candidates(args.good, args.bad), Path(scratch))
-        evidence, found = search.run()
+        evidence, boundary = search.run()
     print("\n".join(["", *terminal.sides_table(evidence), "", *terminal.summary(evidence), ""]))
-    status, outcome = _conclude(evidence, found, search.names)
+    status, outcome = _conclude(evidence, boundary, search.names)
     if args.json:
         write_json(args.json, {**to_document(evidence), "bisect": {**outcome, "probes": search.probes}})
     return status
 
 
 def _candidates(good: str, bad: str) -> dict[str, str]:
-    """Each side, oldest first, with what it is called."""
+    """Maps each side, oldest first, to its label."""
     if is_version(good) != is_version(bad):
         raise FeedbenchError(
             f"give two TensorFlow versions, or two commits. For a tag such as {good}, write git:{good}."
@@ -69,24 +69,24 @@ class _Search:
     def run(self) -> tuple[Run, Found[str] | None]:
         good, *between, bad = self.names
         say(f"{len(between)} between the ends. First, whether the ends differ.")
-        ends = self._turns(good, bad)
+        ends = self._compare(good, bad)
         symptoms = symptoms_of(ends)
         if not symptoms:
             return ends, None
         self._tests = sorted({case.test for case in ends.cases if any(case.id == each for each, _ in symptoms)})
-        self._note(bad, "bad", _evidence(ends, list(symptoms)))
+        self._note(bad, "bad", _evidence(ends, symptoms))
 
         def probe(candidate: str) -> Answer:
             try:
-                measured = self._turns(good, candidate)
+                measured = self._compare(good, candidate)
             except InstallError as error:
                 return self._note(candidate, "skip", gist(str(error)))
-            return self._note(candidate, answer(symptoms, measured), _evidence(measured, list(symptoms)))
+            return self._note(candidate, answer(symptoms, measured), _evidence(measured, symptoms))
 
-        found = first_bad(list(self.names), probe)
-        return self._turns(found.last_good, found.first_bad), found
+        boundary = first_bad(list(self.names), probe)
+        return self._compare(boundary.last_good, boundary.first_bad), boundary
 
-    def _turns(self, first: str, second: str) -> Run:
+    def _compare(self, first: str, second: str) -> Run:
         if (first, second) not in self._runs:
             sides = [replace(side_of(text, self._args), label=self.names[text]) for text in (first, second)]
             say(f"measuring {sides[1].label} interleaved with {sides[0].label}")
@@ -95,9 +95,9 @@ class _Search:
             with log.open("wb") as output:
                 status = measure_sides(sides, self._args, self._scratch, self._tests, output, result)
             if status not in (0, 1) or not result.exists() or not read_run(result).cases:
-                said = "\n".join(log.read_text(errors="replace").strip().splitlines()[-_LOG_LINES:])
-                # Once the ends have run, the fault lies with the candidate.
-                raise (InstallError if self._tests else FeedbenchError)(f"pytest measured nothing:\n{said}")
+                tail = "\n".join(log.read_text(errors="replace").strip().splitlines()[-_LOG_LINES:])
+                # If GOOD and BAD ran, the candidate is at fault.
+                raise (InstallError if self._tests else FeedbenchError)(f"pytest measured nothing:\n{tail}")
             self._runs[first, second] = read_run(result)
         return self._runs[first, second]
 
@@ -107,18 +107,18 @@ class _Search:
         return verdict
 
 
-def _evidence(run: Run, symptoms: Sequence[tuple[str, str]]) -> str:
-    found = [(case, name) for case in run.cases for name in case.verdicts if (case.id, name) in symptoms]
+def _evidence(run: Run, symptoms: Symptoms) -> str:
+    matches = [(case, name) for case in run.cases for name in case.verdicts if (case.id, name) in symptoms]
     if broken := [case for case in run.cases if case.status != "measured"]:
         return f"{broken[0].id} cannot run: {gist(broken[0].reason or '')}"
-    if not found:
+    if not matches:
         return "the metrics that regressed were not taken"
-    case, name = max(found, key=lambda each: (each[0].verdicts[each[1]].fails, each[1] == "epoch_s"))
+    case, name = max(matches, key=lambda each: (each[0].verdicts[each[1]].fails, each[1] == "epoch_s"))
     return f"{case.id}  {verdict_text(name, case.verdicts[name])}"
 
 
-def _conclude(evidence: Run, found: Found[str] | None, names: dict[str, str]) -> tuple[int, dict[str, object]]:
-    if found is None:
+def _conclude(evidence: Run, boundary: Found[str] | None, names: dict[str, str]) -> tuple[int, dict[str, object]]:
+    if boundary is None:
         nothing: dict[str, object] = {"last_good": None, "first_bad": None, "skipped": [], "confirmed": False}
         if not is_clear(evidence):
             print("There is no clear difference between GOOD and BAD. Fix the failing cases, or raise --budget.")
@@ -126,23 +126,18 @@ def _conclude(evidence: Run, found: Found[str] | None, names: dict[str, str]) ->
         print("The ends do not differ, so there is nothing to search for.")
         return 0, nothing
 
-    good, bad = (_exact(side, evidence) for side in (found.last_good, found.first_bad))
+    good, bad = (_exact(side, evidence) for side in (boundary.last_good, boundary.first_bad))
     print(f"Last good: {_described(good)}\nFirst bad: {_described(bad)}")
-    if skipped := [names[side] for side in found.skipped_between]:
+    if skipped := [names[side] for side in boundary.skipped_between]:
         print(f"It may have begun in one that could not be judged: {', '.join(skipped)}")
     if not (confirmed := bool(symptoms_of(evidence))):
         print("Side by side these two show no clear regression, so it may have crept in over several.")
-    outcome: dict[str, object] = {
-        "last_good": good,
-        "first_bad": bad,
-        "skipped": list(found.skipped_between),
-        "confirmed": confirmed,
-    }
-    return (1 if confirmed else _UNCLEAR), outcome
+    status = 1 if confirmed else _UNCLEAR
+    return status, {"last_good": good, "first_bad": bad, "skipped": [*boundary.skipped_between], "confirmed": confirmed}
 
 
 def _exact(side: str, evidence: Run) -> str:
-    """An end may be a minor version, which stands for its newest patch."""
+    """Resolves a minor version to the patch release that was measured."""
     return evidence.others[side].environment["tensorflow"] if is_version(side) else side
 
 

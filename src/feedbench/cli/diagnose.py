@@ -1,4 +1,4 @@
-"""`feedbench diagnose`: why a pipeline is slow, and which remedy works."""
+"""`feedbench diagnose`: why a pipeline is slow, and which fix works."""
 
 import argparse
 import difflib
@@ -24,7 +24,7 @@ from feedbench.process.worker_handle import Timeout, WorkerError
 from feedbench.report.text import plain_lines
 from feedbench.store import files
 
-_OF_A_USERS_PIPELINE = ("model", "loop", "steps", "batch_size", "step_time", "param")
+_PIPELINE_OPTIONS = ("model", "loop", "steps", "batch_size", "step_time", "param")
 _LEAST_BUDGET_S = 10.0
 _LEAST_TIMEOUT_S = 120.0
 
@@ -60,8 +60,8 @@ def run(args: argparse.Namespace) -> int:
     if budget_s < _LEAST_BUDGET_S:
         raise FeedbenchError(f"--budget is {args.budget}. Give {_LEAST_BUDGET_S:g}s or more.")
     suite = Suite(args.size or "quick")
-    shipped = ":" not in args.target and args.target.count("/") == 2 and not args.target.endswith(".py")
-    request = _shipped(args, suite) if shipped else _users(args)
+    built_in = ":" not in args.target and args.target.count("/") == 2 and not args.target.endswith(".py")
+    request = _built_in_request(args, suite) if built_in else _user_request(args)
     if args.json:
         files.check_writable(args.json)
     here = Path.cwd()
@@ -89,7 +89,7 @@ def run(args: argparse.Namespace) -> int:
     return int(bool(failing))
 
 
-def _users(args: argparse.Namespace) -> Request:
+def _user_request(args: argparse.Namespace) -> Request:
     if args.size:
         raise FeedbenchError("--size is for a built-in case. Pass values to your own function with --param.")
     pipeline = pipeline_from(
@@ -115,7 +115,7 @@ def _parameter(text: str) -> tuple[str, object]:
         return name, value
 
 
-def _shipped(args: argparse.Namespace, suite: Suite) -> Request:
+def _built_in_request(args: argparse.Namespace, suite: Suite) -> Request:
     from feedbench.suite import shipped_cases  # It imports pytest, which a user's pipeline has no need of.
 
     cases = {case.id: case for case in shipped_cases()}
@@ -123,7 +123,7 @@ def _shipped(args: argparse.Namespace, suite: Suite) -> Request:
         close = difflib.get_close_matches(args.target, cases, n=1)
         hint = f"Did you mean {close[0]}?" if close else "`feedbench list` names them; your own is file.py:function."
         raise FeedbenchError(f"there is no built-in case {args.target!r}. {hint}")
-    if given := [name for name in _OF_A_USERS_PIPELINE if getattr(args, name) is not None]:
+    if given := [name for name in _PIPELINE_OPTIONS if getattr(args, name) is not None]:
         raise FeedbenchError(
             f"a built-in case brings its own model and data. Leave out --{given[0].replace('_', '-')}."
         )

@@ -1,4 +1,4 @@
-"""`feedbench doctor`: names what this machine has, and checks each reading on work whose answer is known."""
+"""`feedbench doctor`: describes this machine, and checks each metric on work with a known answer."""
 
 import argparse
 from pathlib import Path

@@ -30,8 +30,7 @@ def _list(json_file: Path | None) -> None:
     sized = [(entry, cache.size_bytes(entry)) for entry in cache.entries()]
     if json_file:
         rows = [{**vars(entry), "path": str(entry.path), "size_bytes": size} for entry, size in sized]
-        document = {"format": 1, "folder": str(cache.folder()), "entries": rows}
-        write_json(json_file, document)
+        write_json(json_file, {"format": 1, "folder": str(cache.folder()), "entries": rows})
     width = max((len(entry.name) for entry, _ in sized), default=0)
     for entry, size in sized:
         print(f"{entry.name:<{width}}  {size / 2**20:>6,.0f} MiB  {entry.created[:10]}  {entry.description}")

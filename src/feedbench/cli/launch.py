@@ -24,12 +24,12 @@ def names_tests(arguments: Sequence[str]) -> bool:
     return False
 
 
-def pytest_command(arguments: Sequence[str], storage: Path | None, shipped: bool) -> list[str]:
-    """The shipped suite is shielded from the configuration of the folder that it is run from."""
+def pytest_command(arguments: Sequence[str], storage: Path | None, built_in: bool) -> list[str]:
+    """Builds the command. The built-in suite ignores the current folder's pytest configuration."""
     command = [sys.executable, "-m", "pytest"]
     if os.environ.get("PYTEST_DISABLE_PLUGIN_AUTOLOAD"):
         command += ["-p", "pytest_benchmark.plugin", "-p", "feedbench.plugin"]
-    if shipped:
+    if built_in:
         root = str(suite_root())
         command += [str(suite_root() / "benchmarks"), "-c", os.devnull, "--rootdir", root, "--confcutdir", root]
         command += ["--import-mode=importlib", "-p", "no:cacheprovider", "--no-header"]
@@ -37,14 +37,14 @@ def pytest_command(arguments: Sequence[str], storage: Path | None, shipped: bool
 
 
 def wait_for(command: Sequence[str], output: IO[bytes] | None = None) -> int:
-    """After Ctrl-C or SIGTERM, pytest gets the time to remove its workers, and then KeyboardInterrupt is raised."""
+    """Runs the command. After Ctrl-C or SIGTERM, waits for pytest to clean up, then raises KeyboardInterrupt."""
     sys.stdout.flush()
     received: list[int] = []
     with subprocess.Popen(command, stdout=output, stderr=subprocess.STDOUT if output else None) as child:
 
         def pass_on(number: int, frame: object) -> None:
             received.append(number)
-            if number == signal.SIGTERM:  # A terminal sends Ctrl-C to both of us.
+            if number == signal.SIGTERM:  # A terminal sends Ctrl-C to both processes.
                 child.terminate()
 
         before = {number: signal.signal(number, pass_on) for number in (signal.SIGINT, signal.SIGTERM)}

@@ -1,4 +1,4 @@
-"""`feedbench list`: the shipped cases, and why any cannot run here."""
+"""`feedbench list`: the built-in cases, and why any cannot run here."""
 
 import argparse
 from pathlib import Path
@@ -23,25 +23,20 @@ def run(args: argparse.Namespace) -> int:
         check_writable(args.json)
     side = Side("here", find_python(args.python, Path.cwd()))
     with WorkerPool() as pool:
-        description = pool.describe(side)
+        info = pool.describe(side)
     cases = shipped_cases()
-    absent = {case.id: list(missing_requirements(case.case.needs, description).values()) for case in cases}
-    room = max(len(case.id) for case in cases) + 4
+    absent = {case.id: list(missing_requirements(case.case.needs, info).values()) for case in cases}
+    width = max(len(case.id) for case in cases) + 4
     for case in cases:
         name = ("* " if absent[case.id] else "  ") + case.id
-        print("\n".join(wrap(f"{name:<{room}}{case.case.question}", indent=" " * room)))
+        print("\n".join(wrap(f"{name:<{width}}{case.case.question}", indent=" " * width)))
     print(f"\n{sum(not reasons for reasons in absent.values())} of {len(cases)} cases can run here.")
     for reason, ids in grouped((reason, case_id) for case_id in absent for reason in absent[case_id]).items():
         print("\n".join(wrap(f"* {', '.join(ids)}: {reason}")))
     if args.json:
         rows = [
-            {
-                "id": c.id,
-                "question": c.case.question,
-                "runnable": not absent[c.id],
-                "reason": "; ".join(absent[c.id]) or None,
-            }
-            for c in cases
+            {"id": case.id, "question": case.case.question, "runnable": not why, "reason": "; ".join(why) or None}
+            for case, why in zip(cases, absent.values(), strict=True)
         ]
-        write_json(args.json, {"format": 1, "environment": description.environment, "cases": rows})
+        write_json(args.json, {"format": 1, "environment": info.environment, "cases": rows})
     return 0

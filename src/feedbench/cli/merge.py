@@ -43,7 +43,7 @@ def run(args: argparse.Namespace) -> int:
     preferred = [baseline.hardware for baseline in store.baselines() if baseline.suite == parts[0].suite]
     joined = replace(join(parts, preferred), shard=None, label=None)
     reference = choose(store, joined, None)
-    # What live turns settled in a shard cannot be judged again from stored times.
+    # A shard's interleaved verdicts cannot be recomputed from saved times.
     settled = {case.id: case for case in joined.cases if any(v.basis == "turns" for v in case.verdicts.values())}
     whole = judged(joined, reference, limits)
     whole = replace(whole, cases=tuple(settled.get(case.id, case) if case.samples else case for case in whole.cases))
@@ -64,5 +64,5 @@ def run(args: argparse.Namespace) -> int:
 def _read_part(path: Path) -> Run:
     part = read_run(path)
     check_one_side(part, str(path))
-    # What was said as it was judged or saved is not true of the whole.
+    # Notes from judging or saving a shard do not apply to the joined run.
     return replace(part, notes=()) if part.against or part.label else part

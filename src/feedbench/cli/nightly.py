@@ -39,7 +39,7 @@ def run(args: argparse.Namespace) -> int:
         ours += [] if args.accept else ["--feedbench-confirm"]
         arguments = [*ours, *args.pytest_args, f"--feedbench-json={result}"]
         try:
-            status = wait_for(pytest_command(arguments, store.root, shipped=not names_tests(args.pytest_args)))
+            status = wait_for(pytest_command(arguments, store.root, built_in=not names_tests(args.pytest_args)))
         finally:
             keep_junit(store, junit)
         if status not in (0, 1) or not result.exists():
@@ -50,11 +50,11 @@ def run(args: argparse.Namespace) -> int:
     if args.json:
         write_json(args.json, to_document(night))
     print("\n".join(close_night(store, night, args.accept, args.prune)))
-    return 0 if args.accept and _accepting_mends(night, args.prune) else status
+    return 0 if args.accept and _accepting_fixes(night, args.prune) else status
 
 
-def _accepting_mends(night: Run, prune: bool) -> bool:
-    """Whether nothing is left that will be red tomorrow."""
+def _accepting_fixes(night: Run, prune: bool) -> bool:
+    """Whether accepting the run removes every failure."""
     red = [case for case in night.cases if case.red and not case.xfailed]
     left = [case for case in red if case.status == "failed" or (case.status == "skipped" and not prune)]
     unmet = set(night.problems) - {"feedbench::baseline", "feedbench::compared"}

@@ -1,4 +1,4 @@
-"""`feedbench run`: the shipped suite, from any folder."""
+"""`feedbench run`: the built-in suite, from any folder."""
 
 import argparse
 
@@ -21,7 +21,7 @@ common pytest options (`pytest --help` lists all):
 
 
 def run(args: argparse.Namespace) -> int:
-    shipped = not names_tests(args.pytest_args)
-    storage = open_store(args).root if shipped or args.storage is not None else None
+    built_in = not names_tests(args.pytest_args)
+    storage = open_store(args).root if built_in or args.storage is not None else None
     json = [f"--feedbench-json={args.json}"] if args.json else []
-    return wait_for(pytest_command([*args.pytest_args, *json], storage, shipped))
+    return wait_for(pytest_command([*args.pytest_args, *json], storage, built_in))

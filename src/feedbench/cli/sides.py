@@ -37,7 +37,7 @@ def add_side_options(parser: argparse.ArgumentParser) -> None:
 
 
 def check_side_options(args: argparse.Namespace) -> None:
-    """Before the minutes that an environment may take."""
+    """Checks the options early, because building an environment takes minutes."""
     find_python(args.python, Path.cwd())
     if args.budget is not None:
         parse_duration(args.budget, "--budget")
@@ -66,11 +66,11 @@ def measure_sides(
     output: IO[bytes] | None = None,
     result: Path | None = None,
 ) -> int:
-    """pytest's exit status. `only` holds test ids."""
+    """Runs pytest on the sides, and returns its exit status. `only` holds test ids."""
     arguments = list(args.pytest_args)
-    shipped = not names_tests(arguments)
-    if shipped and any(side.commit for side in sides):  # Commits differ in the user's code, not in ours.
-        shipped, project = False, project_of(Path.cwd())
+    built_in = not names_tests(arguments)
+    if built_in and any(side.commit for side in sides):  # Commits differ in the user's code, not in feedbench's.
+        built_in, project = False, project_of(Path.cwd())
         arguments = [str(project / "benchmarks"), *arguments] if is_suite(project) else arguments
     arguments += [] if args.budget is None else [f"--feedbench-budget={args.budget}"]
     arguments += [f"--feedbench-json={result}"] if result else []
@@ -78,6 +78,6 @@ def measure_sides(
         json.dump({"sides": list(map(asdict, sides)), "only": list(only)}, plan)
         plan.flush()
         return wait_for(
-            pytest_command([*arguments, "--benchmark-enable", f"--feedbench-turns={plan.name}"], storage, shipped),
+            pytest_command([*arguments, "--benchmark-enable", f"--feedbench-turns={plan.name}"], storage, built_in),
             output,
         )

@@ -35,8 +35,8 @@ def open_store(args: argparse.Namespace) -> Store:
         return Store(storage_path(str(args.storage), Path.cwd()))
     here = Path.cwd()
     root = _pytest_root(here)
-    found = Store(find_store(root or here, [here], pinned=root is not None))
-    return found if found.exists() else Store(here / FOLDER)
+    store = Store(find_store(root or here, [here], pinned=root is not None))
+    return store if store.exists() else Store(here / FOLDER)
 
 
 def _pytest_root(start: Path) -> Path | None:

@@ -1,4 +1,4 @@
-"""`feedbench trace`: copies, busy time and overlap in an existing profiler capture."""
+"""`feedbench trace`: copies, busy time and overlap in an existing profile."""
 
 import argparse
 from pathlib import Path
@@ -21,27 +21,27 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    captures = xplane.find_all(args.path)
-    _check_targets([target for target in (args.json, args.chrome_trace) if target], captures)
-    capture = read_capture(captures[-1])
-    if not capture.profiler_fault:
-        print(trace_text(capture, others=len(captures) - 1))
-    # Both are written for a failed capture too: the one holds the reason, the other the host's events.
+    paths = xplane.find_all(args.path)
+    _check_targets([target for target in (args.json, args.chrome_trace) if target], paths)
+    profile = read_capture(paths[-1])
+    if not profile.profiler_fault:
+        print(trace_text(profile, others=len(paths) - 1))
+    # Both files are written for a failed profile too: they hold the reason and the host's events.
     if args.json:
-        write_json(args.json, trace_document(capture))
+        write_json(args.json, trace_document(profile))
     if args.chrome_trace:
-        write_chrome_trace(capture.path, args.chrome_trace)
+        write_chrome_trace(profile.path, args.chrome_trace)
         print(f"Open {plain(str(args.chrome_trace))} in Perfetto (https://ui.perfetto.dev).")
-    if capture.profiler_fault:
-        raise FeedbenchError(plain(f"{capture.path} gives no GPU figures: {capture.profiler_fault.reason}."))
+    if profile.profiler_fault:
+        raise FeedbenchError(plain(f"{profile.path} gives no GPU figures: {profile.profiler_fault.reason}."))
     return 0
 
 
-def _check_targets(targets: list[Path], captures: list[Path]) -> None:
+def _check_targets(targets: list[Path], paths: list[Path]) -> None:
     for target in targets:
         if target.is_dir():
             raise FeedbenchError(f"{target} is a folder. Give the name of the file to write.")
-        if target.exists() and (target.name.endswith(".xplane.pb") or any(map(target.samefile, captures))):
+        if target.exists() and (target.name.endswith(".xplane.pb") or any(map(target.samefile, paths))):
             raise FeedbenchError(f"{target} is a profile, and would be overwritten. Give the output another name.")
     if len({target.resolve() for target in targets}) < len(targets):
         raise FeedbenchError(f"--json and --chrome-trace both name {targets[0]}. Give each a file of its own.")

@@ -1,4 +1,4 @@
-"""`feedbench versus`: measure sides in turns, and judge each against the first."""
+"""`feedbench versus`: measure sides interleaved, and judge each against the first."""
 
 import argparse
 from dataclasses import replace

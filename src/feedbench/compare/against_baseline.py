@@ -1,4 +1,4 @@
-"""Measures cases and judges them against a stored run: all of them cheaply, then suspects again, within a budget."""
+"""Compares cases with a saved baseline: measures all briefly, then possible regressions again, within a budget."""
 
 import re
 import sys
@@ -25,8 +25,8 @@ from feedbench.store.store import Store
 BUILT_IN_PLANS = {"smoke": SamplingPlan(1, 2), "quick": SamplingPlan(2, 3, seconds=0.3), "full": SamplingPlan(3, 3)}
 USERS_PLAN = SamplingPlan(6, 3, seconds=0.9)
 
-_ONE_CASES_SHARE = 1 / 3
-"""Of the budget, so that one noisy case cannot starve the suspects after it."""
+_CASE_SHARE = 1 / 3
+"""One case's share of the budget, so that a noisy case leaves time for the others."""
 
 
 class BaselineGate:
@@ -41,11 +41,11 @@ class BaselineGate:
         self._spent_s = 0.0
 
     def open(self) -> None:
-        """Raises all that can be known to be wrong before anything is measured."""
+        """Starts TensorFlow and loads the baseline, so that errors are raised before measuring."""
         settings, store = self.settings, Store(self.settings.storage)
         if not settings.disabled:
             store.check_writable()
-        if settings.judge:  # Before the wait for TensorFlow.
+        if settings.judge:  # Fail before the slow start of TensorFlow.
             store.load(settings.against) if settings.against else store.baseline(settings.suite, Hardware("", 0))
         self.runner.say("Starting TensorFlow")
         self.runner.pool.warm_up(self._side, counting=not settings.disabled)
@@ -60,15 +60,14 @@ class BaselineGate:
             return [self.judged(refused)]
         try:
             measurement = self.runner.measurement(request, self._side)
-            return [
-                self._one_epoch(request, measurement) if self.settings.disabled else self._settle(request, measurement)
-            ]
+            measure = self._one_epoch if self.settings.disabled else self._measure_case
+            return [measure(request, measurement)]
         except FeedbenchError as error:
             return [self.judged(self.runner.failed(request, error))]
 
-    def _settle(self, request: Request, measurement: Measurement) -> Case:
+    def _measure_case(self, request: Request, measurement: Measurement) -> Case:
         plan = self._plan(request)
-        measurement.count_copies(self._capture_path(request.case))
+        measurement.count_copies(self._profile_path(request.case))
 
         def measure_process() -> bool:
             measurement.time(replace(plan, processes=1))
@@ -80,7 +79,7 @@ class BaselineGate:
         sampler = Sampler(measure_process)
         screen(sampler, plan.processes, exactly=self.settings.processes is not None)
         case, began = judged(), sampler.clock()
-        left_s = min(self._budget_s - self._spent_s, self._budget_s * (_ONE_CASES_SHARE if self._cases > 1 else 1))
+        left_s = min(self._budget_s - self._spent_s, self._budget_s * (_CASE_SHARE if self._cases > 1 else 1))
         if self.reference and may_have_regressed(case) and left_s > sampler.round_s:
             self.runner.say(f"{case.id} may have regressed after {sampler.rounds} processes; measuring more")
             resample(sampler, self.reference.cases[case.id], judged, left_s)
@@ -91,14 +90,14 @@ class BaselineGate:
             case = drop_confirm_hint(self._confirmer.confirm(case, request, self.reference))
         if request.shows_images:
             case = replace(case, exhibits=replace(case.exhibits, images_png=measurement.prepared.image_grid()))
-        # The shipped suite holds its faults on purpose.
+        # The built-in suite has faults on purpose.
         return case if request.shipped else self._add_findings(measurement, case)
 
     def _plan(self, request: Request) -> SamplingPlan:
         settings, reference = self.settings, self.reference
         plan = BUILT_IN_PLANS[settings.suite.size] if request.shipped else USERS_PLAN
-        # A baseline's noise is in every later comparison, and no later run can make up for it.
-        if request.shipped:  # A newcomer's first run of the suite stays short.
+        # A baseline gets twice the processes, because its noise affects every later comparison.
+        if request.shipped:  # A new user's first run of the suite stays short.
             creates_baseline = bool(settings.save) and settings.suite.size != "smoke"
         else:
             unknown = reference and (reference.kind != "same-hardware" or request.case.id not in reference.cases)
@@ -114,9 +113,8 @@ class BaselineGate:
         readings = {"examples": Measured(timer.first.examples), "steps": Measured(timer.first.steps)}
         return replace(request.case, readings={"epoch_s": Unavailable("benchmarks are disabled"), **readings})
 
-    def _capture_path(self, case: Case) -> Path | None:
+    def _profile_path(self, case: Case) -> Path | None:
         encoding = sys.getfilesystemencoding()
         name = re.sub(r"[^\w.=-]+", "_", case.id.encode(encoding, "backslashreplace").decode(encoding))
-        return self.settings.captures and self.settings.captures / name.encode(encoding)[-200:].decode(
-            encoding, "ignore"
-        )
+        folder = self.settings.captures
+        return folder and folder / name.encode(encoding)[-200:].decode(encoding, "ignore")

@@ -13,11 +13,11 @@ class Found(Generic[T]):
     last_good: T
     first_bad: T
     skipped_between: tuple[T, ...] = ()
-    """All that lie between the two. Any of them may be the true first bad one."""
+    """The candidates between the two. Any of them may be the first bad one."""
 
 
 def first_bad(candidates: Sequence[T], probe: Callable[[T], Answer]) -> Found[T]:
-    """The first candidate is taken as good and the last as bad. No other is probed more than once."""
+    """Finds the first bad candidate. The first is assumed good and the last bad. Others are probed at most once."""
     if len(candidates) < 2:
         raise ValueError("a bisection needs a good and a bad end")
     good, bad = 0, len(candidates) - 1

@@ -1,33 +1,33 @@
-"""Whether a candidate of a bisection has the regression that its ends showed."""
+"""Decides whether a bisection candidate has the regression seen between GOOD and BAD."""
 
 import math
-from typing import Literal
 
+from feedbench.compare.binary_search import Answer
 from feedbench.model.metrics import TIMES
 from feedbench.model.runs import Run
 from feedbench.model.verdict import COMPARED, Verdict
 
 Symptoms = dict[tuple[str, str], Verdict]
-"""By case and reading."""
+"""Failing verdicts, by case id and metric."""
 
 _LEAST_SHARE = 0.25
-"""Of the ends' slowdown, in logarithms. A smaller one on the way is another regression than the one that is sought."""
+"""A candidate with less than this share of the slowdown (log scale) has a different regression."""
 
 
 def symptoms_of(run: Run) -> Symptoms:
-    return {(case.id, name): found for case in run.cases for name, found in case.verdicts.items() if found.fails}
+    return {(case.id, name): each for case in run.cases for name, each in case.verdicts.items() if each.fails}
 
 
 def is_clear(run: Run) -> bool:
-    """Whether it shows that its sides do not differ, as against failing to show that they do."""
-    verdicts = [(name, found.outcome) for case in run.cases for name, found in case.verdicts.items()]
+    """Whether the run shows that its sides do not differ. An inconclusive run does not."""
+    verdicts = [(name, verdict.outcome) for case in run.cases for name, verdict in case.verdicts.items()]
     timed = any(name == "epoch_s" and outcome in COMPARED for name, outcome in verdicts)
     return timed and not run.red and all(outcome != "inconclusive" for _, outcome in verdicts)
 
 
-def answer(symptoms: Symptoms, run: Run) -> Literal["good", "bad", "skip"]:
-    """`run` holds the good end and the candidate."""
-    verdicts = {(case.id, name): found for case in run.cases for name, found in case.verdicts.items()}
+def answer(symptoms: Symptoms, run: Run) -> Answer:
+    """Classifies a candidate from `run`, which compares it with GOOD."""
+    verdicts = {(case.id, name): each for case in run.cases for name, each in case.verdicts.items()}
     answers = {_answer(key[1], symptom, verdicts.get(key)) for key, symptom in symptoms.items()}
     return "bad" if "bad" in answers else "good" if "good" in answers and "unsure" not in answers else "skip"
 

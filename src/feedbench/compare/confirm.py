@@ -1,4 +1,4 @@
-"""Settles a suspect stored comparison by rebuilding the baseline's software and measuring it in turns with today's."""
+"""Confirms a possible regression: rebuilds the baseline's software and measures it interleaved with today's."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -18,7 +18,7 @@ from feedbench.model.runs import Case, Run, Software
 from feedbench.model.side import Side
 
 MOST_CASES = 10
-"""Each takes up to a minute. When more than these are suspect, the cause is a common one."""
+"""Each case takes up to a minute. More possible regressions than this have a common cause."""
 
 
 class Confirmer:
@@ -54,17 +54,19 @@ class Confirmer:
 
         self._done += 1
         self._runner.say(f"{case.id}: measuring the baseline's software interleaved with today's")
-        # The question is still whether the stored limit is passed, not the tighter one of live turns.
+        # Keep the limit for saved baselines. The default for interleaved runs is tighter.
         limits = limits_for(case, self._limits, STORED_TIME)
         asked = replace(request, case=replace(request.case, limits={name: limits[name] for name in TIMES}))
-        turns = measure_interleaved(self._runner, asked, [side, self._today], self._limits, TURNS_BUDGET_S, self._cases)
-        if broken := next((each for each in turns if each.status != "measured"), None):
+        results = measure_interleaved(
+            self._runner, asked, [side, self._today], self._limits, TURNS_BUDGET_S, self._cases
+        )
+        if broken := next((each for each in results if each.status != "measured"), None):
             return _unconfirmed(case, f"on the side {broken.side!r}: {(broken.reason or '').splitlines()[0]}")
         rebuilt = self._runner.software(side)
         gaps = differences(*(replace(each, packages=relevant(each.packages)) for each in (before, rebuilt)))
         gaps += ["the arguments of feed"] if old.arguments != case.arguments else []
         gaps += [] if before.commit or request.shipped else ["any edits, as the baseline has no commit"]
-        return confirmed(case, turns[1], differences(before, now), gaps)
+        return confirmed(case, results[1], differences(before, now), gaps)
 
     def _rebuild(self, before: Software) -> Side | FeedbenchError:
         try:

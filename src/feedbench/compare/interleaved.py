@@ -1,11 +1,11 @@
-"""Measures sides in turns, over fresh processes, until the answer is clear or the budget is spent."""
+"""Measures sides interleaved, in fresh processes, until the verdict is clear or the budget is spent."""
 
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from feedbench.compare.judge.cases import Estimator, judge_case
-from feedbench.compare.judge.differences import differences, key_differences
+from feedbench.compare.judge.cases import judge_case
+from feedbench.compare.judge.differences import main_differences
 from feedbench.compare.judge.limits import TURNS_TIME, Limit, limits_for
 from feedbench.compare.sampling import Sampler, interleave
 from feedbench.compare.stats.paired import paired_estimate
@@ -30,82 +30,77 @@ def measure_interleaved(
     cases: int,
     add_findings: AddFindings | None = None,
 ) -> list[Case]:
-    """One case per side, each judged against the first side's. A side that cannot run drops out."""
+    """Returns one case per side, judged against the first side's. A side that cannot run drops out."""
     deadline = time.monotonic() + budget_s
     dropped: dict[Side, Case] = {}
-    live: dict[Side, Measurement] = {}
+    active: dict[Side, Measurement] = {}
 
     def attempt(side: Side, action: Callable[[Side], object]) -> None:
         try:
             action(side)
         except FeedbenchError as error:
-            live.pop(side, None)
+            active.pop(side, None)
             dropped[side] = runner.failed(request, error)
 
     for side in sides:
         if refused := runner.check_requirements(request, side):
             dropped[side] = refused
         else:
-            attempt(side, lambda side: live.setdefault(side, runner.measurement(request, side)))
+            attempt(side, lambda side: active.setdefault(side, runner.measurement(request, side)))
 
     changed = {side: _changed(runner, sides[0], side) for side in sides[1:]}
     estimators = {side: unlike_hardware(runner, sides[0], side) or paired_estimate for side in sides[1:]}
 
+    def case_of(side: Side) -> Case:
+        return replace(dropped.get(side) or runner.measured(request, active[side]), side=side.label)
+
+    def judge(first: Case, side: Side) -> Case:
+        case = case_of(side)
+        chosen, estimator = limits_for(case, limits, TURNS_TIME), estimators[side]
+        return judge_case(
+            first, case, limits=chosen, estimator=estimator, basis="turns", cases=cases, changed=changed[side]
+        )
+
     def judged() -> list[Case]:
-        found = [replace(dropped.get(side) or runner.measured(request, live[side]), side=side.label) for side in sides]
-        pairs = zip(sides[1:], found[1:], strict=True)
-        others = (_judge(limits, found[0], case, estimators[side], changed[side], cases) for side, case in pairs)
-        return [found[0], *others]
+        first = case_of(sides[0])
+        return [first, *(judge(first, side) for side in sides[1:])]
 
     def measure_round() -> bool:
-        while live:
+        while active:
             try:
-                take_turns(list(live.values()), first=sampler.rounds)
+                take_turns(list(active.values()), first=sampler.rounds)
                 break
             except SideFailed as failure:
-                del live[failure.side]
+                del active[failure.side]
                 dropped[failure.side] = runner.failed(request, failure.error)
         return comparable()
 
     def comparable() -> bool:
-        return len(live) > 1 and sides[0] in live
+        return len(active) > 1 and sides[0] in active
 
     sampler = Sampler(measure_round)
     sampler.run([1], deadline, least_rounds=1)
-    # Bytes are counted only now, so that the first timed epoch does not wait for that.
+    # Count bytes only now, so that counting does not delay the first timed epoch.
     began = sampler.clock()
-    runner.pool.warm_up(*live)
-    deadline += sampler.clock() - began  # Starting TensorFlow belongs to the run, and not to its first case.
-    for side in list(live):
-        attempt(side, lambda side: live[side].count_copies())
+    runner.pool.warm_up(*active)
+    deadline += sampler.clock() - began  # Starting TensorFlow does not count against the first case's budget.
+    for side in list(active):
+        attempt(side, lambda side: active[side].count_copies())
     if comparable():
         interleave(sampler, lambda: judged()[1:], deadline)
-    found = judged()
+    results = judged()
     if add_findings:
-        pairs = zip(sides[1:], found[1:], strict=True)
-        found[1:] = [add_findings(live[side], case) if side in live else case for side, case in pairs]
-    return found
+        pairs = zip(sides[1:], results[1:], strict=True)
+        results[1:] = [add_findings(active[side], case) if side in active else case for side, case in pairs]
+    return results
 
 
 def unlike_hardware(runner: Runner, first: Side, side: Side) -> Unavailable | None:
-    """A TensorFlow whose CUDA libraries do not load trains on the CPU, and says little about it."""
+    """Detects sides that see different GPUs. If CUDA does not load, TensorFlow quietly trains on the CPU."""
     ours, theirs = (", ".join(runner.pool.describe(each).gpus) or "no GPU" for each in (first, side))
     return None if ours == theirs else Unavailable(f"{side.label} sees {theirs}, and {first.label} sees {ours}")
 
 
 def _changed(runner: Runner, first: Side, side: Side) -> list[str]:
-    old, new = runner.software(first), runner.software(side)
     variables = [f"{name}={value}" for name, value in sorted(set(side.env) - set(first.env))]
-    return variables + (key_differences(old, new) or differences(old, new))
-
-
-def _judge(
-    limits: Sequence[Limit],
-    first: Case,
-    case: Case,
-    estimator: Estimator | Unavailable,
-    changed: Sequence[str],
-    cases: int,
-) -> Case:
-    own = limits_for(case, limits, TURNS_TIME)
-    return judge_case(first, case, limits=own, estimator=estimator, basis="turns", cases=cases, changed=changed)
+    return variables + main_differences(runner.software(first), runner.software(side))

@@ -1,4 +1,4 @@
-"""Makes cases of the tests that use pytest-benchmark's own fixture, so that one baseline gates both kinds of test."""
+"""Turns tests that use the `benchmark` fixture into cases, so that one baseline covers both kinds of test."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -16,7 +16,7 @@ def with_statistics(case: Case, statistics: Mapping[str, float]) -> Case:
 
 
 def judged_by_own_run(case: Case, label: str, statistics: Mapping[str, float], limits: Sequence[Limit]) -> Case:
-    """Against a run that pytest-benchmark saved alone, for as long as the baseline lacks the case."""
+    """Judges a case that the baseline lacks against a run saved by pytest-benchmark."""
     old, chosen = with_statistics(case, statistics), limits_for(case, limits, STORED_TIME)
     case = judge_case(old, case, limits=chosen, estimator=StoredEstimator(), basis="stored", cases=1)
     note = f"against pytest-benchmark's run {label}, since the baseline lacks this test"

@@ -1,4 +1,4 @@
-"""Chooses what a run is judged against, and judges its cases by it."""
+"""Chooses the reference of a run, and judges cases against it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -8,7 +8,7 @@ from typing import Literal
 from feedbench.compare.judge.cases import Estimator, judge_case
 from feedbench.compare.judge.confirmation import drop_confirm_hint
 from feedbench.compare.judge.coverage import with_absent_cases
-from feedbench.compare.judge.differences import differences, key_differences
+from feedbench.compare.judge.differences import differences, main_differences
 from feedbench.compare.judge.limits import STORED_TIME, Limit, limits_for, unused_limits
 from feedbench.compare.stats.unpaired import StoredEstimator
 from feedbench.model.errors import FeedbenchError
@@ -25,7 +25,7 @@ HISTORY_RUNS = 20
 class Reference:
     kind: Literal["same-hardware", "other-hardware", "first"]
     run: Run | None
-    """For a first run, the shipped counts if there are any for its suite."""
+    """For a first run, the built-in reference counts, if the suite has any."""
     name: str
     history: Sequence[Run] = field(default=(), repr=False)
     warnings: tuple[str, ...] = ()
@@ -39,8 +39,7 @@ class Reference:
         estimator: Estimator | Unavailable = Unavailable("the built-in reference has counts only")
         changed: list[str] = []
         if self.run and old:
-            before = self.run.software_of(old)
-            changed = key_differences(before, header.software) or differences(before, header.software)
+            changed = main_differences(self.run.software_of(old), header.software)
             if self.kind == "same-hardware":
                 estimator = StoredEstimator(self.history, on_gpu=bool(header.hardware.gpus))
             elif self.kind == "other-hardware":
@@ -50,7 +49,7 @@ class Reference:
         return case if changed else drop_confirm_hint(case)
 
     def describe(self, run: Run, limits: Sequence[Limit]) -> Run:
-        """`run` with what its cases were judged against, what it lacks of that, and how the two differ."""
+        """Adds to `run` the reference's name, its absent cases and the software differences."""
         notes = list(self.warnings)
         if self.kind != "first":
             run = with_absent_cases(run, self.cases)
@@ -75,7 +74,7 @@ def choose(store: Store, header: Run, against: str | None, history_runs: int = H
         return between(store.load(against), header, store, history_runs)
     baseline = store.baseline(header.suite, header.hardware)
     if baseline is None:
-        return Reference("first", _shipped_counts(header.suite), "the built-in reference counts")
+        return Reference("first", _reference_counts(header.suite), "the built-in reference counts")
     return replace(between(baseline, header, store, history_runs), name=f"the baseline ({_label(baseline)})")
 
 
@@ -85,7 +84,7 @@ def between(old: Run, new: Run, store: Store, history_runs: int = HISTORY_RUNS) 
         raise FeedbenchError(f"{name} is interrupted or holds several sides, so nothing is judged by it. Name another.")
     if old.started == new.started:
         raise FeedbenchError(f"{name} would be compared with itself, which proves nothing. Name or measure another.")
-    # A track is a label for a leg of a matrix, and naming a run of another is how two legs are compared.
+    # Tracks may differ, so that two legs of a CI matrix can be compared.
     if replace(old.suite, track=None) != replace(new.suite, track=None):
         raise FeedbenchError(
             f"{name} has {_suite(old.suite)}, and the other has {_suite(new.suite)}, so they do different work. "
@@ -94,12 +93,12 @@ def between(old: Run, new: Run, store: Store, history_runs: int = HISTORY_RUNS) 
     if old.hardware != new.hardware:
         return Reference("other-hardware", old, name)
     history, warnings = store.history(new.suite, new.hardware, last=history_runs, times_only=True)
-    # The run under judgement must not vouch for its own drift.
+    # The judged run must not enter the estimate of normal drift.
     earlier = [run for run in history if run.started < new.started]
     return Reference("same-hardware", old, name, earlier, tuple(warnings))
 
 
-def _shipped_counts(suite: Suite) -> Run | None:
+def _reference_counts(suite: Suite) -> Run | None:
     file = suite_root() / "reports" / "reference" / f"{suite.size}.json"
     return read_run(file) if (suite.scale, suite.devices) == (1, 1) and file.is_file() else None
 

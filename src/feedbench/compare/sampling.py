@@ -1,7 +1,7 @@
-"""How many fresh processes a measurement gets. One loop serves saved baselines, interleaved sides and `diagnose`.
+"""Decides how many fresh processes a measurement gets, for saved baselines, interleaved sides and `diagnose`.
 
-The loop is given the function that measures and the clock, so that tests can run it on a simulated machine. Verdicts
-are looked at only after fixed numbers of rounds, which the confidence intervals allow for.
+Tests pass in a simulated machine and clock. Verdicts are checked only after fixed numbers of rounds (interim analyses),
+which the confidence intervals allow for.
 """
 
 import time
@@ -15,7 +15,7 @@ SCREENING_S, FEWEST_PROCESSES = 60.0, 2
 """A case with long epochs gets fewer processes than were planned."""
 
 _ENOUGH_PROCESSES, _MOST_PROCESSES = 8, 16
-_BEYOND_DOUBT = 2.0
+_CERTAIN_RATIO = 2.0
 _NOISY = (*TIMES, "example_s", "rss_growth_bytes")
 
 
@@ -26,7 +26,7 @@ class Sampler:
         self.clock = clock
         self.rounds = 0
         self.round_s = 0.0
-        """What the next round is expected to take."""
+        """The expected duration of the next round."""
         self._measure_round = measure_round
         self._stopped = False
 
@@ -40,7 +40,7 @@ class Sampler:
     ) -> None:
         """Measures up to each number of rounds in `analyses`, until `is_settled` after one or the time is up.
 
-        `least_rounds` are measured whatever the time. A stretch is begun only if `least_share` of it fits.
+        `least_rounds` ignore the deadline. The rounds up to an analysis start only if `least_share` of them fit.
         """
 
         def fits(rounds: float) -> bool:
@@ -60,29 +60,29 @@ class Sampler:
 
 
 def screen(sampler: Sampler, processes: int, exactly: bool) -> None:
-    """The first look at a case, before any comparison with its baseline."""
+    """Takes the first samples of a case, before any comparison."""
     sampler.run([processes], sampler.clock() + SCREENING_S, least_rounds=processes if exactly else FEWEST_PROCESSES)
 
 
 def resample(sampler: Sampler, baseline: Case, judged: Callable[[], Case], budget_s: float) -> None:
-    """Doubles the processes of a possible regression. Beyond three times the baseline's, they add next to nothing."""
+    """Doubles the processes of a possible regression. More than three times the baseline's adds little precision."""
     most = min(max(3 * len(baseline.samples), _ENOUGH_PROCESSES), _MOST_PROCESSES)
     analyses = [min(sampler.rounds * 2**doublings, most) for doublings in range(1, 5)]
     sampler.run(analyses, sampler.clock() + budget_s, lambda: not may_have_regressed(judged()), least_share=0.5)
 
 
 def interleave(sampler: Sampler, judged: Callable[[], Sequence[Case]], deadline: float) -> None:
-    """`judged` gives the case of each side but the first."""
+    """Samples until every case from `judged` (one per side but the first) is settled."""
     sampler.run(INTERLEAVED_ANALYSES, deadline, lambda: all(map(_is_settled, judged())), INTERLEAVED_ANALYSES[0])
 
 
 def may_have_regressed(case: Case) -> bool:
-    """Even a clear regression against a saved baseline is measured again, since it may have been one bad minute."""
+    """Whether to sample more. Even a clear regression is measured again: the machine may have been briefly slow."""
     few = len(case.samples) < _ENOUGH_PROCESSES
     slower = [v for name in _NOISY if (v := case.verdicts.get(name)) and v.outcome in ("regressed", "inconclusive")]
     if any(verdict.outcome == "regressed" for verdict in slower):
-        return few and all((verdict.low or 0) < _BEYOND_DOUBT for verdict in slower)
-    # Just past the limit, the baseline's own uncertainty would keep the verdict open whatever is added today.
+        return few and all((verdict.low or 0) < _CERTAIN_RATIO for verdict in slower)
+    # Just past the limit, more samples cannot help: the baseline's own uncertainty dominates.
     return any(few or (verdict.ratio or 0) > 1 + 1.5 * (verdict.limit or 0) for verdict in slower)
 
 

@@ -16,14 +16,14 @@ def check_one_side(run: Run, name: str) -> None:
 
 
 def judged(run: Run, reference: Reference, limits: Sequence[Limit], runs: int = 1) -> Run:
-    """`runs` is how many are judged together. A limit that a case was once judged by holds, unless `limits` has one."""
+    """Judges `run`, one of `runs` that are judged together. A case keeps its recorded limit unless `limits` has one."""
     present = [case for case in run.cases if not (case.status == "skipped" and case.red)]
     cases = [reference.judge(case, run, (*_recorded(case), *limits), len(present) * runs) for case in present]
     return reference.describe(replace(run, cases=tuple(cases), problems=(), unselected=()), limits)
 
 
 def side_by_side(first: Run, others: Sequence[Run], labels: Sequence[str]) -> Run:
-    """One run with a side for each. `others` have been judged against `first`."""
+    """Joins runs into one, with a side for each. `others` have been judged against `first`."""
     bare = [replace(case, verdicts={}, cause=None) for case in first.cases if case.status == "measured"]
     runs = dict(zip(labels, (replace(first, cases=tuple(bare)), *others), strict=True))
     return replace(
@@ -38,8 +38,5 @@ def side_by_side(first: Run, others: Sequence[Run], labels: Sequence[str]) -> Ru
 
 
 def _recorded(case: Case) -> list[Limit]:
-    return [
-        Limit("*", name, found.limit)
-        for name, found in case.verdicts.items()
-        if found.limit is not None and name in METRICS
-    ]
+    verdicts = case.verdicts.items()
+    return [Limit("*", name, each.limit) for name, each in verdicts if each.limit is not None and name in METRICS]

@@ -1,4 +1,4 @@
-"""The end of a run: saving it and, if it may be, accepting it."""
+"""Saves a finished run, and makes it the baseline if it qualifies."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -11,7 +11,7 @@ from feedbench.store.store import Store
 
 
 def keep(run: Run, reference: Reference | None, settings: Settings, green: bool) -> tuple[Run, list[Problem]]:
-    """`green` is whether nothing has failed, which the run's own verdicts cannot tell."""
+    """Stores the run. `green` means that no test failed, which the verdicts alone cannot tell."""
     store = Store(settings.storage)
     notes, problems = [], []
     if run.complete and run.cases and (settings.save or settings.autosave):
@@ -21,12 +21,12 @@ def keep(run: Run, reference: Reference | None, settings: Settings, green: bool)
     if first:
         notes.append("First run: there was no baseline, so no time was compared.")
     if first or settings.save:
-        # In a green run, the red cases are those that were expected to fail. They must not hold back the others.
-        sound = replace(run, cases=tuple(case for case in run.cases if not case.red))
-        refusal = _why_no_baseline(sound, green)
+        # In a green run, red cases are expected failures. They must not block the others.
+        passing = replace(run, cases=tuple(case for case in run.cases if not case.red))
+        refusal = _why_no_baseline(passing, green)
         if not refusal and not first:
-            store.accept(sound)
-        elif not refusal and not store.accept_first(sound):
+            store.accept(passing)
+        elif not refusal and not store.accept_first(passing):
             refusal = "another job recorded one meanwhile"
             if settings.compare and not run.compared:
                 problems.append(nothing_compared("Another job recorded the first baseline meanwhile. Run again."))
@@ -37,7 +37,7 @@ def keep(run: Run, reference: Reference | None, settings: Settings, green: bool)
 
 
 def with_problems(run: Run, problems: Sequence[Problem]) -> Run:
-    """No case and no failed test shows these, so the reports would look green without them."""
+    """Records the problems that no case or failed test shows, so that reports do not look green."""
     named = {case.id for case in run.cases if case.red and not case.xfailed}
     unnamed = [problem for problem in problems if problem.name not in named]
     notes = (problem.message or f"{problem.name} does not meet what the run requires." for problem in unnamed)

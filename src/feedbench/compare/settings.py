@@ -27,7 +27,7 @@ class Settings(MeasureOptions):
     limits: tuple[Limit, ...] = ()
     processes: int | None = None
     budget_s: float | None = None
-    """For all suspects together, or in `versus` for each case."""
+    """For all possible regressions together, or in `versus` for each case."""
     confirm: bool = False
     captures: Path | None = None
     shard: tuple[int, int] | None = None
@@ -38,5 +38,5 @@ class Settings(MeasureOptions):
 
     @property
     def judge(self) -> bool:
-        """Whether the run is held against a stored one. Saving under a name always judges first."""
+        """Whether the run is compared with a saved one. Saving under a name always compares first."""
         return (self.compare or self.save is not None) and not self.sides

@@ -4,8 +4,9 @@ from typing import TYPE_CHECKING
 
 import pytest
 
-from feedbench.plugin import options, pytest_benchmark_compat
+from feedbench.plugin import options
 from feedbench.plugin.lazy_plugin import LazyPlugin
+from feedbench.plugin.pytest_benchmark_compat import CompareFail, PytestBenchmarkAdapter
 from feedbench.plugin.slots import Slots
 
 if TYPE_CHECKING:
@@ -16,12 +17,12 @@ _PLUGIN = pytest.StashKey[LazyPlugin]()
 
 def pytest_addoption(parser: pytest.Parser, pluginmanager: pytest.PytestPluginManager) -> None:
     options.add_to(parser)
-    pluginmanager.register(pytest_benchmark_compat.CompareFail(parser), pytest_benchmark_compat.CompareFail.NAME)
+    pluginmanager.register(CompareFail(parser), CompareFail.NAME)
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_configure(config: pytest.Config) -> None:
-    config.stash[_PLUGIN] = LazyPlugin(config, pytest_benchmark_compat.PytestBenchmarkAdapter(config))
+    config.stash[_PLUGIN] = LazyPlugin(config, PytestBenchmarkAdapter(config))
     config.pluginmanager.register(config.stash[_PLUGIN], "feedbench.lazy")
     config.pluginmanager.register(Slots(), "feedbench.slots")
 
@@ -32,4 +33,4 @@ def feed(request: pytest.FixtureRequest) -> "Feed":
 
     result = feed("pipelines.py:train_input", model="pipelines.py:build_model")
     """
-    return request.config.stash[_PLUGIN].measuring().feed_for(request.node)
+    return request.config.stash[_PLUGIN].runner().feed_for(request.node)

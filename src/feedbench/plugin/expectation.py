@@ -1,4 +1,4 @@
-"""Whether a run that has no `feed` test to measure is still feedbench's to judge, and so to fail."""
+"""Decides whether feedbench judges, and so may fail, a run that has no `feed` test to measure."""
 
 import os
 import shlex
@@ -27,7 +27,7 @@ def storage_of(config: pytest.Config, adapter: PytestBenchmarkAdapter, suite: Su
 
 
 def typed_gate_option(config: pytest.Config) -> str | None:
-    """One that is only in the configuration file is a default, which a user may switch off or have no use for."""
+    """A gate option on the command line or in PYTEST_ADDOPTS. One in the configuration file is only a default."""
     arguments = (*shlex.split(os.environ.get("PYTEST_ADDOPTS", "")), *config.invocation_params.args)
     return next((option for each in arguments if (option := str(each).partition("=")[0]) in _GATE_OPTIONS), None)
 
@@ -35,24 +35,23 @@ def typed_gate_option(config: pytest.Config) -> str | None:
 def comparison_is_ours(
     config: pytest.Config, adapter: PytestBenchmarkAdapter, items: Sequence[pytest.Item], uncollected: Uncollected
 ) -> bool:
-    """False in a project that never uses `feed`, which pytest-benchmark serves as if feedbench were not there."""
+    """False in a project that never uses `feed`, so that pytest-benchmark works there as usual."""
     if any(map(seems_to_use_feed, uncollected.skipped)):
         return True
     store = Store(storage_of(config, adapter)) if adapter.stores_in_a_folder else None
-    held = (
-        [case for baseline in store.baselines() for case in baseline.cases] if store and store.has_baselines() else []
-    )
-    if not (held or any(map(uses_feed, uncollected.deselected))):
+    baselines = store.baselines() if store and store.has_baselines() else []
+    known = [case for baseline in baselines for case in baseline.cases]
+    if not (known or any(map(uses_feed, uncollected.deselected))):
         return False
     from feedbench.compare.judge.coverage import is_covered
     from feedbench.plugin.selection import covered, path_id
 
     covers, skipped = covered(config, uncollected), tuple(path_id(config, path) for path in uncollected.skipped)
-    absent = [case for case in held if is_covered(case.test, covers) or is_covered(case.test, skipped)]
+    absent = [case for case in known if is_covered(case.test, covers) or is_covered(case.test, skipped)]
     if any(case.kind == "feed" for case in absent):
         return True
     if benchmarks := list(filter(uses_benchmark, items)):
-        # pytest-benchmark saves a run of these alone by itself, so it must also compare with that run.
+        # pytest-benchmark saves a run of only these tests, so it must also compare with that run.
         saved = adapter.saved_benchmarks(None) if adapter.storage is None else {}
         return not isinstance(adapter.compare, str) and not any(item.nodeid in saved for item in benchmarks)
     return bool(absent) or typed_gate_option(config) is not None

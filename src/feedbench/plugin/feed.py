@@ -13,14 +13,14 @@ from feedbench.model.layout import project_of
 from feedbench.model.metrics import METRICS
 from feedbench.model.reading import Measured, Unavailable
 from feedbench.model.runs import Case, Suite
-from feedbench.plugin.selection import case_id, shipped_case, test_id
+from feedbench.plugin.selection import built_in_case, case_id, test_id
 from feedbench.report.verdicts import failure_message
 
 _LONGEST_NAME = 200
 
 
 class Result:
-    """Each reading is an attribute, and a number. Asking for one that could not be taken skips the test."""
+    """Has each metric as a numeric attribute. Reading a metric that was not measured skips the test."""
 
     def __init__(self, case: Case) -> None:
         self._case = case
@@ -61,7 +61,7 @@ class Feed:
         limits: Mapping[str, str] | None = None,
         name: str | None = None,
     ) -> Result:
-        """docs/your-pipeline.md describes the arguments. A regression fails the test after it has returned."""
+        """Measures a case (see docs/your-pipeline.md). A regression fails the test after the test returns."""
         __tracebackhide__ = True
         try:
             if name is not None and not (isinstance(name, str) and name.strip() and len(name) <= _LONGEST_NAME):
@@ -87,7 +87,7 @@ class Feed:
 
     def _submit(self, request: Request) -> Result:
         __tracebackhide__ = True
-        if request.shipped:  # A checkout's benchmarks go with its own fixtures, even beside an installed wheel.
+        if request.shipped:  # A checkout uses its own fixtures, even if a wheel is installed.
             home = (str(project_of(self._item.path)),)
             request = replace(request, pipeline=replace(request.pipeline, import_paths=home))
         cases = self._measure(replace(request, case=replace(request.case, test=test_id(self._item))))
@@ -100,7 +100,7 @@ class Feed:
 
 def blank_case(item: pytest.Item) -> Case:
     """What is known of a test's case before it is measured."""
-    test, shipped = test_id(item), shipped_case(item)
-    if shipped:
-        return Case(shipped.id, group=shipped.workload.name, test=test)
+    test, built_in = test_id(item), built_in_case(item)
+    if built_in:
+        return Case(built_in.id, group=built_in.workload.name, test=test)
     return Case(case_id(item), group=case_id(item).partition("::")[0], test=test)

@@ -4,7 +4,7 @@ import pytest
 
 
 def uses_feed(item: pytest.Item) -> bool:
-    """A project may have a fixture of its own by that name."""
+    """Whether the test uses feedbench's `feed`, not a project's own fixture of that name."""
     definitions = getattr(getattr(item, "_fixtureinfo", None), "name2fixturedefs", {}).get("feed", ())
     for definition in reversed(definitions):
         if definition.func.__module__ == "feedbench.plugin":

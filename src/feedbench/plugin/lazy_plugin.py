@@ -1,7 +1,7 @@
-"""Watches a run for the first sign of `feed`, and only then loads the two halves of the plugin.
+"""Loads the runner and reporter plugins only when a run uses `feed`.
 
-The measuring half lives where tests run, and the recording half where their reports arrive. Without xdist that is one
-process, and cases still travel on the reports, so there is one code path.
+The runner works where tests run, and the reporter where their reports arrive. Cases travel on the reports even without
+xdist, so there is one code path.
 """
 
 import contextlib
@@ -39,18 +39,17 @@ class LazyPlugin:
         self._uncollected = Uncollected()
         self._cases = 0
 
-    def measuring(self) -> "RunnerPlugin":
+    def runner(self) -> "RunnerPlugin":
         if self._runner is None:
             from feedbench.plugin.runner_plugin import RunnerPlugin
 
             self._runner = RunnerPlugin(self._config, self._adapter, max(1, self._cases), self._uncollected)
             self._config.pluginmanager.register(self._runner, "feedbench.runner")
-            self._config.add_cleanup(self._runner.close)
             if not hasattr(self._config, "workerinput"):
-                self._runner.say = self._reporter_plugin().progress.say
+                self._runner.say = self.reporter().progress.say
         return self._runner
 
-    def _reporter_plugin(self) -> "ReporterPlugin":
+    def reporter(self) -> "ReporterPlugin":
         if self._reporter is None:
             from feedbench.plugin.reporter_plugin import ReporterPlugin
 
@@ -105,7 +104,7 @@ class LazyPlugin:
         if option.collectonly or option.setuponly or (session.testsfailed and not option.continue_on_collection_errors):
             return (yield)
         items = getattr(session, "items", [])
-        # pytest-benchmark measures nothing under xdist, and would only trip over our saved runs.
+        # Under xdist, pytest-benchmark measures nothing and would fail on feedbench's saved runs.
         distributed = hasattr(self._config, "workerinput") or self._config.pluginmanager.has_plugin("dsession")
         with as_usage_error():
             if self._is_ours(items):
@@ -125,10 +124,10 @@ class LazyPlugin:
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if hasattr(report, "feedbench") and not hasattr(self._config, "workerinput"):
-            self._reporter_plugin().receive(report)
+            self.reporter().receive(report)
 
     def _is_ours(self, items: list[pytest.Item]) -> bool:
-        """A comparison is ours even if no test uses `feed`, since they may all be skipped, deselected or gone."""
+        """Whether feedbench handles this run. It may even if every `feed` test is skipped, deselected or gone."""
         option = self._config.option
         required = any(word in text for text in option.feedbench_require for word in ("baseline", "verdict"))
         comparing = (
@@ -149,11 +148,11 @@ class LazyPlugin:
         return comparison_is_ours(self._config, self._adapter, items, self._uncollected)
 
     def _open(self, items: list[pytest.Item]) -> None:
-        measuring = self.measuring()
-        measuring.begin(items)
+        runner = self.runner()
+        runner.begin(items)
         if self._reporter:  # Under xdist the error travels on a report instead.
             self._reporter.progress.expect(items)
-            self._reporter.begin(measuring.opening())
+            self._reporter.begin(runner.opening())
 
 
 def _holds_tests(path: Path) -> bool:

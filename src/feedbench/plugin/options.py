@@ -36,6 +36,6 @@ def add_to(parser: pytest.Parser) -> None:
         action="store_true",
         help="confirm a possible slowdown by rebuilding the baseline's packages and commit, and measuring interleaved",
     )
-    # How `versus` and `bisect` hand over their sides.
+    # `versus` and `bisect` pass their sides in this file.
     group.addoption("--feedbench-turns", help=argparse.SUPPRESS)
     parser.addini("feedbench_limits", "one [CASES:]METRIC=PERCENT a line; --feedbench-limit beats it", type="linelist")

@@ -1,4 +1,4 @@
-"""What the measuring half of the plugin sends to the recording half, as JSON on a test's report."""
+"""What the runner plugin sends to the reporter plugin, as JSON on a test's report."""
 
 from dataclasses import dataclass
 from typing import Any

@@ -29,7 +29,7 @@ class Progress:
         self._ours = {item.nodeid for item in items}
 
     def say(self, text: str) -> None:
-        """At once, although the test that waits is being captured."""
+        """Prints at once, even while pytest captures the test's output."""
         capture = self._config.pluginmanager.get_plugin("capturemanager")
         if self._terminal:
             with capture.global_and_fixture_disabled() if capture else contextlib.nullcontext():
@@ -57,7 +57,7 @@ class Progress:
     @pytest.hookimpl(wrapper=True)
     def pytest_report_teststatus(self, report: Any) -> Generator[None, Any, Any]:
         status = yield
-        # pytest asks again, for the word, when it lists the failures.
+        # pytest calls this again, for the status word, when it lists failures.
         replaced = self._pending and self._terminal and self._config.option.verbose == 0
         silent = replaced or vars(report).pop("feedbench_problem", False)
         return (status[0], "", "") if silent else status

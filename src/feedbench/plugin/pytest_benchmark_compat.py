@@ -1,4 +1,4 @@
-"""All that touches pytest-benchmark's internals. feedbench answers to its options for the tests that use `feed`."""
+"""All use of pytest-benchmark's internals. Its options also apply to the tests that use `feed`."""
 
 import argparse
 import contextlib
@@ -51,11 +51,11 @@ class CompareFail:
 
 
 class PytestBenchmarkAdapter:
-    """Made before pytest-benchmark configures itself."""
+    """Must be created before pytest-benchmark configures itself."""
 
     def __init__(self, config: pytest.Config) -> None:
         self._config = config
-        # It would load its own baseline at once, before it is known whether any test is its own.
+        # pytest-benchmark would load its baseline now, before it is known which plugin compares.
         given = getattr(config.option, "benchmark_compare", None)
         self.compare: bool | str = given if isinstance(given, str) else bool(given)
         config.option.benchmark_compare = []
@@ -67,15 +67,15 @@ class PytestBenchmarkAdapter:
         return self._config._benchmarksession
 
     def hand_back(self) -> None:
-        """For a run that is not feedbench's to judge."""
+        """Lets pytest-benchmark compare, in a run that feedbench does not judge."""
         if self.compare and not self._session.compare:
             self._config.option.benchmark_compare = self._session.compare = self.compare
             self._session.handle_loading()
 
     def take_over(self, regressed: bool = False) -> None:
-        """Once the tests have run. What it measured itself is judged already, but it still shows that.
+        """Stops pytest-benchmark from judging after the tests have run. It still shows its own results.
 
-        It also saves that, unless it `regressed`: the next run might be judged against this one.
+        It also saves them, unless they `regressed`: the next run might be compared with this one.
         """
         self._session.json = None
         if not (self._session.compare and self._session.benchmarks):  # Unless a test asked for `feed` only as it ran.
@@ -83,7 +83,7 @@ class PytestBenchmarkAdapter:
         if regressed or not self._session.benchmarks:
             self._session.save = self._session.autosave = None
             if self.storage is None:
-                with contextlib.suppress(OSError):  # It makes the folder in every run.
+                with contextlib.suppress(OSError):  # It creates this folder in every run.
                     os.rmdir(self._session.storage.path)  # noqa: PTH106 - Its storage may be no folder.
 
     @property
@@ -97,7 +97,7 @@ class PytestBenchmarkAdapter:
 
     @property
     def disabled(self) -> bool:
-        """Unlike its own flag, this is not raised by xdist."""
+        """Whether benchmarks are disabled. Unlike pytest-benchmark's flag, xdist does not set this."""
         return self._session and self._config.option.benchmark_disable and not self._config.option.benchmark_enable
 
     @property
@@ -123,13 +123,13 @@ class PytestBenchmarkAdapter:
         return {statistic: float(getattr(fixture.stats.stats, statistic)) for statistic in CALL_TIMES}
 
     def saved_benchmarks(self, since: str | None) -> dict[str, tuple[str, dict[str, float]]]:
-        """By node id: the name of a run that it saved alone, and the statistics there.
+        """Returns, by node id, the name and statistics of a run that pytest-benchmark saved.
 
-        The run is its first from the time `since` on, else its newest. So a nightly autosave does not move it.
+        This is the first run at or after `since`, or else the newest, so a nightly autosave does not change it.
         """
         saved = []
         for path in self._session.storage.query("[0-9][0-9][0-9][0-9]_") if self.stores_in_a_folder else ():
-            with contextlib.suppress(OSError, ValueError, LookupError, TypeError):  # Its own command names the damage.
+            with contextlib.suppress(OSError, ValueError, LookupError, TypeError):  # Its CLI reports damaged files.
                 if holds_a_run(path):
                     continue
                 data = json.loads(path.read_bytes())
@@ -144,11 +144,9 @@ class PytestBenchmarkAdapter:
         item.own_markers[:] = [mark for mark in item.own_markers if _ONLY not in mark.kwargs.get("reason", "")]
 
     def own_benchmarks(self) -> list[Any]:
-        """Those of its own fixture, as strict JSON."""
-        found = [
-            runner.as_dict(include_data=True) for runner in self._session.benchmarks if runner and not runner.has_error
-        ]
-        return json.loads(safe_dumps(found), parse_constant=lambda _: None)
+        """The results of the `benchmark` fixture, as strict JSON."""
+        rows = [bench.as_dict(include_data=True) for bench in self._session.benchmarks if bench and not bench.has_error]
+        return json.loads(safe_dumps(rows), parse_constant=lambda _: None)
 
     def write_histograms(self, benchmarks: list[dict[str, Any]]) -> list[Path]:
         if not self._session.histogram:
@@ -156,8 +154,8 @@ class PytestBenchmarkAdapter:
         from pytest_benchmark.histogram import make_histogram
 
         groups: dict[str | None, list[dict[str, Any]]] = {}
-        for runner in sorted(benchmarks, key=lambda runner: runner["stats"]["median"]):
-            row = {**runner["stats"], "name": runner["name"], "fullname": runner["fullname"], "path": None}
-            groups.setdefault(runner["group"], []).append(row)
+        for bench in sorted(benchmarks, key=lambda bench: bench["stats"]["median"]):
+            row = {**bench["stats"], "name": bench["name"], "fullname": bench["fullname"], "path": None}
+            groups.setdefault(bench["group"], []).append(row)
         prefix = self._session.histogram
         return [make_histogram(prefix, group, rows, *time_unit(rows[0]["min"])) for group, rows in groups.items()]

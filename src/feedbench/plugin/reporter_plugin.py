@@ -1,4 +1,4 @@
-"""The half of the plugin that lives where reports arrive: it makes one run of their cases, keeps it and shows it."""
+"""Runs where test reports arrive: joins their cases into one run, saves it and prints it."""
 
 from dataclasses import replace
 from typing import Any
@@ -40,14 +40,14 @@ class ReporterPlugin:
         self._adapter = adapter
         self._headers: dict[str, Run] = {}
         self._references: dict[Hardware, Reference] = {}
-        """As they were when the cases were judged. By the end, another job may have moved the baseline."""
+        """Loaded at the start, because another job may change the baseline during the run."""
         self._cases: dict[str, tuple[str, list[Case]]] = {}
         """By test: the xdist worker that ran it, and what it measured."""
         self._unfinished: dict[str, bool] = {}
         self._ended: set[str] = set()
         self._failed: list[str] = []
         self._not_failed: dict[str, list[Case]] = {}
-        """By test: the cases of one that did not fail. It may have been skipped before their verdicts could fail it."""
+        """By test: the cases of a test that did not fail. A skip may have hidden their failing verdicts."""
         self._error: str | None = None
         self._unexpected = False
         self._session: pytest.Session | None = None
@@ -98,9 +98,9 @@ class ReporterPlugin:
         )
         if self._error:
             raise FeedbenchError(self._error)
-        if self._switch and (asked := typed_gate_option(self._config)):
-            way_out = "Drop one of the two." if self._adapter.skipped else "Add --benchmark-enable."
-            self._fail(nothing_compared(f"{asked} was given, and {self._switch} is in force. {way_out}"))
+        if self._off_option and (asked := typed_gate_option(self._config)):
+            hint = "Drop one of the two." if self._adapter.skipped else "Add --benchmark-enable."
+            self._fail(nothing_compared(f"{asked} was given, and {self._off_option} is in force. {hint}"))
         if not self._headers:
             return
         settings = settings_from(self._config, self._adapter, self._config.rootpath)
@@ -122,7 +122,7 @@ class ReporterPlugin:
             elif not settings.disabled:
                 self._run, late = keep(run, reference, settings, green=not session.testsfailed)
                 self._fail(*late)
-        finally:  # A full store must not cost the other outputs.
+        finally:  # Write the other outputs even if saving fails.
             if settings.json:
                 write_json(settings.json, to_document(self._run))
             document = benchmark_json(self._run)
@@ -139,7 +139,7 @@ class ReporterPlugin:
             session.exitstatus = pytest.ExitCode.INTERRUPTED
 
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
-        if self._switch and not self._error:
+        if self._off_option and not self._error:
             state = "skipped" if self._adapter.skipped else "disabled"
             terminalreporter.write_line(f"feedbench: benchmarks are {state}, so nothing was timed or judged.")
         elif self._run and (self._run.cases or self._run.against):
@@ -151,17 +151,16 @@ class ReporterPlugin:
                 self._session.exitstatus = UNEXPECTED
 
     @property
-    def _switch(self) -> str | None:
-        """The option that has switched measuring off."""
-        return (
-            "--benchmark-skip" if self._adapter.skipped else "--benchmark-disable" if self._adapter.disabled else None
-        )
+    def _off_option(self) -> str | None:
+        """The option that turned measuring off."""
+        if self._adapter.skipped:
+            return "--benchmark-skip"
+        return "--benchmark-disable" if self._adapter.disabled else None
 
     def _show(self, run: Run, terminalreporter: Any) -> None:
-        sided = run.has_sides
         terminalreporter.section("feedbench")
-        heading = wrap("; ".join([*setting(run), *([] if sided else [describe(run.software)])]))
-        tables = terminal.sides_table(run) if sided else terminal.tables(run)
+        heading = wrap("; ".join([*setting(run), *([] if run.has_sides else [describe(run.software)])]))
+        tables = terminal.sides_table(run) if run.has_sides else terminal.tables(run)
         for block in (heading, tables, terminal.summary(run, self._config.option.verbose > 0), self._written):
             for line in [""] * (block is not heading and bool(block)) + block:
                 colour = _COLOURS.get(line.outcome) if isinstance(line, VerdictLine) else None
@@ -179,7 +178,7 @@ class ReporterPlugin:
         return replace(run, cases=ordered, complete=complete, covers=covers, failed_tests=failed)
 
     def _fail(self, *problems: Problem) -> None:
-        """Each as a test of its own, so that the exit status, pytest's last line and JUnit all show it."""
+        """Reports each problem as a failed test, so that the exit status, pytest's summary and JUnit show it."""
         for problem in problems:
             node, location = f"feedbench::{problem.name}", ("feedbench", None, problem.name)
             for report in (

@@ -1,4 +1,4 @@
-"""The half of the plugin that lives where tests run: it measures their cases, fails them, and fills their reports."""
+"""Runs where tests run: measures their cases, fails the tests, and attaches the cases to their reports."""
 
 import contextlib
 import functools
@@ -38,8 +38,8 @@ from feedbench.report.verdicts import failure_message
 from feedbench.store.document import case_to_json, to_document
 
 _OBJECTIONS = pytest.StashKey[list[Objection]]()
-"""Those that failed a test which had passed by itself."""
-_TENSORFLOW_HERE = (
+"""The objections that failed an otherwise passing test."""
+_IMPORT_WARNING = (
     "A test module imported TensorFlow into pytest's own process, where it may hold GPU memory and run threads while "
     'workers are timed. Import it inside the function, or name the function as "file.py:function".'
 )
@@ -58,10 +58,11 @@ class RunnerPlugin:
         self._opening: RunOpening | None = None
         self._opening_sent = False
         self._measured: dict[pytest.Item, list[Case]] = {}
-        """Of the test that is running."""
+        """The cases of the running test."""
         self._owners: dict[str, str] = {}
         self._unexpected = False
         self._cleanup = contextlib.ExitStack()
+        config.add_cleanup(self._cleanup.close)
 
     def begin(self, items: Sequence[pytest.Item]) -> None:
         if self._opening:
@@ -77,13 +78,10 @@ class RunnerPlugin:
             self._opening = RunOpening(len(items), error=str(error))
 
     def opening(self) -> RunOpening:
-        """What the recording half needs besides the cases: the run's header, or why there will be no run."""
+        """Returns the run's header for the reporter, or why there will be no run."""
         self._opening_sent = True
         assert self._opening
         return self._opening
-
-    def close(self) -> None:
-        self._cleanup.close()
 
     def feed_for(self, item: pytest.Item) -> Feed:
         if self._adapter.skipped:
@@ -105,11 +103,11 @@ class RunnerPlugin:
             finally:
                 self._judge_benchmark(item)
         except pytest.skip.Exception:
-            if not self._objections(item):  # A skip for an absent reading must not hide a regression.
+            if not self._objections(item):  # A skip for an absent metric must not hide a regression.
                 raise
         except Exception as error:
             if objections := self._objections(item):
-                item.add_report_section("call", "verdicts", failures := _in_words(objections))
+                item.add_report_section("call", "verdicts", failures := _message(objections))
                 if sys.version_info >= (3, 11):
                     error.add_note(failures)
             raise
@@ -119,7 +117,7 @@ class RunnerPlugin:
                 item.add_report_section("call", "worker log", logs.pop(0))
         if objections := self._objections(item):
             item.stash[_OBJECTIONS] = [objection for _, of_case in objections for objection in of_case]
-            pytest.fail(_in_words(objections), pytrace=False)
+            pytest.fail(_message(objections), pytrace=False)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_makereport(self, item: pytest.Item, call: pytest.CallInfo[None]) -> Generator[None, Any, Any]:
@@ -145,19 +143,19 @@ class RunnerPlugin:
             cases = [replace(blank, status="skipped" if report.skipped else "failed", reason=reason)]
         if not (report.skipped and hasattr(report, "wasxfail")):
             return cases
-        # An expected failure of some assertion excuses no regression beside it.
+        # An xfail for an assertion does not excuse a regression.
         excused = bool(item.stash.get(_OBJECTIONS, []))
         return [replace(case, xfailed=excused or case.status == "failed") for case in cases]
 
     def _open(self, settings: Settings) -> Run:
-        if shared := getattr(self._config, "workerinput", None):
-            take_share(shared[SLOT], shared["workercount"], settings.suite.devices)
+        if worker := getattr(self._config, "workerinput", None):
+            take_share(worker[SLOT], worker["workercount"], settings.suite.devices)
         if threading.current_thread() is threading.main_thread():
             # A CI runner cancels with SIGTERM; unwinding as for Ctrl-C removes workers and temporary data.
             before = signal.signal(signal.SIGTERM, signal.default_int_handler)
             self._cleanup.callback(signal.signal, signal.SIGTERM, before or signal.SIG_DFL)
-        kind = VersusGate if settings.sides else BaselineGate
-        gate = kind(
+        gate_type = VersusGate if settings.sides else BaselineGate
+        gate = gate_type(
             settings, self._cases, lambda text: self.say(text), functools.partial(findings_of, settings=settings)
         )
         self._cleanup.callback(gate.runner.pool.close)
@@ -167,7 +165,7 @@ class RunnerPlugin:
             cases=skipped_modules(self._config, self._uncollected, gate.reference.cases if gate.reference else {}),
             covers=covered(self._config, self._uncollected),
             shard=settings.shard,
-            notes=(*gate.header.notes, *([_TENSORFLOW_HERE] if "tensorflow" in sys.modules else [])),
+            notes=(*gate.header.notes, *([_IMPORT_WARNING] if "tensorflow" in sys.modules else [])),
         )
         self._gate = gate
         return header
@@ -187,14 +185,14 @@ class RunnerPlugin:
         self._owners[case.id] = case.test
         try:
             cases = self._gate.measure(request)
-        except Exception as error:  # The user's code runs in workers, so this is a fault of ours.
+        except Exception as error:  # The user's code runs in workers, so this is a bug in feedbench.
             self._unexpected = True
             cases = [replace(case, status="failed", reason=describe_unexpected(error))]
         self._measured[item] += cases
         return cases
 
     def _records_benchmark(self, item: pytest.Item) -> bool:
-        """Every shard runs these tests, and the first answers for them."""
+        """Whether to record a `benchmark` test. Every shard runs these, but only the first records them."""
         if not (isinstance(self._gate, BaselineGate) and uses_benchmark(item)):
             return False
         settings = self._gate.settings
@@ -228,7 +226,7 @@ class RunnerPlugin:
         return [(case, of_case) for case in cases if gate and (of_case := objections_to(case, gate.settings))]
 
 
-def _in_words(objections: Sequence[tuple[Case, Sequence[Objection]]]) -> str:
+def _message(objections: Sequence[tuple[Case, Sequence[Objection]]]) -> str:
     return "\n".join(failure_message(case, of_case) for case, of_case in objections)
 
 

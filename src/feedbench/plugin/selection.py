@@ -1,4 +1,4 @@
-"""Which of the collected tests are measured, what they are called, and which stored cases they answer for."""
+"""Selects the tests to measure, names them, and works out which saved cases they cover."""
 
 import json
 import os
@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from feedbench.compare.judge.coverage import EXCEPT, SHIPPED, is_covered
+from feedbench.compare.judge.coverage import BUILT_IN, EXCEPT, is_covered
 from feedbench.model.layout import is_suite, project_of
 from feedbench.model.runs import Case
 from feedbench.plugin.pytest_benchmark_compat import PytestBenchmarkAdapter
@@ -31,54 +31,54 @@ def narrow(
         kept = sorted(kept, key=test_id)[shard[0] - 1 :: shard[1]]
         for item in set(ours) - set(kept):
             item.stash[_OTHER_SHARD] = True
-    if turns := config.option.feedbench_turns:
-        only = json.loads(Path(turns).read_text())["only"]
+    if plan := config.option.feedbench_turns:
+        only = json.loads(Path(plan).read_text())["only"]
         kept = [item for item in kept if not only or test_id(item) in only]
-    if dropped := set(ours if not turns else items) - set(kept):
+    if dropped := set(ours if not plan else items) - set(kept):
         config.hook.pytest_deselected(items=[item for item in items if item in dropped])
         items[:] = [item for item in items if item not in dropped]
 
 
-def shipped_case(item: pytest.Item) -> ShippedCase | None:
+def built_in_case(item: pytest.Item) -> ShippedCase | None:
     values = item.callspec.params.values() if hasattr(item, "callspec") else ()
     return next((value for value in values if isinstance(value, ShippedCase)), None)
 
 
 def case_id(item: pytest.Item) -> str:
-    """Its node id relative to its project, however pytest was started."""
+    """The test's node id relative to its project, however pytest was started."""
     return "::".join((_relative(item.path, project_of(item.path)), *_names(item)))
 
 
 def test_id(item: pytest.Item) -> str:
-    """Its place among all the tests that share a store, which may be those of several projects."""
-    if shipped_case(item):
-        return SHIPPED + case_id(item)
+    """The test's id within the store, which several projects may share."""
+    if built_in_case(item):
+        return BUILT_IN + case_id(item)
     return "::".join((_relative(item.path, _anchor(item.config, item.path)), *_names(item)))
 
 
 def covered(config: pytest.Config, uncollected: Uncollected) -> tuple[str, ...]:
-    """See `judge.coverage`."""
+    """The value of `Run.covers`. See `compare.judge.coverage`."""
     option = config.option
     if option.keyword or option.markexpr or any(getattr(option, name, False) for name in ("lf", "stepwise", "pyargs")):
         return ()
-    found = []
+    covers = []
     for argument in config.args:
         where, separator, names = argument.partition("::")
-        found.append(path_id(config, config.invocation_params.dir / where) + separator + names)
-    found += [EXCEPT + test_id(item) for item in uncollected.deselected if _OTHER_SHARD not in item.stash]
+        covers.append(path_id(config, config.invocation_params.dir / where) + separator + names)
+    covers += [EXCEPT + test_id(item) for item in uncollected.deselected if _OTHER_SHARD not in item.stash]
     for path in uncollected.paths:
-        if not path.name.startswith((".", "__")) and (start := path_id(config, path)) not in ("", SHIPPED):
-            found.append(EXCEPT + start)
-    return tuple(dict.fromkeys(found))
+        if not path.name.startswith((".", "__")) and (prefix := path_id(config, path)) not in ("", BUILT_IN):
+            covers.append(EXCEPT + prefix)
+    return tuple(dict.fromkeys(covers))
 
 
 def skipped_modules(config: pytest.Config, uncollected: Uncollected, baseline: Mapping[str, Case]) -> tuple[Case, ...]:
-    """A skipped case for each module that would have had cases, in place of those."""
+    """One skipped case for each skipped module that would have had cases."""
     cases = []
     for path, reason in uncollected.skipped.items():
-        start, name = path_id(config, path), _relative(path, project_of(path)) or path.name
-        if seems_to_use_feed(path) or any(is_covered(case.test, (start,)) for case in baseline.values()):
-            cases.append(Case(name, "skipped", reason, group=name, test=start))
+        prefix, name = path_id(config, path), _relative(path, project_of(path)) or path.name
+        if seems_to_use_feed(path) or any(is_covered(case.test, (prefix,)) for case in baseline.values()):
+            cases.append(Case(name, "skipped", reason, group=name, test=prefix))
     return tuple(cases)
 
 
@@ -88,11 +88,11 @@ def _names(item: pytest.Item) -> list[str]:
 
 
 def path_id(config: pytest.Config, path: Path) -> str:
-    """How the test ids under this file or folder begin."""
+    """The prefix of the test ids under this file or folder."""
     path = Path(os.path.normpath(path))
     # The store that `feedbench run` uses may also hold a user's cases, from a folder of the same name.
     if is_suite(project := project_of(path)):
-        return SHIPPED + _relative(path, project)
+        return BUILT_IN + _relative(path, project)
     return _relative(path, _anchor(config, path))
 
 

@@ -1,4 +1,4 @@
-"""From pytest's options to the settings of a run, refusing what cannot work before anything is measured."""
+"""Turns pytest's options into settings, and rejects invalid ones before anything is measured."""
 
 import contextlib
 import json
@@ -46,11 +46,12 @@ def settings_from(config: pytest.Config, adapter: PytestBenchmarkAdapter, projec
         raise FeedbenchError(f"--feedbench-require: there is no {min(unknown)!r}. Use {', '.join(REQUIRABLE)}.")
     if adapter.compare == "":
         raise FeedbenchError("--benchmark-compare= names no run. Give one, or leave out the = for the baseline.")
-    if adapter.disabled and require & {"baseline", "verdict"}:
+    must_compare = bool(require & {"baseline", "verdict"})
+    if adapter.disabled and must_compare:
         raise FeedbenchError(
             "--feedbench-require needs a comparison, and benchmarks are disabled. Add --benchmark-enable."
         )
-    if adapter.skipped and require & {"baseline", "verdict"}:
+    if adapter.skipped and must_compare:
         raise FeedbenchError("--feedbench-require needs a comparison, and --benchmark-skip skips every case. Drop one.")
     if option.feedbench_turns and (option.feedbench_python or option.benchmark_save or adapter.compare):
         raise FeedbenchError(
@@ -62,8 +63,7 @@ def settings_from(config: pytest.Config, adapter: PytestBenchmarkAdapter, projec
     outputs = [here / path if path else None for path in (option.feedbench_json, option.benchmark_json)]
     for path in filter(None, outputs):
         check_writable(path)
-    compare = bool(adapter.compare or time_limit is not None or option.feedbench_confirm)
-    compare = compare or bool(require & {"baseline", "verdict"})
+    compare = bool(adapter.compare or time_limit is not None or option.feedbench_confirm or must_compare)
     suite = suite_of(option.feedbench_size, option.feedbench_scale, option.feedbench_devices, option.feedbench_track)
     return Settings(
         storage=storage_of(config, adapter, suite),
@@ -80,8 +80,8 @@ def settings_from(config: pytest.Config, adapter: PytestBenchmarkAdapter, projec
         limits=limits,
         processes=_count(option.feedbench_processes, "processes", MOST_PROCESSES),
         budget_s=None if option.feedbench_budget is None else parse_duration(option.feedbench_budget, "the budget"),
-        timeout=Timeout(_wait(option.feedbench_timeout, "timeout") or Timeout().seconds),
-        read_budget_s=_wait(option.feedbench_read_budget, "read-budget") or READ_BUDGET_S,
+        timeout=Timeout(_seconds(option.feedbench_timeout, "timeout") or Timeout().seconds),
+        read_budget_s=_seconds(option.feedbench_read_budget, "read-budget") or READ_BUDGET_S,
         confirm=option.feedbench_confirm,
         captures=here / option.feedbench_captures if option.feedbench_captures else None,
         shard=shard_of(config),
@@ -106,12 +106,12 @@ def suite_of(size: str | None, scale: str | None, devices: str | None, track: st
 
 
 def find_python(given: str | None, here: Path) -> str:
-    """A path, a virtual environment or a command. Links stay, since a virtual environment's Python is one."""
+    """Finds Python from a path, virtual environment or command. Symlinks stay: a venv's Python is one."""
     if not given:
         return sys.executable
     path = here / os.path.expanduser(given)  # noqa: PTH111 - Path's own may raise.
-    if found := shutil.which(path / "bin" / "python") or shutil.which(path) or shutil.which(given):
-        return str(Path(found).absolute())
+    if python := shutil.which(path / "bin" / "python") or shutil.which(path) or shutil.which(given):
+        return str(Path(python).absolute())
     raise FeedbenchError(f"there is no Python at {given}. Give the path of one that has TensorFlow.")
 
 
@@ -138,7 +138,7 @@ def _count(given: str | None, name: str, most: int) -> int | None:
     return None if given is None else int(given)
 
 
-def _wait(given: str | None, name: str) -> float | None:
+def _seconds(given: str | None, name: str) -> float | None:
     seconds = None if given is None else parse_duration(given, f"--feedbench-{name}")
     if seconds is not None and not 0 < seconds <= 1e6:
         raise FeedbenchError(f"--feedbench-{name} must be above 0 and under 277h. Write it as in 30s or 5min.")
@@ -146,5 +146,5 @@ def _wait(given: str | None, name: str) -> float | None:
 
 
 def _sides(file: str | None) -> tuple[Side, ...]:
-    found = json.loads(Path(file).read_text())["sides"] if file else []
-    return tuple(Side(**{**side, "env": tuple(map(tuple, side["env"]))}) for side in found)
+    sides = json.loads(Path(file).read_text())["sides"] if file else []
+    return tuple(Side(**{**side, "env": tuple(map(tuple, side["env"]))}) for side in sides)

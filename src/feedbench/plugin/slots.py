@@ -1,4 +1,4 @@
-"""Numbers xdist's workers from 0, so that one that replaces a crashed worker gets its share of the machine."""
+"""Numbers xdist's workers from 0, so that a crashed worker's replacement gets its share of the machine."""
 
 import itertools
 from typing import Any

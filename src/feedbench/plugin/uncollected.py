@@ -15,7 +15,7 @@ _DEFINES_FEED = re.compile(rb"def feed\((?![^)]*\bfeed\b)")
 @dataclass
 class Uncollected:
     paths: list[Path] = field(default_factory=list)
-    """Those that were ignored, skipped or broken."""
+    """Ignored, skipped or broken paths."""
     skipped: dict[Path, str] = field(default_factory=dict)
     """Modules and folders that skipped themselves, as with `importorskip`, each with its reason."""
     deselected: list[pytest.Item] = field(default_factory=list)
@@ -23,7 +23,7 @@ class Uncollected:
 
 
 def seems_to_use_feed(path: Path) -> bool:
-    """From the source, since a module that is skipped has no tests to ask. The project may have a `feed` of its own."""
+    """Guesses from the source, because a skipped module has no items. A project's own `feed` does not count."""
     conftests = [_source(folder / "conftest.py") for folder in path.parents]
     sources = list(map(_source, path.rglob("*.py") if path.is_dir() else [path]))
     if any(map(_DEFINES_FEED.search, (*conftests, *sources))):

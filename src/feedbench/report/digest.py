@@ -101,8 +101,8 @@ def sensitivity(run: Run) -> str | None:
 
 
 def accept_hint(run: Run) -> str | None:
-    """Suggest accepting improvements. Sides have no baseline, and a failing run has regressions too."""
-    if run.has_sides:
+    """Suggest accepting improvements. An interrupted run or one with sides cannot be accepted."""
+    if not run.can_be_reference:
         return None
     if not any(verdict.outcome == "improved" for case in run.cases for verdict in case.verdicts.values()):
         return None

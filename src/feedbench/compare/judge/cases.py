@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from feedbench.compare.judge.cause import likely_cause
 from feedbench.compare.judge.coverage import not_measured
-from feedbench.compare.judge.iterator_teardown import with_lingering
+from feedbench.compare.judge.iterator_teardown import with_teardown_warning
 from feedbench.compare.judge.pairs import Comparison, comparable
 from feedbench.compare.judge.rules import judge_bytes, judge_call, judge_per_process, judge_placement, judge_utilisation
 from feedbench.compare.judge.times import Estimate, judge_time
@@ -19,7 +19,7 @@ from feedbench.model.verdict import Basis, Verdict
 _RULES = {"bytes": judge_bytes, "placement": judge_placement, "per-process": judge_per_process, "call": judge_call}
 
 Estimator = Callable[[Case, Case, str], Estimate | Unavailable]
-"""Gives the change in one of the times, or the reason why it cannot be told."""
+"""Estimates the change in a time metric, or says why it cannot."""
 
 
 def judge_case(
@@ -32,7 +32,7 @@ def judge_case(
     cases: int,
     changed: Sequence[str] = (),
 ) -> Case:
-    """Where `estimator` is a reason, such as other hardware, counts alone are judged."""
+    """Adds verdicts and a likely cause to `new`. If `estimator` is unavailable, only counts are judged."""
     if old is None or old.status != "measured":
         verdict = Verdict("new", note="the first side could not run it" if basis == "turns" else None)
         return replace(new, verdicts={new.main_time: verdict} if new.status == "measured" else {}, cause=None)
@@ -53,17 +53,16 @@ def judge_case(
             continue
         pair = comparable(old, new, name)
         if isinstance(estimator, Unavailable) and name not in COUNTS:
-            pair = (
-                None if new.value(name) is None else Verdict("not-measured", new=new.value(name), note=estimator.reason)
-            )
+            value = new.value(name)
+            pair = None if value is None else Verdict("not-measured", new=value, note=estimator.reason)
         if isinstance(pair, tuple):
             comparison = Comparison(old, new, name, *pair, limits[name], basis, growth)
-            pair = _allowing(growth, _judge(comparison, estimator, cases, verdicts))
-        # Of different work, only what accepting it would take along unseen.
+            pair = _note_growth(growth, _judge(comparison, estimator, cases, verdicts))
+        # For different work, keep only regressions, which accepting the run would otherwise hide.
         if pair and (pair.fails or not different):
             verdicts[name] = pair
     if not (different or isinstance(estimator, Unavailable)):
-        new = with_lingering(old, new, limits["epoch_s"])
+        new = with_teardown_warning(old, new, limits["epoch_s"])
     return replace(new, verdicts=verdicts, cause=likely_cause(verdicts, changed))
 
 
@@ -88,15 +87,13 @@ def _time_per_example(
     if not isinstance(pair, tuple):
         return {"example_s": Verdict("not-measured", note=pair.note)}
     estimate = estimator if isinstance(estimator, Unavailable) else estimator(old, new, "epoch_s")
-    if isinstance(estimate, Estimate):  # Its lower bound is dropped, since that holds only for equal floors.
-        estimate = replace(
-            estimate, log_ratio=estimate.log_ratio - math.log(examples_now / examples_before), at_least=None
-        )
+    if isinstance(estimate, Estimate):  # `at_least` is dropped: it needs equal model-only times.
+        estimate = Estimate(estimate.log_ratio - math.log(examples_now / examples_before), estimate.error, estimate.dof)
     before, now = Measured(pair[0].value / examples_before), Measured(pair[1].value / examples_now)
     return {"example_s": judge_time(Comparison(old, new, "epoch_s", before, now, limit, basis), estimate, cases)}
 
 
-def _allowing(growth: float, verdict: Verdict) -> Verdict:
+def _note_growth(growth: float, verdict: Verdict) -> Verdict:
     if growth <= 1 or verdict.outcome not in ("unchanged", "regressed"):
         return verdict
     return replace(verdict, note=verdict.note or f"the limit comes on top of {growth - 1:.1%} more examples")

@@ -7,7 +7,7 @@ from feedbench.model.verdict import Verdict
 
 
 def likely_cause(verdicts: Mapping[str, Verdict], changed: Sequence[str]) -> str | None:
-    """`changed` names the packages, driver or commit that differ."""
+    """Explains the failing verdicts. `changed` names the packages, driver or commit that differ."""
     if not any(verdict.fails for verdict in verdicts.values()):
         return None
     return f"{_symptom(verdicts)}; " + (f"changed: {', '.join(changed)}" if changed else "no package or commit changed")
@@ -27,8 +27,10 @@ def _symptom(verdicts: Mapping[str, Verdict]) -> str:
         parts.append("the training step itself is slower")
     elif "epoch_s" in worse and not parts:
         same_bytes = "h2d_bytes" in verdicts and verdicts["h2d_bytes"].outcome == "unchanged"
-        floored = "floor_s" in verdicts and verdicts["floor_s"].ratio is not None
-        parts.append(("same bytes, " if same_bytes else "") + ("longer wait for input" if floored else "slower epochs"))
+        has_model = "floor_s" in verdicts and verdicts["floor_s"].ratio is not None
+        parts.append(
+            ("same bytes, " if same_bytes else "") + ("longer wait for input" if has_model else "slower epochs")
+        )
     if "floor_s" in worse and not by_step:
         parts.append("a slower training step adds a little")
     if "first_epoch_s" in worse and not parts:
@@ -39,17 +41,16 @@ def _symptom(verdicts: Mapping[str, Verdict]) -> str:
 
 
 def _symptoms(verdicts: Mapping[str, Verdict]) -> list[str]:
-    return list(
-        dict.fromkeys(
-            m.symptom for name, m in METRICS.items() if m.symptom and name in verdicts and verdicts[name].fails
-        )
-    )
+    failing = (metric for name, metric in METRICS.items() if name in verdicts and verdicts[name].fails)
+    return list(dict.fromkeys(metric.symptom for metric in failing if metric.symptom))
 
 
 def _other_data(verdicts: Mapping[str, Verdict]) -> str:
-    """Accepting is advised only where it would hide nothing."""
-    time = verdicts.get("example_s", Verdict("not-measured"))
-    worse = ["takes longer"] if time.fails else ["may take longer"] if time.outcome == "inconclusive" else []
+    """Describes different work. Accepting is advised only if that would hide no regression."""
+    per_example = verdicts.get("example_s", Verdict("not-measured"))
+    worse = (
+        ["takes longer"] if per_example.fails else ["may take longer"] if per_example.outcome == "inconclusive" else []
+    )
     worse += ["has more bytes"] if verdicts.keys() & {"h2d_bytes", "payload_bytes"} else []
     if parts := [f"each example {' and '.join(worse)}"] * bool(worse) + _symptoms(verdicts):
         return f"it trains on other data than its baseline, and {' and '.join(parts)}"
@@ -64,8 +65,8 @@ def _bytes(verdict: Verdict) -> str:
     return "bytes doubled" if 1.9 < verdict.ratio < 2.1 else f"{verdict.ratio:.2f}x the bytes"
 
 
-def _step_explains(epoch: Verdict, floor: Verdict | None) -> bool:
-    """Whether the floor's growth is most of the epoch's, even if it is not clear by itself."""
-    if not (floor and floor.ratio and floor.old and epoch.ratio and epoch.old):
+def _step_explains(epoch: Verdict, model: Verdict | None) -> bool:
+    """Whether model-only time explains most of the epoch's slowdown, even if its own verdict is unclear."""
+    if not (model and model.ratio and model.old and epoch.ratio and epoch.old):
         return False
-    return (floor.ratio - 1) * floor.old > (epoch.ratio - 1) * epoch.old / 2
+    return (model.ratio - 1) * model.old > (epoch.ratio - 1) * epoch.old / 2

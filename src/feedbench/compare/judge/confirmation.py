@@ -1,4 +1,4 @@
-"""What live turns make of a stored comparison's suspects."""
+"""Applies an interleaved comparison to the possible regressions against a saved baseline."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -15,46 +15,47 @@ OUTSIDE = (
 
 
 def needs_confirming(case: Case) -> bool:
-    return any(_suspect(case.verdicts.get(name)) for name in TIMES)
+    return any(_is_slower(case.verdicts.get(name)) for name in TIMES)
 
 
-def confirmed(stored: Case, turns: Case, changed: Sequence[str], gaps: Sequence[str] = ()) -> Case:
-    """A clear stored regression always stands: turns can only say whether the software is to blame.
+def confirmed(stored: Case, interleaved: Case, changed: Sequence[str], gaps: Sequence[str] = ()) -> Case:
+    """Updates the verdicts and the cause. A clear regression always stands; only its cause can change.
 
-    `gaps` are changes since the baseline that both sides had. Turns that are blind to some can blame, but not clear.
+    `gaps` are changes since the baseline that could not be undone. With any, the interleaved comparison can confirm a
+    regression but cannot rule one out.
     """
     verdicts = dict(stored.verdicts)
     blamed: list[str] = []
     cleared = False
     for name in TIMES:
-        before, live = verdicts.get(name), turns.verdicts.get(name)
-        if not (before and live and _suspect(before)):
+        before, after = verdicts.get(name), interleaved.verdicts.get(name)
+        if not (before and after and _is_slower(before)):
             continue
-        no_difference = live.outcome in ("unchanged", "improved") and not gaps
-        if live.outcome == "regressed" or (no_difference and before.outcome == "inconclusive"):
-            verdicts[name] = live
-        blamed += [name] if live.outcome == "regressed" else []
+        no_difference = after.outcome in ("unchanged", "improved") and not gaps
+        if after.outcome == "regressed" or (no_difference and before.outcome == "inconclusive"):
+            verdicts[name] = after
+        blamed += [name] if after.outcome == "regressed" else []
         cleared |= no_difference and before.outcome == "regressed"
     cause = likely_cause(verdicts, changed)
     if blamed:
         cause = f"confirmed by an interleaved comparison ({', '.join(blamed)}): {cause}"
     elif cleared and not any(verdict.fails for name, verdict in verdicts.items() if name not in TIMES):
         cause = OUTSIDE
-    warnings = (
-        [f"not confirmed, because the interleaved comparison could not undo {', '.join(gaps)}"]
-        if gaps and not blamed
-        else []
-    )
-    return replace(stored, verdicts=verdicts, cause=cause, warnings=(*stored.warnings, *warnings))
+    warnings = stored.warnings
+    if gaps and not blamed:
+        warnings += (f"not confirmed, because the interleaved comparison could not undo {', '.join(gaps)}",)
+    return replace(stored, verdicts=verdicts, cause=cause, warnings=warnings)
 
 
 def drop_confirm_hint(case: Case) -> Case:
-    """Withdraws the advice to settle a time in turns, where they were tried or have no other side to take."""
+    """Removes the advice to measure interleaved, where that was tried or no software changed."""
     note = "too noisy to tell; measure it again while the machine is quiet"
     times = {name: case.verdicts[name] for name in TIMES if name in case.verdicts}
-    advised = {name: replace(found, note=note) for name, found in times.items() if found.outcome == "inconclusive"}
-    return replace(case, verdicts={**case.verdicts, **advised})
+    reworded = {
+        name: replace(verdict, note=note) for name, verdict in times.items() if verdict.outcome == "inconclusive"
+    }
+    return replace(case, verdicts={**case.verdicts, **reworded})
 
 
-def _suspect(verdict: Verdict | None) -> bool:
+def _is_slower(verdict: Verdict | None) -> bool:
     return verdict is not None and verdict.outcome in ("regressed", "inconclusive") and (verdict.ratio or 0) > 1

@@ -1,7 +1,6 @@
 """Which cases of a baseline a run should have had.
 
-`Run.covers` lists the starts of test ids that were collected: a folder, a file or a test. An empty list claims nothing,
-as after `-k`.
+`Run.covers` lists the prefixes of the collected test ids: folders, files or tests. After `-k` it is empty.
 """
 
 from collections.abc import Mapping
@@ -11,9 +10,9 @@ from feedbench.model.runs import Case, Run
 from feedbench.model.verdict import Verdict
 
 EXCEPT = "!"
-"""Marks a start that was left out on purpose, or whose test was skipped or failed."""
-SHIPPED = "feedbench:"
-"""Begins the test ids of the shipped suite, which is the same wherever it is installed."""
+"""Marks a prefix that was left out on purpose, or whose test was skipped or failed."""
+BUILT_IN = "feedbench:"
+"""The prefix of the built-in suite's test ids, wherever it is installed."""
 
 
 def with_absent_cases(run: Run, baseline: Mapping[str, Case]) -> Run:
@@ -21,7 +20,7 @@ def with_absent_cases(run: Run, baseline: Mapping[str, Case]) -> Run:
     if not run.complete or run.shard:
         return run
     present = {case.id for case in run.cases}
-    added, unselected, stood_in = [], [], set()
+    added, unselected, placeholders = [], [], set()
     for old in (old for old in baseline.values() if old.id not in present):
         entry = Case(old.id, "skipped", "missing", old.group, test=old.test, kind=old.kind)
         # A test that stops before `feed` cannot name its case, and a module that is skipped cannot name its tests.
@@ -32,7 +31,7 @@ def with_absent_cases(run: Run, baseline: Mapping[str, Case]) -> Run:
             added.append(replace(entry, verdicts={old.main_time: Verdict("missing", note=note)}))
         elif stopped and stopped.status == "skipped":
             added.append(replace(entry, reason=stopped.reason))
-            stood_in.add(stopped.id)
+            placeholders.add(stopped.id)
         elif related:
             added.append(replace(entry, reason="its test ended without measuring it"))
         else:
@@ -42,7 +41,7 @@ def with_absent_cases(run: Run, baseline: Mapping[str, Case]) -> Run:
         if case.id in baseline and case.status != "measured" and not case.verdicts
         else case
         for case in (*run.cases, *added)
-        if case.id in baseline or case.id not in stood_in
+        if case.id in baseline or case.id not in placeholders
     ]
     return replace(run, cases=tuple(cases), unselected=tuple(unselected))
 
@@ -55,11 +54,11 @@ def not_measured(old: Case, new: Case) -> Case:
 
 
 def is_covered(test: str, covers: tuple[str, ...]) -> bool:
-    excepted = any(_under(test, start[1:]) for start in covers if start.startswith(EXCEPT))
-    return not excepted and any(_under(test, start) for start in covers if not start.startswith(EXCEPT))
+    excepted = any(_under(test, prefix[1:]) for prefix in covers if prefix.startswith(EXCEPT))
+    return not excepted and any(_under(test, prefix) for prefix in covers if not prefix.startswith(EXCEPT))
 
 
-def _under(test: str, start: str) -> bool:
-    if test.startswith(SHIPPED) != start.startswith(SHIPPED):
+def _under(test: str, prefix: str) -> bool:
+    if test.startswith(BUILT_IN) != prefix.startswith(BUILT_IN):
         return False
-    return start in ("", SHIPPED, test) or test.startswith((f"{start}/", f"{start}::", f"{start}["))
+    return prefix in ("", BUILT_IN, test) or test.startswith((f"{prefix}/", f"{prefix}::", f"{prefix}["))

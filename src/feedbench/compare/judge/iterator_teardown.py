@@ -1,4 +1,4 @@
-"""Verdicts leave out the time for which iterators linger. A script waits all the same, so a clear rise is named."""
+"""Warns when the iterator teardown delay grows. Verdicts leave it out, but a training script still waits."""
 
 from dataclasses import replace
 from statistics import fmean
@@ -6,14 +6,14 @@ from statistics import fmean
 from feedbench.model.runs import Case
 
 _FEWEST_PROCESSES = 4
-_START = "tf.data iterators take longer to shut down, which verdicts do not count"
+_WARNING = "tf.data iterators take longer to shut down, which verdicts do not count"
 
 
-def with_lingering(old: Case, new: Case, limit: float) -> Case:
-    """`new`, with a warning if all its processes lingered longer than any of `old`, by the limit."""
+def with_teardown_warning(old: Case, new: Case, limit: float) -> Case:
+    """Adds a warning if every process of `new` has a longer delay than any of `old`, by more than `limit`."""
     before, now, warning = _shares(old), _shares(new), None
     if min(len(before), len(now)) >= _FEWEST_PROCESSES and min(now) > max(before) + limit:
-        warning = f"{_START}: they add {fmean(now):.0%} to an epoch, and added {fmean(before):.0%}"
+        warning = f"{_WARNING}: they add {fmean(now):.0%} to an epoch, and added {fmean(before):.0%}"
     kept = (text for text in new.warnings if text != new.teardown_warning)  # The case may be judged again.
     return replace(new, warnings=tuple(dict.fromkeys(filter(None, (*kept, warning)))), teardown_warning=warning)
 

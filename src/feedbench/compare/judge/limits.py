@@ -1,4 +1,4 @@
-"""How much worse a reading may get: by default, by reading, and by case."""
+"""How much worse a metric may get: by default, by metric, and by case."""
 
 import difflib
 import re
@@ -31,26 +31,26 @@ class Limit:
 
 
 def parse_limits(texts: Iterable[str], where: str) -> tuple[Limit, ...]:
-    """Each is `READING=10%` or `PATTERN:READING=10%`."""
+    """Parses `METRIC=10%` or `PATTERN:METRIC=10%`."""
     limits = []
     for text in texts:
         left, equals, percent = text.rpartition("=")
         if not equals:
             raise FeedbenchError(f"{where}: cannot read {text!r}. Write epoch_s=10%, or 'conv/*:epoch_s=10%'.")
         pattern, _, name = left.rpartition(":")
-        found = limits_by_reading({name.strip(): percent}, where)
-        limits += [Limit(pattern.strip() or "*", reading, fraction) for reading, fraction in found.items()]
+        parsed = limits_by_reading({name.strip(): percent}, where)
+        limits += [Limit(pattern.strip() or "*", metric, fraction) for metric, fraction in parsed.items()]
     return tuple(limits)
 
 
 def limits_by_reading(given: Mapping[str, object], where: str) -> dict[str, float]:
     known = [*_GROUPS, *(name for name, metric in METRICS.items() if metric.rule and name != "steps")]
-    found: dict[str, float] = {}
+    limits: dict[str, float] = {}
     for name in sorted(given, key=lambda name: name not in _GROUPS):
         if name not in known:
             raise FeedbenchError(f"{where}: {name!r} has no limit. Use one of {', '.join(known)}.")
-        found |= dict.fromkeys(_GROUPS.get(name, (name,)), parse_percent(given[name], f"{where} {name}"))
-    return found
+        limits |= dict.fromkeys(_GROUPS.get(name, (name,)), parse_percent(given[name], f"{where} {name}"))
+    return limits
 
 
 def unused_limits(limits: Iterable[Limit], case_ids: Collection[str]) -> list[str]:
@@ -68,7 +68,7 @@ def unused_limits(limits: Iterable[Limit], case_ids: Collection[str]) -> list[st
 
 
 def limits_for(case: Case, limits: Iterable[Limit], time: float) -> dict[str, float]:
-    """A later limit beats an earlier one, and the case's own beat them all."""
+    """Returns the limit of each metric. Later limits override earlier ones, and the case's own override all."""
     chosen = {
         limit.reading: limit.fraction for limit in limits if limit.covers(case.id) and METRICS[limit.reading].rule
     }

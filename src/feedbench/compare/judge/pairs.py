@@ -1,4 +1,4 @@
-"""Whether two readings can be compared at all."""
+"""Whether two values of a metric can be compared."""
 
 from dataclasses import dataclass
 
@@ -29,7 +29,7 @@ class Comparison:
 
 
 def comparable(old: Case, new: Case, name: str) -> tuple[Measured, Measured] | Verdict | None:
-    """Both readings, or the verdict that says why not. None where neither case has one, as with no GPU."""
+    """Returns both values, or a verdict that says why not. None if neither case has the metric, as with no GPU."""
     before, now = old.readings.get(name), new.readings.get(name)
     if not isinstance(before, Measured):
         return Verdict("new", new=now.value) if isinstance(now, Measured) else None

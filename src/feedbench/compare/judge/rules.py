@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from feedbench.compare.judge.pairs import Comparison
-from feedbench.compare.judge.work import scatter
+from feedbench.compare.judge.work import variation_share
 from feedbench.model.metrics import METRICS
 from feedbench.model.reading import Measured
 from feedbench.model.verdict import Verdict
@@ -19,7 +19,7 @@ _AGAIN = "the processes disagree; run this case again with more --feedbench-proc
 
 def judge_bytes(pair: Comparison) -> Verdict:
     old, before, now = pair.old, pair.before.value, pair.now.value
-    slack = scatter(old, pair.new, "payload_bytes") * before
+    slack = variation_share(old, pair.new, "payload_bytes") * before
     if pair.name != "payload_bytes":
         steps, payload = old.value("steps") or 1, old.value("payload_bytes") or 0
         slack += SCALAR_BYTES + SCALAR_BYTES_PER_STEP * steps
@@ -44,12 +44,11 @@ def judge_call(pair: Comparison) -> Verdict:
 def judge_per_process(pair: Comparison) -> Verdict:
     """Each process gives one value, and a change counts only if every process shows it."""
     metric, before, now = METRICS[pair.name], pair.before, pair.now
-    slack = metric.slack + metric.slack_batches * (pair.old.value("payload_bytes") or 0) / (
-        pair.old.value("steps") or 1
-    )
+    payload, steps = pair.old.value("payload_bytes") or 0, pair.old.value("steps") or 1
+    slack = metric.slack + metric.slack_batches * payload / steps
     worse = now.value > before.value * (1 + pair.limit) * pair.growth + slack
-    better = before.value > now.value * (1 + pair.limit) + slack and min(_each(before)) > max(_each(now)) + slack
-    return _if_all_agree(pair.verdict(worse, better), min(_each(now)) > max(_each(before)) * pair.growth + slack)
+    better = before.value > now.value * (1 + pair.limit) + slack and min(_values(before)) > max(_values(now)) + slack
+    return _if_all_agree(pair.verdict(worse, better), min(_values(now)) > max(_values(before)) * pair.growth + slack)
 
 
 def judge_utilisation(pair: Comparison, epoch: Verdict | None) -> Verdict:
@@ -57,8 +56,8 @@ def judge_utilisation(pair: Comparison, epoch: Verdict | None) -> Verdict:
     worse = now.value < before.value * kept and before.value - now.value > UTIL_SLACK_POINTS
     if worse and epoch and _faster(epoch):
         return replace(pair.verdict(False, False), note="lower, but the epoch got faster")
-    better = now.value * kept > before.value and min(_each(now)) > max(_each(before)) + UTIL_SLACK_POINTS
-    return _if_all_agree(pair.verdict(worse, better), max(_each(now)) < min(_each(before)) - UTIL_SLACK_POINTS)
+    better = now.value * kept > before.value and min(_values(now)) > max(_values(before)) + UTIL_SLACK_POINTS
+    return _if_all_agree(pair.verdict(worse, better), max(_values(now)) < min(_values(before)) - UTIL_SLACK_POINTS)
 
 
 def _faster(epoch: Verdict) -> bool:
@@ -67,7 +66,7 @@ def _faster(epoch: Verdict) -> bool:
     return epoch.high < 1 or epoch.ratio * (1 + (epoch.limit or 0)) < 1
 
 
-def _each(reading: Measured) -> tuple[float, ...]:
+def _values(reading: Measured) -> tuple[float, ...]:
     return reading.samples or (reading.value,)
 
 

@@ -11,15 +11,15 @@ from feedbench.model.reading import Unavailable
 from feedbench.model.verdict import Basis, Outcome, Verdict
 
 FAMILYWISE_ALPHA = 0.04
-"""The chance that unchanged code makes a whole run red. It is shared out among cases, readings and looks."""
+"""The chance that unchanged code fails a run. It is divided among cases, metrics and interim analyses."""
 
 _FEWEST_CASES = 4
 """A run of one case is as strict as one of four, which keeps false alarms under 1% a case."""
 _INTERIM_ANALYSES = {"stored": 2, "turns": 3}
-"""Later looks hold the earlier ones' samples, so together they count as fewer than they are. Set by simulation."""
+"""The effective number: analyses share samples, so it is below the real number. Set by simulation."""
 _WIDEST = 30.0
 
-_NEXT = {
+_NOISE_HINTS = {
     "stored": "too noisy to tell; measure it interleaved, with --feedbench-confirm or `feedbench versus`",
     "turns": "too noisy to tell; give it a larger --budget",
 }
@@ -39,9 +39,9 @@ class Estimate:
         return math.exp(self.log_ratio)
 
     def interval(self, alpha: float) -> tuple[float, float]:
-        """Misses the true ratio with the chance `alpha`, half of it on either side."""
-        reach = min(float(stdtrit(self.dof, 1 - alpha / 2)) * self.error, _WIDEST)
-        low, high = math.exp(self.log_ratio - reach), math.exp(self.log_ratio + reach)
+        """The two-sided confidence interval of the ratio, at the level 1 - `alpha`."""
+        margin = min(float(stdtrit(self.dof, 1 - alpha / 2)) * self.error, _WIDEST)
+        low, high = math.exp(self.log_ratio - margin), math.exp(self.log_ratio + margin)
         if self.at_least and self.at_least.log_ratio > 0:
             low = max(low, self.at_least.interval(alpha / 2)[0])
         return low, high
@@ -61,7 +61,7 @@ def judge_time(pair: Comparison, estimate: Estimate | Unavailable, cases: int) -
         outcome = "regressed" if low > pair.growth else "inconclusive"
     elif estimate.ratio * (1 + pair.limit) < 1 and high < 1:
         outcome = "improved"
-    note = _NEXT[pair.basis] if outcome == "inconclusive" else None
+    note = _NOISE_HINTS[pair.basis] if outcome == "inconclusive" else None
     if outcome != "unchanged" and abs(estimate.ratio - pair.growth) * before < slack_s:
         outcome, note = "unchanged", f"a change of less than {slack_s:g} s does not count"
     return Verdict(outcome, before, now, estimate.ratio, low, high, pair.limit, pair.basis, note)

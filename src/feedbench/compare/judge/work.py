@@ -13,13 +13,13 @@ VARYING_SHARE = 0.05
 WORK = judged_by("work")
 
 _MOST_RANGES, _RANGES_OF_ONE_EPOCH = 3.0, 6.0
-"""The range of a few epochs says little about the next. It is trusted more with the root of their number."""
+"""The observed range is widened for few epochs, by a factor that falls with the root of their number."""
 _CHECKSUM_TOLERANCE = 1e-6
-"""Of the sum of absolute values: another release may round a float32 op the other way."""
+"""Relative to the sum of absolute values. Another release may round a float32 op differently."""
 
 
 def judge_work(old: Case, new: Case, limit: float) -> tuple[dict[str, Verdict], float]:
-    """The verdicts, and the ratio by which the data grew within `limit`. That ratio is 1 for any other outcome."""
+    """Returns the verdicts, and the ratio by which the data grew within `limit` (otherwise 1)."""
     pairs = {
         name: (before, now)
         for name in WORK
@@ -27,12 +27,14 @@ def judge_work(old: Case, new: Case, limit: float) -> tuple[dict[str, Verdict], 
         and isinstance(now := new.readings.get(name), Measured)
     }
     same = {name: _same_count(old, new, name, *pair) for name, pair in pairs.items()}
-    growth = _allowed_growth(pairs, limit, scatter(old, new, "examples")) if not same.get("examples", True) else 1.0
+    growth = (
+        _allowed_growth(pairs, limit, variation_share(old, new, "examples")) if not same.get("examples", True) else 1.0
+    )
     verdicts = {}
     for name, (before, now) in pairs.items():
         verdict = Verdict("unchanged", before.value, now.value, ratio_of(before, now), basis="exact")
         if not same[name] and growth == 1:
-            note = _variation(now) if not before.samples else None
+            note = _range_note(now) if not before.samples else None
             verdict = replace(verdict, outcome="different-work", note=note)
         verdicts[name] = replace(verdict, limit=limit) if name == "examples" and limit else verdict
     if same.get("examples") and _other_data(old.checksum, new.checksum):
@@ -41,10 +43,10 @@ def judge_work(old: Case, new: Case, limit: float) -> tuple[dict[str, Verdict], 
     return verdicts, growth
 
 
-def scatter(old: Case, new: Case, name: str) -> float:
+def variation_share(old: Case, new: Case, name: str) -> float:
     """The share by which a count may move because it varies from pass to pass, as after a random filter.
 
-    Only the baseline's variation can widen it: a run that loses data at random must not vouch for itself.
+    Only the baseline's variation can widen it. Otherwise a run that loses data at random would pass.
     """
     before, now = old.readings.get(name), new.readings.get(name)
     if isinstance(before, Measured) and before.samples and before.value:
@@ -55,16 +57,16 @@ def scatter(old: Case, new: Case, name: str) -> float:
 
 
 def _same_count(old: Case, new: Case, name: str, before: Measured, now: Measured) -> bool:
-    slack = scatter(old, new, name) * before.value
+    slack = variation_share(old, new, name) * before.value
     if name == "steps" and isinstance(examples := old.readings.get("examples"), Measured) and examples.samples:
         # Examples that vary may fill one more batch, or one less, although the baseline never showed that.
-        return abs(now.value - before.value) <= max(slack, 1, scatter(old, new, "examples") * before.value)
+        return abs(now.value - before.value) <= max(slack, 1, variation_share(old, new, "examples") * before.value)
     seen = (now.value,) if before.samples else (now.value, *now.samples)
     return all(abs(value - before.value) <= slack for value in seen)
 
 
 def _allowed_growth(pairs: dict[str, tuple[Measured, Measured]], limit: float, varies: float) -> float:
-    """More examples, in no more steps than they need at the old size of a batch."""
+    """Returns the growth in examples if it is within the limit and the batch size is the same, otherwise 1."""
     before, now = pairs["examples"]
     growth = ratio_of(before, now) or 0.0
     if not 1 < growth <= (1 + limit) * (1 + 1e-9) + varies or not limit:
@@ -76,12 +78,10 @@ def _allowed_growth(pairs: dict[str, tuple[Measured, Measured]], limit: float, v
     return growth if (steps_before - 1) * growth - 1 <= steps_now <= (steps_before + 1) * growth + 1 else 1.0
 
 
-def _variation(now: Measured) -> str | None:
-    return (
-        f"it now varies between epochs, from {min(now.samples):,.0f} to {max(now.samples):,.0f}"
-        if now.samples
-        else None
-    )
+def _range_note(now: Measured) -> str | None:
+    if not now.samples:
+        return None
+    return f"it now varies between epochs, from {min(now.samples):,.0f} to {max(now.samples):,.0f}"
 
 
 def _other_data(before: tuple[float, ...] | None, now: tuple[float, ...] | None) -> bool:

@@ -1,4 +1,4 @@
-"""Estimates a change in time from processes that took turns, and so shared the machine's mood pair by pair."""
+"""Estimates a change in time from interleaved processes, where each pair saw the same machine speed."""
 
 import math
 from collections.abc import Sequence
@@ -13,13 +13,13 @@ TRIM = 0.15
 """The share of pairs left out at either end: now and then a whole process is slow."""
 
 _LEAST_ERROR = 0.002
-_MANY_TURNS = 12
+_MANY_EPOCHS = 12
 
-# A few rounds say little about their own scatter. Where each has many turns, these say what to expect of it.
-_PROCESS_SCATTER = 0.03
-_PRIOR_FREEDOM = 4
+# A few rounds give a poor variance estimate. Rounds of many epochs supply a prior for it.
+_PROCESS_STDDEV = 0.03
+_PRIOR_DOF = 4
 _ERROR_OF_MEDIAN = 1.858
-"""Times the median deviation, over the root of the count, for normal values."""
+"""The standard error of a median of n normal values is this * MAD / sqrt(n)."""
 
 
 def paired_estimate(old: Case, new: Case, name: str) -> Estimate | Unavailable:
@@ -27,14 +27,14 @@ def paired_estimate(old: Case, new: Case, name: str) -> Estimate | Unavailable:
     pairs = [(before, now) for before, now in pairs if before and now]
     if len(pairs) < 2:
         return Unavailable("fewer than two pairs of processes were interleaved")
-    if any(len(before) != len(now) for before, now in pairs) or median(len(now) for _, now in pairs) < _MANY_TURNS:
+    if any(len(before) != len(now) for before, now in pairs) or median(len(now) for _, now in pairs) < _MANY_EPOCHS:
         return trimmed_mean([typical(now) - typical(before) for before, now in pairs])
     # Neighbouring epochs share much of their noise, but a median of their ratios needs many of them.
     rounds = [[math.log(b / a) for a, b in zip(before, now, strict=True)] for before, now in pairs]
-    seen = trimmed_mean([median(turns) for turns in rounds])
-    expected = (fmean(map(_variance_of_median, rounds)) + _PROCESS_SCATTER**2) / len(rounds)
-    dof = seen.dof + _PRIOR_FREEDOM
-    variance = (seen.dof * seen.error**2 + _PRIOR_FREEDOM * expected) / dof
+    seen = trimmed_mean([median(ratios) for ratios in rounds])
+    expected = (fmean(map(_variance_of_median, rounds)) + _PROCESS_STDDEV**2) / len(rounds)
+    dof = seen.dof + _PRIOR_DOF
+    variance = (seen.dof * seen.error**2 + _PRIOR_DOF * expected) / dof
     return Estimate(seen.log_ratio, math.sqrt(variance), dof)
 
 
@@ -44,7 +44,7 @@ def _variance_of_median(values: Sequence[float]) -> float:
 
 
 def trimmed_mean(values: Sequence[float]) -> Estimate:
-    """With the standard error of Tukey and McLaughlin, from the winsorised values."""
+    """The trimmed mean, with the winsorised standard error of Tukey and McLaughlin."""
     cut = int(TRIM * len(values))
     kept = sorted(values)[cut : len(values) - cut]
     winsorised = [*[kept[0]] * cut, *kept, *[kept[-1]] * cut]
