@@ -5,7 +5,7 @@ import runpy
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import pytest
 
@@ -14,10 +14,15 @@ from feedbench.model import runs
 from feedbench.model.layout import suite_root
 from feedbench.model.pipeline import Pipeline
 
-if TYPE_CHECKING:
-    from feedbench.plugin.feed import Feed
-
 Sizes = Mapping[str, int]
+
+
+class _Feed(Protocol):
+    """The part of the `feed` fixture that a built-in case uses."""
+
+    _suite: runs.Suite
+
+    def _submit(self, request: Request) -> object: ...
 
 
 @dataclass(frozen=True)
@@ -48,7 +53,7 @@ class Workload:
     """Rounds the examples up to whole batches per device, because DALI never gives a short batch."""
 
     def cases(self, *cases: CaseSpec) -> pytest.MarkDecorator:
-        bound = [ShippedCase(self, case) for case in cases]
+        bound = [BuiltInCase(self, case) for case in cases]
         return pytest.mark.parametrize("case", bound, ids=[case.id for case in bound])
 
     def figures(self, suite: runs.Suite) -> dict[str, int]:
@@ -61,7 +66,7 @@ class Workload:
 
 
 @dataclass(frozen=True)
-class ShippedCase:
+class BuiltInCase:
     workload: Workload
     case: CaseSpec
 
@@ -69,7 +74,7 @@ class ShippedCase:
     def id(self) -> str:
         return f"{self.workload.name}/{self.case.name}"
 
-    def measure(self, feed: "Feed") -> None:
+    def measure(self, feed: _Feed) -> None:
         feed._submit(self.request(feed._suite))
 
     def request(self, suite: runs.Suite) -> Request:
@@ -92,7 +97,7 @@ class ShippedCase:
         return Request(
             runs.Case(self.id, group=self.workload.name, question=case.question),
             pipeline,
-            shipped=True,
+            built_in=True,
             examples=size["examples"],
             needs=case.needs,
             shows_images=case.shows_images,
@@ -102,7 +107,7 @@ class ShippedCase:
         return f"fixtures.{name}" if ":" in name else f"fixtures.{self.workload.name}:{name}"
 
 
-def shipped_cases() -> list[ShippedCase]:
+def built_in_cases() -> list[BuiltInCase]:
     """The built-in cases, in the order in which pytest runs them."""
     modules = [runpy.run_path(str(path)) for path in sorted((suite_root() / "benchmarks").glob("test_*.py"))]
     tests = [value for module in modules for name, value in module.items() if name.startswith("test_")]

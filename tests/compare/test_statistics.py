@@ -10,8 +10,9 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from feedbench.compare.judge.pairs import Comparison
-from feedbench.compare.judge.times import Estimate, judge_time
+from feedbench.compare.judge.times import judge_time
 from feedbench.compare.reference import Reference
+from feedbench.compare.stats.estimate import Estimate
 from feedbench.compare.stats.paired import TRIM, paired_estimate, trimmed_mean
 from feedbench.compare.stats.sensitivity import excess_sensitivity
 from feedbench.compare.stats.unpaired import StoredEstimator

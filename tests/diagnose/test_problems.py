@@ -10,7 +10,7 @@ import pytest
 from feedbench.diagnose.breakdown import slowest
 from feedbench.measure.request import pipeline_from
 from feedbench.model.runs import Suite
-from feedbench.suite import shipped_cases
+from feedbench.suite import built_in_cases
 from support.diagnosed import examine
 from support.project import ROOT
 
@@ -20,7 +20,7 @@ pytestmark = [pytest.mark.tensorflow, pytest.mark.slow]
 @pytest.fixture
 def shipped(pool, side):
     def shipped(name, size="quick", **readings):
-        (case,) = (case for case in shipped_cases() if case.id == name)
+        (case,) = (case for case in built_in_cases() if case.id == name)
         return examine(pool, side, case.request(Suite(size)).pipeline, **readings)
 
     return shipped

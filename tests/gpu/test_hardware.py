@@ -11,7 +11,7 @@ from feedbench.measure.needs import missing_requirements
 from feedbench.measure.readings import disagreements
 from feedbench.model.runs import Suite
 from feedbench.process.pool import WorkerPool
-from support.measuring import measured, shipped_cases, surveyed
+from support.measuring import built_in_cases, measured, surveyed
 
 pytestmark = [pytest.mark.gpu, pytest.mark.tensorflow]
 
@@ -24,7 +24,7 @@ def _a_gpu():
 
 
 def request_of(case_id, devices=1):
-    return shipped_cases(case_id.split("/")[0])[case_id].request(Suite("quick", devices=devices))
+    return built_in_cases(case_id.split("/")[0])[case_id].request(Suite("quick", devices=devices))
 
 
 def measure(pool, side, case_id):

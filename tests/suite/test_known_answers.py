@@ -4,7 +4,7 @@ import pytest
 
 from feedbench.model.runs import Suite
 from feedbench.process.worker_handle import WorkerError
-from support.measuring import counted, measured, shipped, shipped_cases, surveyed, trained
+from support.measuring import built_in_cases, counted, measured, shipped, surveyed, trained
 
 pytestmark = pytest.mark.tensorflow
 
@@ -78,7 +78,7 @@ def test_several_steps_per_execution_train_on_every_example(pool, side):
 
 @pytest.mark.parametrize("workload", WORKLOADS)
 def test_strategies_deliver_their_workloads_data_unless_they_are_there_to_show_other_work(pool, side, workload):
-    inputs = {shipped(name).input: name for name, case in shipped_cases(workload).items() if not case.case.needs}
+    inputs = {shipped(name).input: name for name, case in built_in_cases(workload).items() if not case.case.needs}
     sums = {name: surveyed(pool, side, shipped(name)).prepared.scan.checksum for name in inputs.values()}
 
     plain = next(iter(sums.values()))
@@ -103,7 +103,7 @@ def test_a_scale_too_large_for_memory_or_disk_is_refused(pool, side, case_id, wh
 
 def test_the_full_size_is_that_of_the_original_problems():
     def size(case_id):
-        return shipped_cases(case_id.split("/")[0])[case_id].request(Suite("full")).pipeline.params["size"]
+        return built_in_cases(case_id.split("/")[0])[case_id].request(Suite("full")).pipeline.params["size"]
 
     assert size("conv/cache/fit") == {"examples": 1024, "batch": 32, "side": 56, "channels": 64}
     assert size("records/cache/fit") == {"examples": 28_000, "batch": 32}

@@ -7,7 +7,7 @@ from feedbench.measure.prepared import prepare
 from feedbench.measure.timing import SamplingPlan
 from feedbench.model.pipeline import Pipeline
 from feedbench.model.runs import Case, Suite
-from feedbench.suite import shipped_cases as all_shipped_cases
+from feedbench.suite import built_in_cases as all_built_in_cases
 from support.project import ROOT
 
 DATA = ROOT / "tests" / "data"
@@ -23,12 +23,12 @@ def pipeline(input, model=None, **options):
 
 
 @cache
-def shipped_cases(workload):
-    return {case.id: case for case in all_shipped_cases() if case.workload.name == workload}
+def built_in_cases(workload):
+    return {case.id: case for case in all_built_in_cases() if case.workload.name == workload}
 
 
 def shipped(case_id, **suite):
-    return shipped_cases(case_id.split("/")[0])[case_id].request(Suite("smoke", **suite)).pipeline
+    return built_in_cases(case_id.split("/")[0])[case_id].request(Suite("smoke", **suite)).pipeline
 
 
 def surveyed(pool, side, pipeline):

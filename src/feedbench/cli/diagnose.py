@@ -116,9 +116,9 @@ def _parameter(text: str) -> tuple[str, object]:
 
 
 def _built_in_request(args: argparse.Namespace, suite: Suite) -> Request:
-    from feedbench.suite import shipped_cases  # It imports pytest, which a user's pipeline has no need of.
+    from feedbench.suite import built_in_cases  # It imports pytest, which a user's pipeline has no need of.
 
-    cases = {case.id: case for case in shipped_cases()}
+    cases = {case.id: case for case in built_in_cases()}
     if args.target not in cases:
         close = difflib.get_close_matches(args.target, cases, n=1)
         hint = f"Did you mean {close[0]}?" if close else "`feedbench list` names them; your own is file.py:function."

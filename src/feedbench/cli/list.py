@@ -10,7 +10,7 @@ from feedbench.process.pool import WorkerPool
 from feedbench.report.table import wrap
 from feedbench.report.text import grouped
 from feedbench.store.files import check_writable, write_json
-from feedbench.suite import shipped_cases
+from feedbench.suite import built_in_cases
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -24,7 +24,7 @@ def run(args: argparse.Namespace) -> int:
     side = Side("here", find_python(args.python, Path.cwd()))
     with WorkerPool() as pool:
         info = pool.describe(side)
-    cases = shipped_cases()
+    cases = built_in_cases()
     absent = {case.id: list(missing_requirements(case.case.needs, info).values()) for case in cases}
     width = max(len(case.id) for case in cases) + 4
     for case in cases:

@@ -91,13 +91,13 @@ class BaselineGate:
         if request.shows_images:
             case = replace(case, exhibits=replace(case.exhibits, images_png=measurement.prepared.image_grid()))
         # The built-in suite has faults on purpose.
-        return case if request.shipped else self._add_findings(measurement, case)
+        return case if request.built_in else self._add_findings(measurement, case)
 
     def _plan(self, request: Request) -> SamplingPlan:
         settings, reference = self.settings, self.reference
-        plan = BUILT_IN_PLANS[settings.suite.size] if request.shipped else USERS_PLAN
+        plan = BUILT_IN_PLANS[settings.suite.size] if request.built_in else USERS_PLAN
         # A baseline gets twice the processes, because its noise affects every later comparison.
-        if request.shipped:  # A new user's first run of the suite stays short.
+        if request.built_in:  # A new user's first run of the suite stays short.
             creates_baseline = bool(settings.save) and settings.suite.size != "smoke"
         else:
             unknown = reference and (reference.kind != "same-hardware" or request.case.id not in reference.cases)

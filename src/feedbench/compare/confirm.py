@@ -65,7 +65,7 @@ class Confirmer:
         rebuilt = self._runner.software(side)
         gaps = differences(*(replace(each, packages=relevant(each.packages)) for each in (before, rebuilt)))
         gaps += ["the arguments of feed"] if old.arguments != case.arguments else []
-        gaps += [] if before.commit or request.shipped else ["any edits, as the baseline has no commit"]
+        gaps += [] if before.commit or request.built_in else ["any edits, as the baseline has no commit"]
         return confirmed(case, results[1], differences(before, now), gaps)
 
     def _rebuild(self, before: Software) -> Side | FeedbenchError:

@@ -44,7 +44,7 @@ class VersusGate:
         )
 
     def measure(self, request: Request) -> list[Case]:
-        findings = self._add_findings if self.settings.fail_on and not request.shipped else None
+        findings = self._add_findings if self.settings.fail_on and not request.built_in else None
         return measure_interleaved(
             self.runner, request, self._sides, self.settings.limits, self._budget_s, self._comparisons, findings
         )

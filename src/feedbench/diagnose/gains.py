@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from statistics import fmean
 
-from feedbench.compare.judge.times import Estimate
+from feedbench.compare.stats.estimate import Estimate
 from feedbench.compare.stats.log_times import levels, squares
 from feedbench.diagnose.fixes import Plan
 from feedbench.model.findings import Remedy

@@ -29,7 +29,7 @@ class Request:
     case: Case
     """The case's id, and the other fields that are known before measuring."""
     pipeline: Pipeline
-    shipped: bool = False
+    built_in: bool = False
     examples: int | None = None
     """The number of examples in the case's workload."""
     needs: tuple[str, ...] = ()

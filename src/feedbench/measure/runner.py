@@ -57,7 +57,7 @@ class Runner:
         pipeline = request.pipeline
         if pipeline.read_budget_s:
             pipeline = replace(pipeline, read_budget_s=self.options.read_budget_s)
-        return Measurement(prepare(self.pool, side, pipeline, seeded=request.shipped))
+        return Measurement(prepare(self.pool, side, pipeline, seeded=request.built_in))
 
     def measured(self, request: Request, measurement: Measurement) -> Case:
         case = measurement.fill(replace(request.case, arguments=request.digest(self.options.project)))

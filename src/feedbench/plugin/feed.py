@@ -87,7 +87,7 @@ class Feed:
 
     def _submit(self, request: Request) -> Result:
         __tracebackhide__ = True
-        if request.shipped:  # A checkout uses its own fixtures, even if a wheel is installed.
+        if request.built_in:  # A checkout uses its own fixtures, even if a wheel is installed.
             home = (str(project_of(self._item.path)),)
             request = replace(request, pipeline=replace(request.pipeline, import_paths=home))
         cases = self._measure(replace(request, case=replace(request.case, test=test_id(self._item))))

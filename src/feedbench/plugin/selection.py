@@ -2,18 +2,21 @@
 
 import json
 import os
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import pytest
 
 from feedbench.compare.judge.coverage import BUILT_IN, EXCEPT, is_covered
+from feedbench.model.errors import FeedbenchError
 from feedbench.model.layout import is_suite, project_of
 from feedbench.model.runs import Case
 from feedbench.plugin.pytest_benchmark_compat import PytestBenchmarkAdapter
-from feedbench.plugin.settings import shard_of
 from feedbench.plugin.uncollected import Uncollected, seems_to_use_feed
-from feedbench.suite import ShippedCase
+from feedbench.suite import BuiltInCase
+
+MOST_SHARDS = 1000
 
 _OTHER_SHARD = pytest.StashKey[bool]()
 
@@ -39,9 +42,18 @@ def narrow(
         items[:] = [item for item in items if item not in dropped]
 
 
-def built_in_case(item: pytest.Item) -> ShippedCase | None:
+def shard_of(config: pytest.Config) -> tuple[int, int] | None:
+    if (given := config.option.feedbench_shard) is None:
+        return None
+    match = re.fullmatch(r"\s*([0-9]{1,4})\s*/\s*([0-9]{1,4})\s*", given)
+    if not match or not 1 <= int(match[1]) <= int(match[2]) <= MOST_SHARDS:
+        raise FeedbenchError(f"--feedbench-shard: cannot read {given!r}. Of three shards, write 1/3, 2/3 or 3/3.")
+    return int(match[1]), int(match[2])
+
+
+def built_in_case(item: pytest.Item) -> BuiltInCase | None:
     values = item.callspec.params.values() if hasattr(item, "callspec") else ()
-    return next((value for value in values if isinstance(value, ShippedCase)), None)
+    return next((value for value in values if isinstance(value, BuiltInCase)), None)
 
 
 def case_id(item: pytest.Item) -> str:

@@ -23,12 +23,13 @@ from feedbench.model.runs import Size, Suite
 from feedbench.model.side import Side
 from feedbench.plugin.expectation import storage_of
 from feedbench.plugin.pytest_benchmark_compat import PytestBenchmarkAdapter
+from feedbench.plugin.selection import shard_of
 from feedbench.process.pool import MOST_DEVICES
 from feedbench.process.worker_handle import Timeout
 from feedbench.store.files import check_writable
 from feedbench.store.names import check_name
 
-MOST_PROCESSES, MOST_SHARDS = 200, 1000
+MOST_PROCESSES = 200
 
 
 def settings_from(config: pytest.Config, adapter: PytestBenchmarkAdapter, project: Path) -> Settings:
@@ -113,15 +114,6 @@ def find_python(given: str | None, here: Path) -> str:
     if python := shutil.which(path / "bin" / "python") or shutil.which(path) or shutil.which(given):
         return str(Path(python).absolute())
     raise FeedbenchError(f"there is no Python at {given}. Give the path of one that has TensorFlow.")
-
-
-def shard_of(config: pytest.Config) -> tuple[int, int] | None:
-    if (given := config.option.feedbench_shard) is None:
-        return None
-    match = re.fullmatch(r"\s*([0-9]{1,4})\s*/\s*([0-9]{1,4})\s*", given)
-    if not match or not 1 <= int(match[1]) <= int(match[2]) <= MOST_SHARDS:
-        raise FeedbenchError(f"--feedbench-shard: cannot read {given!r}. Of three shards, write 1/3, 2/3 or 3/3.")
-    return int(match[1]), int(match[2])
 
 
 def _configured_limits(config: pytest.Config) -> list[str]:

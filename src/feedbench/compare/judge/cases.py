@@ -9,8 +9,9 @@ from feedbench.compare.judge.coverage import not_measured
 from feedbench.compare.judge.iterator_teardown import with_teardown_warning
 from feedbench.compare.judge.pairs import Comparison, comparable
 from feedbench.compare.judge.rules import judge_bytes, judge_call, judge_per_process, judge_placement, judge_utilisation
-from feedbench.compare.judge.times import Estimate, judge_time
+from feedbench.compare.judge.times import judge_time
 from feedbench.compare.judge.work import judge_work
+from feedbench.compare.stats.estimate import Estimate
 from feedbench.model.metrics import COUNTS, METRICS
 from feedbench.model.reading import Measured, Unavailable
 from feedbench.model.runs import Case

@@ -1,11 +1,7 @@
 """From an estimated change in time, with its uncertainty, to a verdict."""
 
-import math
-from dataclasses import dataclass
-
-from scipy.special import stdtrit
-
 from feedbench.compare.judge.pairs import Comparison
+from feedbench.compare.stats.estimate import Estimate
 from feedbench.model.metrics import METRICS
 from feedbench.model.reading import Unavailable
 from feedbench.model.verdict import Basis, Outcome, Verdict
@@ -17,34 +13,11 @@ _FEWEST_CASES = 4
 """A run of one case is as strict as one of four, which keeps false alarms under 1% a case."""
 _INTERIM_ANALYSES = {"stored": 2, "turns": 3}
 """The effective number: analyses share samples, so it is below the real number. Set by simulation."""
-_WIDEST = 30.0
 
 _NOISE_HINTS = {
     "stored": "too noisy to tell; measure it interleaved, with --feedbench-confirm or `feedbench versus`",
     "turns": "too noisy to tell; give it a larger --budget",
 }
-
-
-@dataclass(frozen=True)
-class Estimate:
-    log_ratio: float
-    error: float
-    """The standard error of `log_ratio`."""
-    dof: float
-    at_least: "Estimate | None" = None
-    """A part of the change that is known more precisely than the whole. It can only raise the lower bound."""
-
-    @property
-    def ratio(self) -> float:
-        return math.exp(self.log_ratio)
-
-    def interval(self, alpha: float) -> tuple[float, float]:
-        """The two-sided confidence interval of the ratio, at the level 1 - `alpha`."""
-        margin = min(float(stdtrit(self.dof, 1 - alpha / 2)) * self.error, _WIDEST)
-        low, high = math.exp(self.log_ratio - margin), math.exp(self.log_ratio + margin)
-        if self.at_least and self.at_least.log_ratio > 0:
-            low = max(low, self.at_least.interval(alpha / 2)[0])
-        return low, high
 
 
 def false_alarm_chance(name: str, basis: Basis, cases: int) -> float:

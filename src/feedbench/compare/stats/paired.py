@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from statistics import fmean, median
 
-from feedbench.compare.judge.times import Estimate
+from feedbench.compare.stats.estimate import Estimate
 from feedbench.compare.stats.log_times import squares, times_of, typical
 from feedbench.model.reading import Unavailable
 from feedbench.model.runs import Case

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 from statistics import fmean, median
 
-from feedbench.compare.judge.times import Estimate
 from feedbench.compare.stats.change_points import MEDIAN_GAP
+from feedbench.compare.stats.estimate import Estimate
 from feedbench.compare.stats.log_times import common_calibration, levels, log_epoch_ratios, squares, times_of
 from feedbench.compare.stats.sensitivity import excess_sensitivity
 from feedbench.model.reading import Measured, Unavailable
