@@ -11,14 +11,12 @@ from feedbench.model.verdict import Verdict
 def objections_to(case: Case, settings: Settings) -> tuple[Objection, ...]:
     objections = [Objection("red")] if case.red else []
     if "verdict" in settings.require and case.status == "measured":
-        objections += [
-            Objection("required-verdict", name) for name, each in case.verdicts.items() if _is_undecided(each)
-        ]
+        objections += [Objection("required-verdict", name) for name, each in case.verdicts.items() if _undecided(each)]
     objections += [Objection("finding", finding.code) for finding in case.findings if finding.code in settings.fail_on]
     return (*objections, *(Objection("unchecked", code) for code in case.unchecked if code in settings.fail_on))
 
 
-def _is_undecided(verdict: Verdict) -> bool:
+def _undecided(verdict: Verdict) -> bool:
     """Whether the verdict is undecided. Different methods or hardware do not count: no pipeline change fixes those."""
     absent = verdict.outcome == "not-measured" and verdict.old is not None and verdict.new is None
     return absent or verdict.outcome == "inconclusive"

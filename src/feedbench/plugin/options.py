@@ -36,6 +36,6 @@ def add_to(parser: pytest.Parser) -> None:
         action="store_true",
         help="confirm a possible slowdown by rebuilding the baseline's packages and commit, and measuring interleaved",
     )
-    # `versus` and `bisect` pass their sides in this file.
+    # `versus` and `bisect` pass a file of their sides with this option.
     group.addoption("--feedbench-turns", help=argparse.SUPPRESS)
     parser.addini("feedbench_limits", "one [CASES:]METRIC=PERCENT a line; --feedbench-limit beats it", type="linelist")

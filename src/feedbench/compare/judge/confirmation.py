@@ -51,9 +51,7 @@ def drop_confirm_hint(case: Case) -> Case:
     """Removes the advice to measure interleaved, where that was tried or no software changed."""
     note = "too noisy to tell; measure it again while the machine is quiet"
     times = {name: case.verdicts[name] for name in TIMES if name in case.verdicts}
-    reworded = {
-        name: replace(verdict, note=note) for name, verdict in times.items() if verdict.outcome == "inconclusive"
-    }
+    reworded = {name: replace(each, note=note) for name, each in times.items() if each.outcome == "inconclusive"}
     return replace(case, verdicts={**case.verdicts, **reworded})
 
 

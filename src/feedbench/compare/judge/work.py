@@ -27,9 +27,7 @@ def judge_work(old: Case, new: Case, limit: float) -> tuple[dict[str, Verdict], 
         and isinstance(now := new.readings.get(name), Measured)
     }
     same = {name: _same_count(old, new, name, *pair) for name, pair in pairs.items()}
-    growth = (
-        _allowed_growth(pairs, limit, variation_share(old, new, "examples")) if not same.get("examples", True) else 1.0
-    )
+    growth = 1.0 if same.get("examples", True) else _allowed_growth(pairs, limit, variation_share(old, new, "examples"))
     verdicts = {}
     for name, (before, now) in pairs.items():
         verdict = Verdict("unchanged", before.value, now.value, ratio_of(before, now), basis="exact")
