@@ -16,7 +16,7 @@ STEPS, BATCH_BYTES = 4, 2**18
 
 @pytest.fixture
 def machine(project, tmp_path):
-    project.write("conftest.py", "from feedbench.measure import nvml\nnvml.WINDOW_S = 0.3\n")
+    project.write("conftest.py", "from feedbench import nvml\nnvml.WINDOW_S = 0.3\n")
     project.write(
         "pipelines.py",
         f"""
