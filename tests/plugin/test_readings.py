@@ -82,6 +82,7 @@ def worse(tmp_path_factory):
     return project
 
 
+@pytest.mark.alone
 @pytest.mark.parametrize(
     ("case_id", "expected", "cause"),
     [
@@ -105,6 +106,7 @@ def test_a_regression_is_caught_and_explained(worse, case_id, expected, cause):
     assert worse.result.returncode == 1
 
 
+@pytest.mark.alone
 def test_a_data_set_may_grow_within_its_limit(worse):
     verdicts = worse.cases()["grows"]["verdicts"]
     assert (verdicts["examples"]["ratio"], verdicts["payload_bytes"]["ratio"]) == (1.5, 1.5)
