@@ -80,7 +80,7 @@ def choose(store: Store, header: Run, against: str | None, history_runs: int = H
 
 def between(old: Run, new: Run, store: Store, history_runs: int = HISTORY_RUNS) -> Reference:
     name = f"run {_label(old)}"
-    if not old.complete or old.has_sides:
+    if not old.can_be_reference:
         raise FeedbenchError(f"{name} is interrupted or holds several sides, so nothing is judged by it. Name another.")
     if old.started == new.started:
         raise FeedbenchError(f"{name} would be compared with itself, which proves nothing. Name or measure another.")
