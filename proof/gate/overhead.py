@@ -17,6 +17,7 @@ from feedbench.compare.stats.paired import trimmed_mean
 from feedbench.measure.measurement import Measurement
 from feedbench.measure.prepared import prepare
 from feedbench.measure.request import pipeline_from
+from feedbench.measure.samples import sample_of
 from feedbench.model.side import Side
 from feedbench.process.pool import WorkerPool
 
@@ -47,13 +48,13 @@ def one_pair(measurement: Measurement, name: str) -> tuple[float, float]:
                 theirs = []
                 for turn in range(TURNS):
                     if turn % 2:
-                        timer.epoch()
+                        timer.turn()
                     theirs.append(bare_epoch(script))
                     if not turn % 2:
-                        timer.epoch()
+                        timer.turn()
         finally:
             script.kill()
-    return start, statistics.median(ours / bare for ours, bare in zip(timer.sample().epochs_s, theirs, strict=True))
+    return start, statistics.median(ours / bare for ours, bare in zip(sample_of(timer).epochs_s, theirs, strict=True))
 
 
 def main() -> None:

@@ -6,6 +6,7 @@ import numpy as np
 import tensorflow as tf
 
 from feedbench.worker import loops
+from feedbench.worker.pacer import Pacer
 from fixtures import records
 from fixtures.resident import Resident
 
@@ -63,9 +64,9 @@ def loss_from_host(epochs):
 
 def loss_from_resident(xla):
     trainee = InstrumentedModel(xla)
-    epoch = loops.in_graph_loop(trainee, Resident((X, Y), BATCH, DEVICE).for_each_batch)
+    pacer = Pacer(loops.in_graph_loop(trainee, Resident((X, Y), BATCH, DEVICE).for_each_batch), lambda: None)
     for _ in range(EPOCHS):
-        epoch()
+        pacer.run()
     return loss_of(trainee.model)
 
 

@@ -56,7 +56,7 @@ def examine(pool, side, pipeline, floor=False, copies=False):
     else:
         with measurement.prepared.fresh_timer() as timer:
             timer.first_epoch()
-            timer.epoch()
+            timer.turn()
         measurement.timers.append(timer)
     found = inspect(measurement, measurement.fill(Case("examined")), _WHOLE_PASSES_S)
     if copies:

@@ -53,5 +53,5 @@ def measured(pool, side, pipeline, copies=False):
     measurement = surveyed(pool, side, pipeline)
     if copies:
         measurement.count_copies()
-    measurement.time(SamplingPlan(processes=1, epochs=1))
+    measurement.time(SamplingPlan(processes=1, turns=1))
     return measurement.fill(Case("case"))

@@ -10,6 +10,7 @@ from types import SimpleNamespace
 
 from feedbench.diagnose import in_tests
 from feedbench.measure import machine, runner
+from feedbench.measure.timing import Pace
 from feedbench.model.metrics import REVISION
 from feedbench.process.pool import WorkerPool
 from feedbench.process.protocol import EnvironmentInfo
@@ -18,8 +19,9 @@ from support.machine import Machine, case_of
 
 
 class SeededMeasurement:
-    def __init__(self, pipeline):
+    def __init__(self, pipeline, longest_epoch_s, explained):
         self.prepared = self
+        self.pace, self.copies = Pace(), None
         self._params = pipeline.params
         if self._params.get("crash"):
             raise WorkerError("the worker crashed with SIGSEGV.")
@@ -28,7 +30,7 @@ class SeededMeasurement:
         self._machine = Machine(0, run_mood=0.01, process_mood=0.01, drift=0.001, process=0.005, epoch=0.01)
         self.timers = []
 
-    def count_copies(self, keep_capture_as=None):
+    def count_copies(self, keep_capture_as=None, check_log=True):
         pass
 
     def time(self, plan):
@@ -37,7 +39,8 @@ class SeededMeasurement:
 
     @contextlib.contextmanager
     def fresh_timer(self):
-        yield SimpleNamespace(first_epoch=lambda: None, first=SimpleNamespace(examples=2048, steps=64))
+        work = SimpleNamespace(examples=2048, steps=64, pass_steps=64)
+        yield SimpleNamespace(first_epoch=lambda: None, first=work, scan=work, window_steps=None)
 
     def fill(self, case):
         seeded = case_of(case.id, self.timers, h2d_bytes=532_480 * self._params.get("bytes", 1))
@@ -47,6 +50,6 @@ class SeededMeasurement:
 WorkerPool.warm_up = lambda self, *sides, **options: None
 WorkerPool.describe = lambda self, side: EnvironmentInfo({"tensorflow": "2.22.0"}, {}, (), (), (), False, True, 1)
 machine.cpu_model = lambda: os.environ.get("SEEDED_CPU", "Simulated CPU")
-runner.prepare = lambda pool, side, pipeline, seeded: pipeline
+runner.prepare = lambda pool, side, pipeline, *options: pipeline
 runner.Measurement = SeededMeasurement
 in_tests.findings_of = lambda measurement, case, settings: case

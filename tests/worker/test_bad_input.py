@@ -28,8 +28,6 @@ def failure_of(pool, side, bad):
         ("bad_pipelines:empty", {}, "the input is empty"),
         ("bad_pipelines:empty_of_unknown_length", {}, "the input is empty"),
         ("bad_pipelines:empty_list", {}, "the input is empty"),
-        ("input_kinds:endless_dataset", {}, "the input is endless"),
-        ("bad_pipelines:endless_of_unknown_length", {"read_budget_s": 0.2}, "0.2 s, so it may be endless. Give steps="),
         ("bad_pipelines:one_shot_generator", {}, "generator, which is empty after one epoch"),
         ("bad_pipelines:spent_after_one_pass", {}, "only 0 batches when read again"),
         ("bad_pipelines:runs_dry_in_third_pass", {"model": "input_kinds:model"}, "the input ran out of data"),
@@ -119,7 +117,7 @@ def test_a_hang_is_ended_and_shows_where_it_was(pool, side):
     with pool.job(side, CountingJob, pipeline("bad_pipelines:hangs"), endless=False) as worker:
         worker.timeout_s = 2
         with pytest.raises(WorkerError, match=r"(?s)hung.* 2 s.*--feedbench-timeout.*in hangs"):
-            worker.job.epoch(name="first")
+            worker.job.first_epoch("first", "", None, None)
 
         assert worker.closed
 

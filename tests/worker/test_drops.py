@@ -13,7 +13,7 @@ def test_the_judge_is_spared_what_only_some_drops_cost_and_the_reported_epoch_is
     with measurement.prepared.fresh_timer() as timer:
         timer.first_epoch()
         for _ in range(4):
-            timer.epoch()
+            timer.turn()
     sample = timer.sample()
 
     assert min(sample.lingering_s) == 0

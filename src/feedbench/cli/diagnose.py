@@ -34,7 +34,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("target", metavar="TARGET", help="file.py:function, package.module:function, or a case as records/cache/fit")
     add("--model", metavar="TARGET", help="a function that returns the compiled Keras model")
     add("--step-time", metavar="12ms", help="in place of a model: emulate an accelerator that takes this long a step")
-    add("--steps", type=int, metavar="N", help="steps in an epoch; endless input needs it")
+    add("--steps", type=int, metavar="N", help="steps in an epoch, as steps_per_epoch of fit")
     add("--batch-size", type=int, metavar="N", help="for a function that returns (x, y) arrays")
     add("--loop", choices=LOOPS, help="what drives training (default: fit)")
     add("--param", action="append", metavar="NAME=VALUE", help="a keyword for the input function, as JSON or text")
@@ -43,7 +43,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--budget",
         default=f"{BUDGET_S / 60:g}min",
         metavar="TIME",
-        help="longer epochs are sampled (default: %(default)s)",
+        help="for the whole diagnosis; a long epoch is sampled (default: %(default)s)",
     )
     add("--no-remedies", action="store_true", help="stop after the findings")
     add("--fail-on", action="append", default=[], metavar="CODES", help="exit with 1 on these, or on any of `faults`")
@@ -78,6 +78,8 @@ def run(args: argparse.Namespace) -> int:
     print("\n" + diagnosis_text(diagnosis), file=sys.stderr if piped else sys.stdout, flush=True)
     if args.json:
         files.write_json(args.json, diagnosis_document(diagnosis))
+    if not diagnosis.run.complete:
+        raise KeyboardInterrupt
     if failing := [finding.code for finding in diagnosis.case.findings if finding.code in fail_on]:
         print(f"\nFAILED: {', '.join(failing)} (--fail-on)", file=sys.stderr)
     elif unchecked := [code for code in diagnosis.case.unchecked if code in fail_on]:

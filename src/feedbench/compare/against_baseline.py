@@ -2,18 +2,22 @@
 
 import re
 import sys
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from feedbench.compare.confirm import Confirmer
+from feedbench.compare.head_start import HeadStart
 from feedbench.compare.interleaved import AddFindings
 from feedbench.compare.judge.confirmation import drop_confirm_hint
+from feedbench.compare.progress import Heartbeat
 from feedbench.compare.reference import Reference, choose
 from feedbench.compare.sampling import Sampler, may_have_regressed, resample, screen
 from feedbench.compare.settings import SUSPECTS_BUDGET_S, Settings
 from feedbench.measure.measurement import Measurement
 from feedbench.measure.request import Request
 from feedbench.measure.runner import Runner
+from feedbench.measure.samples import is_scaled
 from feedbench.measure.timing import SamplingPlan
 from feedbench.model.errors import FeedbenchError
 from feedbench.model.progress import ProgressCallback
@@ -22,7 +26,11 @@ from feedbench.model.runs import Case, Hardware
 from feedbench.model.side import Side
 from feedbench.store.store import Store
 
-BUILT_IN_PLANS = {"smoke": SamplingPlan(1, 2), "quick": SamplingPlan(2, 3, seconds=0.3), "full": SamplingPlan(3, 3)}
+BUILT_IN_PLANS = {
+    "smoke": SamplingPlan(1, 2),
+    "quick": SamplingPlan(3, 3, seconds=0.3, floors=1),
+    "full": SamplingPlan(3, 1, seconds=0.9, floors=1),
+}
 USERS_PLAN = SamplingPlan(6, 3, seconds=0.9)
 
 _CASE_SHARE = 1 / 3
@@ -39,6 +47,8 @@ class BaselineGate:
         self._side = Side("today", settings.python)
         self._budget_s = SUSPECTS_BUDGET_S if settings.budget_s is None else settings.budget_s
         self._spent_s = 0.0
+        self._head_start = HeadStart(self.runner, self._side)
+        self._log_works = False
 
     def open(self) -> None:
         """Starts TensorFlow and loads the baseline, so that errors are raised before measuring."""
@@ -55,28 +65,60 @@ class BaselineGate:
             self.header = replace(self.header, notes=self.reference.warnings)
         self._confirmer = Confirmer(self.runner, settings.limits, self._side, self.header, self._cases)
 
+    def start(self, requests: Sequence[Request]) -> None:
+        """Gives a head start to cases that are known before their tests run."""
+        runnable = [request for request in requests if not self.runner.check_requirements(request, self._side)]
+        if len(runnable) > 1 and not self.settings.disabled:
+            self._head_start.run(runnable, self._prepare, self._plan(runnable[0]))
+
+    def so_far(self) -> list[Case]:
+        """The cases that have timings, but whose tests have not ended."""
+        begun = [(request, each) for request, each in self._head_start.begun.values() if isinstance(each, Measurement)]
+        return [self.judged(self.runner.measured(request, each)) for request, each in begun if each.timers]
+
     def measure(self, request: Request) -> list[Case]:
         if refused := self.runner.check_requirements(request, self._side):
             return [self.judged(refused)]
+        begun = self._head_start.begun
         try:
-            measurement = self.runner.measurement(request, self._side)
-            measure = self._one_epoch if self.settings.disabled else self._measure_case
-            return [measure(request, measurement)]
+            if self.settings.disabled:
+                return [self._first_steps(request, self.runner.measurement(request, self._side))]
+            _, measurement = begun.get(request.case.id) or begun.setdefault(
+                request.case.id, (request, self._prepare(request))
+            )
+            if isinstance(measurement, FeedbenchError):
+                raise measurement
+            case = self._measure_case(request, measurement)
         except FeedbenchError as error:
-            return [self.judged(self.runner.failed(request, error))]
+            case = self.judged(self.runner.failed(request, error))
+        begun.pop(request.case.id, None)
+        return [case]
+
+    def _prepare(self, request: Request) -> Measurement:
+        measurement = self.runner.measurement(request, self._side)
+        if self.reference and (old := self.reference.cases.get(request.case.id)) and old.samples:
+            epoch = old.readings.get("epoch_s")
+            measurement.pace.lean_towards(windowed=isinstance(epoch, Measured) and epoch.estimated)
+        measurement.count_copies(self._profile_path(request.case), check_log=not (request.built_in and self._log_works))
+        self._log_works |= isinstance(measurement.copies and measurement.copies.readings["h2d_bytes"], Measured)
+        return measurement
 
     def _measure_case(self, request: Request, measurement: Measurement) -> Case:
-        plan = self._plan(request)
-        measurement.count_copies(self._profile_path(request.case))
+        plan, heartbeat = self._plan(request), Heartbeat(self.runner.say)
 
         def measure_process() -> bool:
-            measurement.time(replace(plan, processes=1))
+            # A possible regression gets the model-only time in every process, to tell a slower step from slower input.
+            measurement.time(
+                replace(plan, processes=1, floors=plan.floors if sampler.rounds < plan.processes else None)
+            )
+            heartbeat(f"{request.case.id}: {len(measurement.timers)} processes are timed")
             return True
 
         def judged() -> Case:
             return self.judged(self.runner.measured(request, measurement))
 
         sampler = Sampler(measure_process)
+        sampler.rounds = len(measurement.timers)
         screen(sampler, plan.processes, exactly=self.settings.processes is not None)
         case, began = judged(), sampler.clock()
         left_s = min(self._budget_s - self._spent_s, self._budget_s * (_CASE_SHARE if self._cases > 1 else 1))
@@ -102,15 +144,19 @@ class BaselineGate:
         else:
             unknown = reference and (reference.kind != "same-hardware" or request.case.id not in reference.cases)
             creates_baseline = bool(settings.save or unknown)
-        return replace(plan, processes=settings.processes or plan.processes * (2 if creates_baseline else 1))
+        more = 2 if creates_baseline else 1
+        return replace(
+            plan, processes=settings.processes or plan.processes * more, floors=plan.floors and plan.floors * more
+        )
 
     def judged(self, case: Case) -> Case:
         return self.reference.judge(case, self.header, self.settings.limits, self._cases) if self.reference else case
 
-    def _one_epoch(self, request: Request, measurement: Measurement) -> Case:
-        with measurement.prepared.fresh_timer() as timer:
+    def _first_steps(self, request: Request, measurement: Measurement) -> Case:
+        with measurement.fresh_timer() as timer:
             timer.first_epoch()
-        readings = {"examples": Measured(timer.first.examples), "steps": Measured(timer.first.steps)}
+        work = timer.scan if is_scaled(timer) else timer.first
+        readings = {"examples": Measured(work.examples), "steps": Measured(work.steps)}
         return replace(request.case, readings={"epoch_s": Unavailable("benchmarks are disabled"), **readings})
 
     def _profile_path(self, case: Case) -> Path | None:

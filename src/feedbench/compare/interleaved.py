@@ -7,16 +7,25 @@ from dataclasses import replace
 from feedbench.compare.judge.cases import judge_case
 from feedbench.compare.judge.differences import main_differences
 from feedbench.compare.judge.limits import TURNS_TIME, Limit, limits_for
-from feedbench.compare.sampling import Sampler, interleave
+from feedbench.compare.progress import Heartbeat
+from feedbench.compare.sampling import Sampler, interleave, model_may_be_slower
 from feedbench.compare.stats.paired import paired_estimate
 from feedbench.measure.interleaving import SideFailed, take_turns
 from feedbench.measure.measurement import Measurement
 from feedbench.measure.request import Request
 from feedbench.measure.runner import Runner
+from feedbench.measure.side_by_side import side_by_side
 from feedbench.model.errors import FeedbenchError
 from feedbench.model.reading import Unavailable
-from feedbench.model.runs import Case
+from feedbench.model.runs import ABSENT, Case
 from feedbench.model.side import Side
+from feedbench.process.worker_handle import Absent
+
+_LONGEST_EPOCH_S = 2.0
+_READING_SHARE = 0.1
+"""Of the budget, to find the end of input of unknown length."""
+_ROUNDS_WITH_FLOORS = 3
+"""Later rounds leave the model-only time out, unless it looks slower. It costs a second model in each process."""
 
 AddFindings = Callable[[Measurement, Case], Case]
 
@@ -31,22 +40,28 @@ def measure_interleaved(
     add_findings: AddFindings | None = None,
 ) -> list[Case]:
     """Returns one case per side, judged against the first side's. A side that cannot run drops out."""
-    deadline = time.monotonic() + budget_s
-    dropped: dict[Side, Case] = {}
+    runner.pool.warm_up(*sides)
+    deadline, heartbeat = time.monotonic() + budget_s, Heartbeat(runner.say)
+    dropped = {side: refused for side in sides if (refused := runner.check_requirements(request, side))}
     active: dict[Side, Measurement] = {}
 
-    def attempt(side: Side, action: Callable[[Side], object]) -> None:
-        try:
-            action(side)
-        except FeedbenchError as error:
-            active.pop(side, None)
-            dropped[side] = runner.failed(request, error)
+    def drop(side: Side, error: FeedbenchError) -> None:
+        active.pop(side, None)
+        dropped[side] = runner.failed(request, error)
+        if isinstance(error, Absent) and side == sides[0]:
+            dropped[side] = replace(request.case, status="skipped", reason=f"{ABSENT}: {error.summary}")
 
-    for side in sides:
-        if refused := runner.check_requirements(request, side):
-            dropped[side] = refused
+    def prepare(side: Side) -> Measurement:
+        measurement = runner.measurement(request, side, _READING_SHARE * budget_s, _LONGEST_EPOCH_S)
+        measurement.count_copies()
+        return measurement
+
+    runnable = [side for side in sides if side not in dropped]
+    for side, result in zip(runnable, side_by_side(runner.pool, runnable, prepare, runnable), strict=True):
+        if isinstance(result, FeedbenchError):
+            drop(side, result)
         else:
-            attempt(side, lambda side: active.setdefault(side, runner.measurement(request, side)))
+            active[side] = result
 
     changed = {side: _changed(runner, sides[0], side) for side in sides[1:]}
     estimators = {side: unlike_hardware(runner, sides[0], side) or paired_estimate for side in sides[1:]}
@@ -68,27 +83,18 @@ def measure_interleaved(
     def measure_round() -> bool:
         while active:
             try:
-                take_turns(list(active.values()), first=sampler.rounds)
+                floors = sampler.rounds < _ROUNDS_WITH_FLOORS or any(map(model_may_be_slower, judged()[1:]))
+                take_turns(list(active.values()), sampler.rounds, floors)
                 break
             except SideFailed as failure:
-                del active[failure.side]
-                dropped[failure.side] = runner.failed(request, failure.error)
-        return comparable()
-
-    def comparable() -> bool:
+                drop(failure.side, failure.error)
+        heartbeat(f"{request.case.id}: {sampler.rounds + 1} rounds, {max(0, deadline - time.monotonic()):.0f} s left")
         return len(active) > 1 and sides[0] in active
 
     sampler = Sampler(measure_round)
-    sampler.run([1], deadline, least_rounds=1)
-    # Count bytes only now, so that counting does not delay the first timed epoch.
-    began = sampler.clock()
-    runner.pool.warm_up(*active)
-    deadline += sampler.clock() - began  # Starting TensorFlow does not count against the first case's budget.
-    for side in list(active):
-        attempt(side, lambda side: active[side].count_copies())
-    if comparable():
-        interleave(sampler, lambda: judged()[1:], deadline)
-    results = judged()
+    runner.so_far = lambda: judged() if sampler.rounds else []
+    interleave(sampler, lambda: judged()[1:], deadline)
+    results, runner.so_far = judged(), list
     if add_findings:
         pairs = zip(sides[1:], results[1:], strict=True)
         results[1:] = [add_findings(active[side], case) if side in active else case for side, case in pairs]

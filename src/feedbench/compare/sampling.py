@@ -73,7 +73,7 @@ def resample(sampler: Sampler, baseline: Case, judged: Callable[[], Case], budge
 
 def interleave(sampler: Sampler, judged: Callable[[], Sequence[Case]], deadline: float) -> None:
     """Samples until every case from `judged` (one per side but the first) is settled."""
-    sampler.run(INTERLEAVED_ANALYSES, deadline, lambda: all(map(_is_settled, judged())), INTERLEAVED_ANALYSES[0])
+    sampler.run(INTERLEAVED_ANALYSES, deadline, lambda: all(map(_is_settled, judged())), FEWEST_PROCESSES)
 
 
 def may_have_regressed(case: Case) -> bool:
@@ -84,6 +84,11 @@ def may_have_regressed(case: Case) -> bool:
         return few and all((verdict.low or 0) < _CERTAIN_RATIO for verdict in slower)
     # Just past the limit, more samples cannot help: the baseline's own uncertainty dominates.
     return any(few or (verdict.ratio or 0) > 1 + 1.5 * (verdict.limit or 0) for verdict in slower)
+
+
+def model_may_be_slower(case: Case) -> bool:
+    floor = case.verdicts.get("floor_s")
+    return floor is not None and floor.outcome == "inconclusive"
 
 
 def _is_settled(case: Case) -> bool:

@@ -43,6 +43,9 @@ class VersusGate:
             notes=tuple(f"TIMES WERE NOT COMPARED: {each.reason}. Only counts were judged." for each in unlike),
         )
 
+    def so_far(self) -> list[Case]:
+        return self.runner.so_far()
+
     def measure(self, request: Request) -> list[Case]:
         findings = self._add_findings if self.settings.fail_on and not request.built_in else None
         return measure_interleaved(

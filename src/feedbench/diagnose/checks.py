@@ -11,21 +11,20 @@ from typing import TypeVar
 from feedbench.measure.measurement import Measurement
 from feedbench.model.errors import FeedbenchError
 from feedbench.model.inspection import (
-    MAP_STAGES,
     Check,
     Gap,
     Growth,
     Inspection,
     Node,
     Stage,
-    kinds_after,
     upstream,
 )
+from feedbench.model.reading import Measured
 from feedbench.model.runs import Case
 from feedbench.process.protocol import InspectionJob
 from feedbench.process.worker_handle import Worker, WorkerTimeout
 from feedbench.profiler import xplane
-from feedbench.profiler.stages import ran_before_a_cache, read_stages
+from feedbench.profiler.stages import ran_before_a_cache, read_stages, with_functions
 
 T = TypeVar("T")
 
@@ -45,7 +44,9 @@ _FLOAT64 = "whether the float64 data is wider than needed"
 
 
 def whole_pass_s(case: Case) -> float:
-    return max(PASS_S, *(_EPOCHS_PER_PASS * (case.value(name) or 0.0) for name in ("epoch_s", "first_epoch_s")))
+    """Long enough for a whole pass, unless the epoch is so long that its time was estimated."""
+    times = [each for name in ("epoch_s", "first_epoch_s") if isinstance(each := case.readings.get(name), Measured)]
+    return max([PASS_S, *(_EPOCHS_PER_PASS * each.value for each in times if not each.estimated)])
 
 
 def inspect(measurement: Measurement, case: Case, pass_s: float = PASS_S) -> Inspection:
@@ -86,7 +87,7 @@ class _Checks:
             batch_s = self._run_check("alone", "the input alone", lambda job: job.alone(pass_s / 2, endless))
             inspection = replace(inspection, batch_s=batch_s)
         if inspection.kind in ("dataset", "iterable"):
-            inspection = replace(inspection, stages=_with_functions(self._stages() or (), inspection.nodes))
+            inspection = replace(inspection, stages=with_functions(self._stages() or (), inspection.nodes))
         for index in range(len(inspection.nodes)):
             inspection = self._of_stage(inspection, index)
         if inspection.passes and inspection.passes.complete and any(node.kind == "cache" for node in inspection.nodes):
@@ -164,7 +165,7 @@ class _Checks:
         try:
             return action(self._job())
         except FeedbenchError as error:
-            cause = "it took too long" if isinstance(error, WorkerTimeout) else error.summary
+            cause = "it took too long" if type(error) is WorkerTimeout else error.summary
             self.gaps.append(Gap(check, what, cause[:200]))
             return None
 
@@ -180,21 +181,6 @@ class _Checks:
             if not fresh:  # Later checks need filled caches.
                 self._worker.job.passes(self._pass_s)
         return self._worker.job
-
-
-def _with_functions(stages: tuple[Stage, ...], nodes: tuple[Node, ...]) -> tuple[Stage, ...]:
-    """Labels each map stage with its function's name, by pairing the two depth-first lists.
-
-    They cannot be paired if TensorFlow has fused maps, or if a branch has its own maps.
-    """
-    places = [place for place, stage in enumerate(stages) if stage.name in MAP_STAGES]
-    maps = [index for index, node in enumerate(nodes) if node.kind == "map"]
-    if not ran_before_a_cache(stages):
-        maps = [index for index in maps if "cache" not in kinds_after(nodes, index)]
-    if len(places) != len(maps) or any(node.kind in ("interleave", "flat_map") for node in nodes):
-        return stages
-    functions = {place: nodes[index].function for place, index in zip(places, maps, strict=True)}
-    return tuple(replace(stage, function=functions.get(place, "")) for place, stage in enumerate(stages))
 
 
 def _source_may_vary(stages: list[Node]) -> bool:

@@ -158,6 +158,7 @@ class _Planner:
         _skip_if(self._model.jit, "the model is compiled with it already")
         if self._context.loop == "fit":
             return [snippets.XLA]
+        _skip_if(self._context.sampled, "its loop runs an epoch in one call, and an epoch is too long; raise --budget")
         return [self._as_dataset(), snippets.xla_loop(self._context.pipeline.steps, self._context.endless)]
 
     def resident(self, xla: bool) -> list[str]:

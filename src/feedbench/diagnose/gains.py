@@ -72,7 +72,8 @@ def work_difference(original: Case, fixed: Case) -> str | None:
     """Describes how the fix changed the examples or steps. Counts that vary, as after a random filter, are skipped."""
     for name in ("examples", "steps"):
         before, now = original.value(name), fixed.value(name)
-        if before != now and not getattr(original.readings[name], "samples", ()):
+        differs = abs((before or 0) - (now or 0)) > original.margin(name) + fixed.margin(name)
+        if differs and not getattr(original.readings[name], "samples", ()):
             return f"it trained on {now:,.0f} {name} an epoch where the original has {before:,.0f}"
     return None
 

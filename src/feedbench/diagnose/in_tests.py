@@ -1,5 +1,7 @@
 """Adds findings to a case that has been measured."""
 
+import math
+import time
 from dataclasses import replace
 
 from feedbench.compare.settings import Settings
@@ -12,16 +14,24 @@ from feedbench.model.inspection import Inspection
 from feedbench.model.pipeline import Pipeline
 from feedbench.model.runs import Case
 
+_CHECKS_S = 15.0
+"""For checks that cannot fail the test, besides two set-ups."""
+
 
 def findings_of(measurement: Measurement, case: Case, settings: Settings) -> Case:
     """Inspects the pipeline and adds its findings. If a finding can fail the test, there is time for full passes."""
     pass_s = max(settings.read_budget_s, whole_pass_s(case)) if settings.fail_on else PASS_S
     try:
-        return with_findings(case, inspect(measurement, case, pass_s), measurement.prepared.pipeline)
+        with measurement.prepared.pool.until(math.inf if settings.fail_on else time.monotonic() + _allowed_s(case)):
+            return with_findings(case, inspect(measurement, case, pass_s), measurement.prepared.pipeline)
     except Exception as error:  # An error in an optional check must not discard the measurements.
         cause = f"{type(error).__name__}: {error}"
         unchecked = dict.fromkeys(FINDINGS, cause)
         return replace(case, unchecked=unchecked, warnings=(*case.warnings, f"not checked: faults ({cause})"))
+
+
+def _allowed_s(case: Case) -> float:
+    return _CHECKS_S + 2 * sum(case.value(name) or 0.0 for name in ("setup_s", "import_s"))
 
 
 def with_findings(case: Case, inspection: Inspection, pipeline: Pipeline) -> Case:

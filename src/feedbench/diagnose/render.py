@@ -64,7 +64,7 @@ def _heading(diagnosis: Diagnosis) -> list[str]:
     work = f"{counted(steps, 'step')}, {counted(examples, 'example')}, {size(case.value('payload_bytes') or 0)}"
     return [
         *_text(f"{case.id} on TensorFlow {versions.get('tensorflow')}, Keras {versions.get('keras')}, {where}", 0, 1),
-        f"{'A sample' if diagnosis.sampled else 'An epoch'} is {work}.",
+        f"An epoch is {work}." + (" Its figures are estimated from a sample." if diagnosis.sampled else ""),
     ]
 
 

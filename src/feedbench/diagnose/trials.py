@@ -11,18 +11,19 @@ from feedbench.diagnose.fixes import Plan
 from feedbench.diagnose.gains import first_round_speedup, remedy_from, speedups, work_difference
 from feedbench.measure.interleaving import LEAST_TURNS, SideFailed, take_turns
 from feedbench.measure.measurement import Measurement
-from feedbench.measure.prepared import PreparedPipeline
+from feedbench.measure.timing import Pace, TimedProcess
 from feedbench.model.errors import FeedbenchError
 from feedbench.model.findings import Remedy
 from feedbench.model.inspection import Inspection
 from feedbench.model.runs import Case
-from feedbench.process.worker_handle import OutOfMemory
+from feedbench.process.worker_handle import OutOfMemory, OutOfTime
 
 _MIN_ROUNDS = 2
 _MAX_ROUNDS = 6
 _SECONDS_PER_SIDE = 0.25
 _MIN_KEPT = 2
 _MAX_MEMORY_SHARE = 0.8
+_NO_TIME = "there was no time to measure it; raise --budget"
 
 
 @dataclass(frozen=True)
@@ -33,71 +34,79 @@ class Clock:
     deadline: float
 
 
-def try_remedies(
-    measurement: Measurement,
-    case: Case,
-    inspection: Inspection,
-    plans: Sequence[Plan],
-    clock: Clock,
-    say: Callable[[str], None],
-) -> tuple[Remedy, ...]:
-    """Measures the planned fixes. Helpful fixes come first, by speed-up, and unmeasured fixes come last."""
-    trial = _Trial(measurement, case, clock)
-    trial.enter(plans, inspection.free_bytes)
-
-    def measure_round() -> bool:
-        while trial.running:
-            say(f"Round {trial.rounds + 1}: {', '.join(plan.name for plan in trial.running)}")
-            if trial.one_round():
-                trial.narrow_down()
-                break
-        return bool(trial.running)
-
-    sampler = Sampler(measure_round)
-    for rounds, deadline in ((1, math.inf), (_MIN_ROUNDS, clock.deadline), (_MAX_ROUNDS, clock.aim)):
-        sampler.round_s = trial.round_s  # Fixes may have been dropped since the last round.
-        sampler.run([rounds], deadline)
-        if trial.rounds == rounds == _MIN_ROUNDS:
-            say("Counting the bytes of each fix")
-            trial.count_bytes(inspection)
-    tried = [*trial.measured(), *(Remedy(plan.name, reason=why) for plan in plans if (why := trial.refused.get(plan)))]
-    return tuple(sorted(tried, key=lambda remedy: (not remedy.helps, -(remedy.speedup or 0))))
-
-
-def _with_fix(prepared: PreparedPipeline, plan: Plan) -> Measurement:
+def _with_fix(original: Measurement, plan: Plan) -> Measurement:
     """Applies a fix. The input scan is reused, because a fix does not change the data."""
-    pipeline = replace(prepared.pipeline, pasted=plan.lines, pasted_loop=plan.own_loop)
-    return Measurement(replace(prepared, pipeline=pipeline))
+    pipeline = replace(original.prepared.pipeline, pasted=plan.lines, pasted_loop=plan.own_loop)
+    fixed = Measurement(replace(original.prepared, pipeline=pipeline))
+    # A fix may fill a cache in its first epoch, so that epoch runs whole if the original's did.
+    fixed.pace = Pace(original.pace.longest_s, None if original.pace.windowed else False)
+    return fixed
 
 
-class _Trial:
+def _process_s(timer: TimedProcess) -> float:
+    """How long a process like this one takes in a round."""
+    warm_up_s = timer.first.seconds + (timer.restart.seconds if timer.restart else 0.0)
+    turns = LEAST_TURNS + bool(timer.window_steps)
+    return timer.usage.metrics["setup_s"] + warm_up_s + turns * timer.turns[0][0].seconds
+
+
+class Trials:
     def __init__(self, measurement: Measurement, case: Case, clock: Clock) -> None:
         self._original = Measurement(measurement.prepared)
+        self._original.pace = measurement.pace
+        self._plans: Sequence[Plan] = ()
         self._case = case
         self._clock = clock
         self._measurements: dict[Plan, Measurement] = {}
-        self._process_s = 0.0
+        self._process_s = _process_s(measurement.timers[0])
         self.running: list[Plan] = []
         self.refused: dict[Plan, str] = {}
         self.rounds = 0
+
+    def run(self, inspection: Inspection, plans: Sequence[Plan], say: Callable[[str], None]) -> None:
+        self._plans = plans
+        self.enter(plans, inspection.free_bytes)
+
+        def measure_round() -> bool:
+            while self.running:
+                say(f"Round {self.rounds + 1}: {', '.join(plan.name for plan in self.running)}")
+                if self.one_round():
+                    self.narrow_down()
+                    break
+            return bool(self.running)
+
+        sampler, clock = Sampler(measure_round), self._clock
+        with contextlib.suppress(OutOfTime):
+            for rounds, deadline in ((1, math.inf), (_MIN_ROUNDS, clock.deadline), (_MAX_ROUNDS, clock.aim)):
+                sampler.round_s = self.round_s  # Fixes may have been dropped since the last round.
+                sampler.run([rounds], deadline)
+                if self.rounds == rounds == _MIN_ROUNDS:
+                    say("Counting the bytes of each fix")
+                    self.count_bytes(inspection)
+
+    def remedies(self) -> tuple[Remedy, ...]:
+        """Helpful fixes come first, by speed-up, and unmeasured fixes come last."""
+        refused = {**dict.fromkeys(() if self.rounds else self._measurements, _NO_TIME), **self.refused}
+        tried = [
+            *self.measured(),
+            *(Remedy(plan.name, reason=refused[plan]) for plan in self._plans if plan in refused),
+        ]
+        return tuple(sorted(tried, key=lambda remedy: (not remedy.helps, -(remedy.speedup or 0))))
 
     @property
     def round_s(self) -> float:
         return self._process_s * (1 + len(self.running))
 
     def enter(self, plans: Sequence[Plan], free_bytes: int | None) -> None:
-        setup_s, first_s, epoch_s, memory, payload = (
-            self._case.value(name) or 0.0
-            for name in ("setup_s", "first_epoch_s", "epoch_s", "peak_rss_bytes", "payload_bytes")
-        )
-        self._process_s = setup_s + first_s + LEAST_TURNS * epoch_s
+        memory, payload = (self._case.value(name) or 0.0 for name in ("peak_rss_bytes", "payload_bytes"))
+        payload = 0.0 if self._original.pace.windowed else payload  # No fix stores an epoch that was not read whole.
         for plan in plans:
             if plan.reason:
                 self.refused[plan] = plan.reason
             elif time.monotonic() + _MIN_ROUNDS * (self.round_s + self._process_s) > self._clock.deadline:
-                self.refused[plan] = "there was no time to measure it; raise --budget"
+                self.refused[plan] = _NO_TIME
             else:
-                self._measurements[plan] = _with_fix(self._original.prepared, plan)
+                self._measurements[plan] = _with_fix(self._original, plan)
                 self.running.append(plan)
         together = (1 + len(self.running)) * (memory + payload)
         self._original.needs_room = free_bytes is not None and together > _MAX_MEMORY_SHARE * free_bytes
@@ -111,6 +120,8 @@ class _Trial:
             measurements = [*(self._measurements[plan] for plan in order), self._original]
             take_turns(measurements, self.rounds, floors=False, seconds_per_side=_SECONDS_PER_SIDE)
         except SideFailed as failure:
+            if isinstance(failure.error, OutOfTime):
+                raise failure.error from None
             cause = failure.error.summary[:200]
             reason = "it did not fit in memory" if isinstance(failure.error, OutOfMemory) else f"it failed: {cause}"
             for plan in order:
@@ -147,7 +158,7 @@ class _Trial:
             took_s = time.monotonic() - began
 
     def measured(self) -> list[Remedy]:
-        if not self._measurements:
+        if not (self._measurements and self.rounds):
             return []
         original, cases = self._read(self._original), [self._read(each) for each in self._measurements.values()]
         results = zip(self._measurements, cases, speedups(original, cases), strict=True)

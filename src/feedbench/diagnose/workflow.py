@@ -1,5 +1,6 @@
 """Diagnoses one pipeline: measures it, inspects it and tries fixes, within a time budget."""
 
+import contextlib
 import time
 from dataclasses import replace
 
@@ -8,8 +9,7 @@ from feedbench.diagnose.checks import PASS_S, inspect, whole_pass_s
 from feedbench.diagnose.diagnosis import Diagnosis
 from feedbench.diagnose.fixes import FixContext, plan_remedies
 from feedbench.diagnose.in_tests import with_findings
-from feedbench.diagnose.partial_epochs import PartialEpoch, partial_epoch_for
-from feedbench.diagnose.trials import Clock, try_remedies
+from feedbench.diagnose.trials import Clock, Trials
 from feedbench.measure.measurement import Measurement
 from feedbench.measure.prepared import prepare
 from feedbench.measure.request import Request
@@ -18,6 +18,7 @@ from feedbench.measure.timing import SamplingPlan
 from feedbench.model.errors import FeedbenchError
 from feedbench.model.inspection import Inspection
 from feedbench.model.side import Side
+from feedbench.process.worker_handle import OutOfTime
 
 BUDGET_S = 300.0
 
@@ -25,6 +26,9 @@ _EPOCHS_IN_A_DIAGNOSIS = 40
 """An estimate: 12 to measure and inspect, and three per side in each of two rounds."""
 _AIM_SHARE = 1 / 6
 """Fraction of the time budget used per second of epoch time, so that a fast pipeline gets a fast answer."""
+_READING_EPOCHS = 3
+"""The input may take this many times as long to read as the longest epoch, since a cache fills only once."""
+_BEYOND_THE_SAMPLE = "not checked beyond the sample: order, repeated examples and whether a cache fills"
 _PLAN = SamplingPlan(1, 2, seconds=1.5)
 
 
@@ -39,43 +43,36 @@ def diagnose(
         raise FeedbenchError(f"{request.case.id} {refused.reason}.")
 
     runner.say("Measuring the epoch and the model-only time")
-    partial = partial_epoch_for(runner.pool, side, request.pipeline, budget_s / _EPOCHS_IN_A_DIAGNOSIS)
-    pipeline = replace(request.pipeline, read_budget_s=None, steps=partial.steps if partial else request.pipeline.steps)
+    longest_s = budget_s / _EPOCHS_IN_A_DIAGNOSIS
+    pipeline = replace(request.pipeline, read_budget_s=request.pipeline.read_budget_s and _READING_EPOCHS * longest_s)
     # The checksum is not judged here, so no second process has to confirm it.
-    prepared = prepare(runner.pool, side, pipeline, seeded=True)
-    if partial:  # Partial epochs share one iterator, so files are opened and a shuffle buffer is filled only once.
-        prepared = replace(prepared, scan=replace(prepared.scan, endless=True))
-    measurement = Measurement(prepared)
+    prepared = prepare(runner.pool, side, pipeline, True, _READING_EPOCHS * longest_s)
+    measurement, pipeline = Measurement(prepared, longest_s), prepared.pipeline
     measurement.time(_PLAN)
-    case = measurement.fill(request.case)
-
-    runner.say("Looking into the pipeline")
-    epoch_s = case.value("epoch_s") or 0.0
-    inspection = inspect(measurement, case, PASS_S if partial else whole_pass_s(case))
-    measurement.count_copies(dummy_model=inspection.has_plain_model)
-    case = with_findings(replace(measurement.fill(request.case), checksum=None), inspection, pipeline)
-    if partial:
-        case = replace(case, warnings=(*_sampled(partial, inspection), *case.warnings))
-
-    if remedies:
-        gpu = "/GPU:0" if prepared.description.gpus else None
-        context = FixContext(pipeline, pipeline.running_loop, prepared.scan.endless, bool(partial), gpu)
-        clock = Clock(began + budget_s * min(1.0, _AIM_SHARE * max(1.0, epoch_s)), began + budget_s)
-        plans = plan_remedies(case, inspection, context)
-        case = replace(case, remedies=try_remedies(measurement, case, inspection, plans, clock, runner.say))
-    run = replace(runner.header(side), cases=(case,))
+    case, inspection, complete = measurement.fill(request.case), Inspection(), True
+    sampled = bool(measurement.pace.windowed or prepared.scan.nominal or prepared.scan.caches.shortened)
+    try:
+        with runner.pool.until(began + budget_s):
+            runner.say("Looking into the pipeline")
+            inspection = inspect(measurement, case, PASS_S if sampled else whole_pass_s(case))
+            with contextlib.suppress(OutOfTime):  # The bytes then have a reason instead of a number.
+                measurement.count_copies(dummy_model=inspection.has_plain_model)
+            case = with_findings(replace(measurement.fill(request.case), checksum=None), inspection, pipeline)
+            if sampled and not (inspection.passes and inspection.passes.complete):
+                case = replace(case, warnings=(*case.warnings, _BEYOND_THE_SAMPLE))
+            if remedies:
+                gpu = "/GPU:0" if prepared.description.gpus else None
+                context = FixContext(pipeline, pipeline.running_loop, prepared.scan.endless, sampled, gpu)
+                aim_s = budget_s * min(1.0, _AIM_SHARE * max(1.0, min(case.value("epoch_s") or 0.0, longest_s)))
+                trials = Trials(measurement, case, Clock(began + aim_s, began + budget_s))
+                try:
+                    trials.run(inspection, plan_remedies(case, inspection, context), runner.say)
+                finally:
+                    case = replace(case, remedies=trials.remedies())
+    except KeyboardInterrupt:
+        complete = False
+        case = replace(case, warnings=(*case.warnings, "interrupted: this is what had been measured by then"))
+    run = replace(runner.header(side), cases=(case,), complete=complete)
     return Diagnosis(
-        run, break_down(case, inspection), inspection.stages, bool(pipeline.model), pipeline.step_time_s, bool(partial)
+        run, break_down(case, inspection), inspection.stages, bool(pipeline.model), pipeline.step_time_s, sampled
     )
-
-
-def _sampled(partial: PartialEpoch, inspection: Inspection) -> list[str]:
-    whole = "the input had not ended in the time allowed"
-    if partial.length:
-        whole = f"all {partial.length:,} would take about {partial.length * partial.step_s:,.0f} s"
-    notes = [f"sampled: an epoch here is {partial.steps:,} steps, since {whole}; raise --budget for whole epochs"]
-    if not (inspection.passes and inspection.passes.complete):
-        notes.append("not checked beyond the sample: order, repeated examples and whether a cache fills")
-    if any(node.kind == "cache" for node in inspection.nodes):
-        notes.append("a sample may not fill the cache, and its times are then those of a first epoch")
-    return notes

@@ -7,10 +7,10 @@ from pathlib import Path
 from feedbench import nvml
 from feedbench.doctor import expectations
 from feedbench.doctor.results import Checkup, SelfCheck
-from feedbench.measure.gpu_copies import capture_copies, read_activity
+from feedbench.measure.gpu_copies import read_activity
 from feedbench.measure.gpu_watch import why_no_gpu
-from feedbench.measure.logical_copies import count_transfers
 from feedbench.measure.needs import INSTALL_DALI
+from feedbench.measure.prepared import prepare
 from feedbench.model.pipeline import Pipeline
 from feedbench.model.reading import Measured, Unavailable
 from feedbench.model.side import Side
@@ -78,10 +78,7 @@ def _copies(pool: WorkerPool, side: Side, description: EnvironmentInfo) -> list[
     params = {"batches": BATCHES * pool.devices, "batch_bytes": BATCH_BYTES}
     pipeline = Pipeline("feedbench.worker.known_work:known_input", loop="step", params=params, replicas=True)
     try:
-        if description.gpus:
-            copies = capture_copies(pool, side, pipeline, endless=False, keep_as=None)
-        else:
-            copies = count_transfers(pool, side, pipeline, endless=False)
+        copies = prepare(pool, side, pipeline, seeded=True).count_copies()
     except WorkerError as error:
         return [expectations.absent(name, Unavailable(error.summary))]
     observed = copies.readings["h2d_bytes"]

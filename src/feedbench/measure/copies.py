@@ -1,7 +1,7 @@
 """The transfers to and from the device, counted in a separate worker that is never timed."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 from feedbench.model.reading import Measured, Reading
 
@@ -17,3 +17,17 @@ class Copies:
 
 def total(by_device: Mapping[str, float], method: str) -> Measured:
     return Measured(sum(by_device.values()), method, per_device=tuple(by_device.items()) if len(by_device) > 1 else ())
+
+
+def weighted_total(
+    counts: Mapping[str, Mapping[str, float]],
+    weights: Mapping[str, float],
+    devices: Sequence[str],
+    method: str,
+    margin: float | None,
+) -> Measured:
+    """Adds up the `counts` of an epoch's parts, which are by part and then by device. `margin` is a share."""
+    by_device = {each: max(0, sum(weights[part] * counts[part][each] for part in weights)) for each in devices}
+    whole = all(isinstance(counts[part][each], int) for part in weights for each in devices)
+    reading = total({each: round(value) if whole else value for each, value in by_device.items()}, method)
+    return reading if margin is None else replace(reading, margin=margin * reading.value)

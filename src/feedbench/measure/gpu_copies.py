@@ -2,11 +2,13 @@
 
 import shutil
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from feedbench.measure.copies import Copies, total
+from feedbench.measure.copies import Copies, weighted_total
+from feedbench.measure.counted_parts import CountedParts, chunked_for_counting, count_parts
+from feedbench.measure.input_scan import InputScan
 from feedbench.model.errors import FeedbenchError
 from feedbench.model.pipeline import Pipeline
 from feedbench.model.reading import Measured, Reading, Unavailable
@@ -22,30 +24,29 @@ from feedbench.profiler.xplane import MAX_BYTES, find
 METHOD = "cupti"
 
 _SUMS = ("h2d_bytes", "d2h_bytes", "h2d_count", "h2d_pinned_bytes", "h2d_pageable_bytes", "kernel_busy_s")
-_SHORTEN = "shorten it with steps= or --feedbench-scale"
+_SHORTEN = "use less data, as with --feedbench-scale"
 _TOO_LONG = Unavailable.because("the epoch is too long for the profiler, so its totals would be too low", _SHORTEN)
 _CUT_SHORT = Unavailable.because("the profile stops before the epoch does", f"run `feedbench doctor`, or {_SHORTEN}")
 
 Activity = Mapping[str, DeviceActivity] | Unavailable
 
 
-def capture_copies(pool: WorkerPool, side: Side, pipeline: Pipeline, endless: bool, keep_as: Path | None) -> Copies:
-    """Profiles two epochs. The second's profile and Chrome trace are saved at `keep_as` plus a suffix."""
+def capture_copies(pool: WorkerPool, side: Side, pipeline: Pipeline, scan: InputScan, keep_as: Path | None) -> Copies:
+    """Profiles two epochs, or parts of them. The last profile and its Chrome trace are saved at `keep_as` + suffix."""
     with tempfile.TemporaryDirectory(dir=pool.scratch) as folder:
-        first, steady = Path(folder, "first"), Path(folder, "steady")
         try:
-            with pool.job(side, CountingJob, pipeline, endless=endless, profiled=True) as worker:
-                worker.job.epoch(name="first", folder=str(first))
-                trained = worker.job.epoch(name="steady", folder=str(steady))
+            parts = _profile(pool, side, pipeline, scan, lambda name: str(Path(folder, name)))
         except WorkerError as error:
             # A broken pipeline also fails its timed epochs. If only the profiler is broken, the times are still useful.
             failed = Unavailable(f"the profiled epoch failed: {error.summary}")
             absent = dict.fromkeys((*_SUMS, "h2d_bytes_per_s", "overlap_fraction", "first_epoch_h2d_bytes"), failed)
             return Copies(absent, distributed=False, notes=(failed.reason,))
+        trained, steady = parts.last, Path(folder, "steady")
         used = trained.devices if trained.distributed or pipeline.replicas else trained.devices[:1]
-        activity = read_activity(steady, used)
-        readings = {name: _sum(activity, name) for name in _SUMS}
-        readings["first_epoch_h2d_bytes"] = _sum(read_activity(first, used), "h2d_bytes")
+        by_part = {name: read_activity(Path(folder, name), used) for name in {*parts.first_epoch, *parts.epoch}}
+        activity = by_part["steady"]
+        readings = {name: _sum(by_part, parts.epoch, name, parts.margin) for name in _SUMS}
+        readings["first_epoch_h2d_bytes"] = _sum(by_part, parts.first_epoch, "h2d_bytes", parts.margin)
         readings["overlap_fraction"] = _per_copy_time(activity, "h2d_overlap_kernel_ps", 1)
         readings["h2d_bytes_per_s"] = _per_copy_time(activity, "h2d_bytes", PS_PER_S)
         notes = _keep(steady, keep_as) if keep_as else ()
@@ -57,17 +58,22 @@ def capture_copies(pool: WorkerPool, side: Side, pipeline: Pipeline, endless: bo
 
 
 def keep_host_capture(
-    pool: WorkerPool, side: Side, pipeline: Pipeline, endless: bool, keep_as: Path
+    pool: WorkerPool, side: Side, pipeline: Pipeline, scan: InputScan, keep_as: Path
 ) -> tuple[str, ...]:
     """Saves a profile of the host's threads when there is no GPU. Returns warnings if that fails."""
     with tempfile.TemporaryDirectory(dir=pool.scratch) as folder:
         try:
-            with pool.job(side, CountingJob, pipeline, endless=endless, profiled=True) as worker:
-                worker.job.epoch(name="first")
-                worker.job.epoch(name="steady", folder=folder)
+            _profile(pool, side, pipeline, scan, lambda name: folder if name == "steady" else "")
         except WorkerError as error:
             return (f"the profile could not be kept: {error.summary}",)
         return _keep(Path(folder), keep_as)
+
+
+def _profile(
+    pool: WorkerPool, side: Side, pipeline: Pipeline, scan: InputScan, folder_of: Callable[[str], str]
+) -> CountedParts:
+    with pool.job(side, CountingJob, pipeline, scan.endless, chunked_for_counting(scan), profiled=True) as worker:
+        return count_parts(worker.job, scan, folder_of)
 
 
 def _plane(device: str) -> str:
@@ -97,11 +103,15 @@ def read_activity(folder: Path, devices: Sequence[str]) -> Activity:
     return by_device
 
 
-def _sum(activity: Activity, name: str) -> Reading:
-    if isinstance(activity, Unavailable):
-        return activity
-    values = {device: getattr(on_device, name) for device, on_device in activity.items()}
-    return next((value for value in values.values() if isinstance(value, Unavailable)), None) or total(values, METHOD)
+def _sum(by_part: Mapping[str, Activity], weights: Mapping[str, float], name: str, margin: float | None) -> Reading:
+    counts = {}
+    for part in weights:
+        if isinstance(activity := by_part[part], Unavailable):
+            return activity
+        counts[part] = {device: getattr(on_device, name) for device, on_device in activity.items()}
+        if absent := next((value for value in counts[part].values() if isinstance(value, Unavailable)), None):
+            return absent
+    return weighted_total(counts, weights, list(counts[part]), METHOD, margin)
 
 
 def _per_copy_time(activity: Activity, name: str, factor: int) -> Reading:

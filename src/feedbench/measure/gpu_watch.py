@@ -6,8 +6,7 @@ from statistics import fmean
 
 from feedbench import nvml
 from feedbench.model.reading import Measured, Reading, Unavailable
-from feedbench.process.protocol import EnvironmentInfo, TimingJob
-from feedbench.process.worker_handle import Worker
+from feedbench.process.protocol import EnvironmentInfo
 
 METHOD = "nvml"
 METRICS = ("gpu_util_percent", "gpu_memory_bytes", "energy_j")
@@ -28,13 +27,15 @@ def why_no_gpu(description: EnvironmentInfo) -> Unavailable:
     return Unavailable.because("TensorFlow sees no GPU", fix)
 
 
-def watch_gpus(worker: Worker[TimingJob], description: EnvironmentInfo, used: int, own_processes: int = 1) -> GpuUse:
-    """Samples the first `used` GPUs, which are those that the case trains on."""
+def watch_gpus(
+    train: Callable[[float], float], description: EnvironmentInfo, used: int, own_processes: int = 1
+) -> GpuUse:
+    """Samples the first `used` GPUs, which are those that the case trains on. `train` turns seconds into epochs."""
     gpus = nvml.open_gpus(description.bus_ids[:used]) if description.gpus else why_no_gpu(description)
     if isinstance(gpus, Unavailable):
         return GpuUse(dict.fromkeys(METRICS, gpus))
     with nvml.GpuSampler(gpus, nvml.WINDOW_S) as sampler:
-        epochs = len(worker.job.epochs(at_least_s=nvml.WINDOW_S))
+        epochs = train(nvml.WINDOW_S)
     windows = {f"/GPU:{index}": window for index, window in enumerate(sampler.windows())}
     readings = {
         "gpu_util_percent": _joined({name: window.util_percent for name, window in windows.items()}, fmean),
@@ -51,7 +52,7 @@ def watch_gpus(worker: Worker[TimingJob], description: EnvironmentInfo, used: in
     return GpuUse(readings, series, tuple(warnings))
 
 
-def _per_epoch(amount: float | Unavailable, epochs: int) -> float | Unavailable:
+def _per_epoch(amount: float | Unavailable, epochs: float) -> float | Unavailable:
     return amount if isinstance(amount, Unavailable) else amount / epochs
 
 

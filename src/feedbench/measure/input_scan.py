@@ -1,71 +1,163 @@
-"""Reads a pipeline's input before anything is timed, so that bad input is refused early."""
+"""Reads a pipeline's input before anything is timed: to refuse bad input early, and to learn what an epoch is."""
 
 import math
+import threading
 import uuid
-from dataclasses import dataclass
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, nullcontext
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from feedbench.model.pipeline import Pipeline
+from feedbench.model.inspection import InputKind, Node
+from feedbench.model.pipeline import NOMINAL_STEPS, Pipeline
 from feedbench.model.side import Side
 from feedbench.process.pool import WorkerPool
-from feedbench.process.protocol import InputPass, InputScanJob
+from feedbench.process.protocol import CachePlan, InputPass, InputScanJob
 from feedbench.process.worker_handle import Worker
 
+LONGEST_PASS_S = 4.0
+"""Input that takes longer is read only once, and only in part if its length is known."""
+
+_LONGEST_FILL_S = 2.0
+_SLOW_START_S = 2.0
 _LAST_BATCH_S = 10.0
+_SETTING_UP = threading.Lock()
+"""Scans may run side by side, but a user's input function may download or write its data at the first call."""
+_SIGMAS = 3.0
 _CHECKSUM_TOLERANCE = 1e-10
 """Summing in another order changes a checksum by far less than this share of the sum of absolute values."""
 
 
 @dataclass(frozen=True)
 class InputScan:
+    kind: InputKind
     read_by_workers: bool
     """Whether it is a `PyDataset` whose workers read ahead."""
-    endless: bool
     steps: int
+    """Of an epoch."""
+    nominal: bool
+    """Whether the input has no known end and no `steps` were given, so that an epoch is `NOMINAL_STEPS`."""
+    pass_steps: int | None
+    """Of a whole pass over the input. None if it is endless, or did not end in time."""
+    read_steps: int
+    """The batches that were read. If they are fewer than `steps`, the examples and bytes are estimates."""
+    examples: int
     payloads_bytes: tuple[int, ...]
     """One per pass."""
+    margin: float
+    """By how much the examples and bytes may be wrong, as a share."""
+    variation: float
+    first_batch_s: float
     on_device_fraction: float
     checksum: tuple[float, ...] | None
+    repeated: bool
+    """Whether the input was read more than once, which the checksum needs."""
+    nodes: tuple[Node, ...]
+    caches: CachePlan
     batch_file: Path
     notes: tuple[str, ...]
 
+    @property
+    def endless(self) -> bool:
+        """Whether the input continues from one epoch to the next."""
+        return self.pass_steps is None
 
-def scan_input(pool: WorkerPool, side: Side, pipeline: Pipeline, seeded: bool) -> InputScan:
-    """Reads the input twice. Unless it is `seeded`, a second process reads it too, as it may differ by process."""
+    @property
+    def restarts_quickly(self) -> bool:
+        """Whether a process can afford to start a second epoch only to see what that costs."""
+        return not self.endless and self.first_batch_s < _SLOW_START_S
+
+    @property
+    def passes_per_epoch(self) -> float:
+        """How often an epoch pays for the start and the end of a pass."""
+        return self.steps / self.pass_steps if self.pass_steps else 0.0
+
+    def margin_of(self, steps: int) -> float:
+        """By how much a total may be wrong, as a share, if it is estimated from that many batches."""
+        return _SIGMAS * self.variation / math.sqrt(max(1, steps))
+
+
+def scan_input(
+    pool: WorkerPool, side: Side, pipeline: Pipeline, seeded: bool, longest_s: float = LONGEST_PASS_S
+) -> InputScan:
+    """Reads short input twice. Unless it is `seeded`, a second process reads it too, as it may differ by process."""
     batch_file = pool.scratch / f"batch-{uuid.uuid4().hex}"
-    with pool.job(side, InputScanJob, pipeline) as worker:
-        first = _first_pass(worker, pipeline)
-        steady = worker.job.read(endless=first.endless)
+
+    @contextmanager
+    def scanner() -> Iterator[Worker[InputScanJob]]:
+        with ExitStack() as stack:
+            with nullcontext() if seeded else _SETTING_UP:
+                worker = stack.enter_context(pool.job(side, InputScanJob, pipeline))
+            yield worker
+
+    with scanner() as worker:
+        passes = [first := _first_pass(worker, pipeline, longest_s)]
+        short = first.whole and first.seconds <= longest_s
+        if short:
+            passes.append(worker.job.read(longest_s=2 * longest_s))
         worker.job.save_typical_batch(file=str(batch_file))
-    passes = [first, steady]
-    if not seeded:
-        with pool.job(side, InputScanJob, pipeline) as worker:
-            passes.append(worker.job.read(endless=first.endless))
-    sums = [each.checksum for each in passes]
-    tolerance = _CHECKSUM_TOLERANCE * max(sums[0][1:])
-    agreed = all(
-        math.isclose(a, b, rel_tol=0, abs_tol=tolerance) for other in sums for a, b in zip(sums[0], other, strict=True)
-    )
+        nodes = worker.job.nodes()
+        # A cache is not known to fill quickly unless the input has ended quickly.
+        quick, filled = short and first.steps == first.pass_steps, first.whole and first.steps == first.pass_steps
+        caches = worker.job.cache_plan(None if filled else _LONGEST_FILL_S)
+    if caches.filling and filled and not quick:
+        with scanner() as worker:
+            caches = replace(caches, shortened=worker.job.cache_plan(_LONGEST_FILL_S).shortened)
+    steady = passes[-1]
+    if short and not seeded:
+        with scanner() as worker:
+            passes.append(worker.job.read(longest_s=2 * longest_s))
+    passes = [each for each in passes if each.whole] or [first]
+
+    nominal = not (pipeline.steps or first.pass_steps)
+    steps = pipeline.steps or (steady if steady.whole else first).pass_steps or NOMINAL_STEPS
+    scale = 1.0 if first.whole else steps / first.steps
     return InputScan(
+        kind=first.kind,
         read_by_workers=first.read_by_workers,
-        endless=first.endless,
-        steps=steady.steps,
-        payloads_bytes=tuple(each.payload_bytes for each in passes),
+        steps=steps,
+        nominal=nominal,
+        pass_steps=first.pass_steps if pipeline.steps or nominal else steps,
+        read_steps=steps if first.whole else min(first.steps, steps - 1),
+        examples=round(passes[0].examples * scale),
+        payloads_bytes=tuple(round(each.payload_bytes * scale) for each in passes),
+        margin=_margin(first, steps, len(passes)),
+        variation=first.variation,
+        first_batch_s=steady.first_batch_s,
         on_device_fraction=steady.on_device_fraction,
-        checksum=tuple(sums[0]) if agreed else None,
+        checksum=_checksum(passes),
+        repeated=len(passes) > 1,
+        nodes=nodes,
+        caches=replace(caches, outlast_epoch=bool(caches.filling) and (caches.outlast_epoch or nominal)),
         batch_file=batch_file,
         notes=tuple(steady.notes),
     )
 
 
-def _first_pass(worker: Worker[InputScanJob], pipeline: Pipeline) -> InputPass:
+def _margin(first: InputPass, steps: int, passes: int) -> float:
+    if not first.whole:  # The last batch may be short, too.
+        return 1 / steps + _SIGMAS * first.variation / math.sqrt(first.steps)
+    # One pass cannot show whether the count varies, as it does after a random filter.
+    return 0.0 if passes > 1 or first.length_declared else _SIGMAS / math.sqrt(max(1, first.examples))
+
+
+def _checksum(passes: list[InputPass]) -> tuple[float, ...] | None:
+    sums = [each.checksum for each in passes]
+    tolerance = _CHECKSUM_TOLERANCE * max(sums[0][1:])
+    agreed = all(
+        math.isclose(a, b, rel_tol=0, abs_tol=tolerance) for other in sums for a, b in zip(sums[0], other, strict=True)
+    )
+    return sums[0] if agreed and len(sums) > 1 else None
+
+
+def _first_pass(worker: Worker[InputScanJob], pipeline: Pipeline, longest_s: float) -> InputPass:
     """Reads with a deadline. The worker checks the read budget only between batches, so it misses a stuck input."""
     budget_s = pipeline.read_budget_s
     if not budget_s or pipeline.steps or worker.job.length_is_known():
-        return worker.job.read()
+        return worker.job.read(longest_s, find_end=True)
     stuck = (
         f"the input neither ended nor gave another batch within {budget_s:g} s, so it is stuck, or endless behind a "
         "filter that passes nothing. If it is only slow, raise --feedbench-read-budget"
     )
-    with worker.deadline(budget_s + _LAST_BATCH_S, stuck):
-        return worker.job.read()
+    with worker.deadline(2 * budget_s + _LAST_BATCH_S, stuck):
+        return worker.job.read(longest_s, find_end=True)

@@ -1,9 +1,9 @@
-"""Interleaves measurements: each gets a fresh process, which trains an epoch while the others are stopped."""
+"""Interleaves measurements: each gets a fresh process, which trains for a short slice while the others are stopped."""
 
 import contextlib
-import math
 import time
 from collections.abc import Callable, Iterator, Sequence
+from typing import TypeVar
 
 from feedbench.measure.machine import LoadWatch
 from feedbench.measure.measurement import Measurement
@@ -11,12 +11,17 @@ from feedbench.measure.timing import TimedProcess
 from feedbench.model.side import Side
 from feedbench.process.worker_handle import OutOfMemory, WorkerError
 
-SECONDS_PER_SIDE = 1.5
-"""Epochs vary far more than processes do, so a round spends more time on epochs than on starting processes."""
+SECONDS_PER_SIDE = 1.2
 LEAST_TURNS = 2
+SLICE_S = 0.04
 
-_MODEL_ONLY_SHARE = 0.1
+_WAITING_SHARE = 0.15
+_WAITING_SLICE_S = 0.5
+_WAITING_SLICE_STEPS = 20
+_MODEL_ONLY_SHARE = 0.15
 _WATCHED_ROUNDS = 2
+
+T = TypeVar("T")
 
 
 class SideFailed(Exception):
@@ -43,10 +48,23 @@ def take_turns(
         timers = [_together([measurement], floors, seconds_per_side)[0] for measurement in order]
         for timer in timers:
             timer.warnings += (
-                "the sides do not fit in memory together, so whole processes were interleaved, and not epochs",
+                "the sides do not fit in memory together, so whole processes were interleaved, and not steps",
             )
     for measurement, timer in zip(order, timers, strict=True):
         measurement.timers.append(timer)
+
+
+def slice_s(timers: Sequence[TimedProcess]) -> float:
+    """Short slices share the machine's noise. But a wait goes on while its process is stopped, and then costs nothing.
+
+    So a pipeline that waits gets slices that are long compared with one wait. Noise affects it less, too.
+    """
+    seconds = SLICE_S
+    for last in (timer.latest for timer in timers):
+        if last.idle_s - (last.delay_s or 0.0) > _WAITING_SHARE * last.seconds:
+            step_s = last.steady_s / last.steady_steps if last.steady_steps else 0.0
+            seconds = max(seconds, _WAITING_SLICE_S, _WAITING_SLICE_STEPS * step_s)
+    return seconds
 
 
 def _together(measurements: Sequence[Measurement], floors: bool, seconds_per_side: float) -> list[TimedProcess]:
@@ -54,36 +72,48 @@ def _together(measurements: Sequence[Measurement], floors: bool, seconds_per_sid
         timers = []
         for measurement in measurements:
             with _as_side_failure(measurement):
-                timers.append(stack.enter_context(measurement.prepared.fresh_timer()))
+                timers.append(stack.enter_context(measurement.fresh_timer()))
         pairs = list(zip(measurements, timers, strict=True))
         load = LoadWatch(lambda: [pid for timer in timers for pid in timer.pids()])
 
-        def each(action: Callable[[TimedProcess], None]) -> None:
+        def each(action: Callable[[TimedProcess], T], leave_out: Sequence[int] = ()) -> list[tuple[TimedProcess, T]]:
+            results = []
             for measurement, timer in pairs:
-                with _as_side_failure(measurement):
-                    action(timer)
+                if id(timer) not in leave_out:
+                    with _as_side_failure(measurement):
+                        results.append((timer, action(timer)))
             pairs.reverse()  # ABBA: a steady drift in the machine's speed then favours neither side.
+            return results
 
-        def repeat(action: Callable[[TimedProcess], None], seconds: float, most: float = math.inf) -> int:
-            """Runs `action` on every process an even number of times, at least twice."""
-            turns = 0
-            each(action)  # Not on the clock, because the first model-only run builds a model.
-            until = time.monotonic() + seconds * len(timers)
-            while (turns := turns + 1) % 2 or (turns < most and time.monotonic() < until):
-                each(action)
-            return turns
+        def warm_up(timer: TimedProcess) -> None:
+            if timers[0].pace.windowed is not None:
+                timer.pace.lean_towards(timers[0].pace.windowed)
+            timer.first_epoch()
 
-        each(TimedProcess.first_epoch)
-        turns = repeat(TimedProcess.epoch, seconds_per_side)
+        def turn() -> None:
+            seconds = slice_s(timers) if len(timers) > 1 else None
+            done: list[int] = []
+            while len(done) < len(timers):
+                done += [id(timer) for timer, complete in each(lambda timer: timer.turn(seconds), done) if complete]
+
+        each(warm_up)
+        turns, until = 0, time.monotonic() + seconds_per_side * len(timers)
+        while turns < LEAST_TURNS or time.monotonic() < until:
+            turn()
+            turns += 1
         if floors:
-            repeat(TimedProcess.floor, _MODEL_ONLY_SHARE * seconds_per_side, most=turns)
+            each(TimedProcess.floor)  # Not on the clock, because the first model-only run builds a model.
+            until = time.monotonic() + _MODEL_ONLY_SHARE * seconds_per_side * len(timers)
+            while (turns := turns - 1) and time.monotonic() < until:
+                each(TimedProcess.floor)
         busy = load.so_far()
         each(TimedProcess.finish)
         for measurement, timer in pairs:
             timer.load = busy
-            if len(measurement.timers) < _WATCHED_ROUNDS and floors:
-                with _as_side_failure(measurement):
+            with _as_side_failure(measurement):
+                if len(measurement.timers) < _WATCHED_ROUNDS and floors:
                     measurement.watch_gpus(timer, own_processes=len(timers))
+                measurement.explain(timer)
     return timers
 
 

@@ -3,17 +3,19 @@
 import contextlib
 import os
 import threading
-from collections import Counter, deque
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
-from feedbench.measure.copies import Copies, total
-from feedbench.model.metrics import REVISION
+from feedbench.measure.copies import Copies, weighted_total
+from feedbench.measure.counted_parts import CountedParts, chunked_for_counting, count_parts
+from feedbench.measure.input_scan import InputScan
+from feedbench.model.metrics import CORRECTED_COUNTS
 from feedbench.model.pipeline import Pipeline
 from feedbench.model.reading import Reading, Unavailable
 from feedbench.model.side import Side
 from feedbench.process.pool import WorkerPool
-from feedbench.process.protocol import CountedEpoch, CountingJob
+from feedbench.process.protocol import CountingJob
 from feedbench.process.worker_handle import Worker, WorkerError
 from feedbench.profiler.executor_log import ExecutorLog
 
@@ -23,47 +25,50 @@ _KEPT_LINES = 40
 _DRAIN_S = 10.0
 
 
-def count_transfers(pool: WorkerPool, side: Side, pipeline: Pipeline, endless: bool) -> Copies:
+def count_transfers(pool: WorkerPool, side: Side, pipeline: Pipeline, scan: InputScan, check_log: bool) -> Copies:
     """Counts the bytes transferred in the first epoch and in an epoch after warm-up.
 
     A model that is built outside the model function lands on the host, although a GPU would be its default device. Such
-    a model is counted in a second worker, with the logical device as the default.
+    a model is counted in a second worker, with the logical device as the default. A pipeline can change how TensorFlow
+    logs, so `check_log` may be false only for a known pipeline, in an environment whose log has passed the check.
     """
-    with _logged_job(pool, side, pipeline, endless=endless) as (worker, log):
-        model = worker.job.set_up(name="first")
-        steady = None if model.built_earlier or model.weights_on_host else _train(worker)
-    moved = False
-    if steady is None:
-        with _logged_job(pool, side, pipeline, endless=endless, default_device=True) as (worker, log):
-            moved = worker.job.set_up(name="first").weights_on_host < model.weights_on_host
-            steady = _train(worker)
-    since = REVISION if moved or model.built_earlier or steady.log_defended else None
 
-    def reading(transferred: Counter[str]) -> Reading:
-        if not steady.log_connected:
+    def train(worker: Worker[CountingJob]) -> CountedParts:
+        parts = count_parts(worker.job, scan)
+        if check_log:
+            worker.job.send_known_tensors()
+        return parts
+
+    with _logged_job(pool, side, pipeline, scan) as (worker, log):
+        model = worker.job.set_up(name="first")
+        parts = None if model.built_earlier or model.weights_on_host else train(worker)
+    moved = False
+    if parts is None:
+        with _logged_job(pool, side, pipeline, scan, default_device=True) as (worker, log):
+            moved = worker.job.set_up(name="first").weights_on_host < model.weights_on_host
+            parts = train(worker)
+    last = parts.last
+    since = CORRECTED_COUNTS if moved or model.built_earlier or last.log_defended else None
+
+    def reading(weights: Mapping[str, float], direction: str) -> Reading:
+        if not last.log_connected:
             return Unavailable("the pipeline redirects or closes file descriptor 2, where TensorFlow logs copies")
-        if missed := log.missed():
+        if check_log and (missed := log.missed()):
             return Unavailable(f"this TensorFlow's log miscounts a tensor of known size ({', '.join(missed)})")
-        return replace(total({device: transferred[device] for device in steady.devices}, METHOD), since=since)
+        counts = {name: getattr(log.window(name), direction) for name in weights}
+        return replace(weighted_total(counts, weights, last.devices, METHOD, parts.margin), since=since)
 
     readings = {
-        "h2d_bytes": reading(log.window("steady").h2d),
-        "first_epoch_h2d_bytes": reading(log.window("first").h2d),
-        "d2h_bytes": reading(log.window("steady").d2h),
+        "h2d_bytes": reading(parts.epoch, "h2d"),
+        "first_epoch_h2d_bytes": reading(parts.first_epoch, "h2d"),
+        "d2h_bytes": reading(parts.epoch, "d2h"),
     }
-    return Copies(readings, steady.distributed)
-
-
-def _train(worker: Worker[CountingJob]) -> CountedEpoch:
-    worker.job.epoch(name="first")
-    steady = worker.job.epoch(name="steady")
-    worker.job.send_known_tensors()  # In every process, since a pipeline can change how TensorFlow logs.
-    return steady
+    return Copies(readings, last.distributed)
 
 
 @contextlib.contextmanager
 def _logged_job(
-    pool: WorkerPool, side: Side, pipeline: Pipeline, endless: bool, default_device: bool = False
+    pool: WorkerPool, side: Side, pipeline: Pipeline, scan: InputScan, default_device: bool = False
 ) -> Iterator[tuple[Worker[CountingJob], ExecutorLog]]:
     """Starts a counting worker and parses its log. The log is complete after the block ends."""
     log = ExecutorLog()
@@ -78,7 +83,13 @@ def _logged_job(
     reader.start()
     try:
         with pool.logged_job(
-            side, writing_end, CountingJob, pipeline, endless, default_device=default_device
+            side,
+            writing_end,
+            CountingJob,
+            pipeline,
+            scan.endless,
+            chunked_for_counting(scan),
+            default_device=default_device,
         ) as worker:
             yield worker, log
     except WorkerError as error:

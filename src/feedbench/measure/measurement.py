@@ -1,50 +1,71 @@
 """Collects the measurements of one prepared pipeline."""
 
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from pathlib import Path
 
 from feedbench.measure.copies import Copies
+from feedbench.measure.estimates import estimate_notes
+from feedbench.measure.explanation import Explanation, explain
 from feedbench.measure.gpu_watch import watch_gpus
 from feedbench.measure.machine import Load, LoadWatch
 from feedbench.measure.prepared import PreparedPipeline
 from feedbench.measure.readings import disagreements, readings_of
-from feedbench.measure.timing import SamplingPlan, TimedProcess
+from feedbench.measure.samples import sample_of
+from feedbench.measure.timing import LONGEST_EPOCH_S, Pace, SamplingPlan, TimedProcess
 from feedbench.model.metrics import REVISION
+from feedbench.model.reading import Measured
 from feedbench.model.runs import Case
 
 _DUMMY_MODEL = "feedbench.worker.dummy_model:model"
 
 
 class Measurement:
-    def __init__(self, prepared: PreparedPipeline) -> None:
+    def __init__(
+        self, prepared: PreparedPipeline, longest_epoch_s: float = LONGEST_EPOCH_S, explained: bool = False
+    ) -> None:
+        """If `explained`, the first process also records the stages and the Python calls."""
         self.prepared = prepared
+        self.pace = Pace(longest_epoch_s)
         self.copies: Copies | None = None
         self.timers: list[TimedProcess] = []
         self.needs_room = False
         """Whether it ran out of memory beside another live worker."""
+        self._explained = explained
+        self._explanation: Explanation | None = None
 
-    def count_copies(self, keep_capture_as: Path | None = None, dummy_model: bool = False) -> None:
+    def count_copies(
+        self, keep_capture_as: Path | None = None, dummy_model: bool = False, check_log: bool = True
+    ) -> None:
         """Counts transfers. Without a GPU every op is logged, so a model that only reads its batches is faster."""
         prepared = self.prepared
         if dummy_model and not prepared.description.gpus:
             prepared = replace(prepared, pipeline=replace(prepared.pipeline, model=_DUMMY_MODEL, model_params={}))
-        self.copies = prepared.count_copies(keep_capture_as)
+        self.copies = prepared.count_copies(keep_capture_as, check_log)
+
+    def fresh_timer(self) -> AbstractContextManager[TimedProcess]:
+        return self.prepared.fresh_timer(self.pace)
 
     def time(self, plan: SamplingPlan) -> None:
         """Times fresh processes, one after another."""
         for _ in range(plan.processes):
-            with self.prepared.fresh_timer() as timer:
+            with self.fresh_timer() as timer:
                 load = LoadWatch(timer.pids)
-                timer.run(plan)
+                timer.run(plan, floors=plan.floors is None or len(self.timers) < plan.floors)
                 timer.load = load.so_far()
                 timer.finish()
                 self.watch_gpus(timer)
+                self.explain(timer)
             self.timers.append(timer)
+
+    def explain(self, timer: TimedProcess) -> None:
+        if self._explained and not self._explanation:
+            self._explanation = explain(timer, self.prepared.pool.scratch)
 
     def watch_gpus(self, timer: TimedProcess, own_processes: int = 1) -> None:
         multi_device = self.prepared.pipeline.replicas or (self.copies is not None and self.copies.distributed)
         timer.gpu_use = watch_gpus(
-            timer.worker, self.prepared.description, self.prepared.pool.devices if multi_device else 1, own_processes
+            timer.train, self.prepared.description, self.prepared.pool.devices if multi_device else 1, own_processes
         )
 
     def fill(self, case: Case) -> Case:
@@ -52,8 +73,12 @@ class Measurement:
         readings = readings_of(
             self.timers, self.prepared.scan, self.copies, self.prepared.description, self.prepared.pipeline
         )
+        if self._explanation:
+            readings["python_calls"] = self._explanation.python_calls
+        copied = readings["h2d_bytes"]
         uses = [timer.gpu_use for timer in self.timers if timer.gpu_use]
         warnings = [*case.warnings, *self.prepared.scan.notes, *(self.copies.notes if self.copies else ())]
+        warnings += estimate_notes(self.timers, isinstance(copied, Measured) and copied.estimated)
         warnings += disagreements(readings)
         warnings += Load.mean([timer.load for timer in self.timers]).warnings()
         warnings += [warning for timer in self.timers for warning in timer.warnings]
@@ -67,8 +92,10 @@ class Measurement:
             case,
             readings=readings,
             revision=REVISION,
-            samples=tuple(timer.sample() for timer in self.timers),
+            samples=tuple(map(sample_of, self.timers)),
             checksum=self.prepared.scan.checksum,
             warnings=tuple(dict.fromkeys(warnings)),
             exhibits=exhibits,
+            structure=tuple(node.label for node in self.prepared.scan.nodes),
+            stages=self._explanation.stages if self._explanation else (),
         )

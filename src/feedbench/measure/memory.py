@@ -45,7 +45,7 @@ def snapshot(worker_pid: int) -> Snapshot:
     return Snapshot(resident, faults)
 
 
-def steady_growth(turns: Sequence[tuple[int, int]]) -> float:
+def steady_growth(turns: Sequence[tuple[int, float]]) -> float:
     """The growth in bytes per epoch, from pairs of growth and epoch count.
 
     An allocator's pools stop growing or grow in jumps, while a leak continues. So the result is the minimum over three

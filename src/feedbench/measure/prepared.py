@@ -7,9 +7,9 @@ from pathlib import Path
 
 from feedbench.measure.copies import Copies
 from feedbench.measure.gpu_copies import capture_copies, keep_host_capture
-from feedbench.measure.input_scan import InputScan, scan_input
+from feedbench.measure.input_scan import LONGEST_PASS_S, InputScan, scan_input
 from feedbench.measure.logical_copies import count_transfers
-from feedbench.measure.timing import TimedProcess
+from feedbench.measure.timing import Pace, TimedProcess
 from feedbench.model.pipeline import Pipeline
 from feedbench.model.side import Side
 from feedbench.process.pool import WorkerPool
@@ -27,11 +27,11 @@ class PreparedPipeline:
     description: EnvironmentInfo
     scan: InputScan
 
-    def count_copies(self, keep_capture_as: Path | None = None) -> Copies:
-        job = (self.pool, self.side, self.pipeline, self.scan.endless)
+    def count_copies(self, keep_capture_as: Path | None = None, check_log: bool = True) -> Copies:
+        job = (self.pool, self.side, self.pipeline, self.scan)
         if self.description.gpus:
             return capture_copies(*job, keep_capture_as)
-        copies = count_transfers(*job)
+        copies = count_transfers(*job, check_log)
         notes = keep_host_capture(*job, keep_capture_as) if keep_capture_as else ()
         return replace(copies, notes=(*copies.notes, *notes))
 
@@ -40,15 +40,20 @@ class PreparedPipeline:
             return worker.job.image_grid()
 
     @contextmanager
-    def fresh_timer(self) -> Iterator[TimedProcess]:
+    def fresh_timer(self, pace: Pace | None = None) -> Iterator[TimedProcess]:
         with ExitStack() as workers:
 
-            def start() -> Worker[TimingJob]:
-                job = self.pool.job(self.side, TimingJob, self.pipeline, endless=self.scan.endless)
+            def start(chunked: bool) -> Worker[TimingJob]:
+                endless, shortened = self.scan.endless, self.scan.caches.shortened
+                job = self.pool.job(self.side, TimingJob, self.pipeline, endless, chunked, shortened)
                 return workers.enter_context(job)
 
-            yield TimedProcess(start(), self.scan, start)
+            yield TimedProcess(self.scan, pace or Pace(), start, self.pipeline.running_loop == "graph")
 
 
-def prepare(pool: WorkerPool, side: Side, pipeline: Pipeline, seeded: bool = False) -> PreparedPipeline:
-    return PreparedPipeline(pool, side, pipeline, pool.describe(side), scan_input(pool, side, pipeline, seeded))
+def prepare(
+    pool: WorkerPool, side: Side, pipeline: Pipeline, seeded: bool = False, longest_pass_s: float = LONGEST_PASS_S
+) -> PreparedPipeline:
+    scan = scan_input(pool, side, pipeline, seeded, longest_pass_s)
+    pipeline = replace(pipeline, steps=scan.steps) if scan.nominal else pipeline
+    return PreparedPipeline(pool, side, pipeline, pool.describe(side), scan)

@@ -8,16 +8,18 @@ from feedbench.measure import gpu_watch
 from feedbench.measure.copies import Copies, total
 from feedbench.measure.input_scan import InputScan
 from feedbench.measure.memory import steady_growth
+from feedbench.measure.samples import is_scaled, sample_of
 from feedbench.measure.timing import TimedProcess
-from feedbench.model.metrics import METRICS, OF_A_PIPELINE, REVISION
+from feedbench.model.metrics import CORRECTED_COUNTS, METRICS, OF_A_PIPELINE, STREAM_OF_STEPS
 from feedbench.model.pipeline import Pipeline
-from feedbench.model.reading import Measured, Reading, Unavailable
+from feedbench.model.reading import ESTIMATED, NOMINAL, Measured, Reading, Unavailable
 from feedbench.process.protocol import EnvironmentInfo
 
 _MIN_PAYLOAD_RATIO = 0.9
 _MAX_PAYLOAD_RATIO = 1.5
 _SCALARS_BYTES_PER_STEP = 1024
 _UTIL_DISAGREEMENT_POINTS = 25
+_OF_OTHER_STEPS = ("epoch_s", "first_epoch_s", "floor_s", "example_s", "peak_rss_bytes", "rss_growth_bytes")
 _NOT_TAKEN = Unavailable("not taken in this kind of run")
 
 
@@ -31,10 +33,10 @@ def readings_of(
     readings: dict[str, Reading] = {
         **{name: _over_processes([timer.usage.metrics[name] for timer in timers]) for name in timers[0].usage.metrics},
         **_times(timers, "emulated" if pipeline.step_time_s else None),
-        **_work(timers),
+        **_work(timers, scan),
         **_memory(timers, description),
         **_gpu_use(timers),
-        "payload_bytes": _count(scan.payloads_bytes),
+        "payload_bytes": _with_margin(_count(scan.payloads_bytes), scan),
         "on_device_fraction": Measured(scan.on_device_fraction, "gpu" if description.gpus else "logical-device"),
         **(copies.readings if copies else {}),
     }
@@ -51,9 +53,9 @@ def readings_of(
     corrected = ["peak_rss_bytes"] if any(timer.has_children for timer in timers) else []
     if scan.read_by_workers and pipeline.emulates_fit:
         corrected += ["epoch_s", "first_epoch_s", "example_s", "peak_rss_bytes"]
-    readings |= {
-        name: replace(reading, since=REVISION) for name in corrected if isinstance(reading := readings[name], Measured)
-    }
+    readings |= _since(readings, corrected, CORRECTED_COUNTS)
+    if pipeline.steps and (scan.steps < (scan.pass_steps or 0) or timers[0].fill_s is not None):
+        readings |= _since(readings, _OF_OTHER_STEPS, STREAM_OF_STEPS)
     no_gpu = _NOT_TAKEN if description.gpus else gpu_watch.why_no_gpu(description)
     if not copies:
         readings |= dict.fromkeys(
@@ -87,6 +89,14 @@ def disagreements(readings: Mapping[str, Reading]) -> tuple[str, ...]:
     return tuple(warnings)
 
 
+def _since(readings: Mapping[str, Reading], names: Sequence[str], revision: int) -> dict[str, Reading]:
+    return {name: replace(each, since=revision) for name in names if isinstance(each := readings.get(name), Measured)}
+
+
+def _with_margin(count: Measured, scan: InputScan) -> Measured:
+    return replace(count, margin=scan.margin * count.value) if scan.margin else count
+
+
 def _over_processes(values: Sequence[float], method: str | None = None) -> Measured:
     return Measured(median(values), method, samples=tuple(values))
 
@@ -96,27 +106,46 @@ def _count(values: Sequence[int]) -> Measured:
     return Measured(median_low(values), samples=(min(values), max(values)) if len(set(values)) > 1 else ())
 
 
-def _times(timers: Sequence[TimedProcess], method: str | None) -> dict[str, Reading]:
-    samples = [timer.sample() for timer in timers]
+def _times(timers: Sequence[TimedProcess], emulated: str | None) -> dict[str, Reading]:
+    samples, timer = list(map(sample_of, timers)), timers[0]
+    scaled = ", ".join(filter(None, (emulated, ESTIMATED)))
+    method = scaled if is_scaled(timer) or timer.scan.caches.shortened else emulated
     readings: dict[str, Reading] = {
-        "epoch_s": _over_processes([median(sample.epochs_s) for sample in samples], method),
-        "first_epoch_s": _over_processes([sample.first_epoch_s for sample in samples], method),
+        "epoch_s": _over_processes([fmean(sample.epochs_s) for sample in samples], method),
+        "first_epoch_s": _over_processes(
+            [sample.first_epoch_s for sample in samples], method if timer.fill_s is None else scaled
+        ),
     }
+    why = "the loop runs an epoch in one call"
+    if samples[0].step_s:
+        why = "the input continues from one epoch to the next" if timer.scan.endless else "no epoch was run to its end"
+    for name in ("first_batch_s", "step_s", "boundary_s"):
+        values = [value for sample in samples if (value := getattr(sample, name))]
+        readings[name] = _over_processes(values, emulated) if values else Unavailable(why)
     with_model_only = [sample for sample in samples if sample.floors_s]
     if not with_model_only:
-        reason = timers[0].no_floor or _NOT_TAKEN
+        reason = timer.no_floor or _NOT_TAKEN
         return {**readings, "floor_s": reason, "stall_fraction": reason}
-    stalls = [
-        median(1 - f / e for e, f in zip(sample.epochs_s, sample.floors_s, strict=False)) for sample in with_model_only
-    ]
-    readings["floor_s"] = _over_processes([median(sample.floors_s) for sample in with_model_only], method)
+    stalls = [1 - fmean(sample.floors_s) / fmean(sample.epochs_s) for sample in with_model_only]
+    readings["floor_s"] = _over_processes([fmean(sample.floors_s) for sample in with_model_only], method)
     readings["stall_fraction"] = _over_processes([max(0.0, stall) for stall in stalls], method)
     return readings
 
 
-def _work(timers: Sequence[TimedProcess]) -> dict[str, Reading]:
-    epochs = [epoch for timer in timers for turn in timer.turns for epoch in turn]
-    return {"examples": _count([each.examples for each in epochs]), "steps": _count([each.steps for each in epochs])}
+def _work(timers: Sequence[TimedProcess], scan: InputScan) -> dict[str, Reading]:
+    stretches = [stretch for timer in timers for turn in timer.turns for stretch in turn]
+    method = NOMINAL if scan.nominal else None
+    if not (is_scaled(timers[0]) or scan.caches.shortened):
+        steps = replace(_count([each.steps for each in stretches]), method=method)
+        return {"examples": _count([each.examples for each in stretches]), "steps": steps}
+    # The input scan saw more of the epoch. It holds unless the steps got other batches, as a fix could make them.
+    trained = sum(each.steps for each in stretches)
+    seen = sum(each.examples for each in stretches) / trained * scan.steps
+    margin = (scan.margin + scan.margin_of(trained) + 1 / min(trained, scan.pass_steps or trained)) * scan.examples
+    agrees = abs(seen - scan.examples) <= margin or scan.caches.shortened
+    examples = _with_margin(Measured(scan.examples), scan) if agrees else Measured(round(seen), margin=margin)
+    steps = Measured(scan.steps, method)
+    return {"examples": examples, "steps": _with_margin(steps, scan) if scan.read_steps == scan.steps else steps}
 
 
 def _memory(timers: Sequence[TimedProcess], description: EnvironmentInfo) -> dict[str, Reading]:
@@ -127,7 +156,9 @@ def _memory(timers: Sequence[TimedProcess], description: EnvironmentInfo) -> dic
         peaks = [timer.usage.metrics["peak_rss_bytes"] + timer.children_bytes for timer in timers]
         readings["rss_growth_bytes"] = _growth(timers)
         # A fork counts library code again as it first runs it, so the two ways of starting differ.
-        readings["peak_rss_bytes"] = _over_processes(peaks, "fork" if description.forks else "spawn")
+        method = "fork" if description.forks else "spawn"
+        method += ", shortened cache" if timers[0].scan.caches.shortened else ""
+        readings["peak_rss_bytes"] = _over_processes(peaks, method)
     if description.gpus:
         totals = [total(timer.usage.peak_device_bytes, "allocator") for timer in timers]
         readings["peak_device_bytes"] = _across(totals)
@@ -135,10 +166,22 @@ def _memory(timers: Sequence[TimedProcess], description: EnvironmentInfo) -> dic
 
 
 def _growth(timers: Sequence[TimedProcess]) -> Reading:
-    turns = [list(zip(timer.growth_bytes, map(len, timer.turns), strict=False)) for timer in timers]
+    def epochs_in(timer: TimedProcess) -> list[float]:
+        return [
+            sum(each.steps for each in turn) / timer.scan.steps if is_scaled(timer) else len(turn)
+            for turn in timer.turns
+        ]
+
+    turns = [list(zip(timer.growth_bytes, epochs_in(timer), strict=False)) for timer in timers]
     if min(map(len, turns)) < 2:
         return Unavailable("a process ran only one epoch after warm-up")
-    return _over_processes([round(steady_growth(each)) for each in turns])
+    growth = _over_processes([round(steady_growth(each)) for each in turns])
+    if not timers[0].window_steps:
+        return growth
+    # Scaling a window up to an epoch also scales the allocator's noise.
+    return replace(
+        growth, margin=METRICS["rss_growth_bytes"].slack / min(epochs for each in turns for _, epochs in each)
+    )
 
 
 def _gpu_use(timers: Sequence[TimedProcess]) -> dict[str, Reading]:

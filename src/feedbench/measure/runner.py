@@ -1,6 +1,8 @@
 """Shared by every way of measuring: the worker pool, the run's header, and skipped and failed cases."""
 
 import contextlib
+import math
+from collections.abc import Callable
 from dataclasses import replace
 from datetime import datetime, timezone
 
@@ -11,12 +13,17 @@ from feedbench.measure.needs import lacking_gpu_readings, missing_requirements
 from feedbench.measure.options import MeasureOptions
 from feedbench.measure.prepared import prepare
 from feedbench.measure.request import Request
+from feedbench.measure.timing import LONGEST_EPOCH_S
 from feedbench.model.errors import FeedbenchError
+from feedbench.model.pipeline import READ_BUDGET_S
 from feedbench.model.progress import ProgressCallback
 from feedbench.model.runs import Case, Hardware, Run, Software
 from feedbench.model.side import Side
 from feedbench.process.pool import WorkerPool
 from feedbench.process.worker_handle import MissingModule, WorkerError
+
+_BUILT_IN_PASS_S, _BUILT_IN_EPOCH_S = 20.0, 5.0
+"""Several built-in cases ask what filling a cache costs, which a whole first epoch shows best."""
 
 
 class Runner:
@@ -27,6 +34,8 @@ class Runner:
         self.pool = WorkerPool(options.suite.devices, options.timeout)
         self.logs: list[str] = []
         """What the workers of failed cases printed."""
+        self.so_far: Callable[[], list[Case]] = list
+        """The cases that are being measured, for a run that is interrupted."""
 
     def header(self, side: Side) -> Run:
         """A run without its cases."""
@@ -53,16 +62,23 @@ class Runner:
             return replace(request.case, status="failed", reason=f"--feedbench-require: it {required[0]}")
         return replace(request.case, status="skipped", reason=" and ".join(absent.values())) if absent else None
 
-    def measurement(self, request: Request, side: Side) -> Measurement:
-        pipeline = request.pipeline
-        if pipeline.read_budget_s:
-            pipeline = replace(pipeline, read_budget_s=self.options.read_budget_s)
-        return Measurement(prepare(self.pool, side, pipeline, seeded=request.built_in))
+    def measurement(
+        self, request: Request, side: Side, read_budget_s: float = math.inf, longest_epoch_s: float | None = None
+    ) -> Measurement:
+        """`read_budget_s` lowers the default read budget, but not one that the user gave."""
+        pipeline, given_s = request.pipeline, self.options.read_budget_s
+        if request.built_in:
+            prepared = prepare(self.pool, side, pipeline, True, _BUILT_IN_PASS_S)
+            return Measurement(prepared, longest_epoch_s or _BUILT_IN_EPOCH_S, explained=True)
+        pipeline = replace(pipeline, read_budget_s=min(given_s, read_budget_s) if given_s == READ_BUDGET_S else given_s)
+        return Measurement(
+            prepare(self.pool, side, pipeline, False), longest_epoch_s or LONGEST_EPOCH_S, explained=True
+        )
 
     def measured(self, request: Request, measurement: Measurement) -> Case:
         case = measurement.fill(replace(request.case, arguments=request.digest(self.options.project)))
         delivered, expected = case.value("examples"), request.examples
-        if expected and delivered and delivered != expected:
+        if expected and delivered and abs(delivered - expected) > case.margin("examples"):
             reason = (
                 f"different work: it delivers {delivered:,.0f} examples, {delivered / expected:.2g}x its workload's"
             )

@@ -1,48 +1,77 @@
-"""Times the epochs of one fresh process, with a model-only time and a calibration time next to each."""
+"""Times the steps of one fresh process, with a calibration time and a model-only time next to them."""
 
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from statistics import median
 
 from feedbench.measure import memory
-from feedbench.measure.calibration import IDENTITY, yardstick
+from feedbench.measure.calibration import yardstick
 from feedbench.measure.gpu_watch import GpuUse
 from feedbench.measure.input_scan import InputScan
 from feedbench.measure.machine import Load
 from feedbench.model.reading import Unavailable
-from feedbench.model.runs import Sample
-from feedbench.process.protocol import EpochTiming, TimingJob, Usage
+from feedbench.process.protocol import Stretch, TimingJob, Usage
 from feedbench.process.worker_handle import Worker, WorkerError
 
+LONGEST_EPOCH_S = 3.0
+"""An epoch that takes longer is estimated from windows of steps."""
+WINDOW_S = 0.3
 SHORTEST_TURN_S = 0.02
-"""Shorter epochs are repeated for this long and their median is used, because the first has cold caches."""
+"""Shorter epochs are repeated for this long, and the first is left out because it has cold caches."""
+
+_FEWEST_STEPS = 2
+_FEW_STEPS = 16
+"""A `graph` loop with no more steps than this is not worth splitting."""
+_HYSTERESIS = 2.5
 
 
 @dataclass(frozen=True)
 class SamplingPlan:
-    """How much to time. Each process runs `epochs`, and more until those after the first have used `seconds`."""
+    """How much to time. Each process runs `turns`, and more until those after the first have used `seconds`."""
 
     processes: int
-    epochs: int
+    turns: int
     seconds: float = 0.0
+    floors: int | None = None
+    """How many of the processes also measure the model-only time. None for all."""
+
+
+@dataclass
+class Pace:
+    """Whether a pipeline's epochs are timed whole or in windows. Its first process decides for all."""
+
+    longest_s: float = LONGEST_EPOCH_S
+    windowed: bool | None = None
+
+    def lean_towards(self, windowed: bool) -> None:
+        """Makes a pipeline near the threshold follow the one that it is compared with, as the methods differ a bit."""
+        if self.windowed is None:
+            self.longest_s *= 1 / _HYSTERESIS if windowed else _HYSTERESIS
 
 
 @dataclass
 class TimedProcess:
-    """Collects one worker's timings. A turn is one epoch, or several short epochs run back to back."""
+    """Collects one worker's timings. A turn is one epoch, several short epochs in a row, or one window of steps."""
 
-    worker: Worker[TimingJob]
     scan: InputScan
-    start_worker: Callable[[], Worker[TimingJob]]
-    """Starts a second worker, which is closed together with `worker`."""
+    pace: Pace
+    start_worker: Callable[[bool], Worker[TimingJob]]
+    """Starts a worker, which is closed together with the others. With true, even a `graph` loop can pause."""
+    is_graph: bool = False
+    worker: Worker[TimingJob] = field(init=False)
     floor_worker: Worker[TimingJob] | None = None
     """Measures the model-only time. It is `worker` unless the pipeline cannot build a second model."""
-    first: EpochTiming = field(init=False)
-    turns: list[tuple[EpochTiming, ...]] = field(default_factory=list)
-    floors_s: list[float] = field(default_factory=list)
+    fill_s: float | None = None
+    """The time to fill the caches, if that was done before the first step."""
+    first: Stretch = field(init=False)
+    """The first epoch, or its start."""
+    restart: Stretch | None = None
+    """Between the first steps and the windows: the end of one epoch, and the first step of the next."""
+    window_steps: int | None = None
+    turns: list[tuple[Stretch, ...]] = field(default_factory=list)
+    floors: list[tuple[Stretch, ...]] = field(default_factory=list)
     yardsticks_s: list[float] = field(default_factory=list)
-    """One before the first epoch, and one after each."""
+    """One before the first epoch, one after it, and one after each turn."""
     usage: Usage = field(init=False)
     growth_bytes: list[int] = field(default_factory=list)
     """One value per turn. Empty if the memory cannot be read."""
@@ -52,21 +81,58 @@ class TimedProcess:
     gpu_use: GpuUse | None = None
     load: Load = field(default_factory=Load)
     warnings: tuple[str, ...] = ()
+    latest: Stretch = field(init=False)
+    """The last that ran, timed or not."""
+    _memory: memory.Snapshot | None = None
+
+    def __post_init__(self) -> None:
+        self.worker = self.start_worker(self._chunked)
+
+    @property
+    def _chunked(self) -> bool:
+        undecided = self.pace.windowed is None and (self.scan.pass_steps or 0) > _FEW_STEPS
+        return self.is_graph and self.scan.kind != "in-graph" and bool(self.pace.windowed or undecided)
 
     def pids(self) -> set[int]:
         return {worker.pid for worker in (self.worker, self.floor_worker) if worker}
 
     def first_epoch(self) -> None:
-        self.first = self.worker.job.epochs()[0]
+        """Warms the process up: with a whole epoch, or with its first steps and an untimed window."""
+        pace, caches, chunked = self.pace, self.scan.caches, self._chunked
+        if caches.filling and (caches.shortened or caches.outlast_epoch or pace.windowed):
+            self.fill_s = self.worker.job.fill_caches(caches.filling)
+        longest_s = {None: pace.longest_s, True: 0.0, False: None}[pace.windowed]
+        self.latest = self.first = self.worker.job.first_epoch(longest_s, self.scan.pass_steps or self.scan.steps)
+        if pace.windowed is None:
+            pace.windowed = not self.first.ended
+            unfilled = pace.windowed and caches.filling and self.fill_s is None
+            if unfilled or (chunked and not self._chunked):  # The process was not set up for what it found.
+                self.worker.close()
+                self.worker = self.start_worker(self._chunked)
+                self.first_epoch()
+                return
+        if pace.windowed:
+            self.restart = self.worker.job.restart() if self.scan.restarts_quickly else None
+            # This uses up what was read ahead, and gives tf.data's autotuner time.
+            self.latest = lead = self.worker.job.keep_training(WINDOW_S)
+            self.window_steps = max(_FEWEST_STEPS, round(lead.steps * WINDOW_S / lead.seconds))
 
-    def epoch(self) -> None:
-        before = memory.snapshot(self.worker.pid)
-        self.turns.append(self.worker.job.epochs(at_least_s=SHORTEST_TURN_S))
-        after = memory.snapshot(self.worker.pid)
+    def turn(self, slice_s: float | None = None) -> bool:
+        """Times a turn, or only its next slice. Returns whether the turn is complete."""
+        before = self._memory = self._memory or memory.snapshot(self.worker.pid)
+        if self.window_steps:
+            turn = tuple(filter(None, [self.worker.job.window(self.window_steps, slice_s)]))
+        else:
+            turn = self.worker.job.epochs(SHORTEST_TURN_S, slice_s)
+        if not turn:
+            return False
+        after, self._memory, self.latest = memory.snapshot(self.worker.pid), None, turn[-1]
+        self.turns.append(turn)
         self.growth_bytes += [after.growth_since(before)] if after.resident_bytes else []
         self.has_children |= after.had_children_since(before)
         if len(self.turns) == 1:  # Read the usage before the second model adds to the memory.
             self.usage = self.worker.job.usage()
+        return True
 
     def floor(self) -> None:
         """Measures the model-only time for the earliest turn that has none."""
@@ -74,7 +140,7 @@ class TimedProcess:
             return
         try:
             worker = self.floor_worker or self._build_model_only()
-            self.floors_s.append(median(worker.job.floors(count=len(self.turns[len(self.floors_s)]))))
+            self.floors.append(worker.job.floors(count=len(self.turns[len(self.floors)])))
         except WorkerError as error:
             if self.worker.closed:
                 raise
@@ -85,61 +151,37 @@ class TimedProcess:
         if self.worker.job.build_floor(batch_file, steps, second_model=True):
             self.floor_worker = self.worker
         else:
-            self.floor_worker = self.start_worker()
+            self.floor_worker = self.start_worker(self._chunked)
             self.floor_worker.job.build_floor(batch_file, steps, second_model=False)
         return self.floor_worker
 
-    def run(self, plan: SamplingPlan) -> None:
+    def run(self, plan: SamplingPlan, floors: bool) -> None:
         self.yardsticks_s.append(yardstick())
         self.first_epoch()
         self.yardsticks_s.append(yardstick())
-        self._turn()  # Not on the clock, because the first model-only run builds a model.
-        until = time.monotonic() + plan.seconds / (1 + self.scan.endless)
-        while len(self.turns) < plan.epochs or time.monotonic() < until:
-            self._turn()
-        for _ in range(len(self.turns) - len(self.floors_s)):
+        # An open iterator would fill its buffers during a model-only run, and make the next turn look faster.
+        alternating = floors and not (self.scan.endless or self.window_steps)
+        spent_s = 0.0
+        while len(self.turns) < plan.turns or spent_s < plan.seconds:
+            began = time.monotonic()
+            self.turn()
+            self.yardsticks_s.append(yardstick())
+            spent_s += time.monotonic() - began
+            if alternating:
+                self.floor()
+        for _ in range(len(self.turns) - len(self.floors) if floors else 0):
             self.floor()
 
-    def _turn(self) -> None:
-        self.epoch()
-        self.yardsticks_s.append(yardstick())
-        # An endless iterator would fill its buffers during a model-only run, and make the next epoch look faster.
-        if not self.scan.endless:
-            self.floor()
+    def train(self, seconds: float) -> float:
+        """Trains for at least that long, untimed. Returns how many epochs that was."""
+        if self.window_steps:
+            return self.worker.job.keep_training(max(seconds, WINDOW_S)).steps / self.scan.steps
+        return sum(epoch.steps for epoch in self.worker.job.epochs(seconds)) / self.scan.steps
 
     def finish(self) -> None:
-        """Call this after all timing. Child processes may live only during an epoch, so an untimed epoch is watched."""
+        """Call this after all timing. Child processes may live only during an epoch, so an untimed one is watched."""
         if self.floor_worker and self.floor_worker is not self.worker:
             self.floor_worker.close()
         self.warnings += self.worker.job.warnings()
         if self.has_children:
-            self.children_bytes = memory.peak_of_children(self.worker.pid, lambda: self.worker.job.epochs())
-
-    def sample(self) -> Sample:
-        return Sample(
-            first_epoch_s=self.first.seconds,
-            epochs_s=tuple(median(epoch.seconds for epoch in turn) for turn in self.turns),
-            floors_s=() if self.no_floor else tuple(self.floors_s),
-            yardsticks_s=tuple(self.yardsticks_s[2:]),
-            idle_s=tuple(median(epoch.idle_s for epoch in turn) for turn in self.turns),
-            first_yardstick_s=median(self.yardsticks_s[:2]) if self.yardsticks_s else None,
-            first_idle_s=self.first.idle_s,
-            yardstick=IDENTITY if self.yardsticks_s else "",
-            load=round(self.load.others + self.load.stolen, 3),
-            lingering_s=self._teardown_delays_s(),
-            setup_s=self.usage.metrics["setup_s"],
-            setup_idle_s=self.usage.setup_idle_s,
-            import_s=self.usage.metrics["import_s"],
-            import_idle_s=self.usage.import_idle_s,
-        )
-
-    def _teardown_delays_s(self) -> tuple[float, ...]:
-        """The iterator teardown delay of each turn. The minimum teardown time counts as the pipeline's own cost."""
-        timed = (epoch.teardown_s for turn in self.turns for epoch in turn)
-        if (quickest := min((seconds for seconds in timed if seconds is not None), default=None)) is None:
-            return ()
-        return tuple(
-            median(epoch.seconds for epoch in turn)
-            - median(epoch.seconds - ((epoch.teardown_s or quickest) - quickest) for epoch in turn)
-            for turn in self.turns
-        )
+            self.children_bytes = memory.peak_of_children(self.worker.pid, lambda: self.train(0.0))

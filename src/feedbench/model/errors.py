@@ -16,6 +16,10 @@ class FeedbenchError(Exception):
         return str(self).partition("\n")[0]
 
 
+class AbsentTarget(FeedbenchError):
+    """The file, module, function or parameter that a case names does not exist."""
+
+
 def describe_unexpected(error: BaseException) -> str:
     frames = traceback.extract_tb(error.__traceback__)[-3:]
     where = ", ".join(f"{Path(frame.filename).name}:{frame.lineno}" for frame in frames)

@@ -34,6 +34,10 @@ class Node:
     python: bool = False
     ignores_input: bool = False
 
+    @property
+    def label(self) -> str:
+        return f"{self.kind}({self.function})" if self.function and self.kind != "generator" else self.kind
+
 
 def downstream(nodes: tuple[Node, ...], index: int) -> list[int]:
     """The stages that come after one, nearest first."""

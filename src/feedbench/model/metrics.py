@@ -34,15 +34,20 @@ class Metric:
     """What a regression in it says about the cause, where that does not depend on other metrics."""
     needs_gpu: bool = False
     corrected: str = ""
-    """The error in revisions before `REVISION`. It affects only values that have `Measured.since`."""
+    """The error in revision 1. It affects only values that have `Measured.since`."""
+    resolution: float = 0.0
+    """Smaller values are judged as this one, because their ratios are only noise."""
 
     @property
     def higher_is_better(self) -> bool:
         return self.rule in ("placement", "utilisation")
 
 
-REVISION = 2
+REVISION = 3
 """The version of the measuring methods. Raise it when a correction changes the values of some pipelines."""
+CORRECTED_COUNTS, STREAM_OF_STEPS = 2, 3
+"""The revisions with corrections, for `Measured.since`."""
+BEFORE_STREAM_OF_STEPS = "started finite input again in every epoch of steps=, or timed a cache that was still filling"
 
 _MIB = 2**20
 _PROFILE = "from a CUPTI profile of an untimed epoch"
@@ -56,7 +61,7 @@ CALL_TIMES = {statistic: f"call_{statistic}_s" for statistic in ("median", "min"
 # fmt: off
 METRICS = {
     "epoch_s": Metric(
-        "epoch", "s", "wall clock with a device sync; the median over processes of each process's median",
+        "epoch", "s", "wall clock with a device sync; the median over processes of each process's mean",
         "time", group="time", alpha_share=0.5, corrected=_WORKERS),
     "first_epoch_s": Metric(
         "first epoch", "s", "wall clock, including tracing and compiling; the median over processes",
@@ -64,7 +69,7 @@ METRICS = {
     "floor_s": Metric(
         "model only", "s", "the same model, loop and steps on one batch that is already on the device",
         "time", group="time", alpha_share=0.25),
-    # Most set-ups take milliseconds, and vary severalfold. These two rarely use their alpha share, so it is extra.
+    # Most set-ups take milliseconds, and vary severalfold. These three rarely use their alpha share, so it is extra.
     "setup_s": Metric(
         "set-up", "s", "wall clock of the input function and the model function",
         "time", group="time", alpha_share=0.05, slack=0.25, per_example=True,
@@ -73,6 +78,13 @@ METRICS = {
         "import", "s", "wall clock of importing the pipeline's modules, without compiling them to bytecode",
         "time", group="time", alpha_share=0.05, slack=0.25, per_example=True,
         symptom="importing the pipeline's modules takes longer"),
+    "first_batch_s": Metric(
+        "first batch", "s", "how much longer the first step of an epoch takes than a steady step, as buffers fill",
+        "time", group="time", alpha_share=0.05, slack=0.25, per_example=True, resolution=0.05,
+        symptom="the first batch of an epoch takes longer"),
+    "step_s": Metric("step", "s", "the mean time of the steps after the first, including stalls"),
+    "boundary_s": Metric("epoch boundary", "s", "the time from an epoch's last step to the start of the next epoch"),
+    "python_calls": Metric("Python calls", "count", "calls of Python and built-in functions per step, while untimed"),
     "example_s": Metric("time per example", "s", "the epoch time divided by the number of examples"),
     "stall_fraction": Metric("stall", "fraction", "the share of the epoch time that exceeds the model-only time"),
     "examples": Metric("examples", "count", "counted in the training step", "work", 0.0),

@@ -6,6 +6,8 @@ from typing import Any
 
 LOOPS = ("fit", "step", "graph")
 READ_BUDGET_S = 20.0
+NOMINAL_STEPS = 1000
+"""The steps of an epoch where the input has no known end, and the case gives none."""
 ARRAY_NAMES = ("x", "y", "sample_weight")
 
 

@@ -2,6 +2,11 @@
 
 from dataclasses import dataclass, field
 
+ESTIMATED = "estimated"
+"""In the method of a time: it is computed from the parts of an epoch, and no whole epoch was timed."""
+NOMINAL = "nominal"
+"""The method of `steps` where the input has no known end."""
+
 
 @dataclass(frozen=True)
 class Unavailable:
@@ -25,6 +30,12 @@ class Measured:
     per_device: tuple[tuple[str, float], ...] = ()
     since: int | None = None
     """The first `Case.revision` that measured this correctly for this pipeline. Earlier values are not compared."""
+    margin: float | None = None
+    """For a count that is estimated from part of an epoch: by how much it may be wrong."""
+
+    @property
+    def estimated(self) -> bool:
+        return self.margin is not None or ESTIMATED in (self.method or "")
 
 
 Reading = Measured | Unavailable

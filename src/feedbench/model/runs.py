@@ -11,6 +11,7 @@ from feedbench.model.verdict import COMPARED, Verdict
 
 Status = Literal["measured", "skipped", "failed"]
 Size = Literal["smoke", "quick", "full"]
+ABSENT = "does not exist on this side"
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,7 @@ class Software:
 
 @dataclass(frozen=True)
 class Sample:
-    """The timings of one fresh process. Entry i of each tuple was measured next to epoch i."""
+    """The timings of one fresh process. Entry i of each tuple belongs to epoch i, which a window may stand for."""
 
     first_epoch_s: float
     epochs_s: tuple[float, ...]
@@ -66,11 +67,25 @@ class Sample:
     load: float = 0.0
     """The share of our cores that other processes and the hypervisor took meanwhile."""
     lingering_s: tuple[float, ...] = ()
-    """Iterator teardown time per epoch, minus this process's minimum."""
+    """The iterator teardown delay in each epoch."""
     setup_s: float | None = None
     setup_idle_s: float | None = None
     import_s: float | None = None
     import_idle_s: float | None = None
+    step_s: float | None = None
+    first_batch_s: float | None = None
+    boundary_s: float | None = None
+    timed_steps: int | None = None
+
+
+@dataclass(frozen=True)
+class StageCost:
+    """One stage of a tf.data pipeline during training. The figures are per step."""
+
+    name: str
+    depth: int
+    calls: float
+    own_s: float
 
 
 @dataclass(frozen=True)
@@ -127,6 +142,10 @@ class Case:
     """Whether its test was expected to fail, and failed because of this case. The case then fails no run."""
     unchecked: Mapping[str, str] = field(default_factory=dict)
     """The codes of the findings that could be neither shown nor ruled out, each with the reason."""
+    structure: tuple[str, ...] = ()
+    """The stages of a dataset as it was built, last stage first: `prefetch`, `map(decode)`."""
+    stages: tuple[StageCost, ...] = ()
+    """The stages that ran after warm-up, last stage first."""
 
     @property
     def key(self) -> tuple[str, str | None]:
@@ -148,6 +167,11 @@ class Case:
     def value(self, name: str) -> float | None:
         reading = self.readings.get(name)
         return reading.value if isinstance(reading, Measured) else None
+
+    def margin(self, name: str) -> float:
+        """By how much an estimated count may be wrong."""
+        reading = self.readings.get(name)
+        return (reading.margin or 0.0) if isinstance(reading, Measured) else 0.0
 
     @property
     def red(self) -> bool:

@@ -87,15 +87,19 @@ class Feed:
 
     def _submit(self, request: Request) -> Result:
         __tracebackhide__ = True
-        if request.built_in:  # A checkout uses its own fixtures, even if a wheel is installed.
-            home = (str(project_of(self._item.path)),)
-            request = replace(request, pipeline=replace(request.pipeline, import_paths=home))
-        cases = self._measure(replace(request, case=replace(request.case, test=test_id(self._item))))
+        cases = self._measure(request_of(self._item, request))
         if measured := [case for case in cases if case.status == "measured"]:
             return Result(measured[-1])
         if failures := [failure_message(case) for case in cases if case.status == "failed"]:
             pytest.fail("\n".join(dict.fromkeys(failures)), pytrace=False)
         pytest.skip(cases[0].reason or "")
+
+
+def request_of(item: pytest.Item, request: Request) -> Request:
+    """Ties a request to its test."""
+    if request.built_in:  # A checkout uses its own fixtures, even if a wheel is installed.
+        request = replace(request, pipeline=replace(request.pipeline, import_paths=(str(project_of(item.path)),)))
+    return replace(request, case=replace(request.case, test=test_id(item)))
 
 
 def blank_case(item: pytest.Item) -> Case:

@@ -113,6 +113,8 @@ class LazyPlugin:
                 self._adapter.hand_back()
         finished = False
         try:
+            if self._runner and not distributed:
+                self._runner.give_head_start(items)
             result = yield
             finished = True
             return result

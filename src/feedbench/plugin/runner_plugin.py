@@ -25,11 +25,11 @@ from feedbench.model.layout import project_of
 from feedbench.model.problem import Objection
 from feedbench.model.progress import ProgressCallback
 from feedbench.model.runs import Case, Run
-from feedbench.plugin.feed import Feed, blank_case
+from feedbench.plugin.feed import Feed, blank_case, request_of
 from feedbench.plugin.fixture_use import uses_benchmark, uses_feed
 from feedbench.plugin.payload import MeasuredTest, ReportPayload, RunOpening
 from feedbench.plugin.pytest_benchmark_compat import PytestBenchmarkAdapter
-from feedbench.plugin.selection import covered, skipped_modules
+from feedbench.plugin.selection import built_in_case, covered, skipped_modules
 from feedbench.plugin.settings import settings_from
 from feedbench.plugin.slots import SLOT
 from feedbench.plugin.uncollected import Uncollected
@@ -76,6 +76,18 @@ class RunnerPlugin:
                 self._opening = RunOpening(len(items), to_document(self._open(settings)))
         except FeedbenchError as error:
             self._opening = RunOpening(len(items), error=str(error))
+
+    def give_head_start(self, items: Sequence[pytest.Item]) -> None:
+        """Call this only where this process runs all of `items`, which an xdist worker does not."""
+        if isinstance(self._gate, BaselineGate):
+            suite = self._gate.settings.suite
+            cases = [(item, built_in_case(item)) for item in items if not item.get_closest_marker("skip")]
+            self._gate.start([request_of(item, case.request(suite)) for item, case in cases if case])
+
+    def unfinished(self) -> list[Case]:
+        """What has been measured of the tests that were not reported, as after Ctrl-C."""
+        measuring = self._gate.so_far() if self._gate else []
+        return [*(case for cases in self._measured.values() for case in cases), *measuring]
 
     def opening(self) -> RunOpening:
         """Returns the run's header for the reporter, or why there will be no run."""

@@ -1,8 +1,10 @@
 """The worker pool, which owns each side's fork servers and a scratch folder. Closing it removes them all."""
 
+import math
 import os
 import shutil
 import tempfile
+import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
@@ -16,7 +18,7 @@ from feedbench.model.reading import Unavailable
 from feedbench.model.side import Side
 from feedbench.process.protocol import DescribeJob, EnvironmentInfo
 from feedbench.process.server_handle import Server
-from feedbench.process.worker_handle import J, Timeout, Worker, WorkerError
+from feedbench.process.worker_handle import J, OutOfTime, Timeout, Worker, WorkerError
 from feedbench.profiler.executor_log import VERBOSE_MODULES
 
 MOST_DEVICES = 64
@@ -33,6 +35,7 @@ class WorkerPool:
         self._timeout = timeout or Timeout()
         self._servers: dict[tuple[Side, bool], Server] = {}
         self._infos: dict[Side, EnvironmentInfo] = {}
+        self._cutoff = math.inf
 
     def __enter__(self) -> "WorkerPool":
         return self
@@ -44,6 +47,15 @@ class WorkerPool:
         while self._servers:
             self._servers.popitem()[1].close()
         shutil.rmtree(self.scratch, ignore_errors=True)
+
+    @contextmanager
+    def until(self, cutoff: float) -> Iterator[None]:
+        """Within the block, workers raise OutOfTime from that value of `time.monotonic` on."""
+        before, self._cutoff = self._cutoff, min(self._cutoff, cutoff)
+        try:
+            yield
+        finally:
+            self._cutoff = before
 
     def warm_up(self, *sides: Side, counting: bool = True) -> None:
         """Imports TensorFlow on all sides in parallel, and waits until every import has finished."""
@@ -82,6 +94,8 @@ class WorkerPool:
         self, side: Side, log: int | None, interface: Callable[P, J], *args: P.args, **keywords: P.kwargs
     ) -> Iterator[Worker[J]]:
         """Like `job`. If `log` is a file descriptor, the worker logs every op to it."""
+        if time.monotonic() > self._cutoff:
+            raise OutOfTime("the time budget ran out")
         server = self._server(side, verbose=log is not None)
         server.fork = self.describe(side).forks
         located = [
@@ -89,6 +103,7 @@ class WorkerPool:
             for each in args
         ]
         with server.worker(log) as worker:
+            worker.cutoff = lambda: self._cutoff
             worker.start(interface, located, keywords)
             yield worker
 

@@ -15,16 +15,18 @@ from feedbench.model.inspection import (
     Batches,
     Change,
     Growth,
+    InputKind,
     Inspection,
     MapProbe,
     ModelProbe,
+    Node,
     Passes,
     Repeats,
     RetraceCount,
 )
 from feedbench.model.pipeline import Pipeline
 
-FailureKind = Literal["out-of-memory", "missing-module", "other"]
+FailureKind = Literal["out-of-memory", "missing-module", "absent", "other"]
 
 
 class ServerRequest(NamedTuple):
@@ -70,23 +72,60 @@ class EnvironmentInfo:
 
 @dataclass(frozen=True)
 class InputPass:
+    """The batches of one epoch, or its first batches if reading all would take too long."""
+
+    kind: InputKind
     read_by_workers: bool
-    endless: bool
+    pass_steps: int | None
+    """The batches of a whole pass over the input. None if it is endless, or did not end in time."""
+    length_declared: bool
+    """Whether the input gives its length without being read."""
+    whole: bool
+    """Whether these are all the batches of an epoch."""
+    seconds: float
+    first_batch_s: float
     steps: int
+    examples: int
     payload_bytes: int
+    variation: float
+    """How much the batches differ in rows or bytes, as a relative standard deviation."""
     on_device_fraction: float
     checksum: tuple[float, ...]
     notes: tuple[str, ...]
 
 
 @dataclass(frozen=True)
-class EpochTiming:
-    seconds: float
+class CachePlan:
+    """Caches, by the order in which the input function makes them."""
+
+    filling: tuple[int, ...] = ()
+    """Those that later epochs read from."""
+    shortened: tuple[int, ...] = ()
+    """Those of them that would take too long to fill."""
+    outlast_epoch: bool = False
+    """Whether the first epoch may end before they are full, as with `steps`."""
+
+
+@dataclass(frozen=True)
+class Stretch:
+    """Consecutive steps: an epoch, or a window within one. See `worker.pacer.Parts` for the parts of the time."""
+
     steps: int
     examples: int
+    ended: bool
+    """Whether it ends where an epoch does."""
+    first_s: float
+    first_steps: int
+    steady_s: float
+    steady_steps: int
+    boundary_s: float
     idle_s: float = 0.0
-    teardown_s: float | None = None
-    """The iterator teardown delay within `seconds`. None if it could not be measured."""
+    delay_s: float | None = None
+    """The iterator teardown delay within the time. None if it could not be measured."""
+
+    @property
+    def seconds(self) -> float:
+        return self.first_s + self.steady_s + self.boundary_s
 
 
 @dataclass(frozen=True)
@@ -105,21 +144,12 @@ class ModelPlacement:
 
 
 @dataclass(frozen=True)
-class CountedEpoch:
+class Counted:
+    stretch: Stretch
     devices: tuple[str, ...]
     distributed: bool
     log_connected: bool
     log_defended: bool
-
-
-@dataclass(frozen=True)
-class InputSize:
-    ended: bool
-    cache_filled: bool
-    batches_read: int
-    length: int | None
-    """The batches in an epoch, if known."""
-    batch_s: float
 
 
 class Job(ABC):
@@ -152,8 +182,16 @@ class InputScanJob(Job):
     def length_is_known(self) -> bool: ...
 
     @abstractmethod
-    def read(self, endless: bool = False) -> InputPass:
-        """Reads one more pass. `endless` is the result of an earlier pass."""
+    def read(self, longest_s: float, find_end: bool = False) -> InputPass:
+        """Reads one more epoch, for at most `longest_s`. With `find_end`, input of unknown length is read further."""
+
+    @abstractmethod
+    def nodes(self) -> tuple[Node, ...]:
+        """The stages of a dataset as it was built. Empty for other input."""
+
+    @abstractmethod
+    def cache_plan(self, longest_s: float | None) -> CachePlan:
+        """Call this after `read`. With `longest_s`, a cache that takes longer to fill is to be shortened."""
 
     @abstractmethod
     def save_typical_batch(self, file: str) -> None: ...
@@ -165,22 +203,55 @@ class InputScanJob(Job):
 
 @dataclass
 class TimingJob(Job):
-    """Times epochs, with profiling and logging off."""
+    """Times the stream of steps, with profiling and logging off.
+
+    With `slice_s`, a method returns nothing at the first step after that time, and its next call continues.
+    """
 
     module = "timing"
     pipeline: Pipeline
     endless: bool
+    chunked: bool = False
+    shortened_caches: tuple[int, ...] = ()
 
     @abstractmethod
-    def epochs(self, at_least_s: float = 0.0) -> tuple[EpochTiming, ...]:
+    def fill_caches(self, numbers: tuple[int, ...]) -> float:
+        """Returns the seconds that filling them in full takes."""
+
+    @abstractmethod
+    def first_epoch(self, longest_s: float | None, steps: int | None) -> Stretch:
+        """Times the first epoch, or only its start if its `steps` would take longer than `longest_s`."""
+
+    @abstractmethod
+    def restart(self) -> Stretch:
+        """Abandons the epoch. Times its boundary, and the first step of the next epoch."""
+
+    @abstractmethod
+    def epochs(self, at_least_s: float = 0.0, slice_s: float | None = None) -> tuple[Stretch, ...]:
         """Times one epoch, or as many in a row as fill `at_least_s`."""
+
+    @abstractmethod
+    def window(self, steps: int, slice_s: float | None = None) -> Stretch | None:
+        """Times the next `steps` steady steps."""
+
+    @abstractmethod
+    def keep_training(self, seconds: float | None) -> Stretch:
+        """Trains for that long, or with None to the end of the epoch."""
+
+    @abstractmethod
+    def profile(self, folder: str, seconds: float | None) -> int:
+        """Profiles `keep_training`, and returns its steps."""
+
+    @abstractmethod
+    def python_calls(self, seconds: float | None) -> float:
+        """The Python calls per step of `keep_training`."""
 
     @abstractmethod
     def build_floor(self, batch_file: str, steps: int, second_model: bool) -> bool:
         """Prepares the model-only loop. Returns False if the pipeline cannot build a second model."""
 
     @abstractmethod
-    def floors(self, count: int) -> tuple[float, ...]: ...
+    def floors(self, count: int) -> tuple[Stretch, ...]: ...
 
     @abstractmethod
     def usage(self) -> Usage: ...
@@ -191,11 +262,12 @@ class TimingJob(Job):
 
 @dataclass
 class CountingJob(Job):
-    """Counts transfers in untimed epochs, with the profiler or the executor log."""
+    """Counts transfers in untimed steps, with the profiler or the executor log."""
 
     module = "counting"
     pipeline: Pipeline
     endless: bool
+    chunked: bool = False
     profiled: bool = False
     default_device: bool = False
 
@@ -204,8 +276,12 @@ class CountingJob(Job):
         """Builds the input and the model in the log's window `name`."""
 
     @abstractmethod
-    def epoch(self, name: str, folder: str = "") -> CountedEpoch:
-        """Trains one epoch, after the set-up if needed. A profiled job writes its profile to `folder`, if given."""
+    def first_epoch(self, name: str, folder: str, longest_s: float | None, steps: int | None) -> Counted:
+        """As in `TimingJob`, after the set-up if needed. A profiled job writes its profile to `folder`, if given."""
+
+    @abstractmethod
+    def train(self, name: str, folder: str, steps: int | None = None, restart: bool = False) -> Counted:
+        """Trains that many steps, or to the end of the epoch. With `restart`, begins a new epoch first."""
 
     @abstractmethod
     def send_known_tensors(self) -> None:
@@ -221,17 +297,6 @@ class InspectionJob(Job):
 
     @abstractmethod
     def structure(self) -> Inspection: ...
-
-    @abstractmethod
-    def size_up(self, seconds: float, to_fill_s: float) -> InputSize | None:
-        """Estimates the input's length and speed. Returns None for a single batch or an unusable input.
-
-        A cache gets `to_fill_s` to fill, and then the next pass is measured.
-        """
-
-    @abstractmethod
-    def step_s(self, steps: int, enough_s: float) -> float | None:
-        """Estimates the step time, and stops refining it below `enough_s`. None if `fit` fails."""
 
     @abstractmethod
     def passes(self, seconds: float) -> tuple[Passes, tuple[RetraceCount, ...], str | None]:

@@ -6,6 +6,7 @@ import signal
 import socket
 import subprocess
 import tempfile
+import threading
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -35,6 +36,7 @@ class Server:
         self._timeout = timeout
         self._process: subprocess.Popen[bytes] | None = None
         self._ready = False
+        self._requesting = threading.Lock()
         self._launch()
 
     def worker(self, errors: int | None = None) -> Worker[Any]:
@@ -103,8 +105,9 @@ class Server:
 
     def _request(self, request: ServerRequest, descriptors: list[int]) -> int:
         try:
-            self._channel.send(request, descriptors)
-            return self._channel.receive(_IMPORT_TIMEOUT_S)[0]
+            with self._requesting:
+                self._channel.send(request, descriptors)
+                return self._channel.receive(_IMPORT_TIMEOUT_S)[0]
         except (EOFError, OSError):
             self.close()
             raise FeedbenchError("the fork server died, most likely for lack of memory. Run again.") from None

@@ -2,6 +2,7 @@
 
 import contextlib
 import inspect
+import math
 import os
 import re
 import select
@@ -20,7 +21,7 @@ from feedbench.process.channel import Channel
 from feedbench.process.protocol import Call, FailureKind, Job, Reply, decoders_of
 
 _LOG_BYTES = 6000
-_POLL_S = 1.0
+_POLL_S = 0.25
 _STACK_DUMP_S = 0.3
 _FRAME = re.compile(r'^  File "(?P<file>.*)", line \d+ in .*$', re.MULTILINE)
 _LIBRARY_FILE = re.compile(r"site-packages|/lib/python3|/feedbench/(worker|process|model)/|^<")
@@ -45,8 +46,16 @@ class MissingModule(WorkerError):
     pass
 
 
+class Absent(WorkerError):
+    """The worker raised `AbsentTarget`."""
+
+
 class WorkerTimeout(WorkerError):
     pass
+
+
+class OutOfTime(WorkerTimeout):
+    """The call was given up because of a budget, and not because the worker hung."""
 
 
 class Timeout(NamedTuple):
@@ -55,7 +64,11 @@ class Timeout(NamedTuple):
     """The option that a user can raise."""
 
 
-_ERRORS: dict[FailureKind, type[WorkerError]] = {"out-of-memory": OutOfMemory, "missing-module": MissingModule}
+_ERRORS: dict[FailureKind, type[WorkerError]] = {
+    "out-of-memory": OutOfMemory,
+    "missing-module": MissingModule,
+    "absent": Absent,
+}
 
 
 class _RemoteJob:
@@ -86,6 +99,8 @@ class Worker(Generic[J]):
         self._folder = folder
         self._timeout_message: str | None = None
         self._end: Callable[[], int] | None = end
+        self.cutoff: Callable[[], float] = lambda: math.inf
+        """The value of `time.monotonic` at which any call is given up."""
 
     def __enter__(self) -> "Worker[J]":
         return self
@@ -154,6 +169,9 @@ class Worker(Generic[J]):
                     raise EOFError
             except psutil.NoSuchProcess:
                 raise EOFError from None
+            if time.monotonic() > self.cutoff():
+                self.close()
+                raise OutOfTime("the time budget ran out")
             if time.monotonic() > deadline:
                 raise TimeoutError
 

@@ -66,7 +66,7 @@ def with_times_only(data: Any) -> Any:
     """Drop the verdicts, exhibits and other metrics, which take most of the time to read a history."""
     with contextlib.suppress(AttributeError, KeyError, TypeError):  # `from_document` reports the damage.
         cases = [
-            {key: value for key, value in case.items() if key not in ("verdicts", "exhibits", "findings")}
+            {key: value for key, value in case.items() if key not in ("verdicts", "exhibits", "findings", "stages")}
             | {"readings": {name: item for name, item in case["readings"].items() if name in _HISTORY_METRICS}}
             for case in data["cases"]
         ]
@@ -208,7 +208,12 @@ def _check_sample(sample: Sample) -> None:
 
 
 def _measured(in_range: Convert) -> Convert:
-    return Decoders({(Measured, name): in_range for name in ("value", "samples")}, {}, {}).of(Measured)
+    ranges: dict[tuple[type, str], Convert] = {
+        (Measured, "value"): in_range,
+        (Measured, "samples"): in_range,
+        (Measured, "margin"): _NOT_NEGATIVE,
+    }
+    return Decoders(ranges, {}, {}).of(Measured)
 
 
 # Bounded so that the judge's quotients and squares of times stay finite.
@@ -222,7 +227,18 @@ _MEASURED = {
     for name, metric in METRICS.items()
 }
 _ANY_MEASURED = _measured(number())
-_SAMPLE_TIMES = ("first_epoch_s", "epochs_s", "floors_s", "yardsticks_s", "first_yardstick_s", "setup_s", "import_s")
+_SAMPLE_TIMES = (
+    "first_epoch_s",
+    "epochs_s",
+    "floors_s",
+    "yardsticks_s",
+    "first_yardstick_s",
+    "setup_s",
+    "import_s",
+    "step_s",
+    "first_batch_s",
+    "boundary_s",
+)
 _SAMPLE_DELAYS = ("idle_s", "first_idle_s", "lingering_s", "setup_idle_s", "import_idle_s")
 _DECODERS = Decoders(
     numbers={

@@ -8,6 +8,7 @@ import tensorflow as tf
 from feedbench.model.inspection import Batches, Column
 from feedbench.model.pipeline import ARRAY_NAMES
 from feedbench.worker.instrumented_model import rows_of
+from feedbench.worker.tally import size_of
 
 
 class BatchLayout:
@@ -48,16 +49,6 @@ class BatchLayout:
             parts=len(self.first) if type(self.first) is tuple else 1,
             signature=repr(tf.nest.pack_sequence_as(self.first, specs)),
         )
-
-
-def size_of(leaf: Any) -> int:
-    parts = tf.nest.flatten(leaf, expand_composites=True)
-    return sum(
-        sum(map(len, np.asarray(part, object).ravel()))
-        if part.dtype == tf.string
-        else part.shape.num_elements() * part.dtype.size
-        for part in parts
-    )
 
 
 def names_of(batch: Any) -> list[str]:

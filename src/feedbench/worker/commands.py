@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from feedbench.model.codec import encode
-from feedbench.model.errors import FeedbenchError
+from feedbench.model.errors import AbsentTarget, FeedbenchError
 from feedbench.process import protocol
 from feedbench.process.channel import Channel
 from feedbench.process.descendants import END_SIGNAL
@@ -66,6 +66,8 @@ def _apply(function: Callable[..., Any], call: protocol.Call, hinted: Callable[.
 def _kind_of(error: BaseException) -> protocol.FailureKind:
     if _is_out_of_memory(error):
         return "out-of-memory"
+    if isinstance(error, AbsentTarget):
+        return "absent"
     return "missing-module" if isinstance(error, ModuleNotFoundError) and error.name else "other"
 
 

@@ -1,19 +1,21 @@
 """Implements `CountingJob`."""
 
+import math
 import time
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from feedbench.process.protocol import CountedEpoch, CountingJob, ModelPlacement
+from feedbench.process.protocol import Counted, CountingJob, ModelPlacement, Stretch
 from feedbench.profiler.executor_log import KNOWN_BYTES, MARK
 from feedbench.worker import eager_copies
 from feedbench.worker.loaded_pipeline import LoadedPipeline
 from feedbench.worker.log_pipe import LogPipe
 from feedbench.worker.profiling import Profiler
 from feedbench.worker.resources import ActiveTime
-from feedbench.worker.training import Training
+from feedbench.worker.training import Stream, Training
 
 _QUIET_S = 0.05
 _QUIET_SHARE = 0.3
@@ -33,26 +35,38 @@ class Counting(CountingJob):
 
     def set_up(self, name: str) -> ModelPlacement:
         self._mark(name)
-        self._training = Training(self._loaded, self.endless)
+        self._training = Training(self._loaded, self.endless, self.chunked)
         instrumented = self._training.models[0]
         weights = [] if instrumented.distributed else getattr(instrumented.model, "weights", [])
         on_host = [weight for weight in weights if not self._loaded.devices.name_of(weight.handle.device)]
         return ModelPlacement(self._loaded.has_one_model, len(on_host))
 
-    def epoch(self, name: str, folder: str = "") -> CountedEpoch:
+    def first_epoch(self, name: str, folder: str, longest_s: float | None, steps: int | None) -> Counted:
+        return self._counted(name, folder, lambda stream: stream.first_epoch(longest_s, steps))
+
+    def train(self, name: str, folder: str, steps: int | None = None, restart: bool = False) -> Counted:
+        def train(stream: Stream) -> Stretch:
+            if restart:
+                stream.abandon_epoch()
+            stream.run(steps=steps or math.inf)
+            return stream.take()
+
+        return self._counted(name, folder, train)
+
+    def _counted(self, name: str, folder: str, train: Callable[[Stream], Stretch]) -> Counted:
         profiler = self._profiler if folder else None
         if profiler:
             profiler.start(folder)
         self._mark(name)
-        self._training = self._training or Training(self._loaded, self.endless)
-        self._training.epoch()
-        if self.pipeline.steps:
+        self._training = self._training or Training(self._loaded, self.endless, self.chunked)
+        stretch = train(self._training.stream)
+        if self.endless or not stretch.ended:
             _await_read_ahead()
         self._mark("between")
         if profiler:
             profiler.stop()
         connected, defended = (self._log.connected, self._log.defended) if self._log else (False, False)
-        return CountedEpoch(self._loaded.devices.names, self._training.models[0].distributed, connected, defended)
+        return Counted(stretch, self._loaded.devices.names, self._training.models[0].distributed, connected, defended)
 
     def send_known_tensors(self) -> None:
         device = self._loaded.devices.first

@@ -11,9 +11,10 @@ from feedbench.model.pipeline import ARRAY_NAMES, Pipeline
 from feedbench.worker import loops
 from feedbench.worker.inputs import Input
 from feedbench.worker.instrumented_model import InstrumentedModel
+from feedbench.worker.pacer import Pacer
 
 
-def apply_fix(pipeline: Pipeline, source: Input, instrumented: InstrumentedModel) -> tuple[Input, loops.Epoch | None]:
+def apply_fix(pipeline: Pipeline, source: Input, instrumented: InstrumentedModel) -> tuple[Input, loops.Loop | None]:
     """Returns the input after the fix, and the fix's own training loop if it has one."""
     names: dict[str, Any] = {"__name__": "pasted", "tf": tf, "model": instrumented.model}
     names |= (
@@ -28,8 +29,8 @@ def apply_fix(pipeline: Pipeline, source: Input, instrumented: InstrumentedModel
     if names.get("dataset", source.value) is not source.value:
         source = Input(names["dataset"], dataclasses.replace(pipeline, batch_size=None))
 
-    def train() -> None:
+    def train(pacer: Pacer) -> None:
         with instrumented.placed():
             names["train_epoch"]()
 
-    return source, loops.timed(train) if pipeline.pasted_loop else None
+    return source, loops.by_epoch(train) if pipeline.pasted_loop else None

@@ -1,8 +1,8 @@
 """Implements `InputScanJob`."""
 
+import contextlib
+import functools
 import time
-import zlib
-from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
@@ -10,18 +10,22 @@ import numpy as np
 import tensorflow as tf
 
 from feedbench.model.errors import FeedbenchError
-from feedbench.process.protocol import InputPass, InputScanJob
-from feedbench.worker import file_cache
-from feedbench.worker.devices import Devices
+from feedbench.model.inspection import Node
+from feedbench.process.protocol import CachePlan, InputPass, InputScanJob
+from feedbench.worker import file_cache, tf_compat
+from feedbench.worker.dataset_graph import DatasetGraph
 from feedbench.worker.images import IMAGES, grid_png
 from feedbench.worker.inputs import EMPTY, Input, as_tensors, save_batch
 from feedbench.worker.loaded_pipeline import LoadedPipeline
 from feedbench.worker.sequences import has_workers
+from feedbench.worker.tally import Tally
 
 ENDLESS_AFTER_S = 2.0
 """With `steps`, an input of unknown length counts as endless if it continues this long after the last step."""
 
-_KEPT_BATCHES = 16
+_PROJECTION_S = 0.5
+"""The batches of this long are enough to tell that an epoch is far too long."""
+_FAR_TOO_LONG = 2.0
 
 
 class Stop(Exception):
@@ -32,38 +36,64 @@ class InputScanner(InputScanJob):
     def __post_init__(self) -> None:
         self._loaded = LoadedPipeline(self.pipeline, use_logical_device=True)
         self._source = Input(self._loaded.input(), self.pipeline)
-        self._typical: Any = None
+        self._tally: Tally | None = None
 
     def length_is_known(self) -> bool:
         return self._source.length() is not None
 
-    def read(self, endless: bool = False) -> InputPass:
+    def read(self, longest_s: float, find_end: bool = False) -> InputPass:
         steps, length = self.pipeline.steps, self._source.length()
-        if length == np.inf and steps is None:
-            raise FeedbenchError("the input is endless, so an epoch would never end. Give steps= (--steps).")
         if length == 0:
             raise FeedbenchError(EMPTY)
-        again = self._typical is not None
-        endless = endless or length == np.inf or self._source.kind == "iterator"
-        first = length is None and not (again or endless)
-        tally = _Tally(self._loaded.devices)
-        ended = self._one_pass(tally, first)
-        if tally.steps < (steps or 1):
-            raise FeedbenchError(_too_short(tally.steps, steps, again))
-        self._typical = tally.typical_batch()
-        endless = endless or (first and not ended)
+        again = self._tally is not None
+        searching = find_end and length is None and self._source.kind != "iterator"
+        self._tally = tally = Tally(self._loaded.devices)
+        began = time.monotonic()
+        count, ended, first_at = self._one_pass(tally, longest_s, searching)
+        if ended and count < (steps or 1):
+            raise FeedbenchError(_too_short(count, steps, again))
+        if steps and length is not None and length < steps:
+            raise FeedbenchError(_too_short(int(length), steps, again))
+        declared = None if length is None or length == np.inf else int(length)
         return InputPass(
-            self._source.kind == "sequence" and has_workers(self._source.value),
-            endless,
-            tally.steps,
-            tally.bytes,
-            tally.on_device / tally.steps,
-            tuple(tally.sums),
-            tuple(file_cache.notes),
+            kind=self._source.kind,
+            read_by_workers=self._source.kind == "sequence" and has_workers(self._source.value),
+            pass_steps=count if ended else declared,
+            length_declared=length is not None,
+            whole=ended or tally.steps == steps,
+            seconds=tally.last_at - began,
+            first_batch_s=first_at - began,
+            steps=tally.steps,
+            examples=tally.examples,
+            payload_bytes=tally.bytes,
+            variation=tally.variation(),
+            on_device_fraction=tally.on_device / tally.steps,
+            checksum=tuple(tally.sums),
+            notes=tuple(file_cache.notes),
         )
 
+    def nodes(self) -> tuple[Node, ...]:
+        return self._graph.nodes if self._graph else ()
+
+    def cache_plan(self, longest_s: float | None) -> CachePlan:
+        graph, caches, tally = self._graph, self._loaded.caches, self._tally
+        if not graph:
+            return CachePlan()
+        filling = caches.filled_by_a_pass(graph)
+        outlast = (
+            tally is not None
+            and self.pipeline.steps is not None
+            and not all(
+                0 <= graph.nodes[index].length <= (tally.steps if graph.gives_batches(index) else tally.examples)
+                for index in filling.values()
+            )
+        )
+        slow = [number for number in filling if longest_s is not None and not caches.fills_within(number, longest_s)]
+        return CachePlan(tuple(filling), tuple(slow), outlast)
+
     def save_typical_batch(self, file: str) -> None:
-        save_batch(self._typical, file)
+        assert self._tally
+        save_batch(self._tally.typical_batch(), file)
 
     def image_grid(self) -> str:
         images: list[Any] = []
@@ -79,27 +109,36 @@ class InputScanner(InputScanJob):
         visit_batches(self._source, "", visit)
         return grid_png(images[:IMAGES])
 
-    def _one_pass(self, tally: "_Tally", first: bool) -> bool:
-        """Reads one pass and returns whether the input ended. The `first` pass also tests for endless input."""
-        steps, budget_s = self.pipeline.steps, self.pipeline.read_budget_s
-        deadline = time.monotonic() + budget_s if first and budget_s and not steps else np.inf
+    @functools.cached_property
+    def _graph(self) -> DatasetGraph | None:
+        with contextlib.suppress(tf_compat.Moved, ValueError):  # The checks for findings give the reason.
+            return DatasetGraph(self._source.value) if self._source.kind == "dataset" else None
+        return None
+
+    def _one_pass(self, tally: Tally, longest_s: float, searching: bool) -> tuple[int, bool, float]:
+        """Returns the batches read, whether the input ended, and when the first batch came."""
+        steps, length = self.pipeline.steps, self._source.length()
+        wanted = steps or length or 0
+        if searching and not steps:
+            longest_s = self.pipeline.read_budget_s or np.inf
+        count, first_at, deadline = 0, 0.0, np.inf
 
         def visit(batch: Any) -> None:
-            nonlocal deadline
+            nonlocal count, first_at, deadline
+            count, now = count + 1, time.monotonic()
+            if count == 1:
+                first_at, deadline = now, now + longest_s
             if tally.steps != steps:
                 tally.add(batch)
                 if tally.steps == steps:
-                    deadline = time.monotonic() + ENDLESS_AFTER_S if first else 0.0
-            if time.monotonic() > deadline:
+                    deadline = now + ENDLESS_AFTER_S if searching else 0.0
+                elif now - first_at > _PROJECTION_S and (now - first_at) / count * wanted > _FAR_TOO_LONG * longest_s:
+                    raise Stop
+            if now > deadline:
                 raise Stop
 
         ended = visit_batches(self._source, self.pipeline.loop if self.pipeline.model else "", visit)
-        if not ended and not steps:
-            raise FeedbenchError(
-                f"the input had not ended after {tally.steps:,} batches and {budget_s:g} s, so it may be endless. "
-                "Give steps= (--steps); if it does end, raise --feedbench-read-budget."
-            )
-        return ended
+        return count, ended, first_at
 
 
 def visit_batches(source: Input, loop: str, visit: Callable[[Any], None]) -> bool:
@@ -136,49 +175,3 @@ def _too_short(count: int, steps: int | None, again: bool) -> str:
     if count == 0:
         return EMPTY
     return f"the input has only {count} batches, fewer than steps={steps}. Lower steps, leave it out, or repeat()."
-
-
-class _Tally:
-    def __init__(self, devices: Devices) -> None:
-        self._devices = devices
-        self.steps = self.bytes = self.on_device = 0
-        self.sums = np.zeros(3)
-        self._sizes: Counter[int] = Counter()
-        self._kept: dict[int, Any] = {}
-
-    def add(self, batch: Any) -> None:
-        leaves = tf.nest.flatten(batch, expand_composites=True)
-        size = 0
-        for leaf in leaves:
-            values = np.asarray(leaf)
-            if leaf.dtype == tf.string:
-                texts = [leaf.numpy()] if values.ndim == 0 else values.ravel()
-                size += sum(map(len, texts))
-                values = np.array([zlib.crc32(text) / 2**32 for text in texts])
-            else:
-                size += values.nbytes
-            self._add_to_checksum(values)
-        # Strings never leave the host, and TensorFlow keeps int32 there too.
-        movable = [leaf for leaf in leaves if leaf.dtype not in (tf.string, tf.int32)] or leaves
-        self.on_device += all(self._devices.name_of(leaf.backing_device) for leaf in movable)
-        self.steps += 1
-        self.bytes += size
-        self._sizes[size] += 1
-        if len(self._kept) < _KEPT_BATCHES:
-            self._kept.setdefault(size, batch)
-
-    def _add_to_checksum(self, values: Any) -> None:
-        """Sums in float32, as models use it, so that a cast from float64 does not count as different data."""
-        with np.errstate(all="ignore"):
-            flat = np.abs(values) if values.dtype.kind == "c" else values
-            flat = flat.astype(np.float32, copy=False).ravel()
-            sums = _sums(flat)
-            self.sums += sums if np.isfinite(sums).all() else _sums(flat[np.abs(flat) < 1e18])
-
-    def typical_batch(self) -> Any:
-        median = np.median(list(self._sizes.elements()))
-        return self._kept[min(self._kept, key=lambda size: abs(size - median))]
-
-
-def _sums(flat: Any) -> Any:
-    return np.array([part.sum(dtype=np.float64) for part in (flat, np.abs(flat), np.square(flat))])

@@ -1,7 +1,6 @@
 """Implements `InspectionJob`."""
 
 import contextlib
-import dataclasses
 import functools
 import itertools
 import time
@@ -24,9 +23,9 @@ from feedbench.model.inspection import (
     RetraceCount,
     upstream,
 )
-from feedbench.process.protocol import InputSize, InspectionJob
+from feedbench.process.protocol import InspectionJob
 from feedbench.worker import memory_leak, resources, tf_compat
-from feedbench.worker.batch_layout import BatchLayout, size_of
+from feedbench.worker.batch_layout import BatchLayout
 from feedbench.worker.dataset_graph import DatasetGraph
 from feedbench.worker.fingerprints import Fingerprints
 from feedbench.worker.input_scan import Stop, visit_batches
@@ -37,11 +36,11 @@ from feedbench.worker.loops import fixed_batch_loop
 from feedbench.worker.map_probe import probe_map
 from feedbench.worker.model_probe import probe_model
 from feedbench.worker.retrace_count import TraceCounter
-from feedbench.worker.training import Training
+from feedbench.worker.tally import size_of
+from feedbench.worker.training import Stream, Training
 
 _LAYOUT_BATCHES = 256
 _TIMED_PASSES = 3
-_TRIAL_S = 0.6
 _FAST_BATCH_S = 0.005
 """Fetching a batch from Python adds a few tenths of a millisecond, which distorts batch times below this limit."""
 
@@ -55,43 +54,6 @@ class Inspect(InspectionJob):
         free, on_device = resources.free_memory_bytes(), resources.free_device_bytes(self._loaded.devices.first)
         nodes = self._graph.nodes if self._is_dataset else ()
         return Inspection(self._source.kind, nodes, free_bytes=free, free_device_bytes=on_device)
-
-    def size_up(self, seconds: float, to_fill_s: float) -> InputSize | None:
-        length, steps = self._source.length(), self.pipeline.steps
-        if (length == np.inf and not steps) or self._source.kind == "in-graph":
-            return None
-        caches = False
-        with contextlib.suppress(tf_compat.Moved):  # `structure` gives the reason.
-            caches = self._is_dataset and any(node.kind == "cache" for node in self._graph.nodes)
-        count, ended, batch_s = self._time_batches(to_fill_s if caches else seconds)
-        if caches and ended and count * (batch_s or 0) > seconds:
-            count, ended, batch_s = self._time_batches(seconds)
-        length = count if ended else steps or length
-        if batch_s is None:
-            return None
-        return InputSize(ended, caches and ended, count, int(length) if length else None, batch_s)
-
-    def step_s(self, steps: int, enough_s: float) -> float | None:
-        batches = tf.data.Dataset.from_tensors(self._layout(0.0, 1).first)
-        model = self._loaded.model(self._loaded.devices.first)
-
-        def fit_s(count: int) -> float:
-            began = time.perf_counter()
-            model.fit(batches.repeat(count), verbose=0)
-            return time.perf_counter() - began
-
-        try:
-            fit_s(1)
-            per_call_s, count = fit_s(1), 1
-            if per_call_s > 4 * _TRIAL_S:
-                return per_call_s
-            while True:
-                count *= 4
-                extra_s = max(0.0, fit_s(1 + count) - per_call_s)
-                if extra_s > _TRIAL_S or (per_call_s + extra_s) / count < enough_s or count >= steps:
-                    return extra_s / count
-        except Exception:  # The first real epoch reports an error in the model.
-            return None
 
     def passes(self, seconds: float) -> tuple[Passes, tuple[RetraceCount, ...], str | None]:
         index = self._one_pass
@@ -116,7 +78,7 @@ class Inspect(InspectionJob):
 
     def alone(self, seconds: float, endless: bool) -> float:
         until, steps = time.monotonic() + seconds, self.pipeline.steps
-        batch_s = self._time_batches(seconds)[2] if endless else None
+        batch_s = self._batch_s(seconds) if endless else None
         if batch_s and batch_s > _FAST_BATCH_S:
             return batch_s
         began = time.perf_counter()
@@ -164,18 +126,14 @@ class Inspect(InspectionJob):
     def step_compute_s(self, steps: int, batch_file: str) -> float:
         instrumented = InstrumentedModel(self._loaded, self._loaded.devices.first)
         instrumented.use_fixed_batch(load_batch(batch_file))
-        loop = fixed_batch_loop(instrumented, steps)
-        loop()
-        return min(loop() for _ in range(_TIMED_PASSES)) / steps
+        stream = Stream(fixed_batch_loop(instrumented, steps), [instrumented], self._loaded.devices)
+        stream.epoch()
+        return min(stream.epoch().seconds for _ in range(_TIMED_PASSES)) / steps
 
     def training_traces(self, steps: int, endless: bool) -> tuple[RetraceCount, ...]:
-        self._loaded.pipeline = dataclasses.replace(self.pipeline, steps=steps)
-        try:
-            training, traces = Training(self._loaded, endless), TraceCounter()
-            with traces.watching():
-                training.epoch()
-        finally:
-            self._loaded.pipeline = self.pipeline
+        training, traces = Training(self._loaded, endless, chunked=True), TraceCounter()
+        with traces.watching():
+            training.stream.run(steps=steps)
         return traces.most_traced(steps)
 
     def growth(self, seconds: float, whole: bool) -> tuple[Growth, ...] | None:
@@ -235,8 +193,8 @@ class Inspect(InspectionJob):
             return count, False
         return count, True
 
-    def _time_batches(self, seconds: float) -> tuple[int, bool, float | None]:
-        """The batches read, whether they were a whole epoch, and the seconds per batch after the first."""
+    def _batch_s(self, seconds: float) -> float | None:
+        """The seconds per batch after the first."""
         arrivals: list[float] = []
         steps = self.pipeline.steps
 
@@ -245,8 +203,8 @@ class Inspect(InspectionJob):
             if arrivals[-1] - arrivals[0] > seconds or len(arrivals) == steps:
                 raise Stop
 
-        ended, count = visit_batches(self._source, "", visit) or len(arrivals) == steps, len(arrivals)
-        return count, ended, (arrivals[-1] - arrivals[0]) / (count - 1) if count > 1 else None
+        visit_batches(self._source, "", visit)
+        return (arrivals[-1] - arrivals[0]) / (len(arrivals) - 1) if len(arrivals) > 1 else None
 
     def _fingerprints(self, index: int, seconds: float) -> Fingerprints:
         hashes = Fingerprints(batched=not self._is_dataset or self._graph.gives_batches(index))

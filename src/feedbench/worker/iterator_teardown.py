@@ -5,34 +5,56 @@ An iterator's autotuner often misses the signal to stop. Teardown then blocks un
 the epoch's end past a wake-up.
 """
 
+import _thread
 import threading
 import time
 from typing import Any
 
 from feedbench.worker import tf_compat
-from feedbench.worker.loops import FIT_THREAD
+from feedbench.worker.pacer import TRAINING_THREAD
+
+_POLL_S = 0.001
+_BUSY_SHARE = 0.3
 
 
 class TeardownTimer:
     """Stays active for the life of the process, so create only one."""
 
     def __init__(self) -> None:
-        self._seconds = 0.0
+        self.waits = True
+        """False where pauses have aged the iterator, which makes its delay longer than in a script."""
+        self._delay_s = 0.0
         self._timing = False
-
-        def tear_down(iterator: Any) -> None:
-            began = time.perf_counter()
-            vars(iterator).clear()  # Releases the iterator's resource, as Python would do next.
-            if threading.current_thread().name in ("MainThread", FIT_THREAD):  # Only these threads delay training.
-                self._seconds += time.perf_counter() - began
-
         try:
-            tf_compat.on_iterator_teardown(tear_down)
+            tf_compat.on_iterator_teardown(lambda iterator: self._tear_down(iterator))
             self._timing = True
         except tf_compat.Moved as moved:
             moved.warn("verdicts include the iterator teardown delay")
 
     def take(self) -> float | None:
-        """The seconds since the last call."""
-        seconds, self._seconds = self._seconds, 0.0
+        """The delay since the last call, in seconds."""
+        seconds, self._delay_s = self._delay_s, 0.0
         return seconds if self._timing else None
+
+    def _tear_down(self, iterator: Any) -> None:
+        """The delay begins once nothing computes and none of the pipeline's Python code runs."""
+        if threading.current_thread().name != TRAINING_THREAD:  # Only that thread delays training.
+            return
+        resources, done = vars(iterator).copy(), _thread.allocate_lock()
+        vars(iterator).clear()
+
+        def release() -> None:
+            resources.clear()
+            done.release()
+
+        done.acquire()
+        _thread.start_new_thread(release, ())  # The garbage collector may call this inside `threading`'s own locks.
+        while True:
+            began, cpu_s = time.perf_counter(), time.process_time()
+            if done.acquire(timeout=_POLL_S):
+                return
+            if time.process_time() - cpu_s < _BUSY_SHARE * _POLL_S and not tf_compat.in_python_callback():
+                break
+        if self.waits:
+            done.acquire()
+        self._delay_s += time.perf_counter() - began

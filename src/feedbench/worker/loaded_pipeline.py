@@ -16,9 +16,10 @@ from typing import Any
 
 import tensorflow as tf
 
-from feedbench.model.errors import FeedbenchError
+from feedbench.model.errors import AbsentTarget, FeedbenchError
 from feedbench.model.pipeline import Pipeline
 from feedbench.worker import file_cache
+from feedbench.worker.caches import Caches
 from feedbench.worker.devices import Devices, configure
 from feedbench.worker.import_redirect import redirect_imports
 from feedbench.worker.stopwatch import Stopwatch
@@ -34,13 +35,20 @@ class LoadedPipeline:
     With `default_device`, variables created by the import or the input function go to the device, as on a GPU.
     """
 
-    def __init__(self, pipeline: Pipeline, use_logical_device: bool = False, default_device: bool = False) -> None:
+    def __init__(
+        self,
+        pipeline: Pipeline,
+        use_logical_device: bool = False,
+        default_device: bool = False,
+        shortened_caches: tuple[int, ...] = (),
+    ) -> None:
         self.pipeline = pipeline
         os.chdir(pipeline.cwd)
         sys.path[:0] = pipeline.import_paths
         if pipeline.relocated:
             redirect_imports(*pipeline.relocated)
         file_cache.protect()
+        self.caches = Caches(shortened_caches)
         self.devices = configure(pipeline.devices, use_logical_device)
         self._placing = self.devices.default_for_variables if default_device else contextlib.nullcontext
         # Import before the first op, since a module may set TensorFlow's thread counts.
@@ -85,7 +93,7 @@ def _call(function: Callable[..., Any], params: Mapping[str, Any], device: str, 
         signature.bind(**keywords)
     except TypeError as error:
         name = getattr(function, "__name__", "the function")
-        raise FeedbenchError(
+        raise AbsentTarget(
             f"cannot call {name}{signature}: {error}. The input function gets `params=` as keywords; "
             "any other parameter but `device` needs a default."
         ) from None
@@ -103,7 +111,7 @@ def _load(target: str) -> Callable[..., Any]:
                 "Install pytest there, or move the function to a module of its own."
             ) from None
         if error.name and f"{where}.".startswith(f"{error.name}."):
-            raise FeedbenchError(f"there is no module {where}. For a file, write {where}.py:{name}.") from None
+            raise AbsentTarget(f"there is no module {where}. For a file, write {where}.py:{name}.") from None
         raise
     function = getattr(module, name, None)
     if not callable(function):
@@ -111,14 +119,14 @@ def _load(target: str) -> Callable[..., Any]:
         defined = [key for key in defined if not key.startswith("_")]
         close = difflib.get_close_matches(name, defined, n=1)
         hint = f"Did you mean {close[0]}?" if close else f"It defines: {', '.join(defined[:12]) or 'none'}."
-        raise FeedbenchError(f"{Path(where).name} has no function {name!r}. {hint}")
+        raise AbsentTarget(f"{Path(where).name} has no function {name!r}. {hint}")
     return function
 
 
 def _import_file(path: Path) -> ModuleType:
     """Imports a file under the name that the user's imports give it, so that sibling and relative imports work."""
     if not path.is_file():
-        raise FeedbenchError(f"there is no file {path} on this side. Check the target.")
+        raise AbsentTarget(f"there is no file {path} on this side. Check the target.")
     root, parts = path.parent, [path.stem]
     while (root / "__init__.py").is_file() and root.name.isidentifier():
         root, parts = root.parent, [root.name, *parts]

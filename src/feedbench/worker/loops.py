@@ -1,9 +1,7 @@
-"""The three training loops. Each builder returns a function that trains one epoch and returns its seconds."""
+"""The three training loops. Each builder returns a function that trains, and tells a pacer of each step and epoch."""
 
 import itertools
-import queue
 import sys
-import threading
 import time
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
@@ -14,55 +12,75 @@ from feedbench.worker import tf_compat
 from feedbench.worker.devices import Devices
 from feedbench.worker.inputs import Input
 from feedbench.worker.instrumented_model import InstrumentedModel
+from feedbench.worker.pacer import Pacer
 
-Epoch = Callable[[], float]
-FIT_THREAD = "feedbench-fit"
+Loop = Callable[[Pacer], None]
+
+_CHUNK_S = 0.02
+"""A graph that must pause runs for at least this long at a time, so that the calls from Python cost little."""
 
 _no_autograph = tf.autograph.experimental.do_not_convert
 
 
-def timed(train: Callable[[], object]) -> Epoch:
-    def epoch() -> float:
-        began = time.perf_counter()
-        train()
+def by_epoch(train: Callable[[Pacer], object]) -> Loop:
+    """The loop of a function that trains one epoch."""
+
+    def loop(pacer: Pacer) -> None:
+        try:
+            train(pacer)
+        except (tf.errors.OutOfRangeError, StopIteration):
+            pacer.stop_clock()  # The input ran out, which the count of steps shows.
         tf.test.experimental.sync_devices()
-        return time.perf_counter() - began
+        pacer.epoch_done()
 
-    return epoch
+    return loop
 
 
-def fit_loop(model: Any, arguments: dict[str, Any], steps: int | None, restart: bool) -> Epoch:
-    if steps and restart:
-        # Within one call, Keras would continue through finite input and then run a short or empty epoch.
-        return timed(lambda: model.fit(**arguments, steps_per_epoch=steps, verbose=0))
+def fit_loop(model: Any, arguments: dict[str, Any], steps: int | None) -> Loop:
+    """Runs all epochs in one call of `fit`. With `steps`, the input continues from one epoch to the next."""
     # A PyDataset's workers start before the first step, and would read ahead during a pause there.
     at_first_step = tf_compat.keras_major() >= 3 and getattr(arguments["x"], "workers", 1) <= 1
-    return (_PausedAtFirstStep if at_first_step else _PausedFit)(model, {**arguments, "steps_per_epoch": steps}).epoch
+    callback = (_EndsAtFirstStep if at_first_step else _EndsEpochs)(isinstance(arguments["x"], tf.keras.utils.Sequence))
+
+    def loop(pacer: Pacer) -> None:  # Keras 2 returns when its input runs out.
+        callback.pacer = pacer
+        model.fit(**arguments, steps_per_epoch=steps, epochs=sys.maxsize, verbose=0, callbacks=[callback])
+
+    return loop
 
 
-class _PausedFit(tf.keras.callbacks.Callback):
-    """Runs one `fit` call in a thread that pauses once per epoch. An epoch is timed from one pause to the next.
+class _EndsEpochs(tf.keras.callbacks.Callback):
+    """Ends an epoch after the old iterator is destroyed and before the new one reads.
 
-    The pause comes after the old iterator is destroyed and before the new one reads. Iterator teardown can block until
-    the autotuner next wakes, and an older autotuner sleeps longer. An iterator that lived through the pause would
-    therefore make epochs slower than in a script. Keras 2 destroys the iterator before `on_epoch_begin`.
+    Iterator teardown can block until the autotuner next wakes, and an older autotuner sleeps longer. An iterator that
+    lived through the pause would therefore make epochs slower than in a script. Keras 2 destroys the iterator before
+    `on_epoch_begin`.
     """
 
-    def __init__(self, model: Any, arguments: dict[str, Any]) -> None:
-        super().__init__()
-        self._go = threading.Semaphore(0)
-        self._results: queue.SimpleQueue[float | BaseException] = queue.SimpleQueue()
-        self._began = 0.0
-        self._first_s: float | None = None
-        self._ended = False
-        threading.Thread(target=self._fit, args=(model, arguments), name=FIT_THREAD, daemon=True).start()
+    pacer: Pacer
 
-    def epoch(self) -> float:
-        self._go.release()
-        result = self._results.get()
-        if isinstance(result, BaseException):
-            raise result
-        return result
+    def __init__(self, leaves_fit: bool) -> None:
+        """With `leaves_fit`, an abandoned epoch ends the call of `fit`. Only then does a PyDataset start afresh."""
+        super().__init__()
+        self._leaves_fit = leaves_fit
+        self._epochs = 0
+        self._ended = False
+
+    def on_train_begin(self, logs: Any = None) -> None:
+        """Wraps the step function. A callback after each step would make Keras copy the metrics to the host."""
+        model, step, step_done = self.model, self.model.train_function, self.pacer.step_done
+        steps = int(model.steps_per_execution or 1)
+
+        def paced_step(iterator: Any) -> Any:
+            logs = step(iterator)
+            if step_done(steps):
+                model.stop_training = True
+            return logs
+
+        self._step, model.train_function = step, paced_step
+
+    def on_train_end(self, logs: Any = None) -> None:
+        self.model.train_function = self._step
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
         self._report()
@@ -70,31 +88,20 @@ class _PausedFit(tf.keras.callbacks.Callback):
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         self._report()  # Reports only if the epoch had no step.
         tf.test.experimental.sync_devices()
-        if epoch == 0:
-            self._first_s = time.perf_counter() - self._began
-        self._ended = True
+        if self.pacer.cut:
+            self.model.stop_training = self._leaves_fit
+        elif not self._epochs:
+            self.pacer.stop_clock()
+        self._epochs, self._ended = self._epochs + 1, True
 
     def _report(self) -> None:
         if self._ended:
-            self._results.put(self._first_s or time.perf_counter() - self._began)
-            self._first_s, self._ended = None, False
-            self._wait()
-
-    def _wait(self) -> None:
-        self._go.acquire()
-        self._began = time.perf_counter()
-
-    def _fit(self, model: Any, arguments: dict[str, Any]) -> None:
-        try:
-            self._wait()
-            while True:  # Keras 2 returns when its input runs out.
-                model.fit(**arguments, epochs=sys.maxsize, verbose=0, callbacks=[self])
-        except BaseException as error:
-            self._results.put(error)
+            self._ended = False
+            self.pacer.epoch_done()
 
 
-class _PausedAtFirstStep(_PausedFit):
-    """Pauses at the first step, because Keras 3 keeps the old iterator until then."""
+class _EndsAtFirstStep(_EndsEpochs):
+    """Ends an epoch at the first step of the next, because Keras 3 keeps the old iterator until then."""
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
         pass
@@ -108,9 +115,8 @@ def step_loop(
     devices: Devices,
     batches: Iterable[Any],
     steps: int | None,
-    restart: bool,
     step_time_s: float | None,
-) -> Epoch:
+) -> Loop:
     by_device = {instrumented.device: _step_function(instrumented) for instrumented in models}
     round_robin = itertools.cycle(by_device.values())
     iterators: list[Any] = []
@@ -120,38 +126,66 @@ def step_loop(
         device = devices.name_of(getattr(leaves[0], "device", "")) if leaves else None
         return by_device[device] if device in by_device else next(round_robin)
 
-    def train() -> None:
-        if restart or not iterators:
-            iterators[:] = [iter(batches)]
-        only = next(round_robin) if len(models) == 1 else None
+    def train(pacer: Pacer) -> None:
+        iterators[:] = iterators or [iter(batches)]
+        only, done = next(round_robin) if len(models) == 1 else None, 0
         for batch in itertools.islice(iterators[0], steps):
             (only or step_for(batch))(batch)
             if step_time_s:
                 time.sleep(step_time_s)
-        if restart:
+            done += 1
+            if pacer.step_done():
+                break
+        if done != steps:
             iterators.clear()
 
-    return timed(train)
+    return by_epoch(train)
 
 
-def graph_loop(instrumented: InstrumentedModel, source: Input, steps: int | None, restart: bool) -> Epoch:
+def graph_loop(instrumented: InstrumentedModel, source: Input, steps: int | None, chunked: bool) -> Loop:
     if source.kind == "in-graph":
         return in_graph_loop(instrumented, source.value.for_each_batch)
-    dataset = source.dataset()
-    if steps is None:
-        return dataset_loop(instrumented, dataset)
+    if steps or chunked:
+        return _chunked_loop(instrumented, source.dataset(), steps)
+    return dataset_loop(instrumented, source.dataset())
+
+
+def _chunked_loop(instrumented: InstrumentedModel, dataset: Any, steps: int | None) -> Loop:
+    """Runs an epoch as several calls of one graph, so that it can pause between them."""
     step = _step_function(instrumented)
+    iterators: list[Any] = []
+    chunk = 1
 
     @tf.function
-    def some(iterator: Any) -> None:
-        for _ in tf.range(steps):
-            step(next(iterator))
+    def some(iterator: Any, count: Any) -> Any:
+        done = 0
+        for _ in tf.range(count):
+            batch = iterator.get_next_as_optional()
+            if not batch.has_value():
+                break
+            step(batch.get_value())
+            done += 1
+        return done
 
-    carried = None if restart else iter(dataset)
-    return timed(lambda: some(carried or iter(dataset)))
+    def train(pacer: Pacer) -> None:
+        nonlocal chunk
+        iterators[:] = iterators or [iter(dataset)]
+        total, count = 0, 1
+        while count:
+            began = time.perf_counter()
+            done = int(some(iterators[0], tf.constant(count)))
+            chunk *= 2 if count == chunk and time.perf_counter() - began < _CHUNK_S else 1
+            total += done
+            if (done and pacer.step_done(done)) or done < count:
+                break
+            count = min(chunk, steps - total) if steps else chunk
+        if total != steps:
+            iterators.clear()
+
+    return by_epoch(train)
 
 
-def dataset_loop(instrumented: InstrumentedModel, dataset: Any) -> Epoch:
+def dataset_loop(instrumented: InstrumentedModel, dataset: Any) -> Loop:
     """Loops over `dataset` in a graph. AutoGraph makes a ReduceDataset op, which re-optimises the step every epoch.
 
     That takes 0.1 s or more and is not a wait for input, so the model-only time is measured in this loop too.
@@ -163,23 +197,23 @@ def dataset_loop(instrumented: InstrumentedModel, dataset: Any) -> Epoch:
         for batch in dataset:
             step(batch)
 
-    return timed(lambda: whole(dataset))
+    return by_epoch(lambda pacer: whole(dataset))
 
 
-def in_graph_loop(instrumented: InstrumentedModel, for_each_batch: Callable[[Callable[[Any], Any]], None]) -> Epoch:
+def in_graph_loop(instrumented: InstrumentedModel, for_each_batch: Callable[[Callable[[Any], Any]], None]) -> Loop:
     """With a model compiled for XLA, the whole epoch is one XLA program."""
     # As a function of its own, the step is traced once and makes the optimiser's variables outside the loop.
     step = tf.function(_no_autograph(lambda batch: _discard(instrumented.model.train_step(batch))))
     epoch = tf.function(lambda: for_each_batch(step), jit_compile=instrumented.jit)
 
-    def train() -> None:
+    def train(pacer: Pacer) -> None:
         with instrumented.placed():
             epoch()
 
-    return timed(train)
+    return by_epoch(train)
 
 
-def fixed_batch_loop(instrumented: InstrumentedModel, steps: int) -> Epoch:
+def fixed_batch_loop(instrumented: InstrumentedModel, steps: int) -> Loop:
     """Runs all steps in one graph, for a model that reads its own fixed batch."""
 
     def repeatedly(step: Callable[[Any], None]) -> None:

@@ -5,9 +5,9 @@ import tensorflow as tf
 
 from feedbench.model.inspection import BATCHING, MapProbe, kinds_after
 from feedbench.worker import tf_compat
-from feedbench.worker.batch_layout import size_of
 from feedbench.worker.dataset_graph import DatasetGraph, outputs_from_input
 from feedbench.worker.fingerprints import hash_of, leaves_of
+from feedbench.worker.tally import size_of
 
 _ELEMENTS = 3
 _TRIES = 8

@@ -9,6 +9,8 @@ import functools
 import importlib
 import pkgutil
 import re
+import sys
+import traceback
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
@@ -77,6 +79,24 @@ def on_iterator_teardown(teardown: Callable[[Any], None]) -> None:
     if not issubclass(iterator_type, tf.data.Iterator) or hasattr(iterator_type, "__del__"):
         raise Moved("how iterators are dropped")
     tf.data.Iterator.__del__ = teardown
+
+
+def in_python_callback() -> bool:
+    """Whether any thread runs a Python function for TensorFlow, such as a generator or its clean-up."""
+    stacks = (traceback.walk_stack(frame) for frame in sys._current_frames().values())
+    return any(frame.f_code.co_filename.endswith("script_ops.py") for stack in stacks for frame, _ in stack)
+
+
+@contextlib.contextmanager
+def around_python_callbacks(wrap: Callable[[Callable[[], Any]], Any]) -> Iterator[None]:
+    """Each Python function that TensorFlow calls from its own threads goes through `wrap`."""
+    registry = type(_private("ops.script_ops", "_py_funcs"))
+    call = registry.__call__
+    registry.__call__ = lambda *arguments: wrap(lambda: call(*arguments))
+    try:
+        yield
+    finally:
+        registry.__call__ = call
 
 
 @contextlib.contextmanager

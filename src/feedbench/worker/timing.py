@@ -1,45 +1,92 @@
 """Implements `TimingJob`."""
 
+import math
 import time
 from dataclasses import replace
 
 import tensorflow as tf
 
-from feedbench.process.protocol import EpochTiming, TimingJob, Usage
+from feedbench.process.protocol import Stretch, TimingJob, Usage
 from feedbench.worker import resources, tf_compat
 from feedbench.worker.inputs import load_batch
 from feedbench.worker.iterator_teardown import TeardownTimer
 from feedbench.worker.loaded_pipeline import LoadedPipeline, OnlyOneModel
-from feedbench.worker.loops import Epoch
+from feedbench.worker.python_calls import count_calls
 from feedbench.worker.stopwatch import Stopwatch
-from feedbench.worker.training import Training
+from feedbench.worker.training import Stream, Training
 
 
 class Timing(TimingJob):
     def __post_init__(self) -> None:
         self._rss_before = resources.memory_status("VmRSS")
-        self._loaded = LoadedPipeline(self.pipeline)
+        self._loaded = LoadedPipeline(self.pipeline, shortened_caches=self.shortened_caches)
         self._teardown = TeardownTimer()
         with Stopwatch() as self._setup:
-            self._training = Training(self._loaded, self.endless)
-        self._model_only: Epoch | None = None
+            self._training = Training(self._loaded, self.endless, self.chunked)
+        self._stream = self._training.stream
+        self._model_only: Stream | None = None
+        self._active: resources.ActiveTime | None = None
+        """Set while a stretch is being timed, which may take several calls."""
 
-    def epochs(self, at_least_s: float = 0.0) -> tuple[EpochTiming, ...]:
-        epochs: list[EpochTiming] = []
-        until = time.perf_counter() + at_least_s
+    def fill_caches(self, numbers: tuple[int, ...]) -> float:
+        return sum(map(self._loaded.caches.fill, numbers))
+
+    def first_epoch(self, longest_s: float | None, steps: int | None) -> Stretch:
+        self._begin()
+        return self._end(self._stream.first_epoch(longest_s, steps))
+
+    def restart(self) -> Stretch:
+        self._teardown.waits = False
+        self._begin()
+        self._stream.abandon_epoch()
+        self._stream.run(steps=1)
+        return self._end(self._stream.take())
+
+    def epochs(self, at_least_s: float = 0.0, slice_s: float | None = None) -> tuple[Stretch, ...]:
+        epochs: list[Stretch] = []
+        until = time.perf_counter() + (0.0 if self._active else at_least_s)
         while not epochs or time.perf_counter() < until:
-            active = resources.ActiveTime()
-            self._teardown.take()
-            epoch = self._training.epoch()
-            idle_s, teardown_s = max(0.0, epoch.seconds - active.seconds()), self._teardown.take()
-            # The garbage collector may destroy an iterator just outside the epoch. That delay is not counted.
-            inside = teardown_s is not None and teardown_s < epoch.seconds
-            epochs.append(replace(epoch, idle_s=idle_s, teardown_s=teardown_s if inside else None))
+            self._teardown.waits = not self._active
+            self._begin()
+            if not self._stream.run(seconds=math.inf if epochs else slice_s or math.inf):
+                return ()
+            epochs.append(self._end(self._stream.take()))
         return tuple(epochs)
+
+    def window(self, steps: int, slice_s: float | None = None) -> Stretch | None:
+        self._teardown.waits = False
+        self._begin()
+        until = time.perf_counter() + (slice_s or math.inf)
+        while (left := steps - self._stream.pacer.parts.steady_steps) > 0:
+            if (seconds := until - time.perf_counter()) <= 0:
+                return None
+            self._stream.run(seconds, left)
+        return self._end(self._stream.take())
+
+    def keep_training(self, seconds: float | None) -> Stretch:
+        self._teardown.waits = False
+        self._begin()
+        if seconds is None:
+            self._stream.run()
+        else:
+            until = time.perf_counter() + seconds
+            while self._stream.run(until - time.perf_counter()) and time.perf_counter() < until:
+                pass
+        return self._end(self._stream.take())
+
+    def profile(self, folder: str, seconds: float | None) -> int:
+        options = tf.profiler.experimental.ProfilerOptions(host_tracer_level=2, device_tracer_level=0)
+        with tf.profiler.experimental.Profile(folder, options):
+            return self.keep_training(seconds).steps
+
+    def python_calls(self, seconds: float | None) -> float:
+        trained: list[Stretch] = []
+        calls = count_calls(self._stream.pacer, lambda: trained.append(self.keep_training(seconds)))
+        return calls / max(1, trained[0].steps)
 
     def build_floor(self, batch_file: str, steps: int, second_model: bool) -> bool:
         try:
-            self._model_only = self._training.model_only_loop(load_batch(batch_file), steps, second_model)
+            self._model_only = self._training.model_only_stream(load_batch(batch_file), steps, second_model)
         except tf_compat.Moved as moved:
             if not second_model:
                 raise
@@ -47,12 +94,12 @@ class Timing(TimingJob):
             return False
         except OnlyOneModel:
             return False
-        self._model_only()
+        self._model_only.epoch()
         return True
 
-    def floors(self, count: int) -> tuple[float, ...]:
+    def floors(self, count: int) -> tuple[Stretch, ...]:
         assert self._model_only
-        return tuple(self._model_only() for _ in range(count))
+        return tuple(self._model_only.epoch() for _ in range(count))
 
     def usage(self) -> Usage:
         peak, devices, importing = resources.memory_status("VmHWM"), self._loaded.devices, self._loaded.importing
@@ -66,3 +113,16 @@ class Timing(TimingJob):
 
     def warnings(self) -> tuple[str, ...]:
         return tuple(tf_compat.warnings)
+
+    def _begin(self) -> None:
+        if not self._active:
+            self._teardown.take()
+            self._active = resources.ActiveTime()
+
+    def _end(self, stretch: Stretch) -> Stretch:
+        assert self._active
+        idle_s, delay_s = max(0.0, stretch.seconds - self._active.seconds()), self._teardown.take()
+        self._active = None
+        # The garbage collector may destroy an iterator just outside the timed part. That delay is not counted.
+        inside = delay_s is not None and delay_s < stretch.seconds
+        return replace(stretch, idle_s=idle_s, delay_s=delay_s if inside else None)

@@ -10,7 +10,7 @@ from feedbench.compare.judge.iterator_teardown import with_teardown_warning
 from feedbench.compare.judge.pairs import Comparison, comparable
 from feedbench.compare.judge.rules import judge_bytes, judge_call, judge_per_process, judge_placement, judge_utilisation
 from feedbench.compare.judge.times import judge_time
-from feedbench.compare.judge.work import judge_work
+from feedbench.compare.judge.work import has_other_epochs, judge_work
 from feedbench.compare.stats.estimate import Estimate
 from feedbench.model.metrics import COUNTS, METRICS
 from feedbench.model.reading import Measured, Unavailable
@@ -18,6 +18,7 @@ from feedbench.model.runs import Case
 from feedbench.model.verdict import Basis, Verdict
 
 _RULES = {"bytes": judge_bytes, "placement": judge_placement, "per-process": judge_per_process, "call": judge_call}
+_GROW_WITH_EXAMPLES = ("payload_bytes", "h2d_bytes", "rss_growth_bytes")
 
 Estimator = Callable[[Case, Case, str], Estimate | Unavailable]
 """Estimates the change in a time metric, or says why it cannot."""
@@ -40,14 +41,19 @@ def judge_case(
     if new.status != "measured":
         return not_measured(old, new)
 
-    verdicts, growth = judge_work(old, new, limits["examples"])
-    different = any(verdict.fails for verdict in verdicts.values())
+    other_epochs = has_other_epochs(old, new)
+    verdicts, growth = ({}, 1.0) if other_epochs else judge_work(old, new, limits["examples"])
+    different = other_epochs or any(verdict.fails for verdict in verdicts.values())
     if different or growth > 1:
         verdicts |= _time_per_example(old, new, estimator, limits["epoch_s"], basis, cases)
-    if different:
+    examples_ratio = (new.value("examples") or 1) / (old.value("examples") or 1)
+    if other_epochs:
+        note = "the input's end was found in only one of the runs, so time and bytes are compared per example"
+        verdicts["epoch_s"] = Verdict("not-measured", old.value("epoch_s"), new.value("epoch_s"), note=note)
+    elif different:
         note = "epochs of different work are not compared"
         verdicts["epoch_s"] = Verdict("different-work", old.value("epoch_s"), new.value("epoch_s"), note=note)
-        growth = max(1.0, (new.value("examples") or 1) / (old.value("examples") or 1))
+        growth = max(1.0, examples_ratio)
 
     for name, metric in METRICS.items():
         if name not in limits or metric.rule == "work" or (different and not metric.per_example):
@@ -57,6 +63,8 @@ def judge_case(
             value = new.value(name)
             pair = None if value is None else Verdict("not-measured", new=value, note=estimator.reason)
         if isinstance(pair, tuple):
+            if other_epochs:
+                growth = examples_ratio if name in _GROW_WITH_EXAMPLES else 1.0
             comparison = Comparison(old, new, name, *pair, limits[name], basis, growth)
             pair = _note_growth(growth, _judge(comparison, estimator, cases, verdicts))
         # For different work, keep only regressions, which accepting the run would otherwise hide.
@@ -64,7 +72,7 @@ def judge_case(
             verdicts[name] = pair
     if not (different or isinstance(estimator, Unavailable)):
         new = with_teardown_warning(old, new, limits["epoch_s"])
-    return replace(new, verdicts=verdicts, cause=likely_cause(verdicts, changed))
+    return replace(new, verdicts=verdicts, cause=likely_cause(verdicts, changed, (old, new)))
 
 
 def _judge(pair: Comparison, estimator: Estimator | Unavailable, cases: int, earlier: Mapping[str, Verdict]) -> Verdict:

@@ -2,15 +2,31 @@
 
 from collections.abc import Mapping, Sequence
 
+from feedbench.compare.judge.stages import changed_stages, more_python, slower_stage
 from feedbench.model.metrics import METRICS
+from feedbench.model.runs import Case
 from feedbench.model.verdict import Verdict
 
 
-def likely_cause(verdicts: Mapping[str, Verdict], changed: Sequence[str]) -> str | None:
-    """Explains the failing verdicts. `changed` names the packages, driver or commit that differ."""
+def likely_cause(
+    verdicts: Mapping[str, Verdict], changed: Sequence[str], cases: tuple[Case, Case] | None = None
+) -> str | None:
+    """Explains the failing verdicts. `changed` names the packages, driver or commit that differ between the `cases`."""
     if not any(verdict.fails for verdict in verdicts.values()):
         return None
-    return f"{_symptom(verdicts)}; " + (f"changed: {', '.join(changed)}" if changed else "no package or commit changed")
+    parts = [_symptom(verdicts), *(_in_the_pipeline(verdicts, *cases) if cases else ())]
+    return "; ".join([*parts, f"changed: {', '.join(changed)}" if changed else "no package or commit changed"])
+
+
+def _in_the_pipeline(verdicts: Mapping[str, Verdict], old: Case, new: Case) -> list[str]:
+    parts = changed_stages(old, new)
+    epoch = next((each for name in ("example_s", "epoch_s") if (each := verdicts.get(name)) and each.ratio), None)
+    if not (epoch and epoch.ratio and epoch.fails):
+        return parts
+    if not _step_explains(verdicts["epoch_s"], verdicts.get("floor_s")):
+        step_s = (new.value("epoch_s") or 0.0) / (new.value("steps") or 1)
+        parts += slower_stage(old, new, step_s * (1 - 1 / epoch.ratio))
+    return parts + more_python(old, new)
 
 
 def _symptom(verdicts: Mapping[str, Verdict]) -> str:
@@ -22,6 +38,8 @@ def _symptom(verdicts: Mapping[str, Verdict]) -> str:
         parts.append(_bytes(moved) + (", as the batches are larger" if "payload_bytes" in worse else ""))
     if "on_device_fraction" in worse:
         parts.append("batches no longer reach the device ahead of their step")
+    if "example_s" in worse and "epoch_s" not in worse:
+        parts.append("each example takes longer")
     by_step = _step_explains(worse["epoch_s"], verdicts.get("floor_s")) if "epoch_s" in worse else "floor_s" in worse
     if by_step:
         parts.append("the training step itself is slower")

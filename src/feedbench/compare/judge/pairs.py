@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from feedbench.model.metrics import METRICS
-from feedbench.model.reading import Measured, Unavailable
+from feedbench.model.metrics import BEFORE_STREAM_OF_STEPS, METRICS, STREAM_OF_STEPS
+from feedbench.model.reading import ESTIMATED, Measured, Unavailable
 from feedbench.model.runs import Case
 from feedbench.model.verdict import Basis, Outcome, Verdict
 
@@ -22,6 +22,11 @@ class Comparison:
     growth: float = 1.0
     """The ratio that more data accounts for."""
 
+    @property
+    def margin(self) -> float:
+        """By how much the difference may be wrong because a value is an estimate."""
+        return (self.before.margin or 0.0) + (self.now.margin or 0.0) / self.growth
+
     def verdict(self, worse: bool, better: bool) -> Verdict:
         outcome: Outcome = "regressed" if worse else "improved" if better else "unchanged"
         ratio = ratio_of(self.before, self.now)
@@ -35,14 +40,20 @@ def comparable(old: Case, new: Case, name: str) -> tuple[Measured, Measured] | V
         return Verdict("new", new=now.value) if isinstance(now, Measured) else None
     if not isinstance(now, Measured):
         return Verdict("not-measured", old=before.value, note=now.reason if isinstance(now, Unavailable) else None)
-    if before.method != now.method:
+    if _method(before, name) != _method(now, name):
         methods = " and ".join(method or "real" for method in (before.method, now.method))
         return Verdict("not-measured", before.value, now.value, note=f"taken by different methods ({methods})")
     if (now.since or 0) > old.revision or (before.since or 0) > new.revision:
         fault = METRICS[name].corrected or "measured it in another way"
+        fault = BEFORE_STREAM_OF_STEPS if STREAM_OF_STEPS in (before.since, now.since) else fault
         note = f"one run is from an earlier feedbench, which {fault}; to judge it again: feedbench accept"
         return Verdict("not-measured", before.value, now.value, note=note)
     return before, now
+
+
+def _method(reading: Measured, name: str) -> set[str]:
+    """An estimated epoch is comparable with a whole one. A first epoch is not: its parts overlap in unknown ways."""
+    return set((reading.method or "").split(", ")) - {"", *([] if name == "first_epoch_s" else [ESTIMATED])}
 
 
 def ratio_of(before: Measured, now: Measured) -> float | None:

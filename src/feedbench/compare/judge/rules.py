@@ -19,7 +19,7 @@ _AGAIN = "the processes disagree; run this case again with more --feedbench-proc
 
 def judge_bytes(pair: Comparison) -> Verdict:
     old, before, now = pair.old, pair.before.value, pair.now.value
-    slack = variation_share(old, pair.new, "payload_bytes") * before
+    slack = variation_share(old, pair.new, "payload_bytes") * before + pair.margin
     if pair.name != "payload_bytes":
         steps, payload = old.value("steps") or 1, old.value("payload_bytes") or 0
         slack += SCALAR_BYTES + SCALAR_BYTES_PER_STEP * steps
@@ -45,7 +45,7 @@ def judge_per_process(pair: Comparison) -> Verdict:
     """Each process gives one value, and a change counts only if every process shows it."""
     metric, before, now = METRICS[pair.name], pair.before, pair.now
     payload, steps = pair.old.value("payload_bytes") or 0, pair.old.value("steps") or 1
-    slack = metric.slack + metric.slack_batches * payload / steps
+    slack = metric.slack + metric.slack_batches * payload / steps + max(before.margin or 0.0, now.margin or 0.0)
     worse = now.value > before.value * (1 + pair.limit) * pair.growth + slack
     better = before.value > now.value * (1 + pair.limit) + slack and min(_values(before)) > max(_values(now)) + slack
     return _if_all_agree(pair.verdict(worse, better), min(_values(now)) > max(_values(before)) * pair.growth + slack)

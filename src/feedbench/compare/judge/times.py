@@ -35,6 +35,9 @@ def judge_time(pair: Comparison, estimate: Estimate | Unavailable, cases: int) -
     elif estimate.ratio * (1 + pair.limit) < 1 and high < 1:
         outcome = "improved"
     note = _NOISE_HINTS[pair.basis] if outcome == "inconclusive" else None
-    if outcome != "unchanged" and abs(estimate.ratio - pair.growth) * before < slack_s:
+    if (
+        outcome != "unchanged"
+        and abs(estimate.ratio - pair.growth) * max(before, METRICS[pair.name].resolution) < slack_s
+    ):
         outcome, note = "unchanged", f"a change of less than {slack_s:g} s does not count"
     return Verdict(outcome, before, now, estimate.ratio, low, high, pair.limit, pair.basis, note)

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from feedbench.compare.judge.pairs import ratio_of
 from feedbench.model.metrics import judged_by
-from feedbench.model.reading import Measured
+from feedbench.model.reading import NOMINAL, Measured
 from feedbench.model.runs import Case
 from feedbench.model.verdict import Verdict
 
@@ -41,6 +41,11 @@ def judge_work(old: Case, new: Case, limit: float) -> tuple[dict[str, Verdict], 
     return verdicts, growth
 
 
+def has_other_epochs(old: Case, new: Case) -> bool:
+    """Whether the input's end was found in only one of the runs, so that their epochs are different units."""
+    return len({getattr(case.readings.get("steps"), "method", None) == NOMINAL for case in (old, new)}) > 1
+
+
 def variation_share(old: Case, new: Case, name: str) -> float:
     """The share by which a count may move because it varies from pass to pass, as after a random filter.
 
@@ -55,7 +60,7 @@ def variation_share(old: Case, new: Case, name: str) -> float:
 
 
 def _same_count(old: Case, new: Case, name: str, before: Measured, now: Measured) -> bool:
-    slack = variation_share(old, new, name) * before.value
+    slack = variation_share(old, new, name) * before.value + old.margin(name) + new.margin(name)
     if name == "steps" and isinstance(examples := old.readings.get("examples"), Measured) and examples.samples:
         # Examples that vary may fill one more batch, or one less, although the baseline never showed that.
         return abs(now.value - before.value) <= max(slack, 1, variation_share(old, new, "examples") * before.value)

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from statistics import fmean
 
+from feedbench.model.metrics import METRICS
 from feedbench.model.runs import Case, Sample
 
 
@@ -12,8 +13,8 @@ def times_of(sample: Sample, name: str) -> tuple[float, ...]:
         return _less_teardown(sample.epochs_s, sample)
     if name == "floor_s":
         return sample.floors_s
-    once = {"first_epoch_s": sample.first_epoch_s, "setup_s": sample.setup_s, "import_s": sample.import_s}[name]
-    return (once,) if once else ()
+    once = getattr(sample, name)
+    return (max(once, METRICS[name].resolution),) if once else ()
 
 
 def _waits_of(sample: Sample, name: str) -> tuple[float, ...]:
@@ -31,9 +32,9 @@ def _less_teardown(seconds: tuple[float, ...], sample: Sample) -> tuple[float, .
     return tuple(max(0.0, whole - part) for whole, part in zip(seconds, sample.lingering_s, strict=True))
 
 
-def typical(times: Sequence[float]) -> float:
-    """The mean logarithm of the faster half. Noise only ever adds time, and the minimum alone is less steady."""
-    return fmean(map(math.log, sorted(times)[: (len(times) + 1) // 2]))
+def log_mean(times: Sequence[float]) -> float:
+    """The logarithm of the mean. Leaving slow epochs out would remove noise, but also real stalls that recur."""
+    return math.log(fmean(times))
 
 
 def _calibration_of(sample: Sample) -> float | None:
@@ -63,13 +64,13 @@ def levels(case: Case, name: str, calibration: float | None = None) -> list[floa
             times = tuple(
                 time + max(0.0, time - wait) * (calibration / own - 1) for time, wait in zip(times, waits, strict=True)
             )
-        logs.append(typical(times))
+        logs.append(log_mean(times))
     return logs
 
 
 def log_epoch_ratios(case: Case) -> list[float]:
     """The log of epoch time divided by model-only time, per process."""
-    return [typical(times_of(each, "epoch_s")) - typical(each.floors_s) for each in case.samples if each.floors_s]
+    return [log_mean(times_of(each, "epoch_s")) - log_mean(each.floors_s) for each in case.samples if each.floors_s]
 
 
 def squares(values: Sequence[float]) -> float:

@@ -134,7 +134,7 @@ def _prior_stddev(old: Case, new: Case, name: str) -> float:
     seen = min(math.sqrt(sum(map(squares, groups)) / dof) if dof else math.inf, _MOST_STDDEV)
     if name not in ("epoch_s", "floor_s"):  # Measured once per process.
         return max(seen, _FIRST_EPOCH_STDDEV)
-    averaged = max(1.0, dof / max(1, len(groups)) / 2)  # A log time averages half of the epochs.
+    averaged = max(1.0, dof / max(1, len(groups)))
     return max(seen / math.sqrt(averaged), _LEAST_STDDEV)
 
 
@@ -144,4 +144,4 @@ def _load(case: Case) -> float:
 
 def _emulated(case: Case) -> bool:
     epoch = case.readings.get("epoch_s")
-    return isinstance(epoch, Measured) and epoch.method == "emulated"
+    return isinstance(epoch, Measured) and "emulated" in (epoch.method or "")

@@ -1,0 +1,39 @@
+"""Says what was estimated from part of an epoch, and what could not be checked."""
+
+from collections.abc import Sequence
+from statistics import median_low
+
+from feedbench.measure.samples import is_scaled
+from feedbench.measure.timing import TimedProcess
+
+
+def estimate_notes(timers: Sequence[TimedProcess], counted_in_part: bool) -> list[str]:
+    timer, scan = timers[0], timers[0].scan
+    estimated, unchecked, notes = [], [], []
+    if scan.nominal:
+        notes.append(
+            f"the input has no known end, so an epoch here is {scan.steps:,} steps; give steps=, or if it does end, "
+            "raise --feedbench-read-budget"
+        )
+    if timer.window_steps:
+        timed = median_low(sum(turn[0].steps for turn in each.turns) for each in timers)
+        estimated.append(f"the times of {scan.steps:,} steps, from {timed:,} in each process")
+        unchecked.append("stalls and leaks that begin later")
+        if not (timer.restart or scan.endless):
+            estimated.append("the first batch, from that of the first epoch, which includes tracing")
+    elif is_scaled(timer):
+        estimated.append(f"the times of {scan.steps:,} steps, from passes of {scan.pass_steps:,}")
+    if scan.read_steps < scan.steps:
+        estimated.append(f"the examples and bytes, from the first {scan.read_steps:,} batches")
+        unchecked.append("the number of examples")
+    elif counted_in_part:
+        estimated.append("the transferred bytes, from part of the steps")
+    if scan.caches.shortened:
+        estimated.append("a full cache, from one that repeats its first elements")
+        unchecked.append("the memory of the cache")
+    elif timer.fill_s is not None:
+        estimated.append("the first epoch, with the cache filled before its first step")
+    if not scan.repeated:
+        unchecked.append("the checksum of the data")
+    lines = {"estimated": estimated, "not checked over a whole pass": unchecked}
+    return [*notes, *(f"{title}: {'; '.join(parts)}" for title, parts in lines.items() if parts)]

@@ -1,0 +1,97 @@
+"""Puts a pipeline's caches into the state that later epochs see, where no whole first pass is run.
+
+A cache is known by its number: the order in which the input function calls `cache()`.
+"""
+
+import time
+from collections.abc import Collection
+from typing import Any
+
+import tensorflow as tf
+
+from feedbench.model.inspection import Node, downstream, kinds_after
+from feedbench.worker.dataset_graph import DatasetGraph
+from feedbench.worker.tally import size_of
+
+_SHORT_FILL_S = 0.3
+_SHORT_BYTES = 16 * 2**20
+"""Less than the tolerance of peak memory, because the number of elements depends on the machine's speed."""
+
+_no_autograph = tf.autograph.experimental.do_not_convert
+
+
+class Caches:
+    """Replaces `Dataset.cache` for the life of the process, so create only one."""
+
+    def __init__(self, shortened: Collection[int]) -> None:
+        """A `shortened` cache holds only its first elements, and repeats them up to the original length."""
+        self._made: list[Any] = []
+        self._switches: dict[int, tuple[Any, int]] = {}
+        cache = tf.data.Dataset.cache
+
+        def recorded_cache(dataset: Any, *arguments: Any, **keywords: Any) -> Any:
+            if not tf.executing_eagerly():  # Inside a function, as of an interleave, it cannot be reached.
+                return cache(dataset, *arguments, **keywords)
+            number, length = len(self._made), int(dataset.cardinality())
+            if number in shortened:
+                with tf.device("/CPU:0"):
+                    reads_on = tf.Variable(True, trainable=False)
+                self._switches[number] = reads_on, length
+                dataset = dataset.take_while(_no_autograph(lambda *_: reads_on.read_value()))
+            self._made.append(cached := cache(dataset, *arguments, **keywords))
+            return _repeated(cached, length) if number in shortened else cached
+
+        tf.data.Dataset.cache = _no_autograph(recorded_cache)
+
+    def filled_by_a_pass(self, graph: DatasetGraph) -> dict[int, int]:
+        """The node index of each cache that later epochs read from, by the cache's number."""
+        numbers = {id(dataset): number for number, dataset in enumerate(self._made)}
+        return {
+            numbers[id(dataset)]: index
+            for index, dataset in enumerate(graph.datasets)
+            if id(dataset) in numbers and _is_read_to_its_end(graph.nodes, index)
+        }
+
+    def fills_within(self, number: int, seconds: float) -> bool:
+        deadline = time.time() + seconds
+        _read_all(self._made[number].take_while(_no_autograph(lambda *_: tf.timestamp() < deadline)))
+        return time.time() < deadline
+
+    def fill(self, number: int) -> float:
+        """Returns the seconds that this takes. If shortened, they are scaled to the full length where that is known."""
+        began = time.perf_counter()
+        if number not in self._switches:
+            _read_all(self._made[number])
+            return time.perf_counter() - began
+        reads_on, length = self._switches[number]
+        count = size = 0
+        first = began
+        for count, element in enumerate(self._made[number], start=1):
+            first = time.perf_counter() if count == 1 else first
+            size += sum(map(size_of, tf.nest.flatten(element)))
+            if size > _SHORT_BYTES or time.perf_counter() - first > _SHORT_FILL_S:
+                reads_on.assign(False)
+        return first - began + (time.perf_counter() - first) / max(1, count - 1) * (max(length, count) - 1)
+
+
+def _repeated(cached: Any, length: int) -> Any:
+    if length >= 0:
+        return cached.repeat().take(length)
+    # Keras would refuse input that is known to be endless.
+    return tf.data.Dataset.range(2**62).flat_map(_no_autograph(lambda _: cached))
+
+
+def _read_all(dataset: Any) -> None:
+    dataset.reduce(0, _no_autograph(lambda count, _: count + 1))
+
+
+def _is_read_to_its_end(nodes: tuple[Node, ...], cache: int) -> bool:
+    """A cache that is only partly read is thrown away. Filling it would hide that fault."""
+    if nodes[cache].length == -1 or "cache" in kinds_after(nodes, cache):
+        return False
+    for index in downstream(nodes, cache):
+        if nodes[index].kind == "repeat" and nodes[index].count not in (0, 1):
+            return True
+        if nodes[index].kind in ("take", "take_while", "zip"):
+            return False
+    return True

@@ -1,0 +1,79 @@
+"""Adds up batches: their examples, bytes, placement and checksum."""
+
+import time
+import zlib
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from feedbench.worker.devices import Devices
+
+_KEPT_BATCHES = 16
+
+
+class Tally:
+    def __init__(self, devices: Devices) -> None:
+        self._devices = devices
+        self.last_at = 0.0
+        self.steps = self.examples = self.bytes = self.on_device = 0
+        self.sums = np.zeros(3)
+        self._sizes: list[tuple[int, int]] = []
+        """The bytes and the rows of each batch."""
+        self._kept: dict[int, Any] = {}
+
+    def add(self, batch: Any) -> None:
+        leaves = tf.nest.flatten(batch, expand_composites=True)
+        size = 0
+        for leaf in leaves:
+            values = np.asarray(leaf)
+            if leaf.dtype == tf.string:
+                texts = [leaf.numpy()] if values.ndim == 0 else values.ravel()
+                size += sum(map(len, texts))
+                values = np.array([zlib.crc32(text) / 2**32 for text in texts])
+            else:
+                size += values.nbytes
+            self._add_to_checksum(values)
+        # Strings never leave the host, and TensorFlow keeps int32 there too.
+        movable = [leaf for leaf in leaves if leaf.dtype not in (tf.string, tf.int32)] or leaves
+        self.on_device += all(self._devices.name_of(leaf.backing_device) for leaf in movable)
+        self.steps += 1
+        self.bytes += size
+        first = tf.nest.flatten(batch)[0]
+        rows = (first.shape[0] or 0) if first.shape.rank else 1
+        self.examples += rows
+        self._sizes.append((size, rows))
+        self.last_at = time.monotonic()
+        if len(self._kept) < _KEPT_BATCHES:
+            self._kept.setdefault(size, batch)
+
+    def _add_to_checksum(self, values: Any) -> None:
+        """Sums in float32, as models use it, so that a cast from float64 does not count as different data."""
+        with np.errstate(all="ignore"):
+            flat = np.abs(values) if values.dtype.kind == "c" else values
+            flat = flat.astype(np.float32, copy=False).ravel()
+            sums = _sums(flat)
+            self.sums += sums if np.isfinite(sums).all() else _sums(flat[np.abs(flat) < 1e18])
+
+    def variation(self) -> float:
+        """The relative standard deviation of the batches' bytes or rows, without a last batch that may be short."""
+        sizes = np.array(self._sizes[:-1] or self._sizes, float)
+        return float(max(sizes.std(axis=0) / np.maximum(sizes.mean(axis=0), 1)))
+
+    def typical_batch(self) -> Any:
+        median = np.median([size for size, _ in self._sizes])
+        return self._kept[min(self._kept, key=lambda size: abs(size - median))]
+
+
+def size_of(leaf: Any) -> int:
+    parts = tf.nest.flatten(leaf, expand_composites=True)
+    return sum(
+        sum(map(len, np.asarray(part, object).ravel()))
+        if part.dtype == tf.string
+        else part.shape.num_elements() * part.dtype.size
+        for part in parts
+    )
+
+
+def _sums(flat: Any) -> Any:
+    return np.array([part.sum(dtype=np.float64) for part in (flat, np.abs(flat), np.square(flat))])
