@@ -41,7 +41,7 @@ jobs:
       matrix:
         track: [tf215, tf216, tf219, tf222]
     runs-on: ubuntu-24.04
-    timeout-minutes: 180
+    timeout-minutes: 240 # Interleaving adds up to 50 s a case, and a few minutes to rebuild the baseline's packages.
     permissions:
       contents: read
     env:
@@ -51,7 +51,7 @@ jobs:
     steps: &night
       - uses: actions/checkout@v6
         with:
-          fetch-depth: 0 # Confirming a regression measures the baseline's commit.
+          fetch-depth: 0 # Every case is also measured at the baseline's commit.
           persist-credentials: false
       - uses: actions/setup-python@v6
         with:
@@ -98,7 +98,7 @@ jobs:
     # Without such a runner the job would wait in the queue for a day.
     if: vars.FEEDBENCH_GPU == 'true'
     runs-on: [self-hosted, linux, gpu]
-    timeout-minutes: 180
+    timeout-minutes: 240
     permissions:
       contents: read
     env:

@@ -1,9 +1,9 @@
 """The end of a nightly job: list change points, accept the run and write the reports."""
 
-import os
 from dataclasses import replace
 from pathlib import Path
 
+from feedbench.ci.job_summary import add_to_job_summary
 from feedbench.compare.judge.history import steps_by_case
 from feedbench.model.errors import FeedbenchError
 from feedbench.model.runs import Run
@@ -79,9 +79,3 @@ def _report(store: Store, run: Run, notes: list[str]) -> list[str]:
     warnings = [warning for name in REPORTS for warning in publish(store, run, report_path(store.root, name))]
     add_to_job_summary(report_path(store.root, SUMMARY).read_text("utf-8"))
     return warnings
-
-
-def add_to_job_summary(markdown: str) -> None:
-    if path := os.environ.get("GITHUB_STEP_SUMMARY"):
-        with Path(path).open("a", encoding="utf-8") as summary:
-            summary.write(markdown + "\n")

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
+from feedbench.compare.judge.confirmation import timed_interleaved
 from feedbench.compare.judge.differences import key_differences
 from feedbench.model.errors import FeedbenchError
 from feedbench.model.metrics import COUNTS
@@ -32,7 +33,8 @@ def join(parts: Sequence[Run], preferred: Sequence[Hardware] = ()) -> Run:
         for case in part.cases
     ]
     notes = [note for part in parts for note in part.notes]
-    if untimed := sum(count for each, count in sizes.items() if each != hardware):
+    elsewhere = (case for part in parts if part.hardware != hardware for case in part.cases)
+    if untimed := sum(not timed_interleaved(case) for case in elsewhere):
         notes.append(f"TIMES WERE NOT COMPARED for {untimed} of {len(cases)} cases, which ran on other hardware.")
     return replace(
         first,

@@ -8,9 +8,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import IO
 
-from feedbench.model.layout import suite_root
+from feedbench.plugin.command_line import suite_arguments
 
-_TAKE_A_PATH = ("-k", "-m", "-c", "-p", "--ignore", "--deselect", "--rootdir", "--confcutdir", "--feedbench-python")
+_TAKE_A_PYTHON = ("--feedbench-python", "--feedbench-against")
+_TAKE_A_PATH = ("-k", "-m", "-c", "-p", "--ignore", "--deselect", "--rootdir", "--confcutdir", *_TAKE_A_PYTHON)
 
 
 def names_tests(arguments: Sequence[str]) -> bool:
@@ -25,14 +26,11 @@ def names_tests(arguments: Sequence[str]) -> bool:
 
 
 def pytest_command(arguments: Sequence[str], storage: Path | None, built_in: bool) -> list[str]:
-    """Builds the command. The built-in suite ignores the current folder's pytest configuration."""
     command = [sys.executable, "-m", "pytest"]
     if os.environ.get("PYTEST_DISABLE_PLUGIN_AUTOLOAD"):
         command += ["-p", "pytest_benchmark.plugin", "-p", "feedbench.plugin"]
     if built_in:
-        root = str(suite_root())
-        command += [str(suite_root() / "benchmarks"), "-c", os.devnull, "--rootdir", root, "--confcutdir", root]
-        command += ["--import-mode=importlib", "-p", "no:cacheprovider", "--no-header"]
+        command += suite_arguments()
     return [*command, *([f"--benchmark-storage={storage.absolute()}"] if storage else []), *arguments]
 
 

@@ -7,9 +7,10 @@ from pathlib import Path
 from feedbench.ci.shards import check_all_shards, join
 from feedbench.cli.compare import add_limit_option
 from feedbench.cli.storage import add_storage_option, open_store
+from feedbench.compare.judge.confirmation import has_interleaved_verdict
 from feedbench.compare.judge.limits import parse_limits
 from feedbench.compare.outcome import problems_of
-from feedbench.compare.reference import choose
+from feedbench.compare.reference import Reference, choose
 from feedbench.compare.saved_runs import check_one_side, judged
 from feedbench.compare.saving import keep, with_problems
 from feedbench.compare.settings import Settings
@@ -43,10 +44,7 @@ def run(args: argparse.Namespace) -> int:
     preferred = [baseline.hardware for baseline in store.baselines() if baseline.suite == parts[0].suite]
     joined = replace(join(parts, preferred), shard=None, label=None)
     reference = choose(store, joined, None)
-    # A shard's interleaved verdicts cannot be recomputed from saved times.
-    settled = {case.id: case for case in joined.cases if any(v.basis == "turns" for v in case.verdicts.values())}
-    whole = judged(joined, reference, limits)
-    whole = replace(whole, cases=tuple(settled.get(case.id, case) if case.samples else case for case in whole.cases))
+    whole = _with_interleaved_verdicts(judged(joined, reference, limits), joined, reference)
 
     settings = Settings(
         storage=store.root, project=Path.cwd(), compare=args.save is None, save=args.save, autosave=True
@@ -59,6 +57,15 @@ def run(args: argparse.Namespace) -> int:
     if args.json:
         write_json(args.json, to_document(whole))
     return 1 if red or late else 0 if whole.complete else 2
+
+
+def _with_interleaved_verdicts(whole: Run, joined: Run, reference: Reference) -> Run:
+    """A shard's interleaved verdicts hold on any hardware, and cannot be recomputed from saved times."""
+    settled = {case.id: case for case in joined.cases if has_interleaved_verdict(case)}
+    outdated = reference.hardware_notes(whole)
+    whole = replace(whole, cases=tuple(settled.get(case.id, case) for case in whole.cases))
+    notes = [note for note in whole.notes if note not in outdated]
+    return replace(whole, notes=(*notes, *reference.hardware_notes(whole)))
 
 
 def _read_part(path: Path) -> Run:

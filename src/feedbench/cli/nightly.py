@@ -4,13 +4,17 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from feedbench.ci.nightly import JUNIT, add_to_job_summary, close_night, keep_junit, remove_reports
+from feedbench.ci.job_summary import add_to_job_summary
+from feedbench.ci.nightly import JUNIT, close_night, keep_junit, remove_reports
 from feedbench.cli.launch import names_tests, pytest_command, wait_for
 from feedbench.cli.storage import add_storage_option, open_store
 from feedbench.model.errors import FeedbenchError
 from feedbench.model.runs import Run
+from feedbench.report.markdown import could_not_measure
 from feedbench.store.document import to_document
 from feedbench.store.files import check_writable, read_run, write_json
+
+_AGAINST_BASELINE = "--feedbench-against=baseline"
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -26,6 +30,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     if args.prune and not args.accept:
         raise FeedbenchError("--prune changes the baseline, so it goes with --accept.")
+    if any(word.startswith("--feedbench-against") and word != _AGAINST_BASELINE for word in args.pytest_args):
+        raise FeedbenchError("nightly always compares with the baseline. Drop --feedbench-against, or run pytest.")
     store = open_store(args)
     store.check_writable()
     if args.json:
@@ -36,14 +42,14 @@ def run(args: argparse.Namespace) -> int:
         result, junit = Path(scratch, "result.json"), Path(scratch, JUNIT)
         ours = [f"--junitxml={junit}", "--benchmark-compare", "--benchmark-autosave"]
         ours += ["--benchmark-enable"]  # Projects often disable benchmarks in their ini file.
-        ours += [] if args.accept else ["--feedbench-confirm"]
+        ours += [] if args.accept or "--feedbench-confirm" in args.pytest_args else [_AGAINST_BASELINE]
         arguments = [*ours, *args.pytest_args, f"--feedbench-json={result}"]
         try:
             status = wait_for(pytest_command(arguments, store.root, built_in=not names_tests(args.pytest_args)))
         finally:
             keep_junit(store, junit)
         if status not in (0, 1) or not result.exists():
-            add_to_job_summary(f"## feedbench could not measure\n\npytest ended with status {status}. See the log.")
+            add_to_job_summary(could_not_measure(f"pytest ended with status {status}. See the log."))
             raise FeedbenchError(f"no run was judged: pytest ended with status {status}, and says why above.")
         night = read_run(result)
 

@@ -14,10 +14,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.formatter_class = argparse.RawDescriptionHelpFormatter
     parser.epilog = """\
 common pytest options (`pytest --help` lists all):
-  --benchmark-compare     judge against the baseline; the first run becomes it
-  --benchmark-save=NAME   save the run, and accept it if nothing regressed
-  --feedbench-size=SIZE   smoke, quick (default) or full
-  -k conv                 only the cases whose id holds this word"""
+  --benchmark-compare       judge against the baseline; the first run becomes it
+  --benchmark-save=NAME     save the run, and accept it if nothing regressed
+  --feedbench-against=2.19  judge against that TensorFlow, interleaved on this machine
+  --feedbench-size=SIZE     smoke, quick (default) or full
+  -k conv                   only the cases whose id holds this word"""
 
 
 def run(args: argparse.Namespace) -> int:

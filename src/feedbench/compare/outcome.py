@@ -4,7 +4,7 @@ from feedbench.compare.judge.coverage import BUILT_IN
 from feedbench.compare.reference import Reference
 from feedbench.compare.settings import Settings
 from feedbench.model.problem import Objection, Problem, nothing_compared
-from feedbench.model.runs import Case, Run
+from feedbench.model.runs import ABSENT, Case, Run
 from feedbench.model.verdict import Verdict
 
 
@@ -44,7 +44,9 @@ def problems_of(run: Run, reference: Reference | None, settings: Settings) -> li
         problems.append(Problem("findings", f"--feedbench-fail-on: no case was checked. {why}"))
     # Saving under a name, with no comparison asked for, is how new cases get a baseline.
     creates_baseline = feed_cases and reference is not None and (reference.kind == "first" or not settings.compare)
-    if run.against and run.complete and not (run.compared or creates_baseline or run.shard or run.red):
+    left_to_merge = run.shard and not settings.has_sides
+    excused = creates_baseline or left_to_merge or has_only_new_cases(run)
+    if run.against and run.complete and not (run.compared or excused or run.red):
         if not feed_cases:
             why = "No `feed` case was measured."
         elif reference:
@@ -53,3 +55,10 @@ def problems_of(run: Run, reference: Reference | None, settings: Settings) -> li
             why = "No case ran on the first side and on another."
         problems.append(nothing_compared(why))
     return problems
+
+
+def has_only_new_cases(run: Run) -> bool:
+    """Whether the first side has none of the measured cases, as when a project adds its first benchmark."""
+    measured = {case.id for case in run.cases if case.status == "measured"}
+    skipped = (case for case in run.cases if case.side == run.against and case.status == "skipped")
+    return bool(measured) and measured <= {case.id for case in skipped if (case.reason or "").startswith(ABSENT)}

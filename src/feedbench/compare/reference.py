@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Literal
 
 from feedbench.compare.judge.cases import Estimator, judge_case
-from feedbench.compare.judge.confirmation import drop_confirm_hint
+from feedbench.compare.judge.confirmation import drop_confirm_hint, timed_interleaved
 from feedbench.compare.judge.coverage import with_absent_cases
 from feedbench.compare.judge.differences import differences, main_differences
 from feedbench.compare.judge.limits import STORED_TIME, Limit, limits_for, unused_limits
@@ -59,14 +59,25 @@ class Reference:
         if self.run and self.kind != "first":
             for origin in {old.origin: old for case in run.cases if (old := self.cases.get(case.id))}.values():
                 changed |= dict.fromkeys(differences(self.run.software_of(origin), run.software))
-        if self.run and self.kind == "other-hardware":
-            notes.append(
-                f"TIMES WERE NOT COMPARED: {self.name} is from {self.run.hardware}, and this is "
-                f"{run.hardware}. Only counts were judged. For a baseline of this hardware: feedbench accept"
-            )
+        notes += self.hardware_notes(run)
         unknown = self.kind == "first" and not any(case.id in self.cases for case in run.cases)
         against = "no baseline" if unknown else self.name
         return replace(run, against=against, differences=tuple(changed), notes=(*run.notes, *notes))
+
+    def hardware_notes(self, run: Run) -> list[str]:
+        """What became of the times, if the reference is from other hardware."""
+        if not (self.run and self.kind == "other-hardware"):
+            return []
+        known = [case for case in run.cases if case.status == "measured" and case.id in self.cases]
+        untimed = sum(not timed_interleaved(case) for case in known)
+        fact = f"{self.name} is from {self.run.hardware}, and this is {run.hardware}"
+        if known and not untimed:
+            return [f"Times were compared with the baseline's software, interleaved on this machine: {fact}."]
+        which, whose = ("", "") if untimed == len(known) else (f" for {untimed} of {len(known)} cases", " their")
+        return [
+            f"TIMES WERE NOT COMPARED{which}: {fact}. Only{whose} counts were judged. "
+            "For a baseline of this hardware: feedbench accept"
+        ]
 
 
 def choose(store: Store, header: Run, against: str | None, history_runs: int = HISTORY_RUNS) -> Reference:

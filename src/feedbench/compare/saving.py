@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from feedbench.compare.reference import Reference
 from feedbench.compare.settings import Settings
+from feedbench.model.errors import FeedbenchError
 from feedbench.model.problem import Problem, nothing_compared
 from feedbench.model.runs import Run
 from feedbench.store.store import Store
@@ -34,6 +35,18 @@ def keep(run: Run, reference: Reference | None, settings: Settings, green: bool)
         notes.append(f"This run was not made the baseline: {refusal}." if refusal else recorded)
     run = with_problems(replace(run, notes=(*run.notes, *notes)), problems)
     return store.keep_latest(run) if run.cases else run, problems
+
+
+def keep_sides(run: Run, settings: Settings) -> Run:
+    """Stores a run that has sides, apart from the baselines. --feedbench-against also works without a store."""
+    store = Store(settings.storage)
+    try:
+        store.check_writable()
+    except FeedbenchError:
+        if settings.reference_side:
+            return run
+        raise
+    return store.keep_latest(run, "versus")
 
 
 def with_problems(run: Run, problems: Sequence[Problem]) -> Run:

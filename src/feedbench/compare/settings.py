@@ -13,6 +13,15 @@ SUSPECTS_BUDGET_S = 180.0
 TURNS_BUDGET_S = 50.0
 
 
+@dataclass(frozen=True)
+class ReferenceSide:
+    """The side of --feedbench-against, before it is built."""
+
+    text: str
+    folder: Path
+    """Where its path or its commit is looked up."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Settings(MeasureOptions):
     storage: Path
@@ -27,16 +36,24 @@ class Settings(MeasureOptions):
     limits: tuple[Limit, ...] = ()
     processes: int | None = None
     budget_s: float | None = None
-    """For all possible regressions together, or in `versus` for each case."""
+    """For all possible regressions together, and for each case that is measured interleaved."""
     confirm: bool = False
+    """Whether the baseline's software is rebuilt, and measured interleaved with today's."""
+    interleave_every_case: bool = False
+    """With `confirm`: for every case, and not only for possible regressions."""
     captures: Path | None = None
     shard: tuple[int, int] | None = None
     json: Path | None = None
     benchmark_json: Path | None = None
     sides: tuple[Side, ...] = ()
     """Set by `versus` and `bisect`."""
+    reference_side: ReferenceSide | None = None
+
+    @property
+    def has_sides(self) -> bool:
+        return bool(self.sides or self.reference_side)
 
     @property
     def judge(self) -> bool:
         """Whether the run is compared with a saved one. Saving under a name always compares first."""
-        return (self.compare or self.save is not None) and not self.sides
+        return (self.compare or self.save is not None) and not self.has_sides

@@ -2,29 +2,35 @@
 
 from dataclasses import replace
 
+from feedbench import nvml
 from feedbench.compare.interleaved import AddFindings, measure_interleaved, unlike_hardware
 from feedbench.compare.judge.differences import differences
 from feedbench.compare.settings import TURNS_BUDGET_S, Settings
+from feedbench.environments.build import build_side
 from feedbench.measure.request import Request
 from feedbench.measure.runner import Runner
 from feedbench.model.progress import ProgressCallback
 from feedbench.model.runs import Case
+from feedbench.model.side import Side
 from feedbench.store.store import Store
+
+WORKING_TREE = "working tree"
 
 
 class VersusGate:
     reference = None
 
     def __init__(self, settings: Settings, cases: int, say: ProgressCallback, add_findings: AddFindings) -> None:
+        self._sides = sides = _sides_of(settings, say)
         self.runner = Runner(settings, say, has_sides=True)
         self.settings = settings
         self._add_findings = add_findings
-        self._sides = settings.sides
-        self._comparisons = cases * (len(settings.sides) - 1)
-        self._budget_s = TURNS_BUDGET_S * len(settings.sides) / 2 if settings.budget_s is None else settings.budget_s
+        self._comparisons = cases * (len(sides) - 1)
+        self._budget_s = TURNS_BUDGET_S * len(sides) / 2 if settings.budget_s is None else settings.budget_s
 
     def open(self) -> None:
-        Store(self.settings.storage).check_writable()
+        if self.settings.sides:
+            Store(self.settings.storage).check_writable()
         self.runner.say("Starting TensorFlow on each side")
         self.runner.pool.warm_up(*self._sides, counting=False)
         first = self._sides[0]
@@ -45,6 +51,26 @@ class VersusGate:
 
     def measure(self, request: Request) -> list[Case]:
         findings = self._add_findings if self.settings.fail_on and not request.built_in else None
-        return measure_interleaved(
+        first, *others = measure_interleaved(
             self.runner, request, self._sides, self.settings.limits, self._budget_s, self._comparisons, findings
         )
+        if self.settings.reference_side and others[0].status == "measured":
+            first = _excuse_crash(first)
+        return [first, *others]
+
+
+def _sides_of(settings: Settings, say: ProgressCallback) -> tuple[Side, ...]:
+    """Builds the reference side, if there is one. The cache's lock lets only one xdist worker do the work."""
+    if not (asked := settings.reference_side):
+        return settings.sides
+    gpu = bool(nvml.visible_gpus())
+    reference = build_side(asked.text, python=settings.python, cwd=asked.folder, gpu=gpu, say=say)
+    return reference, Side(WORKING_TREE, settings.python)
+
+
+def _excuse_crash(reference: Case) -> Case:
+    """The working tree may be the fix for a crash. An unmet --feedbench-require is no crash."""
+    reason = reference.reason or ""
+    if reference.status != "failed" or reason.startswith("--feedbench-require"):
+        return reference
+    return replace(reference, status="skipped", reason=f"fails on this side only: {reason}")

@@ -26,18 +26,24 @@ def storage_of(config: pytest.Config, adapter: PytestBenchmarkAdapter, suite: Su
     return find_store(config.rootpath, tests, bool(config.inipath or config.option.rootdir), suite)
 
 
-def typed_gate_option(config: pytest.Config) -> str | None:
-    """A gate option on the command line or in PYTEST_ADDOPTS. One in the configuration file is only a default."""
+def typed_options(config: pytest.Config) -> list[str]:
+    """The options on the command line or in PYTEST_ADDOPTS. One in the configuration file is only a default."""
     arguments = (*shlex.split(os.environ.get("PYTEST_ADDOPTS", "")), *config.invocation_params.args)
-    return next((option for each in arguments if (option := str(each).partition("=")[0]) in _GATE_OPTIONS), None)
+    return [str(each).partition("=")[0] for each in arguments if str(each).startswith("--")]
+
+
+def typed_gate_option(config: pytest.Config) -> str | None:
+    return next((option for option in typed_options(config) if option in _GATE_OPTIONS), None)
 
 
 def comparison_is_ours(
     config: pytest.Config, adapter: PytestBenchmarkAdapter, items: Sequence[pytest.Item], uncollected: Uncollected
 ) -> bool:
     """False in a project that never uses `feed`, so that pytest-benchmark works there as usual."""
-    if any(map(seems_to_use_feed, uncollected.skipped)):
+    if any(map(seems_to_use_feed, uncollected.skipped)) or "--feedbench-against" in typed_options(config):
         return True
+    if config.option.feedbench_against not in (None, "baseline"):  # A default, in a run of other tests.
+        return False
     store = Store(storage_of(config, adapter)) if adapter.stores_in_a_folder else None
     baselines = store.baselines() if store and store.has_baselines() else []
     known = [case for baseline in baselines for case in baseline.cases]

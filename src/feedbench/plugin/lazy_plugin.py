@@ -65,6 +65,11 @@ class LazyPlugin:
                 f"--benchmark-compare took {named} for the name of a baseline. "
                 f"Put the tests first: pytest {named} --benchmark-compare"
             )
+        if self._config.option.feedbench_against is not None and not hasattr(self._config, "workerinput"):
+            from feedbench.plugin.against import check_against
+
+            with as_usage_error():
+                check_against(self._config, self._adapter)
 
     @pytest.hookimpl(wrapper=True)
     def pytest_ignore_collect(self, collection_path: Path) -> Generator[None, bool | None, bool | None]:
@@ -135,6 +140,7 @@ class LazyPlugin:
             or self._adapter.compare
             or getattr(option, "benchmark_compare_fail", None)
             or option.feedbench_confirm
+            or option.feedbench_against
             or option.feedbench_fail_on
         )
         if self._cases:

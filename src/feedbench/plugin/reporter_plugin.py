@@ -6,16 +6,19 @@ from typing import Any
 import pytest
 
 from feedbench.ci.shards import join
+from feedbench.compare.confirm import stored_comparison_notes
 from feedbench.compare.judge.coverage import EXCEPT
 from feedbench.compare.judge.limits import unused_limits
-from feedbench.compare.outcome import objections_to, problems_of
+from feedbench.compare.outcome import has_only_new_cases, objections_to, problems_of
 from feedbench.compare.reference import Reference, choose
-from feedbench.compare.saving import keep, with_problems
+from feedbench.compare.saving import keep, keep_sides, with_problems
+from feedbench.compare.settings import Settings
 from feedbench.model.errors import UNEXPECTED, FeedbenchError, describe_unexpected
 from feedbench.model.problem import Problem, nothing_compared
 from feedbench.model.runs import Case, Hardware, Run
 from feedbench.model.verdict import FAILING, Outcome
 from feedbench.plugin.expectation import typed_gate_option
+from feedbench.plugin.next_command import next_command_notes
 from feedbench.plugin.payload import RunOpening, payload_of
 from feedbench.plugin.progress import Progress
 from feedbench.plugin.pytest_benchmark_compat import PytestBenchmarkAdapter
@@ -107,8 +110,7 @@ class ReporterPlugin:
         run = self._joined(finished or 0 < session.testscollected <= len(self._ended))
         if reference := self._references.get(run.hardware):
             run = reference.describe(run, settings.limits)
-        elif settings.sides:
-            run = replace(run, notes=(*run.notes, *unused_limits(settings.limits, [case.id for case in run.cases])))
+        run = replace(run, notes=(*run.notes, *self._notes(run, reference, settings)))
         unexcused = (case for cases in self._not_failed.values() for case in cases if not case.xfailed)
         hidden = [
             Problem(case.id, "", case, of_case) for case in unexcused if (of_case := objections_to(case, settings))
@@ -117,8 +119,8 @@ class ReporterPlugin:
         self._fail(*problems)
         self._run = run = with_problems(run, problems)
         try:
-            if settings.sides:
-                self._run = Store(settings.storage).keep_latest(run, "versus")
+            if settings.has_sides:
+                self._run = keep_sides(run, settings)
             elif not settings.disabled:
                 self._run, late = keep(run, reference, settings, green=not session.testsfailed)
                 self._fail(*late)
@@ -156,6 +158,15 @@ class ReporterPlugin:
         if self._adapter.skipped:
             return "--benchmark-skip"
         return "--benchmark-disable" if self._adapter.disabled else None
+
+    def _notes(self, run: Run, reference: Reference | None, settings: Settings) -> list[str]:
+        if reference:
+            notes = stored_comparison_notes(run, reference) if settings.interleave_every_case else []
+            return notes + next_command_notes(self._config, run, reference, settings)
+        notes = unused_limits(settings.limits, [case.id for case in run.cases]) if settings.has_sides else []
+        if has_only_new_cases(run):
+            notes.append(f"First run: no measured case exists in {run.against}, so nothing was compared.")
+        return notes
 
     def _show(self, run: Run, terminalreporter: Any) -> None:
         terminalreporter.section("feedbench")

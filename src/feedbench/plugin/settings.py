@@ -13,7 +13,7 @@ from typing import cast, get_args
 import pytest
 
 from feedbench.compare.judge.limits import Limit, parse_limits
-from feedbench.compare.settings import REQUIRABLE, Settings
+from feedbench.compare.settings import REQUIRABLE, ReferenceSide, Settings
 from feedbench.diagnose.codes import parse_codes
 from feedbench.model.errors import FeedbenchError
 from feedbench.model.metrics import CALL_TIMES, TIMES
@@ -21,7 +21,8 @@ from feedbench.model.pipeline import READ_BUDGET_S
 from feedbench.model.quantities import parse_duration
 from feedbench.model.runs import Size, Suite
 from feedbench.model.side import Side
-from feedbench.plugin.expectation import storage_of
+from feedbench.plugin.against import BASELINE, against_of, side_folder
+from feedbench.plugin.expectation import storage_of, typed_options
 from feedbench.plugin.pytest_benchmark_compat import PytestBenchmarkAdapter
 from feedbench.plugin.selection import shard_of
 from feedbench.process.pool import MOST_DEVICES
@@ -54,7 +55,8 @@ def settings_from(config: pytest.Config, adapter: PytestBenchmarkAdapter, projec
         )
     if adapter.skipped and must_compare:
         raise FeedbenchError("--feedbench-require needs a comparison, and --benchmark-skip skips every case. Drop one.")
-    if option.feedbench_turns and (option.feedbench_python or option.benchmark_save or adapter.compare):
+    typed_compare = "--benchmark-compare" in typed_options(config)
+    if option.feedbench_turns and (option.feedbench_python or option.benchmark_save or typed_compare):
         raise FeedbenchError(
             "sides are judged against each other, so --benchmark-compare and --benchmark-save do not apply, "
             "and their Python is given with --python, before the --."
@@ -64,7 +66,9 @@ def settings_from(config: pytest.Config, adapter: PytestBenchmarkAdapter, projec
     outputs = [here / path if path else None for path in (option.feedbench_json, option.benchmark_json)]
     for path in filter(None, outputs):
         check_writable(path)
-    compare = bool(adapter.compare or time_limit is not None or option.feedbench_confirm or must_compare)
+    side = against_of(config, adapter)
+    confirm = option.feedbench_confirm or side == BASELINE
+    compare = bool(adapter.compare or time_limit is not None or confirm or must_compare)
     suite = suite_of(option.feedbench_size, option.feedbench_scale, option.feedbench_devices, option.feedbench_track)
     return Settings(
         storage=storage_of(config, adapter, suite),
@@ -83,12 +87,14 @@ def settings_from(config: pytest.Config, adapter: PytestBenchmarkAdapter, projec
         budget_s=None if option.feedbench_budget is None else parse_duration(option.feedbench_budget, "the budget"),
         timeout=Timeout(_seconds(option.feedbench_timeout, "timeout") or Timeout().seconds),
         read_budget_s=_seconds(option.feedbench_read_budget, "read-budget") or READ_BUDGET_S,
-        confirm=option.feedbench_confirm,
+        confirm=confirm,
+        interleave_every_case=side == BASELINE,
         captures=here / option.feedbench_captures if option.feedbench_captures else None,
         shard=shard_of(config),
         json=outputs[0],
         benchmark_json=outputs[1],
         sides=_sides(option.feedbench_turns),
+        reference_side=ReferenceSide(side, side_folder(side, here, project)) if side and side != BASELINE else None,
     )
 
 

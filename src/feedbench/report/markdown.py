@@ -54,6 +54,10 @@ def markdown(run: Run, limit_bytes: int = COMMENT_BYTES) -> str:
     return _within([section for section in sections if section.rows], limit_bytes)
 
 
+def could_not_measure(reason: str) -> str:
+    return f"## feedbench could not measure\n\n{_prose(reason)}\n"
+
+
 def _within(sections: list[_Section], limit_bytes: int) -> str:
     """Truncate to the limit, by whole rows. A truncated section keeps its closing tag."""
     left = sum(len(section.rows) for section in sections)

@@ -1,4 +1,4 @@
-"""Applies an interleaved comparison to the possible regressions against a saved baseline."""
+"""Applies an interleaved comparison to the verdicts against a saved baseline."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -8,6 +8,7 @@ from feedbench.model.metrics import TIMES
 from feedbench.model.runs import Case
 from feedbench.model.verdict import Verdict
 
+TIME_VERDICTS = (*TIMES, "example_s")
 OUTSIDE = (
     "outside code and packages: the baseline's software is as slow today, so look at the driver, the data, "
     "the disks and the machine"
@@ -18,33 +19,55 @@ def needs_confirming(case: Case) -> bool:
     return any(_is_slower(case.verdicts.get(name)) for name in TIMES)
 
 
-def confirmed(stored: Case, interleaved: Case, changed: Sequence[str], gaps: Sequence[str] = ()) -> Case:
+def has_interleaved_verdict(case: Case) -> bool:
+    return any(verdict.basis == "turns" for verdict in case.verdicts.values())
+
+
+def timed_interleaved(case: Case) -> bool:
+    """Whether the main time, of an epoch or of an example, was judged interleaved."""
+    return any(verdict.basis == "turns" for name, verdict in case.verdicts.items() if name in ("epoch_s", "example_s"))
+
+
+def confirmed(
+    stored: Case, interleaved: Case, changed: Sequence[str], gaps: Sequence[str] = (), every_metric: bool = False
+) -> Case:
     """Updates the verdicts and the cause. A clear regression always stands; only its cause can change.
 
-    `gaps` are changes since the baseline that could not be undone. With any, the interleaved comparison can confirm a
-    regression but cannot rule one out.
+    Only the times that may have regressed are updated. With `every_metric`, all times are, and all metrics that the
+    stored comparison could not judge. `gaps` are changes since the baseline that could not be undone. With any, the
+    interleaved comparison can show a regression but cannot rule one out.
     """
     verdicts = dict(stored.verdicts)
     blamed: list[str] = []
     cleared = False
-    for name in TIMES:
-        before, after = verdicts.get(name), interleaved.verdicts.get(name)
-        if not (before and after and _is_slower(before)):
+    for name, before in stored.verdicts.items():
+        after = interleaved.verdicts.get(name)
+        if not (after and _may_replace(name, before, every_metric)):
             continue
         no_difference = after.outcome in ("unchanged", "improved") and not gaps
-        if after.outcome == "regressed" or (no_difference and before.outcome == "inconclusive"):
+        unclear = after.outcome == "inconclusive" and every_metric
+        if after.outcome == "regressed" or ((no_difference or unclear) and not before.fails):
             verdicts[name] = after
         blamed += [name] if after.outcome == "regressed" else []
-        cleared |= no_difference and before.outcome == "regressed"
-    cause = likely_cause(verdicts, changed)
+        cleared |= no_difference and before.fails
+    cause = stored.cause or likely_cause(verdicts, changed)
     if blamed:
-        cause = f"confirmed by an interleaved comparison ({', '.join(blamed)}): {cause}"
-    elif cleared and not any(verdict.fails for name, verdict in verdicts.items() if name not in TIMES):
+        how = "confirmed" if any(_is_slower(stored.verdicts[name]) for name in blamed) else "found"
+        found = interleaved.cause or likely_cause(verdicts, changed)
+        cause = f"{how} by an interleaved comparison ({', '.join(blamed)}): {found}"
+    elif cleared and not any(verdict.fails for name, verdict in verdicts.items() if name not in TIME_VERDICTS):
         cause = OUTSIDE
-    warnings = stored.warnings
+    warnings = tuple(dict.fromkeys((*stored.warnings, *interleaved.warnings))) if every_metric else stored.warnings
     if gaps and not blamed:
-        warnings += (f"not confirmed, because the interleaved comparison could not undo {', '.join(gaps)}",)
+        what = "not confirmed" if needs_confirming(stored) else "a slowdown cannot be ruled out"
+        warnings += (f"{what}, because the interleaved comparison could not undo {', '.join(gaps)}",)
     return replace(stored, verdicts=verdicts, cause=cause, warnings=warnings)
+
+
+def _may_replace(name: str, stored: Verdict, every_metric: bool) -> bool:
+    if not every_metric:
+        return name in TIMES and _is_slower(stored)
+    return stored.outcome == "not-measured" or (name in TIME_VERDICTS and stored.outcome != "different-work")
 
 
 def drop_confirm_hint(case: Case) -> Case:

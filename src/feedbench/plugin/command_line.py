@@ -1,0 +1,43 @@
+"""pytest's command line: the arguments for the built-in suite, and a run's own command with other options."""
+
+import os
+import shlex
+import sys
+from collections.abc import Collection, Sequence
+from pathlib import Path
+
+from feedbench.model.layout import suite_root
+
+_FLAGS = ("--benchmark-compare", "--benchmark-autosave", "--feedbench-confirm")
+_SAVE_OR_WRITE = ("--benchmark-save", "--benchmark-json", "--feedbench-json", "--junitxml", "--junit-xml")
+
+
+def suite_arguments() -> list[str]:
+    """pytest's arguments for the built-in suite, which ignores the current folder's configuration."""
+    root = str(suite_root())
+    arguments = [str(suite_root() / "benchmarks"), "-c", os.devnull, "--rootdir", root, "--confcutdir", root]
+    return [*arguments, "--import-mode=importlib", "-p", "no:cacheprovider", "--no-header"]
+
+
+def rewritten(arguments: list[str], saved_run: str | None, more: Sequence[str], without: Collection[str]) -> str:
+    """This run's command for a shell, with `more` in place of the options that choose a reference, save or write.
+
+    `saved_run` is the value of --benchmark-compare. `without` names more options to drop, each with its value.
+    """
+    # `python -m` puts the working folder on the import path, which the tests may rely on.
+    program = ["python", "-m", "pytest"] if Path(sys.argv[0]).name == "__main__.py" else ["pytest"]
+    suite = suite_arguments()
+    for start in range(len(arguments)):
+        if arguments[start : start + len(suite)] == suite:
+            program, arguments = ["feedbench", "run"], arguments[start + len(suite) :]
+            break
+    with_value = ("--feedbench-against", *_SAVE_OR_WRITE, *without)
+    kept = [
+        word
+        for before, word in zip(("", *arguments), arguments, strict=False)
+        if word.partition("=")[0] not in (*_FLAGS, *with_value)
+        and before not in with_value
+        and (before, word) != ("--benchmark-compare", saved_run)
+    ]
+    end = kept.index("--") if "--" in kept else len(kept)
+    return shlex.join([*program, *kept[:end], *more, *kept[end:]])
