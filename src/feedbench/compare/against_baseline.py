@@ -53,7 +53,7 @@ class BaselineGate:
         if settings.judge:
             self.reference = choose(store, self.header, settings.against)
             self.header = replace(self.header, notes=self.reference.warnings)
-        self._confirmer = Confirmer(self.runner, settings.limits, self._side, self.header, self._cases)
+        self._confirmer = Confirmer(self.runner, settings, self._side, self.header, self._cases)
 
     def measure(self, request: Request) -> list[Case]:
         if refused := self.runner.check_requirements(request, self._side):

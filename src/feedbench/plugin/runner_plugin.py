@@ -154,7 +154,7 @@ class RunnerPlugin:
             # A CI runner cancels with SIGTERM; unwinding as for Ctrl-C removes workers and temporary data.
             before = signal.signal(signal.SIGTERM, signal.default_int_handler)
             self._cleanup.callback(signal.signal, signal.SIGTERM, before or signal.SIG_DFL)
-        gate_type = VersusGate if settings.sides else BaselineGate
+        gate_type = VersusGate if settings.has_sides else BaselineGate
         gate = gate_type(
             settings, self._cases, lambda text: self.say(text), functools.partial(findings_of, settings=settings)
         )
