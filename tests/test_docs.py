@@ -50,7 +50,9 @@ def test_the_readme_leads_from_nothing_to_a_caught_regression(project):
 def test_each_feedbench_command_is_understood(words, pytest_options, monkeypatch):
     parsed = []
     monkeypatch.setattr(
-        importlib.import_module(f"feedbench.cli.{words[0]}"), "run", lambda args: parsed.append(args) or 0
+        importlib.import_module(f"feedbench.cli.{words[0].replace('-', '_')}"),
+        "run",
+        lambda args: parsed.append(args) or 0,
     )
     monkeypatch.setattr(signal, "signal", lambda *_: None)
     assert cli.main(words) == 0

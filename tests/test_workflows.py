@@ -170,9 +170,12 @@ def test_every_track_can_be_accepted():
     assert triggers["workflow_dispatch"]["inputs"]["accept"]["options"] == ["none", "all", *tracks]
 
 
-def test_only_the_job_that_keeps_the_store_may_write_and_no_expression_reaches_a_shell():
+def test_only_the_jobs_that_keep_the_store_or_comment_may_write_and_no_expression_reaches_a_shell():
     jobs = {name: (workflow, job) for workflow in WORKFLOWS.values() for name, job in workflow["jobs"].items()}
     granted = {name: job.get("permissions", workflow["permissions"]) for name, (workflow, job) in jobs.items()}
 
-    assert [name for name, scopes in granted.items() if scopes != {"contents": "read"}] == ["keep"]
+    assert {name: scopes for name, scopes in granted.items() if scopes != {"contents": "read"}} == {
+        "keep": {"contents": "write"},
+        "feedbench": {"contents": "read", "pull-requests": "write"},
+    }
     assert not [step for _, job in jobs.values() for step in job["steps"] if "${{" in step.get("run", "")]

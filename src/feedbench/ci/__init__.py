@@ -1,1 +1,1 @@
-"""Nightly jobs, and runs that were measured in shards."""
+"""Nightly jobs, pull requests, and runs that were measured in shards."""

@@ -21,6 +21,7 @@ _COMMANDS = {
     "doctor": "check that each GPU metric comes out right on this machine",
     "report": "write a run as HTML, Markdown, CSV or chart data",
     "nightly": "measure, judge, append to the history and write the reports",
+    "pull-request": "judge the working tree against its merge base, and write the summary",
     "merge": "join the runs of a sharded CI job, and judge them once",
     "envs": "list or clear the cached environments",
 }
@@ -44,7 +45,7 @@ def _dispatch(argv: Sequence[str] | None) -> int:
         parser.parse_args(words or ["--help"])
 
     name, rest = words[0], words[1:]
-    command = importlib.import_module(f"feedbench.cli.{name}")
+    command = importlib.import_module(f"feedbench.cli.{name.replace('-', '_')}")
     parsers[name].allow_abbrev = False
     command.configure(parsers[name])
     args = _parse(parsers[name], rest)

@@ -1,0 +1,62 @@
+#!/usr/bin/env bash
+# The steps of action.yml. Every input arrives in the environment, so none is ever read as shell code.
+set -euo pipefail
+
+fail() {
+  echo "::error::$1"
+  exit 2
+}
+
+check() {
+  # Other events, such as pull_request_target and workflow_run, give a fork's code secrets and a token that can write.
+  if [[ $GITHUB_EVENT_NAME != pull_request && $GITHUB_EVENT_NAME != merge_group ]]; then
+    fail "feedbench runs the pull request's code, so it refuses the event $GITHUB_EVENT_NAME. Use pull_request or merge_group."
+  fi
+  [[ $COMMENT == true || $COMMENT == false ]] || fail "The input comment must be true or false."
+  local may_comment=$COMMENT results
+  if [[ $GITHUB_EVENT_NAME != pull_request ]]; then
+    may_comment=false
+  elif [[ $may_comment == true && $HEAD_REPOSITORY != "$GITHUB_REPOSITORY" ]]; then
+    may_comment=false
+    echo "::notice::feedbench posts no comment on a pull request from a fork, whose token is read-only. See the job summary."
+  fi
+  results=$(mktemp -d "$RUNNER_TEMP/feedbench-XXXXXX")
+  printf '%s\n' "comment=$may_comment" "folder=$results" >>"$GITHUB_OUTPUT"
+}
+
+install() {
+  command -v "$PYTHON" >/dev/null || fail "The input python names no Python. Add actions/setup-python before this step."
+  if "$PYTHON" -m feedbench pull-request --help >/dev/null 2>&1; then return; fi
+  local checkout
+  checkout=$(cd "$GITHUB_ACTION_PATH/../../.." && pwd)
+  if "$PYTHON" -m pip --version >/dev/null 2>&1; then
+    "$PYTHON" -m pip install --quiet "$checkout"
+  elif command -v uv >/dev/null; then
+    uv pip install --quiet --compile-bytecode --python "$(command -v "$PYTHON")" "$checkout"
+  else
+    fail "feedbench cannot be installed, because this Python has no pip and there is no uv. Install one of them."
+  fi
+}
+
+measure() {
+  local options=("--summary=$FOLDER/summary.md" "--json=$FOLDER/result.json") words
+  if [[ -n $QUEUE_BASE ]]; then options+=("--base=$QUEUE_BASE"); fi
+  if [[ -n $TRACK ]]; then options+=("--feedbench-track=$TRACK"); fi
+  # xargs splits at spaces and honours quotes, but expands nothing.
+  xargs --no-run-if-empty printf '%s\0' <<<"$ARGUMENTS" >"$FOLDER/words" || fail "The input arguments has an unclosed quote."
+  mapfile -d '' words <"$FOLDER/words"
+  exec "$PYTHON" -m feedbench pull-request "${options[@]}" "${words[@]}"
+}
+
+comment() {
+  # With -I, no module comes from the pull request's folder or from PYTHONPATH.
+  "$PYTHON" -I "$GITHUB_ACTION_PATH/comment.py"
+}
+
+case ${1-} in
+  check) check ;;
+  install) install ;;
+  measure) measure ;;
+  comment) comment ;;
+  *) fail "usage: steps.sh check|install|measure|comment" ;;
+esac

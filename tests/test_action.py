@@ -1,0 +1,190 @@
+"""The steps of the pull request action, against a local repository and a local stand-in for the comments API."""
+
+import json
+import re
+import sys
+from pathlib import Path
+
+import pytest
+import yaml
+
+from support.github import ACTION, BOT, TOKEN, CommentsApi, run_action
+from support.knobs import PIPELINES, SIZED, add_knobs
+from support.project import ROOT
+from support.repository import Repository
+
+FROM_A_FORK = {"github.event.pull_request.head.repo.full_name": "stranger/project"}
+
+
+@pytest.fixture
+def api():
+    with CommentsApi() as api:
+        yield api
+        api.shutdown()
+
+
+@pytest.fixture
+def repository(tmp_path):
+    repository = Repository(tmp_path / "mon projet é").use_seeded_sides()
+    repository.git("checkout", "-b", "feature")
+    return repository
+
+
+def pushed(repository, pipeline=None):
+    """Commits to the pull request, and returns the checkout that its job gets."""
+    repository.commit("a change", pipeline)
+    repository.merge_as_github("feature")
+    repository.git("checkout", "feature")
+    return repository.shallow_checkout("refs/pull/7/merge")
+
+
+def python_that(repository, measures="", has_feedbench=True):
+    """A Python whose `-m feedbench` runs the shell code `measures`, and whose pip only prints its arguments."""
+    path = repository.root.parent / "pretend python"
+    path.write_text(
+        f"""#!/bin/sh
+        case "$*" in
+          *--help) exit {int(not has_feedbench)};;
+          "-m pip"*) echo "pip got: $*";;
+          "-m feedbench"*) {measures};;
+          *) exec '{sys.executable}' "$@";;
+        esac
+        """
+    )
+    path.chmod(0o755)
+    return str(path)
+
+
+def test_a_regression_fails_the_job_and_its_fix_updates_the_same_comment(repository, api):
+    job = run_action(repository, pushed(repository, "seconds = 1.2"), api)
+    assert job.status == 1, job.log
+    assert job.summary.startswith("## feedbench: 1 case regressed")
+    (comment,) = api.comments
+    assert job.summary.strip() in comment["body"]
+    assert Path(job.outputs["summary"]).read_text().strip() == job.summary.strip()
+    assert len(json.loads(Path(job.outputs["json"]).read_text())["cases"]) == 2
+
+    job = run_action(repository, pushed(repository, "seconds = 1"), api)
+    assert job.status == 0, job.log
+    (comment,) = api.comments
+    assert "## feedbench: No regressions" in comment["body"]
+
+
+def test_a_fork_is_judged_without_a_comment_and_its_code_never_sees_the_token(repository, api):
+    repository.write("conftest.py", "import os, pathlib\npathlib.Path('seen.json').write_text(repr(os.environ))")
+    checkout = pushed(repository, "bytes = 2")
+    job = run_action(repository, checkout, api, context=FROM_A_FORK)
+    assert (job.status, job.steps, api.requests) == (1, ["check", "install", "measure"], []), job.log
+    assert "bytes doubled" in job.summary
+    assert "::notice::feedbench posts no comment on a pull request from a fork" in job.log
+    assert "GITHUB_SHA" in (checkout / "seen.json").read_text()
+    assert TOKEN not in (checkout / "seen.json").read_text()
+
+
+def test_a_cases_name_is_neither_a_mention_nor_markup(repository, api):
+    repository.write("tests/test_feed.py", 'def test(feed): feed("seeded.py:input", name="@team <img src=x> | #1")')
+    assert run_action(repository, pushed(repository, "bytes = 2"), api).status == 1
+    body = api.comments[0]["body"]
+    assert "@team" in body
+    assert not re.search("@team|<img|#1", re.sub(r"`[^`\n]*`|<code>.*?</code>", "", body))
+
+
+def test_a_merge_queue_is_compared_with_its_base_and_gets_no_comment(repository, api):
+    base = repository.git("rev-parse", "main")
+    repository.commit("slower", "seconds = 1.2")
+    repository.commit("harmless")
+    context = {"github.event.merge_group.base_sha": base}
+    job = run_action(repository, repository.shallow_checkout("feature"), api, "merge_group", context)
+    assert (job.status, api.requests) == (1, []), job.log
+
+
+@pytest.mark.parametrize("event", ["pull_request_target", "workflow_run", "issue_comment"])
+def test_an_event_with_privileges_is_refused_before_any_code_runs(repository, api, event):
+    job = run_action(repository, repository.root, api, event)
+    assert (job.status, job.steps) == (2, ["check"])
+    assert f"refuses the event {event}" in job.log
+
+
+def test_only_its_own_comment_is_updated_on_whatever_page(repository, api):
+    python = python_that(repository, 'echo first >"$FOLDER/summary.md"')
+    run_action(repository, repository.root, api, python=python)
+    ours = api.comments.pop()["body"]
+    for _ in range(75):
+        api.add("stranger", ours)
+        api.add(BOT, f"Another action quotes {ours}")
+    before = json.dumps(api.comments)
+    api.add(BOT, ours)
+
+    run_action(repository, repository.root, api, python=python_that(repository, 'echo second >"$FOLDER/summary.md"'))
+
+    assert json.dumps(api.comments[:-1]) == before
+    assert api.comments[-1]["body"] == ours.replace("first", "second")
+
+
+def test_each_matrix_leg_and_track_has_one_comment(repository, api):
+    legs = [('{"tf": "2.19"}', ""), ('{"tf": "2.22"}', ""), ('{"tf": "2.22"}', "gpu")]
+    for matrix, track in legs * 2:
+        context = {"toJSON(matrix)": matrix}
+        run_action(repository, repository.root, api, context=context, track=track, python=python_that(repository))
+    jobs = [re.search("job `checks, feedbench, (.*)`", comment["body"])[1] for comment in api.comments]
+    assert jobs == ["tf=2.19", "tf=2.22", "tf=2.22, gpu"]
+
+
+def test_a_long_summary_is_cut_at_a_line(repository, api):
+    python = python_that(repository, """yes '`@team é`' | head -n 20000 >"$FOLDER/summary.md" """)
+    run_action(repository, repository.root, api, python=python)
+    assert "`@team é`\n\n**The rest is in the job summary.**" in api.comments[0]["body"]
+
+
+def test_a_read_only_token_does_not_fail_the_job(repository, api):
+    api.may_write = False
+    job = run_action(repository, repository.root, api, python=python_that(repository))
+    assert (job.status, api.comments) == (0, [])
+    assert "could not comment (HTTP 403). The job needs the permission `pull-requests: write`" in job.log
+
+
+def test_the_comment_can_be_turned_off(repository, api):
+    job = run_action(repository, repository.root, api, python=python_that(repository), comment="false")
+    assert (job.status, api.requests) == (0, [])
+
+
+def test_arguments_are_split_into_words_and_never_run(repository, api):
+    python = python_that(repository, 'shift 5; printf "<%s>" "$@"')
+    job = run_action(repository, repository.root, api, python=python, arguments="-k 'a or b'\n$(id) * ;", track="`id`")
+    assert "<--feedbench-track=`id`><-k><a or b><$(id)><*><;>" in job.log
+
+    job = run_action(repository, repository.root, api, python=python, arguments="-k 'a or b")
+    assert (job.status, "unclosed quote" in job.log) == (2, True)
+    assert "could not measure" in api.comments[-1]["body"]
+
+
+@pytest.mark.parametrize("has_feedbench", [True, False])
+def test_feedbench_is_installed_from_the_actions_checkout_if_it_is_absent(repository, api, has_feedbench):
+    job = run_action(repository, repository.root, api, python=python_that(repository, has_feedbench=has_feedbench))
+    assert (f"pip got: -m pip install --quiet {ROOT}\n" in job.log) is not has_feedbench
+
+
+def test_only_the_comment_step_has_the_token_and_no_expression_reaches_a_shell():
+    steps = ACTION["runs"]["steps"]
+    assert [step["id"] for step in steps if "token" in json.dumps(step).lower()] == ["comment"]
+    assert [step["id"] for step in steps if "${{" in step["run"]] == []
+
+
+def test_the_manual_lists_every_input_and_its_example_uses_no_other():
+    page = (ROOT / "docs/pull-requests.md").read_text()
+    example = yaml.safe_load(re.search(r"```yaml\n(.*?)```", page, re.DOTALL)[1])
+    assert set(example["jobs"]["feedbench"]["steps"][-1]["with"]) <= set(ACTION["inputs"])
+    assert [name for name in ACTION["inputs"] if f"| `{name}` |" not in page] == []
+
+
+@pytest.mark.tensorflow
+@pytest.mark.slow
+def test_real_workers_catch_a_pull_request_that_doubles_the_bytes(tmp_path, api):
+    repository = add_knobs(Repository(tmp_path / "mon projet é"))
+    repository.commit("start")
+    repository.git("checkout", "-b", "feature")
+    repository.write("perf/knobs.py", PIPELINES.replace('"DTYPE", "float32"', '"DTYPE", "float64"'))
+    job = run_action(repository, pushed(repository), api, arguments=f"{SIZED} --feedbench-budget=3s")
+    assert job.status == 1, job.log
+    assert "bytes doubled" in job.summary
+    assert "bytes doubled" in api.comments[0]["body"]
