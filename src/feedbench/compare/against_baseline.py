@@ -63,7 +63,7 @@ class BaselineGate:
         if settings.judge:
             self.reference = choose(store, self.header, settings.against)
             self.header = replace(self.header, notes=self.reference.warnings)
-        self._confirmer = Confirmer(self.runner, settings.limits, self._side, self.header, self._cases)
+        self._confirmer = Confirmer(self.runner, settings, self._side, self.header, self._cases)
 
     def start(self, requests: Sequence[Request]) -> None:
         """Gives a head start to cases that are known before their tests run."""
