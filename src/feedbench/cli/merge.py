@@ -8,6 +8,7 @@ from feedbench.ci.shards import check_all_shards, join
 from feedbench.cli.compare import add_limit_option
 from feedbench.cli.storage import add_storage_option, open_store
 from feedbench.compare.judge.confirmation import has_interleaved_verdict
+from feedbench.compare.judge.groups import with_groups
 from feedbench.compare.judge.limits import parse_limits
 from feedbench.compare.outcome import problems_of
 from feedbench.compare.reference import Reference, choose
@@ -63,7 +64,7 @@ def _with_interleaved_verdicts(whole: Run, joined: Run, reference: Reference) ->
     """A shard's interleaved verdicts hold on any hardware, and cannot be recomputed from saved times."""
     settled = {case.id: case for case in joined.cases if has_interleaved_verdict(case)}
     outdated = reference.hardware_notes(whole)
-    whole = replace(whole, cases=tuple(settled.get(case.id, case) for case in whole.cases))
+    whole = with_groups(replace(whole, cases=tuple(settled.get(case.id, case) for case in whole.cases)))
     notes = [note for note in whole.notes if note not in outdated]
     return replace(whole, notes=(*notes, *reference.hardware_notes(whole)))
 

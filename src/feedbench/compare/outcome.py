@@ -24,6 +24,7 @@ def _undecided(verdict: Verdict) -> bool:
 
 def problems_of(run: Run, reference: Reference | None, settings: Settings) -> list[Problem]:
     problems = [Problem(case.id, case=case) for case in run.cases if case.status == "skipped" and case.red]
+    problems += [Problem(group.name, group=group) for group in run.groups if group.verdict.fails]
     if required := sorted(settings.require & {"baseline", "verdict"}):
         problems += [
             Problem(

@@ -93,7 +93,7 @@ def model_may_be_slower(case: Case) -> bool:
 
 def _is_settled(case: Case) -> bool:
     """The epoch is clearly slower, or twice its limit is ruled out and no other time is inconclusive."""
-    epoch = case.verdicts.get("example_s") or case.verdicts.get("epoch_s")
+    epoch = case.epoch_verdict
     if epoch is None or epoch.high is None or epoch.outcome == "regressed":
         return True
     if any(verdict.outcome == "inconclusive" for name, verdict in case.verdicts.items() if name in TIMES):

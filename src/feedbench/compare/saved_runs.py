@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from feedbench.compare.judge.groups import with_groups
 from feedbench.compare.judge.limits import Limit
 from feedbench.compare.reference import Reference
 from feedbench.model.errors import FeedbenchError
@@ -19,7 +20,7 @@ def judged(run: Run, reference: Reference, limits: Sequence[Limit], runs: int = 
     """Judges `run`, one of `runs` that are judged together. A case keeps its recorded limit unless `limits` has one."""
     present = [case for case in run.cases if not (case.status == "skipped" and case.red)]
     cases = [reference.judge(case, run, (*_recorded(case), *limits), len(present) * runs) for case in present]
-    return reference.describe(replace(run, cases=tuple(cases), problems=(), unselected=()), limits)
+    return with_groups(reference.describe(replace(run, cases=tuple(cases), problems=(), unselected=()), limits))
 
 
 def side_by_side(first: Run, others: Sequence[Run], labels: Sequence[str]) -> Run:
@@ -30,6 +31,7 @@ def side_by_side(first: Run, others: Sequence[Run], labels: Sequence[str]) -> Ru
         others[-1],
         cases=tuple(replace(case, side=label) for label, run in runs.items() for case in run.cases),
         others={label: run.software for label, run in runs.items()},
+        groups=tuple(replace(group, side=label) for label in labels[1:] for group in runs[label].groups),
         against=labels[0],
         differences=tuple(f"{label}: {line}" for label in labels[1:] for line in runs[label].differences),
         notes=tuple(dict.fromkeys(note for run in others for note in run.notes)),

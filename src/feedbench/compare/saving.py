@@ -52,7 +52,7 @@ def keep_sides(run: Run, settings: Settings) -> Run:
 def with_problems(run: Run, problems: Sequence[Problem]) -> Run:
     """Records the problems that no case or failed test shows, so that reports do not look green."""
     named = {case.id for case in run.cases if case.red and not case.xfailed}
-    unnamed = [problem for problem in problems if problem.name not in named]
+    unnamed = [problem for problem in problems if problem.name not in named and not problem.group]
     notes = (problem.message or f"{problem.name} does not meet what the run requires." for problem in unnamed)
     names = (f"feedbench::{problem.name}" for problem in unnamed)
     return replace(run, notes=(*run.notes, *notes), problems=(*run.problems, *names))

@@ -92,6 +92,7 @@ class Measurement:
             case,
             readings=readings,
             revision=REVISION,
+            loop=self.prepared.pipeline.running_loop,
             samples=tuple(map(sample_of, self.timers)),
             checksum=self.prepared.scan.checksum,
             warnings=tuple(dict.fromkeys(warnings)),

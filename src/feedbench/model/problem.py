@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from feedbench.model.runs import Case
+from feedbench.model.runs import Case, CaseGroup
 
 
 @dataclass(frozen=True)
@@ -17,12 +17,13 @@ class Objection:
 
 @dataclass(frozen=True)
 class Problem:
-    """A failure that no test has shown: of the whole run, with a message, or of a case, with its objections."""
+    """A failure that no test has shown: of the whole run, with a message, of a case, or of a group."""
 
     name: str
     message: str = ""
     case: Case | None = None
     objections: tuple[Objection, ...] = (Objection("red"),)
+    group: CaseGroup | None = None
 
 
 def nothing_compared(why: str) -> Problem:

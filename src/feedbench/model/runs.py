@@ -146,6 +146,7 @@ class Case:
     """The stages of a dataset as it was built, last stage first: `prefetch`, `map(decode)`."""
     stages: tuple[StageCost, ...] = ()
     """The stages that ran after warm-up, last stage first."""
+    loop: str = ""
 
     @property
     def key(self) -> tuple[str, str | None]:
@@ -159,6 +160,11 @@ class Case:
     def main_time(self) -> str:
         """The metric whose verdict also says that the whole case is new, missing or not measured."""
         return CALL_TIMES["median"] if self.kind == "benchmark" else "epoch_s"
+
+    @property
+    def epoch_verdict(self) -> Verdict | None:
+        """The verdict on the time per example where the epochs hold different work, and else on the epoch."""
+        return self.verdicts.get("example_s") or self.verdicts.get("epoch_s")
 
     @property
     def compared(self) -> int:
@@ -176,6 +182,16 @@ class Case:
     @property
     def red(self) -> bool:
         return self.status == "failed" or any(verdict.fails for verdict in self.verdicts.values())
+
+
+@dataclass(frozen=True)
+class CaseGroup:
+    """Related cases, whose epoch times are also judged together."""
+
+    name: str
+    cases: tuple[str, ...]
+    verdict: Verdict
+    side: str | None = None
 
 
 @dataclass(frozen=True)
@@ -207,10 +223,12 @@ class Run:
     """The ids of the baseline's cases whose tests were not selected."""
     problems: tuple[str, ...] = ()
     """The JUnit names of failures that belong to no case or test. `notes` has the messages."""
+    groups: tuple[CaseGroup, ...] = ()
 
     @property
     def red(self) -> bool:
-        return any(case.red and not case.xfailed for case in self.cases)
+        red_cases = any(case.red and not case.xfailed for case in self.cases)
+        return red_cases or any(group.verdict.fails for group in self.groups)
 
     @property
     def has_sides(self) -> bool:

@@ -27,6 +27,10 @@ class Verdict:
     basis: Basis | None = None
     note: str | None = None
     """Why nothing was compared, or what to run next."""
+    error: float | None = None
+    """For a time: the standard error of the logarithm of `ratio`."""
+    shared_error: float | None = None
+    """The part of `error` that all cases of the run may have in common, such as drift."""
 
     @property
     def fails(self) -> bool:

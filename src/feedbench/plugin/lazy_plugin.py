@@ -126,7 +126,8 @@ class LazyPlugin:
         finally:
             if self._reporter:
                 with as_usage_error():
-                    self._reporter.close(session, finished)
+                    unfinished = self._runner.unfinished() if self._runner and not finished else []
+                    self._reporter.close(session, finished, unfinished)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:

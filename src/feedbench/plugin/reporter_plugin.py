@@ -1,5 +1,6 @@
 """Runs where test reports arrive: joins their cases into one run, saves it and prints it."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -8,6 +9,7 @@ import pytest
 from feedbench.ci.shards import join
 from feedbench.compare.confirm import stored_comparison_notes
 from feedbench.compare.judge.coverage import EXCEPT
+from feedbench.compare.judge.groups import with_groups
 from feedbench.compare.judge.limits import unused_limits
 from feedbench.compare.outcome import has_only_new_cases, objections_to, problems_of
 from feedbench.compare.reference import Reference, choose
@@ -94,8 +96,11 @@ class ReporterPlugin:
         if report.failed and not ((measured := payload_of(report).measured) and measured.failed_only_by_verdicts):
             self._failed.append(report.nodeid)
 
-    def close(self, session: pytest.Session, finished: bool) -> None:
+    def close(self, session: pytest.Session, finished: bool, unfinished: Sequence[Case] = ()) -> None:
+        """`unfinished` are the cases of this process that were measured in part when the run stopped."""
         self._session = session
+        for test in dict.fromkeys(case.test for case in unfinished):
+            self._cases.setdefault(test, ("", [case for case in unfinished if case.test == test]))
         self._adapter.take_over(
             any(case.kind == "benchmark" and case.red for _, cases in self._cases.values() for case in cases)
         )
@@ -110,7 +115,7 @@ class ReporterPlugin:
         run = self._joined(finished or 0 < session.testscollected <= len(self._ended))
         if reference := self._references.get(run.hardware):
             run = reference.describe(run, settings.limits)
-        run = replace(run, notes=(*run.notes, *self._notes(run, reference, settings)))
+        run = with_groups(replace(run, notes=(*run.notes, *self._notes(run, reference, settings))))
         unexcused = (case for cases in self._not_failed.values() for case in cases if not case.xfailed)
         hidden = [
             Problem(case.id, "", case, of_case) for case in unexcused if (of_case := objections_to(case, settings))

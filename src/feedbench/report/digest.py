@@ -1,6 +1,5 @@
 """A run's summary: its verdicts, warnings and headline, with repeats grouped."""
 
-import statistics
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import replace
@@ -8,16 +7,25 @@ from typing import Literal
 
 from feedbench.model.runs import Case, Run
 from feedbench.model.verdict import COMPARED, Outcome
-from feedbench.report.numbers import change, label
+from feedbench.report.numbers import label
 from feedbench.report.text import counted, gist, grouped, plain, some_cases
-from feedbench.report.verdicts import OUTCOMES, VerdictEntry, by_urgency, finding_entry, title, verdict_entry, word
+from feedbench.report.verdicts import (
+    OUTCOMES,
+    VerdictEntry,
+    by_urgency,
+    finding_entry,
+    group_entry,
+    title,
+    verdict_entry,
+    word,
+)
 
 
 def worst_first(run: Run) -> list[Case]:
     """The cases that have verdicts: by their most urgent outcome, then by how much slower they got."""
 
     def rank(case: Case) -> tuple[int, float]:
-        epoch = case.verdicts.get("epoch_s")
+        epoch = case.epoch_verdict
         return OUTCOMES.index(case.verdicts[by_urgency(case)[0]].outcome), -((epoch and epoch.ratio) or 1)
 
     return sorted((case for case in run.cases if case.verdicts), key=rank)
@@ -25,7 +33,7 @@ def worst_first(run: Run) -> list[Case]:
 
 def verdicts(run: Run, outcomes: Collection[Outcome]) -> list[VerdictEntry]:
     """An entry per verdict. A case's cause appears once, in the list that has its most urgent verdict."""
-    entries = []
+    entries = groups(run, outcomes)
     for case in worst_first(run):
         names = by_urgency(case)
         own = [verdict_entry(case, name) for name in names if case.verdicts[name].outcome in outcomes]
@@ -33,6 +41,10 @@ def verdicts(run: Run, outcomes: Collection[Outcome]) -> list[VerdictEntry]:
             own[-1] = replace(own[-1], more=(("Likely cause", plain(case.cause)),))
         entries += own
     return entries
+
+
+def groups(run: Run, outcomes: Collection[Outcome]) -> list[VerdictEntry]:
+    return [group_entry(group) for group in run.groups if group.verdict.outcome in outcomes]
 
 
 def uncompared(run: Run) -> list[VerdictEntry]:
@@ -79,34 +91,13 @@ def warnings(run: Run) -> list[VerdictEntry]:
     return [VerdictEntry("WARNING", some_cases(cases), text) for text, cases in texts.items()]
 
 
-def sensitivity(run: Run) -> str | None:
-    """How large a slowdown cannot be ruled out among the epoch times that were called unchanged."""
-    bounds = [
-        (max(verdict.high, 1.0), title(case))
-        for case in run.cases
-        if (verdict := case.verdicts.get("example_s") or case.verdicts.get("epoch_s"))
-        and verdict.outcome == "unchanged"
-        and verdict.high is not None
-    ]
-    if not bounds:
-        return None
-    worst, name = max(bounds)
-    if len(bounds) == 1:
-        return f"The slowdown that cannot be ruled out in the unchanged epoch time of {name}: {change(worst)}."
-    typical = statistics.median(bound for bound, _ in bounds)
-    return (
-        f"The slowdown that cannot be ruled out in {counted(len(bounds), 'unchanged epoch time')}: "
-        f"typically {change(typical)}, at worst {change(worst)} ({name})."
-    )
-
-
 def accept_hint(run: Run) -> str | None:
     """Suggest accepting improvements. An interrupted run or one with sides cannot be accepted."""
     if not run.can_be_reference:
         return None
     if not any(verdict.outcome == "improved" for case in run.cases for verdict in case.verdicts.values()):
         return None
-    if any(case.red for case in run.cases):
+    if run.red or any(case.red for case in run.cases):
         return "Once nothing fails, `feedbench accept` makes the improvements the baseline."
     return "To hold later runs to the improvements, make this one the baseline: `feedbench accept`."
 
@@ -123,6 +114,9 @@ def headline(run: Run) -> tuple[Literal["fail", "unsure", "pass", "none"], str]:
         (cases_with("missing"), "went missing"),
         (len({case.id for case in run.cases if case.status == "failed"}), "failed"),
     )
+    if run.red and not any(case.red and not case.xfailed for case in run.cases):
+        slower = {case for group in run.groups if group.verdict.fails for case in group.cases}
+        return "fail", f"{counted(len(slower), 'case')} regressed together"
     if run.red:
         (number, what), *rest = (failure for failure in failures if failure[0])
         return "fail", f"{counted(number, 'case')} {what}" + "".join(f", {n:,} {also}" for n, also in rest)
@@ -139,7 +133,7 @@ def headline(run: Run) -> tuple[Literal["fail", "unsure", "pass", "none"], str]:
         return "unsure", f"{counted(expected, 'case')} failed as expected (xfail), and nothing else regressed"
     if unsure := cases_with("inconclusive"):
         return "unsure", f"No clear regression, {counted(unsure, 'case')} inconclusive"
-    epochs = [case.verdicts[case.main_time] for case in run.cases if case.main_time in case.verdicts]
+    epochs = filter(None, (case.epoch_verdict or case.verdicts.get(case.main_time) for case in run.cases))
     if not any(verdict.outcome in COMPARED for verdict in epochs):
         return "unsure", "No regression in the counts; times were not compared"
     return "pass", "No regressions"

@@ -9,10 +9,11 @@ from feedbench.model.errors import FeedbenchError
 from feedbench.model.runs import Run
 from feedbench.model.verdict import FAILING
 from feedbench.report import digest, ranking
+from feedbench.report.closing_line import closing_line
 from feedbench.report.numbers import label
 from feedbench.report.sides import cell, describe, sides_of
 from feedbench.report.text import plain
-from feedbench.report.verdicts import VerdictEntry, closing_line
+from feedbench.report.verdicts import VerdictEntry
 
 # GitHub refuses a comment of more than 65,536 characters. This leaves room for what a workflow adds to it.
 # A job summary may be larger: 1 MiB a step.
@@ -36,7 +37,7 @@ class _Section:
 def markdown(run: Run, limit_bytes: int = COMMENT_BYTES) -> str:
     if limit_bytes < _FEWEST_BYTES:
         raise FeedbenchError(f"a Markdown report needs at least {_FEWEST_BYTES:,} bytes, not {limit_bytes:,}.")
-    hints = [digest.sensitivity(run), digest.accept_hint(run), *run.notes]
+    hints = [digest.accept_hint(run), *run.notes]
     sections = [
         _Section([], [f"## feedbench: {digest.headline(run)[1]}"]),
         _Section([], [_prose(closing_line(run))] if run.against else []),

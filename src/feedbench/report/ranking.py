@@ -66,11 +66,22 @@ class Group:
             return ABSENT
         if column == SPEEDUP:
             return times(value)
-        return digits(value) if column == "examples_per_s" else show(column, value)
+        return mark(case, column) + (digits(value) if column == "examples_per_s" else show(column, value))
 
     def columns(self) -> list[str]:
         """The columns in which any case has a value."""
         return [name for name in COLUMNS if any(self.cell(case, name) != ABSENT for case in self.cases)]
+
+
+def mark(case: Case, name: str) -> str:
+    """The sign in front of a value that is estimated."""
+    reading = case.readings.get(name)
+    return "~" if isinstance(reading, Measured) and reading.estimated else ""
+
+
+def estimate_notes(run: Run) -> list[str]:
+    marked = any(mark(case, column) for case in run.cases for column in COLUMNS)
+    return ["A value with ~ is estimated from part of an epoch."] if marked else []
 
 
 def groups(run: Run) -> list[Group]:
@@ -101,7 +112,7 @@ def notes(run: Run) -> list[str]:
     """The notes below a run's tables."""
     ranked = any(SPEEDUP in group.columns() for group in groups(run))
     speedup = ["Speed-up is over the slowest ranked case of its table."] if ranked else []
-    return [*speedup, *_h2d_methods(run), *_absences(run)]
+    return [*speedup, *estimate_notes(run), *_h2d_methods(run), *_absences(run)]
 
 
 def _h2d_methods(run: Run) -> list[str]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from feedbench.model.runs import Case, Run, Software
 from feedbench.report.numbers import label, seconds
-from feedbench.report.ranking import ABSENT
+from feedbench.report.ranking import ABSENT, mark
 from feedbench.report.text import plain
 from feedbench.report.verdicts import by_urgency, movement, word
 
@@ -46,19 +46,20 @@ def cell(case: Case | None) -> tuple[str, str]:
     if case.status == "skipped":
         return ABSENT, "cannot run (MISSING)" if case.red else "cannot run"
     epoch_s = case.value(case.main_time)
-    time = ABSENT if epoch_s is None else seconds(epoch_s)
+    time = ABSENT if epoch_s is None else mark(case, case.main_time) + seconds(epoch_s)
     if not case.verdicts:
         return time, ""
     name = by_urgency(case)[0]
     if not case.verdicts[name].fails and case.main_time in case.verdicts:
-        name = case.main_time
+        name = "example_s" if "example_s" in case.verdicts else case.main_time
     verdict = case.verdicts[name]
     outcome = word(verdict.outcome) if verdict.fails else word(verdict.outcome).lower()
     if verdict.outcome == "not-measured" and any(each.basis == "exact" for each in case.verdicts.values()):
         return time, "counts pass"
     if verdict.outcome == "different-work":
         return time, outcome
-    return time, f"{movement(name, verdict) if name == case.main_time else plain(label(name))} {outcome}".strip()
+    what = movement(name, verdict) if name in (case.main_time, "example_s") else plain(label(name))
+    return time, f"{what} {outcome}".strip()
 
 
 def describe(software: Software) -> str:

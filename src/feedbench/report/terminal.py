@@ -5,11 +5,12 @@ from dataclasses import replace
 from feedbench.model.runs import Case, Run
 from feedbench.model.verdict import FAILING
 from feedbench.report import digest, ranking
+from feedbench.report.closing_line import closing_line
 from feedbench.report.numbers import label
 from feedbench.report.sides import Sides, cell, describe, sides_of
 from feedbench.report.table import WIDTH, cells_width, fits, grid, pad, wrap
 from feedbench.report.text import plain, width
-from feedbench.report.verdicts import VerdictEntry, closing_line, is_adjusted
+from feedbench.report.verdicts import VerdictEntry, is_adjusted
 
 _LONGEST_SIDE = 24
 _LONGEST_NAME = 45
@@ -26,7 +27,7 @@ def summary(run: Run, verbose: bool = False) -> list[str]:
     entries += digest.verdicts(run, ["inconclusive"]) + digest.verdicts(run, ["improved"])
     entries += digest.verdicts(run, ["unchanged", "new", "not-measured"]) if verbose else digest.uncompared(run)
     differences = [f"  {plain(difference)}" for difference in run.differences]
-    closing = [digest.sensitivity(run), digest.accept_hint(run), *map(plain, run.notes)]
+    closing = [digest.accept_hint(run), *map(plain, run.notes)]
     return _paragraphs(
         _lines(entries),
         _lines(digest.faults(run) + digest.warnings(run)),
@@ -52,6 +53,7 @@ def sides_table(run: Run) -> list[str]:
     pages = min(_pages(sides, heads, times=True), _pages(sides, heads, times=False), key=len) if shown else []
     if any(is_adjusted("epoch_s", case.verdicts["epoch_s"]) for case in run.cases if "epoch_s" in case.verdicts):
         legend.append("Each change is adjusted for noise, so it need not be the quotient of the times.")
+    legend += ranking.estimate_notes(run)
     return _paragraphs(legend, *(grid(rows, left=True) for rows in pages), _not_run(run))
 
 

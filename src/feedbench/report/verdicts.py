@@ -1,17 +1,16 @@
 """Verdicts and findings in words. Every format takes its sentences from here."""
 
 import math
-from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from feedbench.model.findings import Finding
 from feedbench.model.metrics import METRICS, TIMES
 from feedbench.model.problem import Objection, Problem
-from feedbench.model.runs import Case, Run
-from feedbench.model.verdict import COMPARED, Outcome, Verdict
+from feedbench.model.runs import Case, CaseGroup
+from feedbench.model.verdict import Outcome, Verdict
 from feedbench.report.numbers import change, label, share, show
-from feedbench.report.text import counted, grouped, plain, plain_lines
+from feedbench.report.text import grouped, plain, plain_lines
 
 OUTCOMES: tuple[Outcome, ...] = (
     "different-work",
@@ -29,7 +28,6 @@ NOTABLE = OUTCOMES[: OUTCOMES.index("unchanged")]
 _HIGHER_IS_BETTER = frozenset(name for name, metric in METRICS.items() if metric.higher_is_better)
 _TIMES = (*TIMES, "example_s")
 _WORD_WIDTH = len("DIFFERENT WORK")
-_MOST_NAMED = 5
 
 
 class VerdictLine(str):
@@ -70,6 +68,13 @@ def verdict_line(case: Case, name: str) -> str:
 def verdict_entry(case: Case, name: str) -> VerdictEntry:
     verdict = case.verdicts[name]
     return VerdictEntry(word(verdict.outcome), title(case), verdict_text(name, verdict), outcome=verdict.outcome)
+
+
+def group_entry(group: CaseGroup) -> VerdictEntry:
+    verdict, side = group.verdict, "" if group.side is None else f" [{group.side}]"
+    what = f"the epochs of {len(group.cases):,} cases together  {movement('epoch_s', verdict)}"
+    what += f" ({', '.join(_terms('epoch_s', verdict))})"
+    return VerdictEntry(word(verdict.outcome), plain(group.name + side), what, outcome=verdict.outcome)
 
 
 def verdict_text(name: str, verdict: Verdict, with_change: bool = True) -> str:
@@ -137,56 +142,9 @@ def failure_message(case: Case, objections: Sequence[Objection] = (Objection("re
 
 
 def problem_message(problem: Problem) -> str:
-    return (
-        failure_message(problem.case, problem.objections) if problem.case else "\n".join(plain_lines(problem.message))
-    )
-
-
-def closing_line(run: Run) -> str:
-    tally = Counter(verdict.outcome for case in run.cases for verdict in case.verdicts.values())
-    cases = {case.id for case in run.cases if case.compared}
-
-    def listed(compared: bool) -> str:
-        outcomes = [outcome for outcome in OUTCOMES if tally[outcome] and (outcome in COMPARED) == compared]
-        return ", ".join(f"{tally[outcome]:,} {word(outcome).lower()}" for outcome in outcomes)
-
-    line = f"Compared {counted(run.compared, 'metric')} of {counted(len(cases), 'case')}"
-    if run.against:
-        line += f" with {plain(run.against)}"
-    line += f": {listed(True)}." if run.compared else "."
-    if listed(False):
-        line += f" Not compared: {listed(False)}."
-    line += "".join(f" {what}: {names}." for what, names in _left_out(run).items() if names)
-    return line if run.complete else f"{line} The run is incomplete."
-
-
-def _left_out(run: Run) -> dict[str, str]:
-    """The cases that were not compared, by reason. A missing case has a line of its own."""
-    ids: dict[str, list[str]] = {"Skipped": [], "No baseline": [], "Not comparable": []}
-    failed = [case.id for case in run.cases if case.status == "failed"]
-    compared = {case.id for case in run.cases if case.compared}
-    for case in run.cases:
-        if case.status == "skipped" and not case.red:
-            ids["Skipped"].append(case.id)
-        elif case.status == "measured" and case.verdicts and case.id not in compared and compared:
-            new = all(verdict.outcome == "new" for verdict in case.verdicts.values())
-            ids["No baseline" if new else "Not comparable"].append(case.id)
-    all_ids = {*run.unselected, *(case.id for case in run.cases)}
-    ids = {f"{counted(len(set(failed)), 'case')} failed to run": failed, **ids, "Not selected": list(run.unselected)}
-    return {what: _named(case_ids, all_ids) for what, case_ids in ids.items()}
-
-
-def _named(ids: Sequence[str], all_ids: Collection[str]) -> str:
-    """List the ids, but name a large file or workload once if all its cases are included."""
-
-    def family(case_id: str) -> str:
-        return case_id.partition("::" if "::" in case_id else "/")[0]
-
-    sizes = Counter(map(family, all_ids))
-    names = []
-    for name, members in grouped((family(case_id), case_id) for case_id in ids).items():
-        names += [f"all {len(members):,} cases of {name}"] if len(members) == sizes[name] > _MOST_NAMED else members
-    return plain(", ".join(names))
+    if problem.case:
+        return failure_message(problem.case, problem.objections)
+    return "\n".join(group_entry(problem.group).lines() if problem.group else plain_lines(problem.message))
 
 
 def finding_entry(case: Case, finding: Finding) -> VerdictEntry:

@@ -97,7 +97,8 @@ def _time_per_example(
         return {"example_s": Verdict("not-measured", note=pair.note)}
     estimate = estimator if isinstance(estimator, Unavailable) else estimator(old, new, "epoch_s")
     if isinstance(estimate, Estimate):  # `at_least` is dropped: it needs equal model-only times.
-        estimate = Estimate(estimate.log_ratio - math.log(examples_now / examples_before), estimate.error, estimate.dof)
+        per_example = estimate.log_ratio - math.log(examples_now / examples_before)
+        estimate = replace(estimate, log_ratio=per_example, at_least=None)
     before, now = Measured(pair[0].value / examples_before), Measured(pair[1].value / examples_now)
     return {"example_s": judge_time(Comparison(old, new, "epoch_s", before, now, limit, basis), estimate, cases)}
 

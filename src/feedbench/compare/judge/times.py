@@ -29,15 +29,18 @@ def judge_time(pair: Comparison, estimate: Estimate | Unavailable, cases: int) -
     if isinstance(estimate, Unavailable):
         return Verdict("not-measured", before, now, note=estimate.reason)
     low, high = estimate.interval(2 * false_alarm_chance(pair.name, pair.basis, cases))
-    outcome: Outcome = "unchanged"
-    if estimate.ratio > (1 + pair.limit) * pair.growth:
-        outcome = "regressed" if low > pair.growth else "inconclusive"
-    elif estimate.ratio * (1 + pair.limit) < 1 and high < 1:
-        outcome = "improved"
+    outcome = outcome_of(estimate.ratio, low, high, pair.limit, pair.growth)
     note = _NOISE_HINTS[pair.basis] if outcome == "inconclusive" else None
     if (
         outcome != "unchanged"
         and abs(estimate.ratio - pair.growth) * max(before, METRICS[pair.name].resolution) < slack_s
     ):
         outcome, note = "unchanged", f"a change of less than {slack_s:g} s does not count"
-    return Verdict(outcome, before, now, estimate.ratio, low, high, pair.limit, pair.basis, note)
+    errors = estimate.error, estimate.shared_error or None
+    return Verdict(outcome, before, now, estimate.ratio, low, high, pair.limit, pair.basis, note, *errors)
+
+
+def outcome_of(ratio: float, low: float, high: float, limit: float, growth: float = 1.0) -> Outcome:
+    if ratio > (1 + limit) * growth:
+        return "regressed" if low > growth else "inconclusive"
+    return "improved" if ratio * (1 + limit) < 1 and high < 1 else "unchanged"

@@ -16,6 +16,8 @@ class Estimate:
     dof: float
     at_least: "Estimate | None" = None
     """A part of the change that is known more precisely than the whole. It can only raise the lower bound."""
+    shared_error: float = 0.0
+    """The part of `error` that all cases of a run may have in common."""
 
     @property
     def ratio(self) -> float:

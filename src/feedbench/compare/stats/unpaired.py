@@ -116,7 +116,7 @@ def _between(runs: Sequence[_Timed], priors: _Priors) -> Estimate:
     rest = 2 * drift + (error * correction) ** 2 + priors.systematic**2
     total = sampling + rest
     satterthwaite = total**2 / (sampling**2 / dof + rest**2 / _SYSTEMATIC_DOF)
-    return Estimate(change - excess * correction, math.sqrt(total), satterthwaite)
+    return Estimate(change - excess * correction, math.sqrt(total), satterthwaite, shared_error=math.sqrt(rest))
 
 
 def _drift_variance(gaps: Sequence[float], variance: float, per_run: float) -> float:

@@ -14,6 +14,7 @@ from feedbench import __version__
 from feedbench.model.metrics import METRICS
 from feedbench.model.runs import Case, Run
 from feedbench.report import digest, numbers, ranking, sides, text, verdicts
+from feedbench.report.closing_line import closing_line
 from feedbench.report.html import figures
 from feedbench.report.html.canvas import open_canvas
 from feedbench.report.html.history import History, when
@@ -65,7 +66,7 @@ def _environment() -> jinja2.Environment:
     )
     environment.globals.update(digest=digest, numbers=numbers, ranking=ranking, sides=sides, text=text)
     environment.globals.update(verdicts=verdicts, METRICS=METRICS, version=__version__)
-    environment.globals.update(when=when, png=_png, largest=_largest, notable=_notable)
+    environment.globals.update(closing_line=closing_line, when=when, png=_png, largest=_largest, notable=_notable)
     environment.filters["prose"] = _prose
     environment.tests["captured"] = lambda case: any(case.exhibits.timeline.values())
     return environment
