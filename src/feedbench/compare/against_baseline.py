@@ -1,5 +1,6 @@
 """Compares cases with a saved baseline: measures all briefly, then possible regressions again, within a budget."""
 
+import time
 import re
 import sys
 from collections.abc import Sequence
@@ -35,6 +36,8 @@ USERS_PLAN = SamplingPlan(6, 3, seconds=0.9)
 
 _CASE_SHARE = 1 / 3
 """One case's share of the budget, so that a noisy case leaves time for the others."""
+_CASE_S = 25.0
+"""One case's time, unless the user gave a budget."""
 
 
 class BaselineGate:
@@ -46,6 +49,8 @@ class BaselineGate:
         self._cases = cases
         self._side = Side("today", settings.python)
         self._budget_s = SUSPECTS_BUDGET_S if settings.budget_s is None else settings.budget_s
+        share = _CASE_SHARE if cases > 1 else 1
+        self._case_budget_s = _CASE_S if settings.budget_s is None else settings.budget_s * share
         self._spent_s = 0.0
         self._head_start = HeadStart(self.runner, self._side)
         self._log_works = False
@@ -79,7 +84,7 @@ class BaselineGate:
     def measure(self, request: Request) -> list[Case]:
         if refused := self.runner.check_requirements(request, self._side):
             return [self.judged(refused)]
-        begun = self._head_start.begun
+        begun, began = self._head_start.begun, time.monotonic()
         try:
             if self.settings.disabled:
                 return [self._first_steps(request, self.runner.measurement(request, self._side))]
@@ -88,7 +93,7 @@ class BaselineGate:
             )
             if isinstance(measurement, FeedbenchError):
                 raise measurement
-            case = self._measure_case(request, measurement)
+            case = self._measure_case(request, measurement, time.monotonic() - began)
         except FeedbenchError as error:
             case = self.judged(self.runner.failed(request, error))
         begun.pop(request.case.id, None)
@@ -103,7 +108,7 @@ class BaselineGate:
         self._log_works |= isinstance(measurement.copies and measurement.copies.readings["h2d_bytes"], Measured)
         return measurement
 
-    def _measure_case(self, request: Request, measurement: Measurement) -> Case:
+    def _measure_case(self, request: Request, measurement: Measurement, spent_s: float) -> Case:
         plan, heartbeat = self._plan(request), Heartbeat(self.runner.say)
 
         def measure_process() -> bool:
@@ -117,14 +122,17 @@ class BaselineGate:
         def judged() -> Case:
             return self.judged(self.runner.measured(request, measurement))
 
+        def is_suspect() -> bool:
+            return may_have_regressed(judged(), 1 if "verdict" in self.settings.require else self._cases)
+
         sampler = Sampler(measure_process)
         sampler.rounds = len(measurement.timers)
-        screen(sampler, plan.processes, exactly=self.settings.processes is not None)
+        screen(sampler, plan.processes, self.settings.processes is not None, spent_s)
         case, began = judged(), sampler.clock()
-        left_s = min(self._budget_s - self._spent_s, self._budget_s * (_CASE_SHARE if self._cases > 1 else 1))
-        if self.reference and may_have_regressed(case) and left_s > sampler.round_s:
+        left_s = min(self._budget_s - self._spent_s, self._case_budget_s)
+        if self.reference and is_suspect() and left_s > sampler.round_s:
             self.runner.say(f"{case.id} may have regressed after {sampler.rounds} processes; measuring more")
-            resample(sampler, self.reference.cases[case.id], judged, left_s)
+            resample(sampler, self.reference.cases[case.id], is_suspect, left_s)
             case = judged()
             self._spent_s += sampler.clock() - began
 

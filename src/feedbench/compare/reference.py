@@ -14,7 +14,7 @@ from feedbench.compare.stats.unpaired import StoredEstimator
 from feedbench.model.errors import FeedbenchError
 from feedbench.model.layout import suite_root
 from feedbench.model.reading import Unavailable
-from feedbench.model.runs import Case, Run, Suite
+from feedbench.model.runs import NO_BASELINE, Case, Run, Suite
 from feedbench.store.files import read_run
 from feedbench.store.store import Store
 
@@ -61,7 +61,7 @@ class Reference:
                 changed |= dict.fromkeys(differences(self.run.software_of(origin), run.software))
         notes += self.hardware_notes(run)
         unknown = self.kind == "first" and not any(case.id in self.cases for case in run.cases)
-        against = "no baseline" if unknown else self.name
+        against = NO_BASELINE if unknown else self.name
         return replace(run, against=against, differences=tuple(changed), notes=(*run.notes, *notes))
 
     def hardware_notes(self, run: Run) -> list[str]:

@@ -4,6 +4,9 @@ Tests pass in a simulated machine and clock. Verdicts are checked only after fix
 which the confidence intervals allow for.
 """
 
+import math
+from statistics import NormalDist
+from feedbench.model.verdict import Verdict
 import time
 from collections.abc import Callable, Sequence
 
@@ -11,8 +14,8 @@ from feedbench.model.metrics import TIMES
 from feedbench.model.runs import Case
 
 INTERLEAVED_ANALYSES = (4, 6, 9, 13, 19, 28, 40)
-SCREENING_S, FEWEST_PROCESSES = 60.0, 2
-"""A case with long epochs gets fewer processes than were planned."""
+SCREENING_S, FEWEST_PROCESSES = 45.0, 2
+"""A case that is slow to read, count or time gets fewer processes than were planned."""
 
 _ENOUGH_PROCESSES, _MOST_PROCESSES = 8, 16
 _CERTAIN_RATIO = 2.0
@@ -59,16 +62,17 @@ class Sampler:
                 return
 
 
-def screen(sampler: Sampler, processes: int, exactly: bool) -> None:
-    """Takes the first samples of a case, before any comparison."""
-    sampler.run([processes], sampler.clock() + SCREENING_S, least_rounds=processes if exactly else FEWEST_PROCESSES)
+def screen(sampler: Sampler, processes: int, exactly: bool, spent_s: float = 0.0) -> None:
+    """Takes the first samples of a case, before any comparison. `spent_s` is what the case has taken already."""
+    deadline = sampler.clock() + SCREENING_S - spent_s
+    sampler.run([processes], deadline, least_rounds=processes if exactly else FEWEST_PROCESSES)
 
 
-def resample(sampler: Sampler, baseline: Case, judged: Callable[[], Case], budget_s: float) -> None:
+def resample(sampler: Sampler, baseline: Case, is_suspect: Callable[[], bool], budget_s: float) -> None:
     """Doubles the processes of a possible regression. More than three times the baseline's adds little precision."""
     most = min(max(3 * len(baseline.samples), _ENOUGH_PROCESSES), _MOST_PROCESSES)
     analyses = [min(sampler.rounds * 2**doublings, most) for doublings in range(1, 5)]
-    sampler.run(analyses, sampler.clock() + budget_s, lambda: not may_have_regressed(judged()), least_share=0.5)
+    sampler.run(analyses, sampler.clock() + budget_s, lambda: not is_suspect(), least_share=0.5)
 
 
 def interleave(sampler: Sampler, judged: Callable[[], Sequence[Case]], deadline: float) -> None:
@@ -76,14 +80,24 @@ def interleave(sampler: Sampler, judged: Callable[[], Sequence[Case]], deadline:
     sampler.run(INTERLEAVED_ANALYSES, deadline, lambda: all(map(_is_settled, judged())), FEWEST_PROCESSES)
 
 
-def may_have_regressed(case: Case) -> bool:
-    """Whether to sample more. Even a clear regression is measured again: the machine may have been briefly slow."""
+def may_have_regressed(case: Case, cases: int = 1) -> bool:
+    """Whether to sample more. Even a clear regression is measured again: the machine may have been briefly slow.
+
+    Among many `cases`, some exceed their limit by chance. A change counts only if chance gives it to one of them at most.
+    """
     few = len(case.samples) < _ENOUGH_PROCESSES
     slower = [v for name in _NOISY if (v := case.verdicts.get(name)) and v.outcome in ("regressed", "inconclusive")]
     if any(verdict.outcome == "regressed" for verdict in slower):
         return few and all((verdict.low or 0) < _CERTAIN_RATIO for verdict in slower)
     # Just past the limit, more samples cannot help: the baseline's own uncertainty dominates.
-    return any(few or (verdict.ratio or 0) > 1 + 1.5 * (verdict.limit or 0) for verdict in slower)
+    slower = [verdict for verdict in slower if few or (verdict.ratio or 0) > 1 + 1.5 * (verdict.limit or 0)]
+    return any(_chance_if_unchanged(verdict) * cases <= 1 for verdict in slower)
+
+
+def _chance_if_unchanged(verdict: Verdict) -> float:
+    if not (verdict.ratio and verdict.error):
+        return 0.0
+    return NormalDist().cdf(-math.log(verdict.ratio) / verdict.error)
 
 
 def model_may_be_slower(case: Case) -> bool:

@@ -12,6 +12,7 @@ from feedbench.model.verdict import COMPARED, Verdict
 Status = Literal["measured", "skipped", "failed"]
 Size = Literal["smoke", "quick", "full"]
 ABSENT = "does not exist on this side"
+NO_BASELINE = "no baseline"
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ import statistics
 from collections import Counter
 from collections.abc import Collection, Sequence
 
-from feedbench.model.runs import Run
+from feedbench.model.runs import NO_BASELINE, Run
 from feedbench.model.verdict import COMPARED
 from feedbench.report.numbers import change
 from feedbench.report.text import counted, grouped, plain
@@ -22,7 +22,9 @@ def closing_line(run: Run) -> str:
         return ", ".join(f"{tally[outcome]:,} {word(outcome).lower()}" for outcome in outcomes)
 
     line = f"Compared {counted(run.compared, 'metric')} of {counted(len(cases), 'case')}"
-    if run.against:
+    if run.against == NO_BASELINE:
+        line += f", as there is {NO_BASELINE}"
+    elif run.against:
         line += f" with {plain(run.against)}"
     line += f": {listed(True)}.{_not_ruled_out(run)}" if run.compared else "."
     if listed(False):

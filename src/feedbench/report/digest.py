@@ -7,7 +7,7 @@ from typing import Literal
 
 from feedbench.model.runs import Case, Run
 from feedbench.model.verdict import COMPARED, Outcome
-from feedbench.report.numbers import label
+from feedbench.report.numbers import change, label
 from feedbench.report.text import counted, gist, grouped, plain, some_cases
 from feedbench.report.verdicts import (
     OUTCOMES,
@@ -19,6 +19,8 @@ from feedbench.report.verdicts import (
     verdict_entry,
     word,
 )
+
+_MOST_INCONCLUSIVE = 6
 
 
 def worst_first(run: Run) -> list[Case]:
@@ -45,6 +47,24 @@ def verdicts(run: Run, outcomes: Collection[Outcome]) -> list[VerdictEntry]:
 
 def groups(run: Run, outcomes: Collection[Outcome]) -> list[VerdictEntry]:
     return [group_entry(group) for group in run.groups if group.verdict.outcome in outcomes]
+
+
+def inconclusive(run: Run) -> list[VerdictEntry]:
+    """An entry per verdict, or per metric if there are many."""
+    if len(entries := verdicts(run, ["inconclusive"])) <= _MOST_INCONCLUSIVE:
+        return entries
+    rows = [
+        (name, verdict.ratio or 1.0, title(case))
+        for case in worst_first(run)
+        for name, verdict in case.verdicts.items()
+        if verdict.outcome == "inconclusive"
+    ]
+    entries = groups(run, ["inconclusive"])
+    for name, cases in grouped((name, case) for name, _, case in rows).items():
+        ratio, worst = max((ratio, case) for metric, ratio, case in rows if metric == name)
+        what = f"{label(name)} up to {change(ratio)} ({worst}): too noisy to tell; -v lists every verdict"
+        entries.append(VerdictEntry(word("inconclusive"), some_cases(cases), plain(what), outcome="inconclusive"))
+    return entries
 
 
 def uncompared(run: Run) -> list[VerdictEntry]:

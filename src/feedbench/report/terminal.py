@@ -24,7 +24,8 @@ def tables(run: Run) -> list[str]:
 def summary(run: Run, verbose: bool = False) -> list[str]:
     """The verdicts and notes. A verdict is never wrapped, so that grep finds all of it."""
     entries = digest.verdicts(run, FAILING)
-    entries += digest.verdicts(run, ["inconclusive"]) + digest.verdicts(run, ["improved"])
+    entries += digest.verdicts(run, ["inconclusive"]) if verbose else digest.inconclusive(run)
+    entries += digest.verdicts(run, ["improved"])
     entries += digest.verdicts(run, ["unchanged", "new", "not-measured"]) if verbose else digest.uncompared(run)
     differences = [f"  {plain(difference)}" for difference in run.differences]
     closing = [digest.accept_hint(run), *map(plain, run.notes)]

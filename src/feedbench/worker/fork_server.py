@@ -56,6 +56,7 @@ def main(descriptor: int) -> None:
 
 
 def _preload() -> None:
+    gc.disable()  # Collecting takes a fifth of the import's time, and finds almost nothing.
     import tensorflow as tf
 
     _ = tf.keras.Model, tf.keras.optimizers.Adam, tf.data.experimental
@@ -64,6 +65,7 @@ def _preload() -> None:
     importlib.import_module("feedbench.worker.tf_compat").preload_dataset_ops()
     # Otherwise, garbage collection in a worker would write to every imported page, and so copy it.
     gc.freeze()
+    gc.enable()
 
 
 def _work(descriptors: list[int], folder: str) -> NoReturn:

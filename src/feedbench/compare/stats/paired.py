@@ -31,7 +31,7 @@ def paired_estimate(old: Case, new: Case, name: str) -> Estimate | Unavailable:
     within = median(squares(ratios) / (len(ratios) - 1) / len(ratios) for ratios in turns)
     dof = seen.dof + _PRIOR_DOF
     variance = (seen.dof * seen.error**2 + _PRIOR_DOF * (within + _PROCESS_STDDEV**2) / len(pairs)) / dof
-    return Estimate(seen.log_ratio, math.sqrt(variance), dof)
+    return Estimate(seen.log_ratio, max(seen.error, math.sqrt(variance)), dof)
 
 
 def trimmed_mean(values: Sequence[float]) -> Estimate:
