@@ -48,8 +48,12 @@ def stored(machine, before, now, nights=0, process_s=2.0):
 
     sampler = sampler_of(lambda: samples.append(machine.sample(night, **now)), process_s)
     screen(sampler, USERS_PLAN.processes, exactly=False)
-    if may_have_regressed(judged_after(len(samples))):
-        resample(sampler, reference.cases["a"], lambda: judged_after(len(samples)), SUSPECTS_BUDGET_S / 3)
+
+    def is_suspect():
+        return may_have_regressed(judged_after(len(samples)), CASES)
+
+    if is_suspect():
+        resample(sampler, reference.cases["a"], is_suspect, SUSPECTS_BUDGET_S / 3)
     return judged_after(len(samples))
 
 

@@ -47,11 +47,11 @@ def test_the_interval_of_turns_is_yuens(count):
 def test_with_many_rounds_of_many_turns_the_error_is_still_yuens():
     machine = Machine(1)
     old, new = (machine.case(processes=400, epochs=12) for _ in range(2))
-    ratios = np.log([each.epochs_s for each in new.samples]) - np.log([each.epochs_s for each in old.samples])
-    medians = np.median(ratios, axis=1)
+    before, now = (np.mean([each.epochs_s for each in case.samples], axis=1) for case in (old, new))
+    ratios = np.log(now / before)
     ours = paired_estimate(old, new, "epoch_s")
-    assert ours.log_ratio == pytest.approx(stats.trim_mean(medians, TRIM))
-    assert ours.error == pytest.approx(stats.mstats.trimmed_stde(medians, (TRIM, TRIM)), rel=0.02)
+    assert ours.log_ratio == pytest.approx(stats.trim_mean(ratios, TRIM))
+    assert ours.error == pytest.approx(stats.mstats.trimmed_stde(ratios, (TRIM, TRIM)), rel=0.02)
 
 
 def test_with_a_long_history_the_sensitivity_is_that_of_least_squares_and_a_step_does_not_move_it():

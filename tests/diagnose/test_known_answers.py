@@ -47,9 +47,11 @@ def test_a_repeat_undoes_the_device_prefetch(known):
     assert undone.case.value("h2d_bytes") == pytest.approx(HEALTHY_BYTES, rel=0.01)
 
 
-def test_endless_input_without_steps_is_refused(pool, side):
-    with pytest.raises(WorkerError, match=r"endless.*--steps"):
-        Measurement(prepare(pool, side, pipeline_in("pipelines.py", "repeat_after_device_prefetch")))
+def test_endless_input_needs_no_steps(known):
+    endless = known("repeat_after_device_prefetch")
+
+    assert endless.case.readings["steps"].method == "nominal"
+    assert endless.faults == {"device-prefetch-undone"}
 
 
 def test_an_interleave_that_ignores_its_argument_multiplies_the_data(known):

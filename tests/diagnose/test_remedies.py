@@ -8,7 +8,7 @@ import pytest
 
 from feedbench.diagnose.fixes import FixContext, Plan, plan_remedies
 from feedbench.diagnose.gains import remedy_from, speedups
-from feedbench.diagnose.trials import Clock, try_remedies
+from feedbench.diagnose.trials import Clock, Trials
 from feedbench.model.inspection import Batches, Column, Inspection, ModelProbe, Node, Passes, Repeats
 from feedbench.model.pipeline import Pipeline
 from feedbench.model.reading import Measured
@@ -109,7 +109,9 @@ def test_lines_that_fail_or_do_other_work_are_not_offered_and_cost_no_other(pool
     bad = [Plan("fails", "raise ValueError('no')\n"), Plan("cheats", "dataset = dataset.unbatch().batch(2)\n")]
     clock = Clock(aim=0.0, deadline=time.monotonic() + 600)
 
-    tried = try_remedies(examined.measurement, examined.case, examined.found, [*bad, resident], clock, print)
+    trials = Trials(examined.measurement, examined.case, clock)
+    trials.run(examined.found, [*bad, resident], print)
+    tried = trials.remedies()
 
     assert [(remedy.name, remedy.reason) for remedy in tried] == [
         ("resident data", None),

@@ -97,7 +97,7 @@ def test_an_epoch_that_overflows_the_profiler_has_no_bytes_and_a_warning(two_gpu
     machine, pool = two_gpus
     machine.profiles(WHOLE, WHOLE, warnings=[captures.DROPPED])
 
-    copies = capture_copies(pool, machine.side, KNOWN, endless=False, keep_as=tmp_path / "kept" / "case.1")
+    copies = prepare(pool, machine.side, KNOWN, seeded=True).count_copies(tmp_path / "kept" / "case.1")
 
     assert all(isinstance(reading, Unavailable) for reading in copies.readings.values())
     assert "too long for the profiler" in copies.notes[0]

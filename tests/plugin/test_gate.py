@@ -246,3 +246,20 @@ def test_an_interrupted_run_leaves_no_baseline_process_or_temporary_file(project
     assert not list(project.scratch.iterdir())
     assert not (project.root / "reports" / "baselines").exists()
     assert [case["status"] for case in project.cases().values()] == ["measured"]
+
+
+@pytest.mark.slow
+def test_a_suite_that_is_interrupted_between_its_rounds_shows_what_it_has(project):
+    command = [sys.executable, "-m", "feedbench", "run", "-k", "generator", "--feedbench-size=smoke"]
+    options = {"stdout": subprocess.PIPE, "preexec_fn": lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)}
+    with subprocess.Popen(
+        [*command, "--feedbench-processes=50"], cwd=project.root, env=project.env, text=True, **options
+    ) as running:
+        assert any("Round 2 of 50" in line for line in running.stdout)
+        running.send_signal(signal.SIGINT)
+        output = running.communicate(timeout=60)[0]
+
+    assert running.returncode not in (0, 1)
+    assert "from_generator/step" in output
+    assert not project.document()["complete"]
+    assert project.cases()["generator/from_generator/step"]["readings"]["epoch_s"]["value"] > 0

@@ -1,5 +1,6 @@
 """The time that goes into dropping an iterator."""
 
+from feedbench.measure.samples import sample_of
 import pytest
 
 from feedbench.compare.stats.log_times import times_of
@@ -8,15 +9,25 @@ from support.measuring import pipeline, surveyed
 pytestmark = [pytest.mark.tensorflow, pytest.mark.versions]
 
 
-def test_the_judge_is_spared_what_only_some_drops_cost_and_the_reported_epoch_is_not(pool, side):
-    measurement = surveyed(pool, side, pipeline("pipelines:slow_to_drop", "pipelines:model"))
+def sampled(pool, side, name, turns=4):
+    measurement = surveyed(pool, side, pipeline(f"pipelines:{name}", "pipelines:model"))
     with measurement.prepared.fresh_timer() as timer:
         timer.first_epoch()
-        for _ in range(4):
+        for _ in range(turns):
             timer.turn()
-    sample = timer.sample()
+    return sample_of(timer)
 
-    assert min(sample.lingering_s) == 0
-    assert sorted(sample.lingering_s)[2] > 0.1
-    assert sorted(sample.epochs_s)[2] >= 0.25
-    assert min(times_of(sample, "epoch_s")) >= 0.05
+
+def test_a_pipelines_own_clean_up_is_judged_even_if_only_some_epochs_have_it(pool, side):
+    sample = sampled(pool, side, "slow_to_drop")
+
+    assert max(sample.lingering_s) < 0.04
+    assert sorted(times_of(sample, "epoch_s"))[2] >= 0.21
+    assert sample.boundary_s >= 0.15
+
+
+def test_the_judge_is_spared_the_wait_for_the_autotuner_and_the_reported_epoch_is_not(pool, side):
+    sample = sampled(pool, side, "map_then_batch", turns=25)
+
+    assert max(sample.lingering_s) > 0
+    assert sum(sample.epochs_s) - sum(times_of(sample, "epoch_s")) == pytest.approx(sum(sample.lingering_s))

@@ -56,8 +56,13 @@ def test_with_steps_endless_input_carries_on_across_epochs(pool, side, name, loo
 
 
 @pytest.mark.parametrize("loop", [pytest.param("fit", marks=versions), "step", "graph"])
-def test_with_steps_finite_input_starts_again(pool, side, loop):
-    assert trained(pool, side, kind("dataset", loop=loop, steps=2), epochs=3) == [(2, 64)] * 3
+def test_with_steps_finite_input_runs_whole_passes_which_are_scaled_to_those_steps(pool, side, loop):
+    case = measured(pool, side, kind("dataset", loop=loop, steps=2))
+
+    assert (case.value("steps"), case.samples[0].timed_steps % 3) == (2, 0)
+    assert case.value("examples") == 64
+    assert case.readings["epoch_s"].method == "estimated"
+    assert "estimated: the times of 2 steps, from passes of 3" in case.warnings
 
 
 def test_without_a_model_batches_are_only_delivered(pool, side):

@@ -44,9 +44,10 @@ def test_a_repeat_after_a_device_prefetch_sends_the_same_bytes_from_the_host(poo
 
 
 @pytest.mark.versions
-def test_that_repeat_is_known_to_be_endless_without_reading_it(pool, side):
-    with pytest.raises(WorkerError, match=r"the input is endless.*Give steps="):
-        surveyed(pool, side, known("repeat_after_device_prefetch"))
+def test_that_repeat_is_endless_and_gets_a_nominal_epoch(pool, side):
+    scan = surveyed(pool, side, known("repeat_after_device_prefetch")).prepared.scan
+
+    assert (scan.nominal, scan.endless, scan.steps) == (True, True, 1000)
 
 
 def test_interleaved_copies_are_every_example_four_times(pool, side):

@@ -1,5 +1,6 @@
 """Each private attribute of TensorFlow is removed in turn. Something then has a reason, and no fact is wrong."""
 
+from feedbench.measure.measurement import Measurement
 import re
 from pathlib import Path
 
@@ -26,7 +27,7 @@ STAGES = (
     *("_reshuffle_each_iteration", "_is_stateful"),
 )
 ITERATOR = ("MultiDeviceIterator", "_eager_reset")
-OTHERS = ("_create_concrete_function", "_maybe_symbolic_build", "list_local_devices")
+OTHERS = ("_create_concrete_function", "_maybe_symbolic_build", "list_local_devices", "_py_funcs")
 
 
 def real_workers(test):
@@ -96,6 +97,14 @@ def test_uncounted_retracing_costs_no_other_check(without):
     case = diagnosed(without("_create_concrete_function"))
     assert {finding.code for finding in case.findings} >= {"frozen-shuffle", "frozen-augmentation"}
     assert "has changed _create_concrete_function" in case.unchecked["retracing"]
+
+
+@real_workers
+def test_uncounted_python_calls_cost_no_time_and_no_stage(without):
+    case = timed(Measurement(without("_py_funcs").prepared, explained=True))
+    assert "has changed _py_funcs" in case.readings["python_calls"].reason
+    assert case.value("epoch_s") > 0
+    assert case.stages
 
 
 @real_workers
