@@ -1,58 +1,89 @@
-"""Finds how much more work makes each pipeline's epoch 10% and 30% slower, with no help from feedbench.
+"""Finds how many steps give each pipeline an epoch of a given time, and how much more work slows it by a given share.
 
-Both variants train interleaved in this process. The script prints the work factors.
+A plain script measures this, with no help from feedbench. Both variants train interleaved in one process.
 """
 
 import itertools
 import json
 import os
 import statistics
+import sys
 import time
+from pathlib import Path
 from typing import Any
 
-import pipelines
-import tensorflow as tf
+from commands import HERE, call
 
-TARGETS = (1.1, 1.3)
-ROUGH_S, FINE_S = 8.0, 40.0
+EPOCHS_S = (0.1, 1.0, 120.0)
+PROBED_SLOWDOWN = 0.2
+ROUGH_S, FINE_S = 3.0, 20.0
 LEAST_SLOPE = 0.1
 
 
-def epoch_s(data: Any, model: Any) -> float:
-    """The time between the ends of two epochs, because the first epoch of `fit` includes its set-up.
+def variables_for(folder: Path, epoch_s: float, slowdown: float | None = None) -> dict[str, str]:
+    """The environment variables that set the pipelines' knobs. The calibration is kept in `folder`."""
+    if not (file := folder / "calibration.json").exists():
+        said = call(sys.executable, HERE / "calibrate.py", cwd=folder)
+        file.write_text(next(line for line in said.splitlines() if line.startswith("{")))
+    found = json.loads(file.read_text())
+    steps = {name: round(epoch_s / each["step_s"]) for name, each in found.items()}
+    variables = {"PROOF_STEPS": json.dumps(steps)}
+    if slowdown:
+        which = "short" if epoch_s == EPOCHS_S[0] else "steady"
+        work = {name: round(1 + (slowdown - 1) / each[which], 3) for name, each in found.items()}
+        variables["PROOF_WORK"] = json.dumps(work)
+    return variables
 
-    The minimum is used, because tf.data's autotuner rounds many epochs up to its next tick.
+
+def _timed(data: Any, model: Any, whole: bool) -> float:
+    """The time of a whole epoch after the first, or else of a steady step.
+
+    For epochs the minimum is used, because tf.data's autotuner rounds many of them up to its next tick.
     """
+    import tensorflow as tf
+
     ends: list[float] = []
-    callback = tf.keras.callbacks.LambdaCallback(on_epoch_end=lambda epoch, logs: ends.append(time.perf_counter()))
-    model.fit(data, epochs=5, verbose=0, callbacks=[callback])
-    return min(later - sooner for sooner, later in itertools.pairwise(ends))
+    hook = {"on_epoch_end" if whole else "on_train_batch_end": lambda *_: ends.append(time.perf_counter())}
+    model.fit(data, epochs=4 if whole else 1, verbose=0, callbacks=[tf.keras.callbacks.LambdaCallback(**hook)])
+    gaps = [later - sooner for sooner, later in itertools.pairwise(ends)]
+    return min(gaps) if whole else statistics.fmean(gaps[2:-2])
 
 
-def slowdown(name: str, work: float, seconds: float) -> float:
+def _slowdown(name: str, steps: int, work: float, seconds: float, whole: bool) -> tuple[float, float]:
+    """The ratio of the slowed variant to the plain one, and the plain one's time."""
+    import pipelines
+
     variants = []
     for factor in (1.0, work):
-        os.environ["PROOF_WORK"] = json.dumps({name: factor})
+        os.environ.update(PROOF_WORK=json.dumps({name: factor}), PROOF_STEPS=json.dumps({name: steps}))
         variants.append(pipelines.build(name))
-        epoch_s(*variants[-1])
-    ratios, until = [], time.monotonic() + seconds
+        _timed(*variants[-1], whole)
+    ratios, times, until = [], [], time.monotonic() + seconds
     while time.monotonic() < until:
-        a, b, c, d = (epoch_s(*variants[index]) for index in (0, 1, 1, 0))
+        a, b, c, d = (_timed(*variants[index], whole) for index in (0, 1, 1, 0))
         ratios += [b / a, c / d]
-    return statistics.median(ratios)
+        times += [a, d]
+    return statistics.median(ratios), statistics.median(times)
 
 
-def slope(name: str) -> float:
-    """Slowdown per unit of extra work. It is measured near the larger target, where noise is the smaller share."""
+def _slope(name: str, steps: int, whole: bool) -> float:
+    """Slowdown per unit of extra work."""
     extra = 1.0
     for seconds in (ROUGH_S, FINE_S):
-        found = (slowdown(name, 1 + extra, seconds) - 1) / extra
+        found = (_slowdown(name, steps, 1 + extra, seconds, whole)[0] - 1) / extra
         if found < LEAST_SLOPE:
             raise SystemExit(f"More work hardly slows the {name} pipeline here. Run nothing else, and try again.")
-        extra = (max(TARGETS) - 1) / found
+        extra = PROBED_SLOWDOWN / found
     return found
 
 
+def _calibrate(name: str) -> dict[str, float]:
+    step_s = _slowdown(name, 30, 1.0, 1.0, whole=False)[1]
+    short = _slope(name, round(EPOCHS_S[0] / step_s), whole=True)
+    return {"step_s": step_s, "short": short, "steady": _slope(name, 30, whole=False)}
+
+
 if __name__ == "__main__":
-    slopes = {name: slope(name) for name in pipelines.NAMES}
-    print(json.dumps({t: {name: round(1 + (t - 1) / found, 3) for name, found in slopes.items()} for t in TARGETS}))
+    from pipelines import NAMES
+
+    print(json.dumps({name: _calibrate(name) for name in NAMES}))

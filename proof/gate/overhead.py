@@ -11,7 +11,8 @@ import subprocess
 import sys
 import time
 
-from tools import HERE, PIPELINES
+from commands import HERE
+from tools import PIPELINES
 
 from feedbench.compare.stats.paired import trimmed_mean
 from feedbench.measure.measurement import Measurement

@@ -1,8 +1,10 @@
 """Three real pipelines, each with a hidden knob that makes it do more work on the same data.
 
-The knob is an environment variable, so no package, commit, count or checksum reveals a slowdown.
+The knob is an environment variable, so no package, commit, count or checksum reveals a slowdown. Another variable
+sets the number of steps in an epoch.
 """
 
+import itertools
 import json
 import os
 import time
@@ -13,7 +15,7 @@ import numpy as np
 import tensorflow as tf
 
 NAMES = ["compute", "input", "waiting"]
-BATCH, FEATURES = 128, 128
+BATCH, FEATURES, DISTINCT_BATCHES = 128, 128, 8
 SPEC = (tf.TensorSpec([None, FEATURES]), tf.TensorSpec([None, 1]))
 
 
@@ -21,9 +23,17 @@ def _work(name: str) -> float:
     return float(json.loads(os.environ.get("PROOF_WORK", "{}")).get(name, 1))
 
 
-def _arrays(steps: int) -> tuple[Any, Any]:
-    x = np.random.default_rng(0).random((steps * BATCH, FEATURES), np.float32)
+def _steps(name: str) -> int:
+    return int(json.loads(os.environ.get("PROOF_STEPS", "{}")).get(name, DISTINCT_BATCHES))
+
+
+def _arrays() -> tuple[Any, Any]:
+    x = np.random.default_rng(0).random((DISTINCT_BATCHES * BATCH, FEATURES), np.float32)
     return x, x[:, :1].copy()
+
+
+def _batches(name: str) -> Any:
+    return tf.data.Dataset.from_tensor_slices(_arrays()).batch(BATCH).repeat().take(_steps(name))
 
 
 def _dense(*widths: int) -> Any:
@@ -36,7 +46,7 @@ def _dense(*widths: int) -> Any:
 
 
 def compute_input() -> Any:
-    return tf.data.Dataset.from_tensor_slices(_arrays(8)).batch(BATCH).cache().prefetch(2)
+    return _batches("compute").prefetch(2)
 
 
 def compute_model() -> Any:
@@ -51,7 +61,7 @@ def input_input() -> Any:
         table = tf.math.lgamma(tf.fill([size], tf.reduce_mean(x)))
         return x + tf.minimum(tf.abs(tf.reduce_mean(table)), 0.0), y
 
-    return tf.data.Dataset.from_tensor_slices(_arrays(8)).batch(BATCH).map(prepare).prefetch(2)
+    return _batches("input").map(prepare).prefetch(2)
 
 
 def input_model() -> Any:
@@ -59,11 +69,11 @@ def input_model() -> Any:
 
 
 def waiting_input() -> Any:
-    x, y = _arrays(12)
-    latency_s = 0.005 * _work("waiting")
+    x, y = _arrays()
+    steps, latency_s = _steps("waiting"), 0.005 * _work("waiting")
 
     def read() -> Iterator[tuple[Any, Any]]:
-        for start in range(0, len(x), BATCH):
+        for start in itertools.islice(itertools.cycle(range(0, len(x), BATCH)), steps):
             time.sleep(latency_s)
             yield x[start : start + BATCH], y[start : start + BATCH]
 

@@ -13,14 +13,30 @@ from typing import Any
 from tools import PIPELINES
 
 
-def runs(folder: Path, tool: str) -> Iterator[dict[str, Any]]:
-    """In the order in which they were measured. A case has one list of processes for each side."""
-    for record in json.loads((folder / "records.json").read_text()):
-        if record["tool"].endswith(tool):
-            result = folder / tool / "{load}-{kind}-{trial}.json".format(**record)
-            cases = json.loads(result.read_text(), parse_float=lambda text: float(f"{float(text):.4g}"))["cases"]
-            sides = {name: [case["samples"] for case in cases if case["id"] == name] for name in PIPELINES}
-            yield {"load": record["load"], "kind": record["kind"], "cases": sides}
+def _sides(result: Path, name: str) -> list[Any]:
+    """One list of processes for each side."""
+    cases = json.loads(result.read_text(), parse_float=lambda text: float(f"{float(text):.4g}"))["cases"]
+    return [case["samples"] for case in cases if case["id"] == name]
+
+
+def _records(folder: Path) -> list[dict[str, Any]]:
+    """Those of feedbench, in the order in which they were measured."""
+    records = map(json.loads, (folder / "records.jsonl").read_text().splitlines())
+    return [record for record in records if record["tool"] == "feedbench"]
+
+
+def stored_runs(folder: Path) -> Iterator[dict[str, Any]]:
+    for record in _records(folder):
+        result = folder / "feedbench" / "{load}-{kind}-{trial}.json".format(**record)
+        cases = {name: _sides(result, name) for name in PIPELINES}
+        yield {"load": record["load"], "kind": record["kind"], "cases": cases}
+
+
+def interleaved_runs(folder: Path) -> Iterator[dict[str, Any]]:
+    for record in _records(folder):
+        result = folder / "feedbench-{pipeline}-{epoch_s:g}/{kind}-{trial}.json".format(**record)
+        name = record["pipeline"]
+        yield {"load": "idle", "kind": record["kind"], "cases": {name: _sides(result, name)}}
 
 
 if __name__ == "__main__":
@@ -28,5 +44,6 @@ if __name__ == "__main__":
     parser.add_argument("folder", type=Path)
     parser.add_argument("output", type=Path)
     args = parser.parse_args()
-    text = json.dumps({tool: list(runs(args.folder, tool)) for tool in ("stored", "turns")}, separators=(",", ":"))
+    runs = {"stored": stored_runs(args.folder / "stored"), "turns": interleaved_runs(args.folder / "interleaved")}
+    text = json.dumps({tool: list(found) for tool, found in runs.items()}, separators=(",", ":"))
     args.output.write_bytes(gzip.compress(text.encode(), mtime=0))

@@ -1,27 +1,16 @@
 """Drives each tool through its own command line. A saved run is judged against the unchanged run before it."""
 
 import json
-import os
 import re
 import shutil
-import subprocess
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Protocol
 
-HERE = Path(__file__).resolve().parent
+from commands import HERE, call
+
 PIPELINES = ("compute", "input", "waiting")
-SHIPPED = (
-    "conv/cache_prefetch/fit",
-    "bigbatch/resident/graph",
-    "generator/from_generator/step",
-    "generator/double_buffer/step",
-    "records/cache/fit",
-    "records/steps_per_execution/fit",
-    "records/resident/graph",
-)
-"""These cases and the three pipelines make a suite of ten for feedbench's runs of unchanged code."""
 TIMES = ("epoch_s", "first_epoch_s", "floor_s")
 
 Outcomes = dict[str, list[str]]
@@ -30,15 +19,7 @@ Outcomes = dict[str, list[str]]
 
 class Tool(Protocol):
     def judge(self, run: str, work: Mapping[str, str]) -> Outcomes:
-        """Runs one trial. `work` is empty for unchanged code. A tool's first saved run is only a baseline."""
-
-
-def call(*command: object, cwd: Path, variables: Mapping[str, str] | None = None, may_fail: bool = False) -> str:
-    env = {**os.environ, "TF_CPP_MIN_LOG_LEVEL": "2", **(variables or {})}
-    done = subprocess.run(list(map(str, command)), cwd=cwd, env=env, capture_output=True, text=True, check=False)
-    if done.returncode not in ((0, 1) if may_fail else (0,)):
-        raise SystemExit(f"{command} ended with status {done.returncode}:\n{done.stdout}{done.stderr}")
-    return done.stdout + done.stderr
+        """Runs one trial. `work` has no PROOF_WORK for unchanged code. A tool's first saved run is only a baseline."""
 
 
 def _time_outcomes(result: Path) -> Outcomes:
@@ -57,38 +38,25 @@ class Stored:
 
     def judge(self, run: str, work: Mapping[str, str]) -> Outcomes:
         result, store = self._folder / f"{run}.json", f"--benchmark-storage={self._folder / 'store'}"
-        modules = {case: HERE.parents[1] / "benchmarks" / f"test_{case.split('/')[0]}.py" for case in SHIPPED}
-        more = [] if work else [*(f"{path}::{path.stem}[{case}]" for case, path in modules.items())]
+        unchanged = "PROOF_WORK" not in work
         options = [
             "--benchmark-compare",
             store,
             f"--feedbench-json={result}",
-            *([] if work else ["--benchmark-autosave"]),
+            *(["--benchmark-autosave"] if unchanged else []),
         ]
-        pytest = [sys.executable, "-m", "pytest", "-p", "no:cacheprovider", HERE / "cases.py", *more]
+        pytest = [sys.executable, "-m", "pytest", "-p", "no:cacheprovider", HERE / "cases.py"]
         call(*pytest, *options, cwd=self._folder, variables=work, may_fail=True)
-        if not work:
+        if unchanged:
             call(sys.executable, "-m", "feedbench", "accept", store, cwd=self._folder)
         return _time_outcomes(result)
 
 
-class Turns:
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
-
-    def judge(self, run: str, work: Mapping[str, str]) -> Outcomes:
-        result = self._folder / f"{run}.json"
-        sides = ["env:PROOF_WORK={ }", f"env:PROOF_WORK={work.get('PROOF_WORK', '{}')}"]
-        versus = [sys.executable, "-m", "feedbench", "versus", *sides, "--json", result]
-        call(*versus, "--", HERE / "cases.py", "-p", "no:cacheprovider", cwd=self._folder, may_fail=True)
-        return _time_outcomes(result)
-
-
-class PytestBenchmarkAdapter:
+class PytestBenchmark:
     """pytest-benchmark with --benchmark-compare-fail=median:10%."""
 
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
+    def __init__(self, folder: Path, names: Sequence[str] = PIPELINES, timeout_s: float | None = None) -> None:
+        self._folder, self._names, self._timeout_s = folder, names, timeout_s
         for name in ("pipelines.py", "stock_cases.py"):
             shutil.copy(HERE / name, folder)
         (folder / "pytest.ini").write_text("[pytest]\naddopts = -p no:feedbench.plugin\n")
@@ -96,13 +64,13 @@ class PytestBenchmarkAdapter:
     def judge(self, run: str, work: Mapping[str, str]) -> Outcomes:
         compare = any(self._folder.glob(".benchmarks/*/*.json"))
         options = ["--benchmark-compare", "--benchmark-compare-fail=median:10%"] if compare else []
-        options += [] if work else ["--benchmark-autosave"]
-        pytest = [sys.executable, "-m", "pytest", "stock_cases.py"]
-        said = call(*pytest, *options, cwd=self._folder, variables=work, may_fail=True)
-        if "benchmark: 6 tests" not in said and compare:
-            raise SystemExit(f"pytest-benchmark did not compare three pipelines:\n{said}")
+        options += [] if "PROOF_WORK" in work else ["--benchmark-autosave"]
+        pytest = [sys.executable, "-m", "pytest", *(f"stock_cases.py::test_stock[{name}]" for name in self._names)]
+        said = call(*pytest, *options, cwd=self._folder, variables=work, may_fail=True, timeout_s=self._timeout_s)
+        if f"benchmark: {2 * len(self._names)} tests" not in said and compare:
+            raise SystemExit(f"pytest-benchmark did not compare every pipeline:\n{said}")
         failed = re.findall(r"test_stock\[(\w+)\].* - Field 'median' has failed", said)
-        return {name: ["regressed" if name in failed else "passed"] for name in PIPELINES if compare}
+        return {name: ["regressed" if name in failed else "passed"] for name in self._names if compare}
 
 
 class Asv:
@@ -131,7 +99,7 @@ class Asv:
             found = {name: ["regressed" if mark == "+" else "passed"] for mark, name in rows}
             if set(found) != set(PIPELINES) or "n/a" in said or "failed" in said:
                 raise SystemExit(f"asv did not compare three pipelines:\n{said}")
-        if not work:
+        if "PROOF_WORK" not in work:
             last.write_text(commit)
         return found
 

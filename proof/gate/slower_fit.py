@@ -1,0 +1,47 @@
+"""Makes every epoch of `fit` take 20% longer in the worker that imports this, by computing at the epoch's end.
+
+The model-only time gets slower too, as after an upgrade, so no stall and no count reveals the slowdown.
+"""
+
+import time
+from typing import Any
+
+from feedbench.worker import loops
+from feedbench.worker.iterator_teardown import TeardownTimer
+from feedbench.worker.pacer import Pacer
+
+SLOWDOWN = 0.2
+
+_teardown_timers: list[TeardownTimer] = []
+_fit_loop, _start_timer = loops.fit_loop, TeardownTimer.__init__
+
+
+def _slow_down(pacer: Pacer) -> None:
+    def epoch_done() -> None:
+        now = time.perf_counter()
+        seconds = pacer.parts.first_s + pacer.parts.steady_s + now - pacer._since
+        seconds -= sum(timer._delay_s for timer in _teardown_timers)  # Verdicts leave this delay out.
+        while time.perf_counter() < now + SLOWDOWN * seconds:
+            pass
+        Pacer.epoch_done(pacer)
+
+    pacer.epoch_done = epoch_done  # type: ignore[method-assign]
+
+
+def _slower_fit_loop(*arguments: Any) -> loops.Loop:
+    loop = _fit_loop(*arguments)
+
+    def slower(pacer: Pacer) -> None:
+        _slow_down(pacer)
+        loop(pacer)
+
+    return slower
+
+
+def _remember(timer: TeardownTimer) -> None:
+    _teardown_timers.append(timer)
+    _start_timer(timer)
+
+
+loops.fit_loop = _slower_fit_loop  # type: ignore[assignment]
+TeardownTimer.__init__ = _remember  # type: ignore[method-assign,assignment]
