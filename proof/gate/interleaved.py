@@ -16,9 +16,10 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from calibrate import EPOCHS_S, variables_for
-from commands import HERE, RELEASE, call, release_python
 from journal import Journal, Record, heading, row
 from tools import PIPELINES, PytestBenchmark
+
+from commands import HERE, RELEASE, call, release_python
 
 SLOWDOWN = 1.1
 WITHIN_S = 60
@@ -90,7 +91,9 @@ def table(journal: Journal) -> Iterator[str]:
             tool,
             f"{epoch_s:g} s",
             f"{sum(same)}/{len(same)}",
-            ", ".join(f"{sum(bool(run['red']) and run['s'] <= WITHIN_S for run in each)}/{len(each)}" for each in slowed),
+            ", ".join(
+                f"{sum(bool(run['red']) and run['s'] <= WITHIN_S for run in each)}/{len(each)}" for each in slowed
+            ),
             ", ".join(f"{statistics.median(each) - 1:.0%}" if each else "-" for each in ratios),
             f"{statistics.median(seconds):.0f}, {max(seconds):.0f}",
         )

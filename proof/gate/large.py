@@ -1,6 +1,6 @@
 """The time to a verdict, and the memory, for an epoch of 100,000 steps and for one of 20 GB from a generator.
 
-    python proof/gate/large.py FOLDER
+python proof/gate/large.py FOLDER
 """
 
 import functools
@@ -9,8 +9,9 @@ import resource
 import shutil
 import sys
 
-from commands import CHECKOUT, call
 from journal import Journal, Record, heading, row
+
+from commands import CHECKOUT, call
 
 CASES = ("many_steps", "large_generator")
 RUNS = {"first run": {}, "unchanged": {}, "slowed": {"BAD": "1"}}

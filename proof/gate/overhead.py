@@ -11,9 +11,9 @@ import subprocess
 import sys
 import time
 
-from commands import HERE
 from tools import PIPELINES
 
+from commands import HERE
 from feedbench.compare.stats.paired import trimmed_mean
 from feedbench.measure.measurement import Measurement
 from feedbench.measure.prepared import prepare

@@ -15,8 +15,9 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from commands import CHECKOUT, HERE, RELEASE, call, release_python
 from journal import Journal, Record, heading, row
+
+from commands import CHECKOUT, HERE, RELEASE, call, release_python
 
 UNCHANGED, SLOWED, OF_THE_RELEASE = 20, 10, 2
 TOOLS = ("feedbench", RELEASE)

@@ -92,7 +92,9 @@ def test_a_group_alone_makes_a_run_red_in_every_report():
 @settings(derandomize=True, max_examples=100)
 @given(st.lists(st.tuples(st.floats(0.2, 5), st.floats(0.01, 0.3), st.floats(0, 1)), min_size=3, max_size=30))
 def test_no_case_decides_alone_and_no_number_of_cases_removes_the_shared_error(rows):
-    verdicts = [Verdict("unchanged", ratio=ratio, error=error, shared_error=error * share) for ratio, error, share in rows]
+    verdicts = [
+        Verdict("unchanged", ratio=ratio, error=error, shared_error=error * share) for ratio, error, share in rows
+    ]
     ratios, estimate = sorted(each.ratio for each in verdicts), pooled_estimate(verdicts)
 
     assert ratios[1] * 0.999 <= estimate.ratio <= ratios[-2] * 1.001

@@ -3,9 +3,6 @@
 import pytest
 from packaging.version import Version
 
-from feedbench.measure.measurement import Measurement
-from feedbench.measure.prepared import prepare
-from feedbench.process.worker_handle import WorkerError
 from support.diagnosed import examine, pipeline_in
 
 pytestmark = [pytest.mark.tensorflow, pytest.mark.versions]

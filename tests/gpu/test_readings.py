@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 from feedbench.measure import gpu_copies
-from feedbench.measure.gpu_copies import capture_copies, read_activity
+from feedbench.measure.gpu_copies import read_activity
 from feedbench.measure.measurement import Measurement
 from feedbench.measure.prepared import prepare
 from feedbench.measure.readings import disagreements

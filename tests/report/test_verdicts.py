@@ -5,8 +5,9 @@ import pytest
 
 from feedbench.model.runs import Case
 from feedbench.model.verdict import Verdict
+from feedbench.report.closing_line import closing_line
 from feedbench.report.digest import headline
-from feedbench.report.verdicts import closing_line, failure_message, verdict_line
+from feedbench.report.verdicts import failure_message, verdict_line
 from support.runs import green_run, make_case, make_run, red_run, timed
 
 

@@ -1,9 +1,9 @@
 """The time that goes into dropping an iterator."""
 
-from feedbench.measure.samples import sample_of
 import pytest
 
 from feedbench.compare.stats.log_times import times_of
+from feedbench.measure.samples import sample_of
 from support.measuring import pipeline, surveyed
 
 pytestmark = [pytest.mark.tensorflow, pytest.mark.versions]

@@ -4,7 +4,6 @@ import pytest
 
 from feedbench.measure.measurement import Measurement
 from feedbench.measure.prepared import prepare
-from feedbench.process.worker_handle import WorkerError
 from support.measuring import counted, measured, pipeline, surveyed, trained
 
 pytestmark = pytest.mark.tensorflow

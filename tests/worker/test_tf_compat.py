@@ -1,6 +1,5 @@
 """Each private attribute of TensorFlow is removed in turn. Something then has a reason, and no fact is wrong."""
 
-from feedbench.measure.measurement import Measurement
 import re
 from pathlib import Path
 
@@ -9,6 +8,7 @@ import pytest
 import feedbench
 from feedbench.diagnose.checks import inspect
 from feedbench.diagnose.in_tests import with_findings
+from feedbench.measure.measurement import Measurement
 from feedbench.measure.timing import SamplingPlan
 from feedbench.model.reading import Unavailable
 from feedbench.model.runs import Case

@@ -1,8 +1,8 @@
 """Compares cases with a saved baseline: measures all briefly, then possible regressions again, within a budget."""
 
-import time
 import re
 import sys
+import time
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path

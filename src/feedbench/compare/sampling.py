@@ -5,13 +5,13 @@ which the confidence intervals allow for.
 """
 
 import math
-from statistics import NormalDist
-from feedbench.model.verdict import Verdict
 import time
 from collections.abc import Callable, Sequence
+from statistics import NormalDist
 
 from feedbench.model.metrics import TIMES
 from feedbench.model.runs import Case
+from feedbench.model.verdict import Verdict
 
 INTERLEAVED_ANALYSES = (4, 6, 9, 13, 19, 28, 40)
 SCREENING_S, FEWEST_PROCESSES = 45.0, 2
@@ -83,7 +83,7 @@ def interleave(sampler: Sampler, judged: Callable[[], Sequence[Case]], deadline:
 def may_have_regressed(case: Case, cases: int = 1) -> bool:
     """Whether to sample more. Even a clear regression is measured again: the machine may have been briefly slow.
 
-    Among many `cases`, some exceed their limit by chance. A change counts only if chance gives it to one of them at most.
+    Among many `cases`, some exceed their limit by chance. A change counts only if chance gives it to at most one.
     """
     few = len(case.samples) < _ENOUGH_PROCESSES
     slower = [v for name in _NOISY if (v := case.verdicts.get(name)) and v.outcome in ("regressed", "inconclusive")]
