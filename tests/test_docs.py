@@ -34,7 +34,7 @@ def pytest_options(tmp_path_factory):
 def test_the_readme_leads_from_nothing_to_a_caught_regression(project):
     for block in blocks(README, "python"):
         project.write(block.splitlines()[0].removeprefix("# "), block)
-    (command,) = [words for words in commands("pytest") if words[0] == "test_input.py"]
+    (command,) = [words for words in commands("pytest") if words[:2] == ["test_input.py", "--benchmark-compare"]]
     command += ["--feedbench-processes=1", "--feedbench-budget=0s"]
     assert project.pytest(*command).returncode == 0
 

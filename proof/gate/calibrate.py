@@ -43,7 +43,7 @@ def _timed(data: Any, model: Any, whole: bool) -> float:
     import tensorflow as tf
 
     ends: list[float] = []
-    hook = {"on_epoch_end" if whole else "on_train_batch_end": lambda *_: ends.append(time.perf_counter())}
+    hook = {"on_epoch_end" if whole else "on_train_batch_end": lambda *_, **__: ends.append(time.perf_counter())}
     model.fit(data, epochs=4 if whole else 1, verbose=0, callbacks=[tf.keras.callbacks.LambdaCallback(**hook)])
     gaps = [later - sooner for sooner, later in itertools.pairwise(ends)]
     return min(gaps) if whole else statistics.fmean(gaps[2:-2])

@@ -118,7 +118,7 @@ def test_a_run_does_not_vouch_for_itself(folder, capsys):
 
 def test_a_first_run_of_users_tests_does_not_claim_the_shipped_counts(folder, capsys):
     assert main(["merge", written(folder, run_of(0, quiet_machine().case("test_mine.py::test")))]) == 0
-    assert "with no baseline" in capsys.readouterr().out
+    assert "as there is no baseline" in capsys.readouterr().out
 
 
 def test_a_shard_cannot_prune_the_cases_of_the_others(folder, capsys):

@@ -74,7 +74,7 @@ def in_turns(machine, before, now, most=19, epochs=8):
     return judged_after(len(old))
 
 
-@pytest.mark.parametrize(("process_s", "processes"), [(2.0, 12), (12.0, 10), (25.0, 4), (100.0, 2)])
+@pytest.mark.parametrize(("process_s", "processes"), [(2.0, 12), (12.0, 6), (25.0, 4), (100.0, 2)])
 def test_a_possible_regression_gets_the_processes_that_the_time_allows(process_s, processes):
     machine = Machine(0, run_mood=0.01, process_mood=0.01, drift=0.001, process=0.01, epoch=0.01)
     assert len(stored(machine, INPUT, slowed(INPUT, 1.3), process_s=process_s).samples) == processes

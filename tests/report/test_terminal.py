@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 from feedbench.model.runs import Case
 from feedbench.model.verdict import Verdict
+from feedbench.report.closing_line import closing_line
 from feedbench.report.progress import progress_line
 from feedbench.report.terminal import sides_table, summary, tables
 from feedbench.report.text import width
@@ -65,13 +66,13 @@ def test_verbose_shows_every_verdict():
     assert sum(line.startswith("UNCHANGED") for line in summary(runs.red_run(), verbose=True)) == 205
 
 
-def test_the_summary_names_the_case_that_could_hide_most():
+def test_the_closing_line_names_the_case_that_could_hide_most():
     cases = [
         runs.make_case(name, verdicts={"epoch_s": runs.timed("unchanged", 1, 1, margin)})
         for name, margin in (("a", 0.02), ("b", 0.3), ("c", 0.04))
     ]
 
-    assert summary(runs.make_run(*cases))[0].endswith("typically +4%, at worst +30% (b).")
+    assert closing_line(runs.make_run(*cases)).endswith("+4% cannot be ruled out in the median case, and of +30% in b.")
 
 
 def test_many_sides_wrap_and_each_table_repeats_the_reference():

@@ -53,7 +53,9 @@ def test_a_failure_leads_with_different_work_and_ends_with_the_cause():
 def test_the_closing_line_counts_only_what_was_compared():
     assert closing_line(red_run()) == (
         "Compared 210 metrics of 21 cases with baseline 0007_nightly: 1 different work, 2 regressed, "
-        "1 inconclusive, 1 improved, 205 unchanged. Not compared: 1 missing, 1 new, 42 not measured. "
+        "1 inconclusive, 1 improved, 205 unchanged. "
+        "A slowdown of up to +6% cannot be ruled out in the median case, and of +27% in records/plain/fit. "
+        "Not compared: 1 missing, 1 new, 42 not measured. "
         "1 case failed to run: conv/numpy/fit. Skipped: images/dali_cpu/step, images/dali_gpu/step. "
         "No baseline: records/parallel_reads/fit."
     )

@@ -14,7 +14,7 @@ TRIM = 0.2
 
 _LEAST_ERROR = 0.002
 
-# A few rounds give a poor variance estimate. The turns within them supply a prior for it.
+# A few rounds give a poor variance estimate. The turns within them supply a prior, unless the rounds vary more.
 _PROCESS_STDDEV = 0.03
 _PRIOR_DOF = 4
 
@@ -29,9 +29,11 @@ def paired_estimate(old: Case, new: Case, name: str) -> Estimate | Unavailable:
     if not (turns := [ratios for ratios in turns if len(ratios) > 1]):
         return seen
     within = median(squares(ratios) / (len(ratios) - 1) / len(ratios) for ratios in turns)
+    expected = (within + _PROCESS_STDDEV**2) / len(pairs)
+    if seen.error**2 >= expected:
+        return seen
     dof = seen.dof + _PRIOR_DOF
-    variance = (seen.dof * seen.error**2 + _PRIOR_DOF * (within + _PROCESS_STDDEV**2) / len(pairs)) / dof
-    return Estimate(seen.log_ratio, max(seen.error, math.sqrt(variance)), dof)
+    return Estimate(seen.log_ratio, math.sqrt((seen.dof * seen.error**2 + _PRIOR_DOF * expected) / dof), dof)
 
 
 def trimmed_mean(values: Sequence[float]) -> Estimate:
