@@ -38,6 +38,11 @@ def call(
     return output
 
 
+def git(*arguments: str, cwd: Path) -> str:
+    identity = ("-c", "user.name=proof", "-c", "user.email=proof@example.invalid")
+    return call("git", *identity, *arguments, cwd=cwd).strip()
+
+
 def release_python(folder: Path) -> Path:
     """Builds an environment in `folder`, unless it is there."""
     source, environment = folder / "release-source", folder / "release-environment"

@@ -19,7 +19,7 @@ from calibrate import EPOCHS_S, variables_for
 from journal import Journal, Record, heading, row
 from tools import PIPELINES, PytestBenchmark
 
-from commands import HERE, RELEASE, call, release_python
+from commands import HERE, RELEASE, call, git, release_python
 
 SLOWDOWN = 1.1
 WITHIN_S = 60
@@ -28,11 +28,25 @@ TRIALS = {"feedbench": (5, 10), RELEASE: (1, 1), "pytest-benchmark": (1, 1)}
 """For each pipeline and epoch time: the numbers of runs of unchanged code and of slowed code."""
 
 
-def versus(python: Path, result: Path, name: str, plain: Mapping[str, str], changed: Mapping[str, str]) -> Record:
-    """Both sides are named by a variable, so that both start alike."""
-    sides = ["env:PROOF_WORK={ }", f"env:PROOF_WORK={changed.get('PROOF_WORK', '{}')}"]
+def commit_sides(folder: Path, work: str) -> None:
+    """Makes a repository with the tags `plain`, `unchanged` and `slowed`, which differ in the knob's line."""
+    for file in ("cases.py", "pipelines.py"):
+        shutil.copy(HERE / file, folder)
+    (folder / "pytest.ini").write_text("[pytest]\naddopts = -p no:cacheprovider\n")
+    git("init", cwd=folder)
+    for tag, knob in (("plain", "{}"), ("unchanged", "{ }"), ("slowed", work)):
+        source = (HERE / "pipelines.py").read_text()
+        (folder / "pipelines.py").write_text(f"{source}\n\nos.environ['PROOF_WORK'] = {knob!r}\n")
+        git("add", "cases.py", "pipelines.py", "pytest.ini", cwd=folder)
+        git("commit", "-m", tag, cwd=folder)
+        git("tag", tag, cwd=folder)
+
+
+def versus(python: Path, result: Path, name: str, kind: str, variables: Mapping[str, str]) -> Record:
+    sides = ["git:plain", f"git:{kind}"]
     command = [python, "-m", "feedbench", "versus", *sides, "--json", result, "--", f"cases.py::test_proof[{name}]"]
-    call(*command, cwd=result.parent, variables=plain, may_fail=True, timeout_s=GIVE_UP_S)
+    said = call(*command, cwd=result.parent, variables=variables, may_fail=True, timeout_s=GIVE_UP_S)
+    result.with_suffix(".log").write_text(said)
     case = json.loads(result.read_text())["cases"][-1]
     if case["status"] != "measured":
         return {"red": None, "why": case["reason"]}
@@ -43,7 +57,7 @@ def versus(python: Path, result: Path, name: str, plain: Mapping[str, str], chan
 
 def trial(journal: Journal, tool: str, name: str, epoch_s: float, kind: str, number: int) -> Record:
     plain = variables_for(journal.shared, epoch_s)
-    changed = variables_for(journal.shared, epoch_s, SLOWDOWN) if kind == "slowed" else plain
+    slowed = variables_for(journal.shared, epoch_s, SLOWDOWN)
     folder = journal.folder / f"{tool}-{name}-{epoch_s:g}"
     folder.mkdir(exist_ok=True)
     try:
@@ -51,12 +65,11 @@ def trial(journal: Journal, tool: str, name: str, epoch_s: float, kind: str, num
             shutil.rmtree(folder / ".benchmarks", ignore_errors=True)
             stock = PytestBenchmark(folder, [name], GIVE_UP_S)
             stock.judge("baseline", plain)
-            return {"red": stock.judge(kind, changed)[name] == ["regressed"]}
-        for file in ("cases.py", "pipelines.py"):
-            shutil.copy(HERE / file, folder)
-        (folder / "pytest.ini").write_text("[pytest]\naddopts = -p no:cacheprovider\n")
+            return {"red": stock.judge(kind, slowed if kind == "slowed" else plain)[name] == ["regressed"]}
+        if not (folder / ".git").exists():
+            commit_sides(folder, slowed["PROOF_WORK"])
         python = release_python(journal.shared) if tool == RELEASE else Path(sys.executable)
-        return versus(python, folder / f"{kind}-{number}.json", name, plain, changed)
+        return versus(python, folder / f"{kind}-{number}.json", name, kind, plain)
     except subprocess.TimeoutExpired:
         return {"red": None, "why": f"no verdict in {GIVE_UP_S} s"}
 

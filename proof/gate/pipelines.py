@@ -1,6 +1,6 @@
 """Three real pipelines, each with a hidden knob that makes it do more work on the same data.
 
-The knob is an environment variable, so no package, commit, count or checksum reveals a slowdown. Another variable
+The knob is an environment variable, so no package, count or checksum reveals a slowdown. Another variable
 sets the number of steps in an epoch.
 """
 

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Protocol
 
-from commands import HERE, call
+from commands import HERE, call, git
 
 PIPELINES = ("compute", "input", "waiting")
 TIMES = ("epoch_s", "first_epoch_s", "floor_s")
@@ -85,12 +85,12 @@ class Asv:
             shutil.copy(HERE / name, folder / "cases")
         settings = {"version": 1, "project": "proof", "repo": ".", "branches": ["HEAD"], "benchmark_dir": "cases"}
         (folder / "asv.conf.json").write_text(json.dumps({**settings, "environment_type": "existing"}))
-        self._git("init")
+        git("init", cwd=folder)
         self._asv("machine", "--yes")
 
     def judge(self, run: str, work: Mapping[str, str]) -> Outcomes:
-        self._git("commit", "--allow-empty", "-m", run)
-        commit, last = self._git("rev-parse", "HEAD"), self._folder / "baseline"
+        git("commit", "--allow-empty", "-m", run, cwd=self._folder)
+        commit, last = git("rev-parse", "HEAD", cwd=self._folder), self._folder / "baseline"
         self._asv("run", "--python=same", "--record-samples", f"--set-commit-hash={commit}", work=work)
         found = {}
         if last.exists():
@@ -102,10 +102,6 @@ class Asv:
         if "PROOF_WORK" not in work:
             last.write_text(commit)
         return found
-
-    def _git(self, *arguments: str) -> str:
-        identity = ("-c", "user.name=proof", "-c", "user.email=proof@example.invalid")
-        return call("git", *identity, *arguments, cwd=self._folder).strip()
 
     def _asv(self, *arguments: str, work: Mapping[str, str] | None = None) -> str:
         return call(sys.executable, "-m", "asv", *arguments, cwd=self._folder, variables={**self._home, **(work or {})})

@@ -1,6 +1,7 @@
 """The life of a baseline, through real pytest runs with real workers."""
 
 import json
+import os
 import shutil
 import signal
 import subprocess
@@ -252,11 +253,12 @@ def test_an_interrupted_run_leaves_no_baseline_process_or_temporary_file(project
 def test_a_suite_that_is_interrupted_between_its_rounds_shows_what_it_has(project):
     command = [sys.executable, "-m", "feedbench", "run", "-k", "generator", "--feedbench-size=smoke"]
     options = {"stdout": subprocess.PIPE, "preexec_fn": lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)}
+    options["start_new_session"] = True
     with subprocess.Popen(
         [*command, "--feedbench-processes=50"], cwd=project.root, env=project.env, text=True, **options
     ) as running:
         assert any("Round 2 of 50" in line for line in running.stdout)
-        running.send_signal(signal.SIGINT)
+        os.killpg(running.pid, signal.SIGINT)  # As a terminal does.
         output = running.communicate(timeout=60)[0]
 
     assert running.returncode not in (0, 1)

@@ -1,6 +1,7 @@
 """Any mix of tests, stores and options, through real pytest runs on seeded numbers."""
 
 import itertools
+import re
 import shutil
 
 import pytest
@@ -116,7 +117,8 @@ def test_a_green_comparison_compared_or_founded_and_names_what_it_left_out(store
             assert measured & held and project.document("result.json")["compared"], done.output
             ran = {name for name in NAMES if fates[name] not in ("is deselected", "is gone")}
             left_out = (held | ran) - (measured & held)
-        assert {name for name in NAMES if name in closing_line(done)} == left_out, done.output
+        omissions = re.sub(r"A slowdown of up to .*?\.( |$)", "", closing_line(done))
+        assert {name for name in NAMES if name in omissions} == left_out, done.output
         if any("require" in option for option in options):
             assert all(fates[name] in {*MEASURED, "is deselected", "is gone"} for name in held)
 

@@ -11,7 +11,7 @@ FAMILYWISE_ALPHA = 0.04
 
 _FEWEST_CASES = 4
 """A run of one case is as strict as one of four, which keeps false alarms under 1% a case."""
-_INTERIM_ANALYSES = {"stored": 2, "turns": 3}
+_INTERIM_ANALYSES = {"stored": 2, "turns": 5}
 """The effective number: analyses share samples, so it is below the real number. Set by simulation."""
 
 _NOISE_HINTS = {

@@ -9,7 +9,7 @@ from feedbench.compare.stats.log_times import log_mean, squares, times_of
 from feedbench.model.reading import Unavailable
 from feedbench.model.runs import Case
 
-TRIM = 0.2
+TRIM = 0.15
 """The share of pairs left out at either end: now and then a whole process is slow."""
 
 _LEAST_ERROR = 0.002
