@@ -116,6 +116,14 @@ def two_datasets():
     return dataset(), dataset()
 
 
+def endless_after_a_slow_start():
+    def batches():
+        time.sleep(1)
+        yield from itertools.repeat(np.ones((8, 4), "float32"))
+
+    return tf.data.Dataset.from_generator(batches, output_signature=tf.TensorSpec([8, 4]))
+
+
 def uneven_arrays():
     x, y = arrays()
     return x, y[:-1]

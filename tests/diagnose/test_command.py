@@ -45,7 +45,7 @@ def test_a_long_pipeline_is_sampled_and_its_file_cache_left_alone(project, side)
 
     done = project.feedbench(
         *("diagnose", "real_life.py:hours_long", "--param", "cache=caches/train", "--python", side.python),
-        *("--budget", "10s", "--fail-on", "faults", "--json", "/dev/stdout"),
+        *("--budget", "60s", "--fail-on", "faults", "--json", "/dev/stdout"),
     )
 
     assert done.returncode == 2, done.output

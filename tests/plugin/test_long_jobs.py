@@ -44,7 +44,7 @@ def worse(tmp_path_factory):
     return project
 
 
-@pytest.mark.alone
+@pytest.mark.idle
 @pytest.mark.parametrize(
     ("case_id", "cause"),
     [
@@ -63,7 +63,7 @@ def test_a_slowdown_is_caught_and_its_cause_named(worse, case_id, cause):
     assert worse.result.returncode == 1
 
 
-@pytest.mark.alone
+@pytest.mark.idle
 def test_a_long_epoch_is_estimated_from_few_steps_and_says_so(worse):
     case = worse.cases()["many_steps"]
     readings = {name: reading["value"] for name, reading in case["readings"].items()}
@@ -75,14 +75,14 @@ def test_a_long_epoch_is_estimated_from_few_steps_and_says_so(worse):
     assert "A value with ~ is estimated" in worse.result.output
 
 
-@pytest.mark.alone
+@pytest.mark.idle
 def test_a_generator_of_20_gb_is_measured_in_little_memory(worse):
     case = worse.cases()["large_generator"]
     assert case["readings"]["peak_rss_bytes"]["value"] < 500e6
     assert [warning for warning in case["warnings"] if "the input has no known end" in warning]
 
 
-@pytest.mark.alone
+@pytest.mark.idle
 def test_the_filling_of_a_shuffle_buffer_is_kept_apart_from_the_steady_steps(project):
     tests = 'def test_a(feed): feed("gate_cases.py:large_shuffle_buffer", steps=50, step_time="10ms", name="a")'
     with_gate_cases(project).write("test_g.py", tests)
@@ -105,4 +105,4 @@ def test_diagnose_names_the_slow_stage_of_a_wide_csv_within_its_budget(project):
     assert case["diagnosis"]["bound"] == "input"
     slowest = max(case["diagnosis"]["stages"], key=lambda stage: stage["own_s"])
     assert slowest["name"] in done.stderr
-    assert slowest["name"] in ("CSV", "Shuffle", "BatchV2")
+    assert slowest["name"] in ("CSV", "Batch")  # Parsing 400 columns, and copying each into its batch.

@@ -82,7 +82,7 @@ def worse(tmp_path_factory):
     return project
 
 
-@pytest.mark.alone
+@pytest.mark.idle
 @pytest.mark.parametrize(
     ("case_id", "expected", "cause"),
     [
@@ -106,7 +106,7 @@ def test_a_regression_is_caught_and_explained(worse, case_id, expected, cause):
     assert worse.result.returncode == 1
 
 
-@pytest.mark.alone
+@pytest.mark.idle
 def test_a_data_set_may_grow_within_its_limit(worse):
     verdicts = worse.cases()["grows"]["verdicts"]
     assert (verdicts["examples"]["ratio"], verdicts["payload_bytes"]["ratio"]) == (1.5, 1.5)
@@ -121,6 +121,7 @@ def habits(tmp_path_factory):
     return project
 
 
+@pytest.mark.xdist_group("habits")
 @pytest.mark.parametrize(
     "case_id",
     [
@@ -135,12 +136,14 @@ def test_a_habit_changes_no_count_and_costs_no_reading(habits, case_id):
     assert 0 <= readings["stall_fraction"]["value"] < 1
 
 
+@pytest.mark.xdist_group("habits")
 def test_bytes_that_cannot_be_observed_have_a_reason_and_no_number(habits):
     reading = habits.cases()["redirected_by_c"]["readings"]["h2d_bytes"]
     assert reading["value"] is None
     assert "file descriptor 2" in reading["reason"]
 
 
+@pytest.mark.xdist_group("habits")
 def test_exit_handlers_run_and_no_shared_memory_is_left(habits):
     blocks = (habits.root / "blocks").read_text().split()
     assert len(blocks) >= 4

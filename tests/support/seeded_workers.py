@@ -50,6 +50,6 @@ class SeededMeasurement:
 WorkerPool.warm_up = lambda self, *sides, **options: None
 WorkerPool.describe = lambda self, side: EnvironmentInfo({"tensorflow": "2.22.0"}, {}, (), (), (), False, True, 1)
 machine.cpu_model = lambda: os.environ.get("SEEDED_CPU", "Simulated CPU")
-runner.prepare = lambda pool, side, pipeline, *options: pipeline
+runner.prepare = lambda pool, side, pipeline, *options, **more: pipeline
 runner.Measurement = SeededMeasurement
 in_tests.findings_of = lambda measurement, case, settings: case

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import pytest
 
+from feedbench.measure.prepared import prepare
 from feedbench.model.errors import FeedbenchError
 from feedbench.model.pipeline import Pipeline
 from feedbench.model.side import Side
@@ -57,6 +58,13 @@ def test_input_that_never_gives_a_batch_is_refused_after_the_read_budget(pool, s
     stuck = pipeline("bad_pipelines:endless_with_nothing_let_through", read_budget_s=0.2)
 
     assert "neither ended nor gave another batch within 0.2 s" in str(failure_of(pool, side, stuck))
+
+
+def test_a_first_batch_may_take_longer_than_the_search_for_the_end(pool, side, monkeypatch):
+    monkeypatch.setattr("feedbench.measure.input_scan._LAST_BATCH_S", 0.0)
+    slow = pipeline("bad_pipelines:endless_after_a_slow_start")
+
+    assert prepare(pool, side, slow, seeded=True, search_s=0.1).scan.nominal
 
 
 def test_a_module_that_does_not_exist_is_named(pool, side):

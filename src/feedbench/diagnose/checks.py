@@ -24,7 +24,7 @@ from feedbench.model.runs import Case
 from feedbench.process.protocol import InspectionJob
 from feedbench.process.worker_handle import Worker, WorkerTimeout
 from feedbench.profiler import xplane
-from feedbench.profiler.stages import ran_before_a_cache, read_stages, with_functions
+from feedbench.profiler.stages import profile_s, ran_before_a_cache, read_stages, with_functions
 
 T = TypeVar("T")
 
@@ -37,7 +37,6 @@ _ALL_CHECKS_PASSES = 16
 _CHECK_PASSES = 6
 _GRACE_S = 10.0
 _PROFILE_S = 0.5
-"""A profile grows by up to a million events a second."""
 _COMPUTE_TIMING_S = 0.15
 _TRACED_STEPS = 16
 _FLOAT64 = "whether the float64 data is wider than needed"
@@ -154,9 +153,11 @@ class _Checks:
         return self._run_check("step_compute_s", what, lambda job: job.step_compute_s(steps, batch_file))
 
     def _stages(self, one_pass: bool = False) -> tuple[Stage, ...] | None:
+        seconds = profile_s(min(_PROFILE_S, self._pass_s), self._case.value("step_s") or 0.0)
+
         def profile(job: InspectionJob) -> tuple[Stage, ...]:
             with tempfile.TemporaryDirectory(dir=self._prepared.pool.scratch) as folder:
-                job.profile(min(_PROFILE_S, self._pass_s), folder, one_pass, self._prepared.scan.endless)
+                job.profile(seconds, folder, one_pass, self._prepared.scan.endless)
                 return read_stages(xplane.load(Path(folder)))
 
         return self._run_check("profile", "the time of each stage", profile)

@@ -44,10 +44,10 @@ def diagnose(
 
     runner.say("Measuring the epoch and the model-only time")
     longest_s = budget_s / _EPOCHS_IN_A_DIAGNOSIS
-    pipeline = replace(request.pipeline, read_budget_s=request.pipeline.read_budget_s and _READING_EPOCHS * longest_s)
+    read_s = _READING_EPOCHS * longest_s
     # The checksum is not judged here, so no second process has to confirm it.
-    prepared = prepare(runner.pool, side, pipeline, True, _READING_EPOCHS * longest_s)
-    measurement, pipeline = Measurement(prepared, longest_s), prepared.pipeline
+    prepared = prepare(runner.pool, side, request.pipeline, True, read_s, read_s)
+    measurement, pipeline = Measurement(prepared, longest_s, explained=True), prepared.pipeline
     measurement.time(_PLAN)
     case, inspection, complete = measurement.fill(request.case), Inspection(), True
     sampled = bool(measurement.pace.windowed or prepared.scan.nominal or prepared.scan.caches.shortened)
@@ -55,6 +55,10 @@ def diagnose(
         with runner.pool.until(began + budget_s):
             runner.say("Looking into the pipeline")
             inspection = inspect(measurement, case, PASS_S if sampled else whole_pass_s(case))
+            if not inspection.stages and measurement.explanation and measurement.explanation.stages:
+                # There was no time to profile the input alone. The profile of the training steps shows its stages too.
+                gaps = tuple(gap for gap in inspection.gaps if gap.check != "profile")
+                inspection = replace(inspection, stages=measurement.explanation.stages, gaps=gaps)
             with contextlib.suppress(OutOfTime):  # The bytes then have a reason instead of a number.
                 measurement.count_copies(dummy_model=inspection.has_plain_model)
             case = with_findings(replace(measurement.fill(request.case), checksum=None), inspection, pipeline)

@@ -78,9 +78,17 @@ class InputScan:
 
 
 def scan_input(
-    pool: WorkerPool, side: Side, pipeline: Pipeline, seeded: bool, longest_s: float = LONGEST_PASS_S
+    pool: WorkerPool,
+    side: Side,
+    pipeline: Pipeline,
+    seeded: bool,
+    longest_s: float = LONGEST_PASS_S,
+    search_s: float | None = None,
 ) -> InputScan:
-    """Reads short input twice. Unless it is `seeded`, a second process reads it too, as it may differ by process."""
+    """Reads short input twice. Unless it is `seeded`, a second process reads it too, as it may differ by process.
+
+    `search_s` ends the search for the input's end before the read budget does. A batch may still take as long.
+    """
     batch_file = pool.scratch / f"batch-{uuid.uuid4().hex}"
 
     @contextmanager
@@ -91,7 +99,7 @@ def scan_input(
             yield worker
 
     with scanner() as worker:
-        passes = [first := _first_pass(worker, pipeline, longest_s)]
+        passes = [first := _first_pass(worker, pipeline, longest_s, search_s)]
         short = first.whole and first.seconds <= longest_s
         if short:
             passes.append(worker.job.read(longest_s=2 * longest_s))
@@ -150,7 +158,9 @@ def _checksum(passes: list[InputPass]) -> tuple[float, ...] | None:
     return sums[0] if agreed and len(sums) > 1 else None
 
 
-def _first_pass(worker: Worker[InputScanJob], pipeline: Pipeline, longest_s: float) -> InputPass:
+def _first_pass(
+    worker: Worker[InputScanJob], pipeline: Pipeline, longest_s: float, search_s: float | None
+) -> InputPass:
     """Reads with a deadline. The worker checks the read budget only between batches, so it misses a stuck input."""
     budget_s = pipeline.read_budget_s
     if not budget_s or pipeline.steps or worker.job.length_is_known():
@@ -160,4 +170,4 @@ def _first_pass(worker: Worker[InputScanJob], pipeline: Pipeline, longest_s: flo
         "filter that passes nothing. If it is only slow, raise --feedbench-read-budget"
     )
     with worker.deadline(2 * budget_s + _LAST_BATCH_S, stuck):
-        return worker.job.read(longest_s, find_end=True)
+        return worker.job.read(longest_s, find_end=True, search_s=search_s)

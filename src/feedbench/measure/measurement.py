@@ -32,7 +32,7 @@ class Measurement:
         self.needs_room = False
         """Whether it ran out of memory beside another live worker."""
         self._explained = explained
-        self._explanation: Explanation | None = None
+        self.explanation: Explanation | None = None
 
     def count_copies(
         self, keep_capture_as: Path | None = None, dummy_model: bool = False, check_log: bool = True
@@ -59,8 +59,8 @@ class Measurement:
             self.timers.append(timer)
 
     def explain(self, timer: TimedProcess) -> None:
-        if self._explained and not self._explanation:
-            self._explanation = explain(timer, self.prepared.pool.scratch)
+        if self._explained and not self.explanation:
+            self.explanation = explain(timer, self.prepared.pool.scratch)
 
     def watch_gpus(self, timer: TimedProcess, own_processes: int = 1) -> None:
         multi_device = self.prepared.pipeline.replicas or (self.copies is not None and self.copies.distributed)
@@ -73,8 +73,8 @@ class Measurement:
         readings = readings_of(
             self.timers, self.prepared.scan, self.copies, self.prepared.description, self.prepared.pipeline
         )
-        if self._explanation:
-            readings["python_calls"] = self._explanation.python_calls
+        if self.explanation:
+            readings["python_calls"] = self.explanation.python_calls
         copied = readings["h2d_bytes"]
         uses = [timer.gpu_use for timer in self.timers if timer.gpu_use]
         warnings = [*case.warnings, *self.prepared.scan.notes, *(self.copies.notes if self.copies else ())]
@@ -98,5 +98,5 @@ class Measurement:
             warnings=tuple(dict.fromkeys(warnings)),
             exhibits=exhibits,
             structure=tuple(node.label for node in self.prepared.scan.nodes),
-            stages=self._explanation.stages if self._explanation else (),
+            stages=self.explanation.per_step if self.explanation else (),
         )

@@ -52,8 +52,13 @@ class PreparedPipeline:
 
 
 def prepare(
-    pool: WorkerPool, side: Side, pipeline: Pipeline, seeded: bool = False, longest_pass_s: float = LONGEST_PASS_S
+    pool: WorkerPool,
+    side: Side,
+    pipeline: Pipeline,
+    seeded: bool = False,
+    longest_pass_s: float = LONGEST_PASS_S,
+    search_s: float | None = None,
 ) -> PreparedPipeline:
-    scan = scan_input(pool, side, pipeline, seeded, longest_pass_s)
+    scan = scan_input(pool, side, pipeline, seeded, longest_pass_s, search_s)
     pipeline = replace(pipeline, steps=scan.steps) if scan.nominal else pipeline
     return PreparedPipeline(pool, side, pipeline, pool.describe(side), scan)

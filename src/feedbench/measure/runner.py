@@ -1,7 +1,6 @@
 """Shared by every way of measuring: the worker pool, the run's header, and skipped and failed cases."""
 
 import contextlib
-import math
 from collections.abc import Callable
 from dataclasses import replace
 from datetime import datetime, timezone
@@ -63,17 +62,16 @@ class Runner:
         return replace(request.case, status="skipped", reason=" and ".join(absent.values())) if absent else None
 
     def measurement(
-        self, request: Request, side: Side, read_budget_s: float = math.inf, longest_epoch_s: float | None = None
+        self, request: Request, side: Side, search_s: float = READ_BUDGET_S, longest_epoch_s: float | None = None
     ) -> Measurement:
-        """`read_budget_s` lowers the default read budget, but not one that the user gave."""
+        """`search_s` shortens the search for the input's end, unless the user gave a read budget."""
         pipeline, given_s = request.pipeline, self.options.read_budget_s
         if request.built_in:
             prepared = prepare(self.pool, side, pipeline, True, _BUILT_IN_PASS_S)
             return Measurement(prepared, longest_epoch_s or _BUILT_IN_EPOCH_S, explained=True)
-        pipeline = replace(pipeline, read_budget_s=min(given_s, read_budget_s) if given_s == READ_BUDGET_S else given_s)
-        return Measurement(
-            prepare(self.pool, side, pipeline, False), longest_epoch_s or LONGEST_EPOCH_S, explained=True
-        )
+        search_s = min(given_s, search_s) if given_s == READ_BUDGET_S else given_s
+        prepared = prepare(self.pool, side, replace(pipeline, read_budget_s=given_s), search_s=search_s)
+        return Measurement(prepared, longest_epoch_s or LONGEST_EPOCH_S, explained=True)
 
     def measured(self, request: Request, measurement: Measurement) -> Case:
         case = measurement.fill(replace(request.case, arguments=request.digest(self.options.project)))

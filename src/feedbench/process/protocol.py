@@ -182,8 +182,11 @@ class InputScanJob(Job):
     def length_is_known(self) -> bool: ...
 
     @abstractmethod
-    def read(self, longest_s: float, find_end: bool = False) -> InputPass:
-        """Reads one more epoch, for at most `longest_s`. With `find_end`, input of unknown length is read further."""
+    def read(self, longest_s: float, find_end: bool = False, search_s: float | None = None) -> InputPass:
+        """Reads one more epoch, for at most `longest_s`.
+
+        With `find_end`, input of unknown length is read for `search_s`, or by default for the read budget.
+        """
 
     @abstractmethod
     def nodes(self) -> tuple[Node, ...]:

@@ -15,6 +15,14 @@ _PREFIX = "Iterator::"
 _BRANCH = re.compile(r"\[\d+\]")
 _SEVERAL_INPUTS = ("Zip", "Concatenate", "DirectedInterleave")
 _INTERNAL = {"Root", "Model", "MaxIntraOpParallelism", "PrivateThreadPool", "Options"}
+_FEWEST_STEPS = 4
+_LONGEST_PROFILE_S = 2.0
+"""A profile grows by up to a million events a second."""
+
+
+def profile_s(least_s: float, step_s: float) -> float:
+    """How long to profile. A call that began before the profile is missing from it, so it must span several steps."""
+    return max(least_s, min(_FEWEST_STEPS * step_s, _LONGEST_PROFILE_S))
 
 
 def read_stages(space: Any) -> tuple[Stage, ...]:

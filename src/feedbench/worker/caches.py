@@ -4,6 +4,7 @@ A cache is known by its number: the order in which the input function calls `cac
 """
 
 import time
+import weakref
 from collections.abc import Collection
 from typing import Any
 
@@ -25,27 +26,30 @@ class Caches:
 
     def __init__(self, shortened: Collection[int]) -> None:
         """A `shortened` cache holds only its first elements, and repeats them up to the original length."""
-        self._made: list[Any] = []
+        self._count = 0
+        self._made: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+        """By number. A cache that the pipeline drops must be freed, or it would count as the pipeline's leak."""
         self._switches: dict[int, tuple[Any, int]] = {}
         cache = tf.data.Dataset.cache
 
         def recorded_cache(dataset: Any, *arguments: Any, **keywords: Any) -> Any:
             if not tf.executing_eagerly():  # Inside a function, as of an interleave, it cannot be reached.
                 return cache(dataset, *arguments, **keywords)
-            number, length = len(self._made), int(dataset.cardinality())
+            number, length = self._count, int(dataset.cardinality())
+            self._count += 1
             if number in shortened:
                 with tf.device("/CPU:0"):
                     reads_on = tf.Variable(True, trainable=False)
                 self._switches[number] = reads_on, length
                 dataset = dataset.take_while(_no_autograph(lambda *_: reads_on.read_value()))
-            self._made.append(cached := cache(dataset, *arguments, **keywords))
+            self._made[number] = cached = cache(dataset, *arguments, **keywords)
             return _repeated(cached, length) if number in shortened else cached
 
         tf.data.Dataset.cache = _no_autograph(recorded_cache)
 
     def filled_by_a_pass(self, graph: DatasetGraph) -> dict[int, int]:
         """The node index of each cache that later epochs read from, by the cache's number."""
-        numbers = {id(dataset): number for number, dataset in enumerate(self._made)}
+        numbers = {id(dataset): number for number, dataset in self._made.items()}
         return {
             numbers[id(dataset)]: index
             for index, dataset in enumerate(graph.datasets)

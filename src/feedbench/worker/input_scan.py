@@ -41,12 +41,14 @@ class InputScanner(InputScanJob):
     def length_is_known(self) -> bool:
         return self._source.length() is not None
 
-    def read(self, longest_s: float, find_end: bool = False) -> InputPass:
+    def read(self, longest_s: float, find_end: bool = False, search_s: float | None = None) -> InputPass:
         steps, length = self.pipeline.steps, self._source.length()
         if length == 0:
             raise FeedbenchError(EMPTY)
         again = self._tally is not None
         searching = find_end and length is None and self._source.kind != "iterator"
+        if searching and not steps:
+            longest_s = search_s or self.pipeline.read_budget_s or np.inf
         self._tally = tally = Tally(self._loaded.devices)
         began = time.monotonic()
         count, ended, first_at = self._one_pass(tally, longest_s, searching)
@@ -119,8 +121,6 @@ class InputScanner(InputScanJob):
         """Returns the batches read, whether the input ended, and when the first batch came."""
         steps, length = self.pipeline.steps, self._source.length()
         wanted = steps or length or 0
-        if searching and not steps:
-            longest_s = self.pipeline.read_budget_s or np.inf
         count, first_at, deadline = 0, 0.0, np.inf
 
         def visit(batch: Any) -> None:
