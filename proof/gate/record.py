@@ -1,6 +1,8 @@
 """Keeps the timings of the three pipelines from a finished proof, for tests/compare/test_recorded.py to replay.
 
 python proof/gate/record.py FOLDER tests/data/timings.json.gz
+
+An experiment that FOLDER does not hold keeps its earlier recording.
 """
 
 import argparse
@@ -36,7 +38,8 @@ def interleaved_runs(folder: Path) -> Iterator[dict[str, Any]]:
     for record in _records(folder):
         result = folder / "feedbench-{pipeline}-{epoch_s:g}/{kind}-{trial}.json".format(**record)
         name = record["pipeline"]
-        yield {"load": "idle", "kind": record["kind"], "cases": {name: _sides(result, name)}}
+        if record["red"] is not None:
+            yield {"load": "idle", "kind": record["kind"], "cases": {name: _sides(result, name)}}
 
 
 if __name__ == "__main__":
@@ -44,6 +47,9 @@ if __name__ == "__main__":
     parser.add_argument("folder", type=Path)
     parser.add_argument("output", type=Path)
     args = parser.parse_args()
-    runs = {"stored": stored_runs(args.folder / "stored"), "turns": interleaved_runs(args.folder / "interleaved")}
-    text = json.dumps({tool: list(found) for tool, found in runs.items()}, separators=(",", ":"))
+    recorded = json.loads(gzip.decompress(args.output.read_bytes()))
+    for key, experiment, runs in (("stored", "stored", stored_runs), ("turns", "interleaved", interleaved_runs)):
+        if (args.folder / experiment).exists():
+            recorded[key] = list(runs(args.folder / experiment))
+    text = json.dumps(recorded, separators=(",", ":"))
     args.output.write_bytes(gzip.compress(text.encode(), mtime=0))

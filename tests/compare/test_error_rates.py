@@ -50,7 +50,7 @@ def stored(machine, before, now, nights=0, process_s=2.0):
     screen(sampler, USERS_PLAN.processes, exactly=False)
 
     def is_suspect():
-        return may_have_regressed(judged_after(len(samples)), CASES)
+        return may_have_regressed(judged_after(len(samples)))
 
     if is_suspect():
         resample(sampler, reference.cases["a"], is_suspect, SUSPECTS_BUDGET_S / 3)

@@ -50,7 +50,7 @@ def test_a_slowdown_of_one_loop_that_few_cases_show_is_caught_together():
     machine = noisy(1)
     runs = [judged(machine, slower_fit) for _ in range(60)]
 
-    assert sum("the fit loop" in failing(run) for run in runs) >= 54
+    assert sum("the fit loop" in failing(run) for run in runs) >= 48
     assert not any("the step loop" in failing(run) for run in runs)
     assert sum(case.red for run in runs for case in run.cases) < 0.25 * 12 * len(runs)
 

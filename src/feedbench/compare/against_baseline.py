@@ -123,7 +123,9 @@ class BaselineGate:
             return self.judged(self.runner.measured(request, measurement))
 
         def is_suspect() -> bool:
-            return may_have_regressed(judged(), 1 if "verdict" in self.settings.require else self._cases)
+            # The built-in suite stays short by leaving unclear what chance can explain.
+            quickly = request.built_in and "verdict" not in self.settings.require
+            return may_have_regressed(judged(), self._cases if quickly else 1)
 
         sampler = Sampler(measure_process)
         sampler.rounds = len(measurement.timers)

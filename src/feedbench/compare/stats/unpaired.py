@@ -19,7 +19,7 @@ _FIRST_EPOCH_STDDEV = 0.06
 _PRIOR_DOF = 6
 
 # Drift is noise shared by all processes of a run. Its prior is a share of their standard deviation.
-_DRIFT_SHARE, _LEAST_DRIFT = 0.3, 0.01
+_DRIFT_SHARE, _LEAST_DRIFT = 0.3, 0.02
 _PRIOR_RUNS = 3
 
 # Systematic errors, which more processes cannot remove, as standard errors of the log ratio.
