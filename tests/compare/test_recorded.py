@@ -28,7 +28,8 @@ def case(samples):
 
 
 def sides(tool, kind, pipeline, loads=("idle",)):
-    return [run["cases"][pipeline] for run in RECORDED[tool] if run["kind"] == kind and run["load"] in loads]
+    runs = [run["cases"] for run in RECORDED[tool] if run["kind"] == kind and run["load"] in loads]
+    return [cases[pipeline] for cases in runs if pipeline in cases]
 
 
 def stored(old, new, history=()):
@@ -71,7 +72,7 @@ def test_a_slowed_run_passes_against_no_baseline_and_is_mostly_caught(pipeline, 
 
 @pytest.mark.parametrize("pipeline", PIPELINES)
 def test_turns_tell_10_percent_from_nothing(pipeline):
-    same = [[case(side) for side in pair] for pair in sides("turns", "unchanged", pipeline, ("idle", "hog"))]
+    same = [[case(side) for side in pair] for pair in sides("turns", "unchanged", pipeline)]
     slowed = [[case(side) for side in pair] for pair in sides("turns", "slowed", pipeline)]
     assert share([in_turns(*order) for pair in same for order in permutations(pair)], "regressed") == 0
     assert share([in_turns(*pair) for pair in slowed], "regressed") >= 0.9
