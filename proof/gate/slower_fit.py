@@ -8,7 +8,7 @@ from typing import Any
 
 from feedbench.worker import loops
 from feedbench.worker.iterator_teardown import TeardownTimer
-from feedbench.worker.pacer import Pacer
+from feedbench.worker.pacer import Loop, Pacer
 
 SLOWDOWN = 0.2
 
@@ -28,7 +28,7 @@ def _slow_down(pacer: Pacer) -> None:
     pacer.epoch_done = epoch_done  # type: ignore[method-assign]
 
 
-def _slower_fit_loop(*arguments: Any) -> loops.Loop:
+def _slower_fit_loop(*arguments: Any) -> Loop:
     loop = _fit_loop(*arguments)
 
     def slower(pacer: Pacer) -> None:

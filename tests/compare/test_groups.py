@@ -75,6 +75,16 @@ def test_a_group_has_the_limits_of_its_cases_and_no_case_that_is_expected_to_fai
     assert failing(with_groups(replace(run, cases=tuple(lenient)))) == set()
 
 
+@pytest.mark.parametrize(("ratios", "fails"), [((1.3, 1.3, 1.3, 1.3, 1.0), True), ((1.0, 1.0, 1.0, 1.0, 3.0), False)])
+def test_one_lenient_limit_does_not_decide_a_group(ratios, fails):
+    verdicts = [
+        Verdict("unchanged", 1, ratio, ratio, limit=limit, error=0.01)
+        for ratio, limit in zip(ratios, (0.1, 0.1, 0.1, 0.1, 5.0), strict=True)
+    ]
+    cases = [replace(case, verdicts={"epoch_s": each}) for case, each in zip(suite(noisy(5)), verdicts, strict=False)]
+    assert bool(failing(with_groups(run_of(1, *cases)))) == fails
+
+
 def test_a_group_alone_makes_a_run_red_in_every_report():
     machine = noisy(1)
     run = next(

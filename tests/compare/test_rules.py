@@ -58,6 +58,16 @@ def test_one_reading(name, before, now, outcome):
     assert judged({name: before}, {name: now}).verdicts[name].outcome == outcome
 
 
+@pytest.mark.parametrize(
+    ("read", "outcome"), [(60, "not-measured"), (200, "different-work"), (2**53, "different-work")]
+)
+def test_input_that_was_read_past_the_end_of_the_other_is_different_work(read, outcome):
+    unended = {"steps": Measured(1000, "nominal", at_least=read), "examples": 32_000}
+    for case in (judged({}, unended), judged(unended, {})):
+        assert case.verdicts.get("steps", case.verdicts["epoch_s"]).outcome == outcome
+        assert case.red or outcome == "not-measured"
+
+
 def test_lower_utilisation_passes_where_the_epoch_got_faster():
     machine = Machine(0)
     old = case_of("a", machine.case(step=0.08).samples, gpu_util_percent=each(90, 92))

@@ -103,6 +103,8 @@ def test_merge_keeps_interleaved_verdicts_from_any_hardware(repository):
     done = repository.feedbench("merge", "1.json", "2.json")
     assert (done.returncode, UNTIMED in done.output) == (1, False), done.output
     assert [case["verdicts"]["epoch_s"]["outcome"] for case in repository.cases().values()] == ["regressed"] * 2
+    lenient = repository.feedbench("merge", "1.json", "2.json", "--limit=time=80%")
+    assert lenient.returncode == 0, lenient.output
 
 
 @pytest.mark.parametrize(("edits_in_baseline", "side"), [("", "baseline"), ("# not committed", "git:HEAD")])

@@ -28,5 +28,9 @@ def test_a_complete_cache_is_only_read(pool, side, tmp_path):
     case = measured(pool, side, pipeline("input_kinds:file_cached", params={"path": path, "rows": 500}))
 
     assert case.value("examples") == 70
+    assert (
+        surveyed(pool, side, pipeline("input_kinds:file_cached", params={"path": path})).prepared.scan.caches.filling
+        == ()
+    )
     assert contents(tmp_path) == before
     assert any(f"{path} is complete, so it was only read" in warning for warning in case.warnings)

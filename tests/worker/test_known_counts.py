@@ -47,6 +47,7 @@ def test_that_repeat_is_endless_and_gets_a_nominal_epoch(pool, side):
     scan = surveyed(pool, side, known("repeat_after_device_prefetch")).prepared.scan
 
     assert (scan.nominal, scan.endless, scan.steps) == (True, True, 1000)
+    assert scan.known_steps > 10**12
 
 
 def test_interleaved_copies_are_every_example_four_times(pool, side):

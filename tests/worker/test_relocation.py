@@ -7,6 +7,7 @@ import pytest
 
 from feedbench.model.errors import FeedbenchError
 from feedbench.model.pipeline import Pipeline
+from feedbench.process.worker_handle import Absent
 from support.measuring import surveyed
 
 pytestmark = [pytest.mark.tensorflow, pytest.mark.versions]
@@ -57,3 +58,25 @@ def test_modules_come_from_the_commit_and_packages_from_the_environment(examples
 def test_a_module_that_the_commit_lacks_is_not_taken_from_today(examples):
     with pytest.raises(FeedbenchError, match=r"added\.py is in the working tree, and not in this side's commit"):
         examples("added")
+
+
+def relocated(side, tmp_path, files):
+    for name, rows in files.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(f"def rows(): return [[1.0]] * {rows}")
+    return replace(side, repository=str(tmp_path / "repository"), tree=str(tmp_path / "tree"))
+
+
+def test_a_function_of_the_installed_project_comes_from_the_commit(pool, side, tmp_path):
+    installed = "site-packages/mine/data.py"
+    commit = relocated(side, tmp_path, {installed: 3, "repository/src/mine/data.py": 3, "tree/src/mine/data.py": 2})
+    pipeline = Pipeline(f"{tmp_path / installed}:rows", import_paths=(str(tmp_path / "repository/src"),))
+    assert surveyed(pool, commit, pipeline).prepared.scan.steps == 2
+
+
+def test_a_target_module_that_the_commit_lacks_is_absent(pool, side, tmp_path):
+    commit = relocated(side, tmp_path, {"repository/python/added.py": 3, "tree/other.py": 2})
+    (tmp_path / "tree/hook.py").write_text(PIPELINE.format(hooked=str(tmp_path / "repository/python"), environment=""))
+    pipeline = Pipeline(f"{tmp_path}/repository/hook.py:rows", model="added:rows")
+    with pytest.raises(Absent):
+        surveyed(pool, commit, pipeline)

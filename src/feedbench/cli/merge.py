@@ -1,15 +1,16 @@
 """`feedbench merge`: join the runs of a sharded CI job, and judge them once."""
 
 import argparse
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from feedbench.ci.shards import check_all_shards, join
 from feedbench.cli.compare import add_limit_option
 from feedbench.cli.storage import add_storage_option, open_store
-from feedbench.compare.judge.confirmation import has_interleaved_verdict
+from feedbench.compare.judge.confirmation import has_interleaved_verdict, merged
 from feedbench.compare.judge.groups import with_groups
-from feedbench.compare.judge.limits import parse_limits
+from feedbench.compare.judge.limits import Limit, parse_limits
 from feedbench.compare.outcome import problems_of
 from feedbench.compare.reference import Reference, choose
 from feedbench.compare.saved_runs import check_one_side, judged
@@ -45,7 +46,7 @@ def run(args: argparse.Namespace) -> int:
     preferred = [baseline.hardware for baseline in store.baselines() if baseline.suite == parts[0].suite]
     joined = replace(join(parts, preferred), shard=None, label=None)
     reference = choose(store, joined, None)
-    whole = _with_interleaved_verdicts(judged(joined, reference, limits), joined, reference)
+    whole = _with_interleaved_verdicts(judged(joined, reference, limits), joined, reference, limits)
 
     settings = Settings(
         storage=store.root, project=Path.cwd(), compare=args.save is None, save=args.save, autosave=True
@@ -60,11 +61,12 @@ def run(args: argparse.Namespace) -> int:
     return 1 if red or late else 0 if whole.complete else 2
 
 
-def _with_interleaved_verdicts(whole: Run, joined: Run, reference: Reference) -> Run:
+def _with_interleaved_verdicts(whole: Run, joined: Run, reference: Reference, limits: Sequence[Limit]) -> Run:
     """A shard's interleaved verdicts hold on any hardware, and cannot be recomputed from saved times."""
     settled = {case.id: case for case in joined.cases if has_interleaved_verdict(case)}
     outdated = reference.hardware_notes(whole)
-    whole = with_groups(replace(whole, cases=tuple(settled.get(case.id, case) for case in whole.cases)))
+    cases = (merged(settled[case.id], case, limits) if case.id in settled else case for case in whole.cases)
+    whole = with_groups(replace(whole, cases=tuple(cases)))
     notes = [note for note in whole.notes if note not in outdated]
     return replace(whole, notes=(*notes, *reference.hardware_notes(whole)))
 

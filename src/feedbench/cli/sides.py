@@ -32,7 +32,9 @@ def add_side_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--python", "--feedbench-python", metavar="PATH", help="for git: and env: sides (default: this one)"
     )
-    parser.add_argument("--budget", metavar="DURATION", help="for each case (default: 50s for two sides)")
+    parser.add_argument(
+        "--budget", "--feedbench-budget", metavar="DURATION", help="for each case (default: 50s for two sides)"
+    )
     parser.add_argument("--json", type=Path, metavar="FILE", help="write the result document")
 
 

@@ -102,8 +102,11 @@ class BaselineGate:
     def _prepare(self, request: Request) -> Measurement:
         measurement = self.runner.measurement(request, self._side)
         if self.reference and (old := self.reference.cases.get(request.case.id)) and old.samples:
+            sample = old.samples[0]
+            windowed = 0 < (sample.timed_steps or 0) < (old.value("steps") or 0) * len(sample.epochs_s)
             epoch = old.readings.get("epoch_s")
-            measurement.pace.lean_towards(windowed=isinstance(epoch, Measured) and epoch.estimated)
+            windowed &= isinstance(epoch, Measured) and epoch.estimated
+            measurement.pace.lean_towards(windowed, restarted=windowed and sample.boundary_s is not None)
         measurement.count_copies(self._profile_path(request.case), check_log=not (request.built_in and self._log_works))
         self._log_works |= isinstance(measurement.copies and measurement.copies.readings["h2d_bytes"], Measured)
         return measurement

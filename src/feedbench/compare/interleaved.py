@@ -48,7 +48,7 @@ def measure_interleaved(
     def drop(side: Side, error: FeedbenchError) -> None:
         active.pop(side, None)
         dropped[side] = runner.failed(request, error)
-        if isinstance(error, Absent) and side == sides[0]:
+        if isinstance(error, Absent) and side == sides[0] and side.commit:
             dropped[side] = replace(request.case, status="skipped", reason=f"{ABSENT}: {error.summary}")
 
     def prepare(side: Side) -> Measurement:

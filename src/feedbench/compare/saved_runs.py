@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from feedbench.compare.judge.groups import with_groups
-from feedbench.compare.judge.limits import Limit
+from feedbench.compare.judge.limits import TURNS_TIME, Limit
 from feedbench.compare.reference import Reference
 from feedbench.model.errors import FeedbenchError
 from feedbench.model.metrics import METRICS
@@ -40,5 +40,8 @@ def side_by_side(first: Run, others: Sequence[Run], labels: Sequence[str]) -> Ru
 
 
 def _recorded(case: Case) -> list[Limit]:
-    verdicts = case.verdicts.items()
+    """The default for interleaved runs is too tight for a stored comparison."""
+    verdicts = [
+        (name, each) for name, each in case.verdicts.items() if (each.basis, each.limit) != ("turns", TURNS_TIME)
+    ]
     return [Limit("*", name, each.limit) for name, each in verdicts if each.limit is not None and name in METRICS]

@@ -11,7 +11,7 @@ from feedbench.diagnose.unchecked import unchecked_codes
 from feedbench.measure.measurement import Measurement
 from feedbench.model.findings import FINDINGS
 from feedbench.model.inspection import Inspection
-from feedbench.model.pipeline import Pipeline
+from feedbench.model.pipeline import READ_BUDGET_S, Pipeline
 from feedbench.model.runs import Case
 
 _CHECKS_S = 15.0
@@ -20,7 +20,7 @@ _CHECKS_S = 15.0
 
 def findings_of(measurement: Measurement, case: Case, settings: Settings) -> Case:
     """Inspects the pipeline and adds its findings. If a finding can fail the test, there is time for full passes."""
-    pass_s = max(settings.read_budget_s, whole_pass_s(case)) if settings.fail_on else PASS_S
+    pass_s = max(settings.read_budget_s or READ_BUDGET_S, whole_pass_s(case)) if settings.fail_on else PASS_S
     try:
         with measurement.prepared.pool.until(math.inf if settings.fail_on else time.monotonic() + _allowed_s(case)):
             return with_findings(case, inspect(measurement, case, pass_s), measurement.prepared.pipeline)

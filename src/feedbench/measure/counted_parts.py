@@ -27,7 +27,7 @@ def count_parts(job: CountingJob, scan: InputScan, folder_of: Callable[[str], st
     longest_s = _LONGEST_OF_FEW_STEPS_S if steps <= _FEW_STEPS else _LONGEST_S
     first = job.first_epoch("first", folder_of("first"), longest_s, steps).stretch
     window, start = None if first.ended else max(1, min(first.steps, steps // 3)), None
-    if window and scan.restarts_quickly:
+    if window and scan.restarts_quickly():
         start = job.train("start", folder_of("start"), window, restart=True).stretch
     last = job.train("steady", folder_of("steady"), window)
     if not window and steps == scan.steps:

@@ -7,8 +7,11 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
+from statistics import NormalDist
 
-from feedbench.model.inspection import InputKind, Node
+from scipy.special import stdtrit
+
+from feedbench.model.inspection import InputKind, Node, upstream
 from feedbench.model.pipeline import NOMINAL_STEPS, Pipeline
 from feedbench.model.side import Side
 from feedbench.process.pool import WorkerPool
@@ -17,13 +20,15 @@ from feedbench.process.worker_handle import Worker
 
 LONGEST_PASS_S = 4.0
 """Input that takes longer is read only once, and only in part if its length is known."""
+SLOW_START_S = 2.0
 
 _LONGEST_FILL_S = 2.0
-_SLOW_START_S = 2.0
 _LAST_BATCH_S = 10.0
 _SETTING_UP = threading.Lock()
 """Scans may run side by side, but a user's input function may download or write its data at the first call."""
+_ENDLESS = 2**53
 _SIGMAS = 3.0
+_CHOOSING = ("filter", "take_while", "flat_map", "group_by_window", "directed_interleave")
 _CHECKSUM_TOLERANCE = 1e-10
 """Summing in another order changes a checksum by far less than this share of the sum of absolute values."""
 
@@ -39,6 +44,8 @@ class InputScan:
     """Whether the input has no known end and no `steps` were given, so that an epoch is `NOMINAL_STEPS`."""
     pass_steps: int | None
     """Of a whole pass over the input. None if it is endless, or did not end in time."""
+    known_steps: int
+    """A whole pass has at least this many."""
     read_steps: int
     """The batches that were read. If they are fewer than `steps`, the examples and bytes are estimates."""
     examples: int
@@ -62,10 +69,9 @@ class InputScan:
         """Whether the input continues from one epoch to the next."""
         return self.pass_steps is None
 
-    @property
-    def restarts_quickly(self) -> bool:
+    def restarts_quickly(self, within_s: float = SLOW_START_S) -> bool:
         """Whether a process can afford to start a second epoch only to see what that costs."""
-        return not self.endless and self.first_batch_s < _SLOW_START_S
+        return not self.endless and self.first_batch_s < within_s
 
     @property
     def passes_per_epoch(self) -> float:
@@ -126,10 +132,11 @@ def scan_input(
         steps=steps,
         nominal=nominal,
         pass_steps=first.pass_steps if pipeline.steps or nominal else steps,
+        known_steps=first.pass_steps or (_ENDLESS if first.length_declared else first.steps),
         read_steps=steps if first.whole else min(first.steps, steps - 1),
         examples=round(passes[0].examples * scale),
         payloads_bytes=tuple(round(each.payload_bytes * scale) for each in passes),
-        margin=_margin(first, steps, len(passes)),
+        margin=_margin(first, steps, len(passes), nodes),
         variation=first.variation,
         first_batch_s=steady.first_batch_s,
         on_device_fraction=steady.on_device_fraction,
@@ -142,11 +149,21 @@ def scan_input(
     )
 
 
-def _margin(first: InputPass, steps: int, passes: int) -> float:
+def _margin(first: InputPass, steps: int, passes: int, nodes: tuple[Node, ...]) -> float:
     if not first.whole:  # The last batch may be short, too.
-        return 1 / steps + _SIGMAS * first.variation / math.sqrt(first.steps)
-    # One pass cannot show whether the count varies, as it does after a random filter.
-    return 0.0 if passes > 1 or first.length_declared else _SIGMAS / math.sqrt(max(1, first.examples))
+        errors = float(stdtrit(max(1, first.steps - 1), NormalDist().cdf(_SIGMAS)))
+        return min(1.0, 1 / steps + errors * first.variation / math.sqrt(first.steps))
+    if passes > 1 or first.length_declared or not _count_may_vary(nodes):
+        return 0.0
+    return _SIGMAS / math.sqrt(max(1, first.examples))  # One pass cannot show whether it does vary.
+
+
+def _count_may_vary(nodes: tuple[Node, ...]) -> bool:
+    """Whether chance may decide how many examples a pass has, as with a random filter."""
+    choosing = [index for index, node in enumerate(nodes) if node.kind in _CHOOSING]
+    before = [nodes[other] for index in choosing for other in (index, *upstream(nodes, index))]
+    by_chance = any(node.stateful or node.shuffles for node in before)
+    return by_chance or not nodes or any(node.kind == "generator" for node in nodes)
 
 
 def _checksum(passes: list[InputPass]) -> tuple[float, ...] | None:

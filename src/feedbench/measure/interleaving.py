@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from feedbench.measure.machine import LoadWatch
 from feedbench.measure.measurement import Measurement
-from feedbench.measure.timing import TimedProcess
+from feedbench.measure.timing import FEWEST_WINDOW_STEPS, WINDOW_S, TimedProcess
 from feedbench.model.side import Side
 from feedbench.process.worker_handle import OutOfMemory, WorkerError
 
@@ -18,6 +18,7 @@ SLICE_S = 0.04
 _WAITING_SHARE = 0.15
 _WAITING_SLICE_S = 0.5
 _WAITING_SLICE_STEPS = 20
+_LONGEST_WINDOW_S = 0.6
 _MODEL_ONLY_SHARE = 0.15
 _WATCHED_ROUNDS = 2
 
@@ -67,6 +68,16 @@ def slice_s(timers: Sequence[TimedProcess]) -> float:
     return seconds
 
 
+def _align_windows(timers: Sequence[TimedProcess]) -> bool:
+    """Gives sides that wait the same steps between two pauses, so that pauses favour none. Returns whether it did."""
+    steps, seconds = [timer.window_steps or 0 for timer in timers], slice_s(timers)
+    if len(timers) == 1 or not all(steps) or seconds == SLICE_S:
+        return False
+    for timer in timers:
+        timer.window_steps = max(FEWEST_WINDOW_STEPS, round(min(steps) * min(seconds, _LONGEST_WINDOW_S) / WINDOW_S))
+    return True
+
+
 def _together(measurements: Sequence[Measurement], floors: bool, seconds_per_side: float) -> list[TimedProcess]:
     with contextlib.ExitStack() as stack:
         timers = []
@@ -87,16 +98,17 @@ def _together(measurements: Sequence[Measurement], floors: bool, seconds_per_sid
 
         def warm_up(timer: TimedProcess) -> None:
             if timers[0].pace.windowed is not None:
-                timer.pace.lean_towards(timers[0].pace.windowed)
+                timer.pace.lean_towards(timers[0].pace.windowed, timers[0].restart is not None)
             timer.first_epoch()
 
         def turn() -> None:
-            seconds = slice_s(timers) if len(timers) > 1 else None
+            seconds = slice_s(timers) if len(timers) > 1 and not whole_windows else None
             done: list[int] = []
             while len(done) < len(timers):
                 done += [id(timer) for timer, complete in each(lambda timer: timer.turn(seconds), done) if complete]
 
         each(warm_up)
+        whole_windows = _align_windows(timers)
         turns, until = 0, time.monotonic() + seconds_per_side * len(timers)
         while turns < LEAST_TURNS or time.monotonic() < until:
             turn()

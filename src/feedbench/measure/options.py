@@ -3,7 +3,6 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from feedbench.model.pipeline import READ_BUDGET_S
 from feedbench.model.runs import Suite
 from feedbench.process.worker_handle import Timeout
 
@@ -14,4 +13,4 @@ class MeasureOptions:
     suite: Suite = field(default_factory=Suite)
     require: frozenset[str] = frozenset()
     timeout: Timeout = field(default_factory=Timeout)
-    read_budget_s: float = READ_BUDGET_S
+    read_budget_s: float | None = None

@@ -134,9 +134,9 @@ def _times(timers: Sequence[TimedProcess], emulated: str | None) -> dict[str, Re
 
 def _work(timers: Sequence[TimedProcess], scan: InputScan) -> dict[str, Reading]:
     stretches = [stretch for timer in timers for turn in timer.turns for stretch in turn]
-    method = NOMINAL if scan.nominal else None
+    method, at_least = (NOMINAL, scan.known_steps) if scan.nominal else (None, None)
     if not (is_scaled(timers[0]) or scan.caches.shortened):
-        steps = replace(_count([each.steps for each in stretches]), method=method)
+        steps = replace(_count([each.steps for each in stretches]), method=method, at_least=at_least)
         return {"examples": _count([each.examples for each in stretches]), "steps": steps}
     # The input scan saw more of the epoch. It holds unless the steps got other batches, as a fix could make them.
     trained = sum(each.steps for each in stretches)
@@ -144,7 +144,7 @@ def _work(timers: Sequence[TimedProcess], scan: InputScan) -> dict[str, Reading]
     margin = (scan.margin + scan.margin_of(trained) + 1 / min(trained, scan.pass_steps or trained)) * scan.examples
     agrees = abs(seen - scan.examples) <= margin or scan.caches.shortened
     examples = _with_margin(Measured(scan.examples), scan) if agrees else Measured(round(seen), margin=margin)
-    steps = Measured(scan.steps, method)
+    steps = Measured(scan.steps, method, at_least=at_least)
     return {"examples": examples, "steps": _with_margin(steps, scan) if scan.read_steps == scan.steps else steps}
 
 

@@ -69,8 +69,8 @@ class Runner:
         if request.built_in:
             prepared = prepare(self.pool, side, pipeline, True, _BUILT_IN_PASS_S)
             return Measurement(prepared, longest_epoch_s or _BUILT_IN_EPOCH_S, explained=True)
-        search_s = min(given_s, search_s) if given_s == READ_BUDGET_S else given_s
-        prepared = prepare(self.pool, side, replace(pipeline, read_budget_s=given_s), search_s=search_s)
+        pipeline = replace(pipeline, read_budget_s=given_s or READ_BUDGET_S)
+        prepared = prepare(self.pool, side, pipeline, search_s=given_s or min(READ_BUDGET_S, search_s))
         return Measurement(prepared, longest_epoch_s or LONGEST_EPOCH_S, explained=True)
 
     def measured(self, request: Request, measurement: Measurement) -> Case:
@@ -90,5 +90,5 @@ class Runner:
             self.logs.append(error.log)
         cause, *rest = str(error).split("\n")
         if isinstance(error, MissingModule) and self._has_sides:
-            cause += ". Install it on this side (for a version: --with PACKAGE), or put its folder on PYTHONPATH."
+            cause += ". Install it on this side (for a version, write '2.19 PACKAGE'), or put its folder on PYTHONPATH."
         return replace(request.case, status="failed", reason="\n".join([cause, *rest]))

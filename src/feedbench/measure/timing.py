@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from feedbench.measure import memory
 from feedbench.measure.calibration import yardstick
 from feedbench.measure.gpu_watch import GpuUse
-from feedbench.measure.input_scan import InputScan
+from feedbench.measure.input_scan import SLOW_START_S, InputScan
 from feedbench.measure.machine import Load
 from feedbench.model.reading import Unavailable
 from feedbench.process.protocol import Stretch, TimingJob, Usage
@@ -15,14 +15,14 @@ from feedbench.process.worker_handle import Worker, WorkerError
 
 LONGEST_EPOCH_S = 3.0
 """An epoch that takes longer is estimated from windows of steps."""
-WINDOW_S = 0.3
+WINDOW_S, FEWEST_WINDOW_STEPS = 0.3, 2
 SHORTEST_TURN_S = 0.02
 """Shorter epochs are repeated for this long, and the first is left out because it has cold caches."""
 
-_FEWEST_STEPS = 2
 _FEW_STEPS = 16
 """A `graph` loop with no more steps than this is not worth splitting."""
 _HYSTERESIS = 2.5
+_LONGEST_LEAD_S = 2.0
 
 
 @dataclass(frozen=True)
@@ -42,11 +42,13 @@ class Pace:
 
     longest_s: float = LONGEST_EPOCH_S
     windowed: bool | None = None
+    slow_start_s: float = SLOW_START_S
 
-    def lean_towards(self, windowed: bool) -> None:
-        """Makes a pipeline near the threshold follow the one that it is compared with, as the methods differ a bit."""
+    def lean_towards(self, windowed: bool, restarted: bool) -> None:
+        """Makes a pipeline near a threshold follow the one that it is compared with, as the methods differ a bit."""
         if self.windowed is None:
             self.longest_s *= 1 / _HYSTERESIS if windowed else _HYSTERESIS
+            self.slow_start_s *= _HYSTERESIS if restarted else 1 / _HYSTERESIS if windowed else 1
 
 
 @dataclass
@@ -90,7 +92,8 @@ class TimedProcess:
 
     @property
     def _chunked(self) -> bool:
-        undecided = self.pace.windowed is None and (self.scan.pass_steps or 0) > _FEW_STEPS
+        may_be_long = (self.scan.pass_steps or 0) > _FEW_STEPS or self.scan.caches.shortened
+        undecided = self.pace.windowed is None and may_be_long
         return self.is_graph and self.scan.kind != "in-graph" and bool(self.pace.windowed or undecided)
 
     def pids(self) -> set[int]:
@@ -112,10 +115,12 @@ class TimedProcess:
                 self.first_epoch()
                 return
         if pace.windowed:
-            self.restart = self.worker.job.restart() if self.scan.restarts_quickly else None
+            self.restart = self.worker.job.restart() if self.scan.restarts_quickly(pace.slow_start_s) else None
+            if not self.restart and any(node.kind == "prefetch" for node in self.scan.nodes):
+                self.worker.job.keep_training(min(self.first.first_s, _LONGEST_LEAD_S))  # It read ahead during tracing.
             # This uses up what was read ahead, and gives tf.data's autotuner time.
             self.latest = lead = self.worker.job.keep_training(WINDOW_S)
-            self.window_steps = max(_FEWEST_STEPS, round(lead.steps * WINDOW_S / lead.seconds))
+            self.window_steps = max(FEWEST_WINDOW_STEPS, round(lead.steps * WINDOW_S / lead.seconds))
 
     def turn(self, slice_s: float | None = None) -> bool:
         """Times a turn, or only its next slice. Returns whether the turn is complete."""

@@ -7,6 +7,7 @@ CACHE_RECORD = "feedbench-entry.json"
 PROJECT_TOP_MARKS = (".git", "pyproject.toml", "setup.py")
 
 _PROJECT_MARKS = (*PROJECT_TOP_MARKS, "setup.cfg", "tox.ini", "pytest.ini", "pytest.toml")
+_PACKAGE_FOLDERS = frozenset({"site-packages", "dist-packages"})
 
 
 def project_of(path: Path) -> Path:
@@ -29,6 +30,11 @@ def is_suite(folder: Path) -> bool:
     return (folder / "benchmarks" / "test_conv.py").is_file() and (folder / "fixtures" / "resident.py").is_file()
 
 
+def within_packages(path: Path) -> Path | None:
+    """The part of an installed file's path that follows the folder of the packages."""
+    return next((path.relative_to(folder) for folder in path.parents if folder.name in _PACKAGE_FOLDERS), None)
+
+
 def is_installed(path: Path) -> bool:
     """Whether the path is in an installed package."""
-    return not {"site-packages", "dist-packages"}.isdisjoint(path.parts)
+    return not _PACKAGE_FOLDERS.isdisjoint(path.parts)

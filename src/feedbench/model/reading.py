@@ -32,6 +32,8 @@ class Measured:
     """The first `Case.revision` that measured this correctly for this pipeline. Earlier values are not compared."""
     margin: float | None = None
     """For a count that is estimated from part of an epoch: by how much it may be wrong."""
+    at_least: int | None = None
+    """For nominal `steps`: the steps that a whole pass is known to have."""
 
     @property
     def estimated(self) -> bool:

@@ -17,7 +17,6 @@ from feedbench.compare.settings import REQUIRABLE, ReferenceSide, Settings
 from feedbench.diagnose.codes import parse_codes
 from feedbench.model.errors import FeedbenchError
 from feedbench.model.metrics import CALL_TIMES, TIMES
-from feedbench.model.pipeline import READ_BUDGET_S
 from feedbench.model.quantities import parse_duration
 from feedbench.model.runs import Size, Suite
 from feedbench.model.side import Side
@@ -86,7 +85,7 @@ def settings_from(config: pytest.Config, adapter: PytestBenchmarkAdapter, projec
         processes=_count(option.feedbench_processes, "processes", MOST_PROCESSES),
         budget_s=None if option.feedbench_budget is None else parse_duration(option.feedbench_budget, "the budget"),
         timeout=Timeout(_seconds(option.feedbench_timeout, "timeout") or Timeout().seconds),
-        read_budget_s=_seconds(option.feedbench_read_budget, "read-budget") or READ_BUDGET_S,
+        read_budget_s=_seconds(option.feedbench_read_budget, "read-budget"),
         confirm=confirm,
         interleave_every_case=side == BASELINE,
         captures=here / option.feedbench_captures if option.feedbench_captures else None,

@@ -13,6 +13,7 @@ from typing import ParamSpec
 
 from feedbench import nvml
 from feedbench.model.errors import FeedbenchError
+from feedbench.model.layout import within_packages
 from feedbench.model.pipeline import Pipeline
 from feedbench.model.reading import Unavailable
 from feedbench.model.side import Side
@@ -137,9 +138,15 @@ def _env_vars(side: Side, verbose: bool) -> dict[str, str]:
 def _for_side(side: Side, pipeline: Pipeline) -> Pipeline:
     """Points the pipeline at the code in the side's commit. Data paths and the working folder do not change."""
 
+    def source_of(file: Path) -> Path:
+        """A project that is installed without -e has a copy of its files among the packages."""
+        within = within_packages(file) if side.tree else None
+        sources = (Path(folder, within) for folder in pipeline.import_paths if within)
+        return next((source for source in sources if source.is_file()), file)
+
     def locate(target: str) -> str:
         where, _, name = target.rpartition(":")
-        return f"{side.locate(Path(where))}:{name}" if where.endswith(".py") else target
+        return f"{side.locate(source_of(Path(where)))}:{name}" if where.endswith(".py") else target
 
     return replace(
         pipeline,

@@ -118,6 +118,7 @@ class Worker(Generic[J]):
 
     def _call(self, call: Call) -> Any:
         """Resumes the worker for one call. Between calls it is stopped, so not even its prefetch threads run."""
+        self._check_cutoff()
         self._signal(signal.SIGCONT)
         try:
             self._channel.send(call)
@@ -169,11 +170,14 @@ class Worker(Generic[J]):
                     raise EOFError
             except psutil.NoSuchProcess:
                 raise EOFError from None
-            if time.monotonic() > self.cutoff():
-                self.close()
-                raise OutOfTime("the time budget ran out")
+            self._check_cutoff()
             if time.monotonic() > deadline:
                 raise TimeoutError
+
+    def _check_cutoff(self) -> None:
+        if time.monotonic() > self.cutoff():
+            self.close()
+            raise OutOfTime("the time budget ran out")
 
     def _signal(self, number: int) -> None:
         with contextlib.suppress(ProcessLookupError, PermissionError):

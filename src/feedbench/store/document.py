@@ -212,6 +212,7 @@ def _measured(in_range: Convert) -> Convert:
         (Measured, "value"): in_range,
         (Measured, "samples"): in_range,
         (Measured, "margin"): _NOT_NEGATIVE,
+        (Measured, "at_least"): _NOT_NEGATIVE,
     }
     return Decoders(ranges, {}, {}).of(Measured)
 

@@ -11,6 +11,7 @@ from typing import Any
 import tensorflow as tf
 
 from feedbench.model.inspection import Node, downstream, kinds_after
+from feedbench.worker import file_cache
 from feedbench.worker.dataset_graph import DatasetGraph
 from feedbench.worker.tally import size_of
 
@@ -32,9 +33,10 @@ class Caches:
         self._switches: dict[int, tuple[Any, int]] = {}
         cache = tf.data.Dataset.cache
 
-        def recorded_cache(dataset: Any, *arguments: Any, **keywords: Any) -> Any:
-            if not tf.executing_eagerly():  # Inside a function, as of an interleave, it cannot be reached.
-                return cache(dataset, *arguments, **keywords)
+        def recorded_cache(dataset: Any, filename: Any = "", name: str | None = None) -> Any:
+            # Inside a function, as of an interleave, a cache cannot be reached.
+            if not tf.executing_eagerly() or file_cache.is_complete(filename):
+                return cache(dataset, filename, name)
             number, length = self._count, int(dataset.cardinality())
             self._count += 1
             if number in shortened:
@@ -42,8 +44,8 @@ class Caches:
                     reads_on = tf.Variable(True, trainable=False)
                 self._switches[number] = reads_on, length
                 dataset = dataset.take_while(_no_autograph(lambda *_: reads_on.read_value()))
-            self._made[number] = cached = cache(dataset, *arguments, **keywords)
-            return _repeated(cached, length) if number in shortened else cached
+            self._made[number] = cached = cache(dataset, filename, name)
+            return _repeated(cached, length, reads_on) if number in shortened else cached
 
         tf.data.Dataset.cache = _no_autograph(recorded_cache)
 
@@ -78,11 +80,12 @@ class Caches:
         return first - began + (time.perf_counter() - first) / max(1, count - 1) * (max(length, count) - 1)
 
 
-def _repeated(cached: Any, length: int) -> Any:
+def _repeated(cached: Any, length: int, reads_on: Any) -> Any:
     if length >= 0:
         return cached.repeat().take(length)
-    # Keras would refuse input that is known to be endless.
-    return tf.data.Dataset.range(2**62).flat_map(_no_autograph(lambda _: cached))
+    # Keras would refuse input that is known to be endless. Until the cache is cut short, as in `adapt`, it ends.
+    passes = tf.data.Dataset.range(2**62).take_while(_no_autograph(lambda done: (done == 0) | ~reads_on.read_value()))
+    return passes.flat_map(_no_autograph(lambda _: cached))
 
 
 def _read_all(dataset: Any) -> None:

@@ -32,6 +32,11 @@ def reset() -> None:
     _folder.clear()
 
 
+def is_complete(filename: Any) -> bool:
+    known = tf.get_static_value(filename) if tf.is_tensor(filename) else filename
+    return bool(known) and tf.io.gfile.exists(f"{os.fsdecode(known)}.index")
+
+
 def _redirect(filename: Any) -> Any:
     if tf.is_tensor(filename):
         known = tf.get_static_value(filename)
@@ -42,7 +47,7 @@ def _redirect(filename: Any) -> Any:
     path = os.fsdecode(filename)
     if not path or path.startswith(os.environ["FEEDBENCH_SCRATCH"]):
         return filename
-    if tf.io.gfile.exists(f"{path}.index"):
+    if is_complete(path):
         notes[f"the file cache {path} is complete, so it was only read, and the stages before it never ran"] = None
         return filename
     notes[f"the file cache {path} was left alone: a temporary one was filled in its place"] = None

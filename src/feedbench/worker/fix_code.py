@@ -11,10 +11,10 @@ from feedbench.model.pipeline import ARRAY_NAMES, Pipeline
 from feedbench.worker import loops
 from feedbench.worker.inputs import Input
 from feedbench.worker.instrumented_model import InstrumentedModel
-from feedbench.worker.pacer import Pacer
+from feedbench.worker.pacer import Loop, Pacer
 
 
-def apply_fix(pipeline: Pipeline, source: Input, instrumented: InstrumentedModel) -> tuple[Input, loops.Loop | None]:
+def apply_fix(pipeline: Pipeline, source: Input, instrumented: InstrumentedModel) -> tuple[Input, Loop | None]:
     """Returns the input after the fix, and the fix's own training loop if it has one."""
     names: dict[str, Any] = {"__name__": "pasted", "tf": tf, "model": instrumented.model}
     names |= (

@@ -43,6 +43,7 @@ class _Finder:
         if not copy.is_file():
             raise ModuleNotFoundError(
                 f"{spec.origin} is in the working tree, and not in this side's commit. "
-                "Choose a commit that has it, or a pipeline that does not import it."
+                "Choose a commit that has it, or a pipeline that does not import it.",
+                name=name,
             )
         return importlib.util.spec_from_file_location(name, copy)

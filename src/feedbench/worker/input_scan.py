@@ -10,7 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from feedbench.model.errors import FeedbenchError
-from feedbench.model.inspection import Node
+from feedbench.model.inspection import Node, kinds_after
 from feedbench.process.protocol import CachePlan, InputPass, InputScanJob
 from feedbench.worker import file_cache, tf_compat
 from feedbench.worker.dataset_graph import DatasetGraph
@@ -23,8 +23,8 @@ from feedbench.worker.tally import Tally
 ENDLESS_AFTER_S = 2.0
 """With `steps`, an input of unknown length counts as endless if it continues this long after the last step."""
 
-_PROJECTION_S = 0.5
-"""The batches of this long are enough to tell that an epoch is far too long."""
+_PROJECTION_S, _PROJECTION_BATCHES = 0.5, 30
+"""Together they are enough to tell that an epoch is far too long, and how much its batches vary."""
 _FAR_TOO_LONG = 2.0
 
 
@@ -68,7 +68,7 @@ class InputScanner(InputScanJob):
             steps=tally.steps,
             examples=tally.examples,
             payload_bytes=tally.bytes,
-            variation=tally.variation(),
+            variation=tally.variation(ended),
             on_device_fraction=tally.on_device / tally.steps,
             checksum=tuple(tally.sums),
             notes=tuple(file_cache.notes),
@@ -90,7 +90,9 @@ class InputScanner(InputScanJob):
                 for index in filling.values()
             )
         )
-        slow = [number for number in filling if longest_s is not None and not caches.fills_within(number, longest_s)]
+        # A filter may reject all of a cache's first elements.
+        may_shorten = [number for number, index in filling.items() if "filter" not in kinds_after(graph.nodes, index)]
+        slow = [each for each in may_shorten if longest_s is not None and not caches.fills_within(each, longest_s)]
         return CachePlan(tuple(filling), tuple(slow), outlast)
 
     def save_typical_batch(self, file: str) -> None:
@@ -130,9 +132,10 @@ class InputScanner(InputScanJob):
                 first_at, deadline = now, now + longest_s
             if tally.steps != steps:
                 tally.add(batch)
+                enough = now - first_at > _PROJECTION_S and count >= _PROJECTION_BATCHES
                 if tally.steps == steps:
                     deadline = now + ENDLESS_AFTER_S if searching else 0.0
-                elif now - first_at > _PROJECTION_S and (now - first_at) / count * wanted > _FAR_TOO_LONG * longest_s:
+                elif enough and (now - first_at) / count * wanted > _FAR_TOO_LONG * longest_s:
                     raise Stop
             if now > deadline:
                 raise Stop

@@ -6,12 +6,11 @@ the epoch's end past a wake-up.
 """
 
 import _thread
-import threading
 import time
 from typing import Any
 
 from feedbench.worker import tf_compat
-from feedbench.worker.pacer import TRAINING_THREAD
+from feedbench.worker.pacer import is_training
 
 _POLL_S = 0.001
 _BUSY_SHARE = 0.3
@@ -38,7 +37,7 @@ class TeardownTimer:
 
     def _tear_down(self, iterator: Any) -> None:
         """The delay begins once nothing computes and none of the pipeline's Python code runs."""
-        if threading.current_thread().name != TRAINING_THREAD:  # Only that thread delays training.
+        if not is_training():  # Only that thread delays training.
             return
         resources, done = vars(iterator).copy(), _thread.allocate_lock()
         vars(iterator).clear()

@@ -1,9 +1,10 @@
 """The three training loops. Each builder returns a function that trains, and tells a pacer of each step and epoch."""
 
+import contextlib
 import itertools
 import sys
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import tensorflow as tf
@@ -12,9 +13,7 @@ from feedbench.worker import tf_compat
 from feedbench.worker.devices import Devices
 from feedbench.worker.inputs import Input
 from feedbench.worker.instrumented_model import InstrumentedModel
-from feedbench.worker.pacer import Pacer
-
-Loop = Callable[[Pacer], None]
+from feedbench.worker.pacer import Loop, Pacer
 
 _CHUNK_S = 0.02
 """A graph that must pause runs for at least this long at a time, so that the calls from Python cost little."""
@@ -26,14 +25,20 @@ def by_epoch(train: Callable[[Pacer], object]) -> Loop:
     """The loop of a function that trains one epoch."""
 
     def loop(pacer: Pacer) -> None:
-        try:
+        with _ending_an_epoch(pacer):
             train(pacer)
-        except (tf.errors.OutOfRangeError, StopIteration):
-            pacer.stop_clock()  # The input ran out, which the count of steps shows.
-        tf.test.experimental.sync_devices()
         pacer.epoch_done()
 
     return loop
+
+
+@contextlib.contextmanager
+def _ending_an_epoch(pacer: Pacer) -> Iterator[None]:
+    try:
+        yield
+    except (tf.errors.OutOfRangeError, StopIteration):
+        pacer.stop_clock()  # The input ran out, which the count of steps shows.
+    tf.test.experimental.sync_devices()
 
 
 def fit_loop(model: Any, arguments: dict[str, Any], steps: int | None) -> Loop:
@@ -69,7 +74,7 @@ class _EndsEpochs(tf.keras.callbacks.Callback):
     def on_train_begin(self, logs: Any = None) -> None:
         """Wraps the step function. A callback after each step would make Keras copy the metrics to the host."""
         model, step, step_done = self.model, self.model.train_function, self.pacer.step_done
-        steps = int(model.steps_per_execution or 1)
+        steps = int(tf.convert_to_tensor(model.steps_per_execution or 1))  # Keras 2 holds it in a variable.
 
         def paced_step(iterator: Any) -> Any:
             logs = step(iterator)
@@ -126,7 +131,7 @@ def step_loop(
         device = devices.name_of(getattr(leaves[0], "device", "")) if leaves else None
         return by_device[device] if device in by_device else next(round_robin)
 
-    def train(pacer: Pacer) -> None:
+    def epoch(pacer: Pacer) -> Iterator[bool]:
         iterators[:] = iterators or [iter(batches)]
         only, done = next(round_robin) if len(models) == 1 else None, 0
         for batch in itertools.islice(iterators[0], steps):
@@ -134,12 +139,21 @@ def step_loop(
             if step_time_s:
                 time.sleep(step_time_s)
             done += 1
-            if pacer.step_done():
+            if pacer.count_steps():
+                yield False
+            if pacer.cut:
                 break
         if done != steps:
             iterators.clear()
 
-    return by_epoch(train)
+    def loop(pacer: Pacer) -> Iterator[bool]:
+        while True:
+            with _ending_an_epoch(pacer):
+                yield from epoch(pacer)
+            pacer.count_epoch()
+            yield True
+
+    return loop
 
 
 def graph_loop(instrumented: InstrumentedModel, source: Input, steps: int | None, chunked: bool) -> Loop:

@@ -1,15 +1,24 @@
 """Runs a training loop as one stream of steps, which can pause after any step and at the end of any epoch."""
 
+import inspect
 import math
 import queue
 import sys
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-TRAINING_THREAD = "feedbench-training"
+Loop = Callable[["Pacer"], Iterator[bool] | None]
+"""Trains, and tells the pacer of each step and epoch. `Pacer` describes the two kinds."""
+
+_thread = threading.local()
+
+
+def is_training() -> bool:
+    """Whether this thread is running a loop."""
+    return getattr(_thread, "training", False)
 
 
 @dataclass
@@ -26,84 +35,118 @@ class Parts:
 
 
 class Pacer:
-    """The loop runs in a thread of its own, because `fit` cannot be left and entered again. Pauses are not timed."""
+    """Pauses are not timed.
 
-    def __init__(self, loop: Callable[["Pacer"], None], sync: Callable[[], None]) -> None:
-        """`loop` is called repeatedly. `sync` waits for the device before a pause."""
+    A loop that is a generator runs in the caller's thread, which input such as an SQLite cursor needs. It calls
+    `count_steps` and `count_epoch`, and pauses by yielding whether the epoch has ended. Any other loop runs repeatedly
+    in a thread of its own, because `fit` cannot be left and entered again. It calls `step_done` and `epoch_done`.
+    """
+
+    def __init__(self, loop: Loop, sync: Callable[[], None]) -> None:
+        """`sync` waits for the device before a pause."""
         self.parts = Parts()
+        self.slowest_s = 0.0
+        """The longest steady step so far."""
         self.cut = False
         """Asks the loop to abandon its epoch after the current step."""
         self.profile: Callable[[Any, str, Any], None] | None = None
         """For `sys.setprofile` in the loop's thread."""
         self._sync = sync
         self._go = threading.Semaphore(0)
-        self._paused: queue.SimpleQueue[bool | BaseException] = queue.SimpleQueue()
+        self._paused: queue.SimpleQueue[bool] = queue.SimpleQueue()
+        self._error: BaseException | None = None
         self._at_start = True
         self._stopped_s: float | None = None
         self._since = self._deadline = self._seconds = self._steps_left = 0.0
-        threading.Thread(target=self._train, args=(loop,), name=TRAINING_THREAD, daemon=True).start()
+        self._generator = loop(self) if inspect.isgeneratorfunction(loop) else None
+        if not self._generator:
+            threading.Thread(target=self._train, args=(loop,), name="feedbench-training", daemon=True).start()
 
     def run(self, seconds: float = math.inf, steps: float = math.inf) -> bool:
         """Trains until the first step after either limit, or to the end of the epoch. Returns whether that ended."""
         self._seconds, self._steps_left = seconds, steps
-        self._go.release()
-        result = self._paused.get()
-        if isinstance(result, BaseException):
-            raise result
-        return result
+        ended = not self._error and self._advance()
+        if self._error:  # Every later call gets the error too.
+            raise self._error
+        return ended
 
     def take_parts(self) -> Parts:
         parts, self.parts = self.parts, Parts()
         return parts
 
-    def step_done(self, steps: int = 1) -> bool:
-        """The loop calls this after each step, or each group of steps. Returns whether to abandon the epoch."""
+    def count_steps(self, steps: int = 1) -> bool:
+        """Counts a step, or a group of steps. Returns whether the loop must pause."""
         self._steps_left -= steps
         now = time.perf_counter()
         pausing = now >= self._deadline or self._steps_left <= 0
         if pausing:
             self._sync()
             now = time.perf_counter()
-        parts = self.parts
+        parts, seconds = self.parts, now - self._since
         if self._at_start:
-            parts.first_s, parts.first_steps = parts.first_s + now - self._since, parts.first_steps + steps
+            parts.first_s, parts.first_steps = parts.first_s + seconds, parts.first_steps + steps
         else:
-            parts.steady_s, parts.steady_steps = parts.steady_s + now - self._since, parts.steady_steps + steps
+            parts.steady_s, parts.steady_steps = parts.steady_s + seconds, parts.steady_steps + steps
+            if seconds > self.slowest_s:
+                self.slowest_s = seconds
         self._since, self._at_start = now, False
-        if pausing:
-            self._pause(False)
-        return self.cut
+        return pausing
 
     def stop_clock(self) -> None:
         """Leaves the rest of this epoch untimed."""
         self._stopped_s = time.perf_counter()
 
-    def epoch_done(self) -> None:
+    def count_epoch(self) -> None:
         seconds = (self._stopped_s or time.perf_counter()) - self._since
         if self._at_start:  # The loop announced no step, so its epoch has no parts.
             self.parts.first_s += seconds
         else:
             self.parts.boundary_s += seconds
         self._at_start, self._stopped_s, self.cut = True, None, False
+
+    def step_done(self, steps: int = 1) -> bool:
+        """Returns whether to abandon the epoch."""
+        if self.count_steps(steps):
+            self._pause(False)
+        return self.cut
+
+    def epoch_done(self) -> None:
+        self.count_epoch()
         self._pause(True)
+
+    def _advance(self) -> bool:
+        if not self._generator:
+            self._go.release()
+            return self._paused.get()
+        self._start_clock()
+        try:
+            return next(self._generator)
+        except BaseException as error:
+            self._error = error
+            return False
+        finally:
+            _thread.training = False
+            if self.profile:
+                sys.setprofile(None)
 
     def _pause(self, ended: bool) -> None:
         self._paused.put(ended)
-        self._resume()
-
-    def _resume(self) -> None:
         self._go.acquire()
+        self._start_clock()
+
+    def _start_clock(self) -> None:
+        _thread.training = True
         if self.profile or sys.getprofile():
             sys.setprofile(self.profile)
         self._since = time.perf_counter()
         self._deadline = self._since + self._seconds
 
-    def _train(self, loop: Callable[["Pacer"], None]) -> None:
-        self._resume()
+    def _train(self, loop: Loop) -> None:
+        self._go.acquire()
+        self._start_clock()
         try:
             while True:
                 loop(self)
         except BaseException as error:
-            while True:  # Every later call gets the error too.
-                self._paused.put(error)
-                self._go.acquire()
+            self._error = error
+            self._paused.put(False)

@@ -55,10 +55,10 @@ class Tally:
             sums = _sums(flat)
             self.sums += sums if np.isfinite(sums).all() else _sums(flat[np.abs(flat) < 1e18])
 
-    def variation(self) -> float:
-        """The relative standard deviation of the batches' bytes or rows, without a last batch that may be short."""
-        sizes = np.array(self._sizes[:-1] or self._sizes, float)
-        return float(max(sizes.std(axis=0) / np.maximum(sizes.mean(axis=0), 1)))
+    def variation(self, ended: bool) -> float:
+        """The relative standard deviation of the batches' bytes or rows. The input's last batch may be short."""
+        sizes = np.array(self._sizes[:-1] if ended else self._sizes, float)
+        return float(max(sizes.std(axis=0, ddof=1) / np.maximum(sizes.mean(axis=0), 1))) if len(sizes) > 1 else 0.0
 
     def typical_batch(self) -> Any:
         median = np.median([size for size, _ in self._sizes])

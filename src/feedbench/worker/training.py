@@ -14,11 +14,12 @@ from feedbench.worker.fix_code import apply_fix
 from feedbench.worker.inputs import Input
 from feedbench.worker.instrumented_model import InstrumentedModel
 from feedbench.worker.loaded_pipeline import LoadedPipeline
-from feedbench.worker.pacer import Pacer
+from feedbench.worker.pacer import Loop, Pacer
 
 _PROJECTION_S = 0.4
 """The steps of this long are enough to tell that an epoch is far too long."""
 _FAR_TOO_LONG = 2.0
+_LONGEST_STALL_S = 10.0
 _SHORT_EPOCHS = 2
 """Where input that seemed endless ends, Keras may run a short epoch and an empty one before it starts again."""
 
@@ -26,9 +27,7 @@ _SHORT_EPOCHS = 2
 class Stream:
     """The steps of one loop, with their counts."""
 
-    def __init__(
-        self, loop: loops.Loop, models: Sequence[InstrumentedModel], devices: Devices, least_steps: int = 1
-    ) -> None:
+    def __init__(self, loop: Loop, models: Sequence[InstrumentedModel], devices: Devices, least_steps: int = 1) -> None:
         self.pacer = Pacer(loop, tf.test.experimental.sync_devices if devices.gpu else lambda: None)
         self._models = models
         self._least_steps = least_steps
@@ -67,14 +66,18 @@ class Stream:
         return self.take()
 
     def first_epoch(self, longest_s: float | None, steps: int | None) -> Stretch:
-        """Pauses in the epoch if its steps after the first take over `longest_s`, or all its `steps` clearly would."""
+        """Pauses in the epoch if its steps after the first take over `longest_s`, or all its `steps` clearly would.
+
+        The slowest step does not count. Windows would miss the one stall of an epoch that is otherwise short.
+        """
         if longest_s is None:
             return self.epoch()
-        if not (self.run(steps=1) or self.run(seconds=min(_PROJECTION_S, longest_s))):
+        ended, usual_s = self.run(steps=1), 0.0
+        while not (ended or (ended := self.run(seconds=min(_PROJECTION_S, longest_s - usual_s)))):
             parts = self.pacer.parts
-            projected_s = parts.steady_s / parts.steady_steps * (steps or 0)
-            if parts.steady_s < longest_s and projected_s < _FAR_TOO_LONG * longest_s:
-                self.run(seconds=longest_s - parts.steady_s)
+            usual_s = parts.steady_s - min(self.pacer.slowest_s, _LONGEST_STALL_S)
+            if usual_s >= longest_s or usual_s / parts.steady_steps * (steps or 0) >= _FAR_TOO_LONG * longest_s:
+                break
         return self.take()
 
     def abandon_epoch(self) -> None:
@@ -120,7 +123,7 @@ class Training:
             instrumented.use_fixed_batch(batch)
         return Stream(self._model_only_loop(models, steps), models, self._loaded.devices)
 
-    def _model_only_loop(self, models: Sequence[InstrumentedModel], steps: int) -> loops.Loop:
+    def _model_only_loop(self, models: Sequence[InstrumentedModel], steps: int) -> Loop:
         first = models[0]
         if self._loop == "step":
             return loops.step_loop(models, self._loaded.devices, [()] * steps, None, self._pipeline.step_time_s)
@@ -138,7 +141,7 @@ class Training:
         names = self._loaded.devices.names[: None if self._pipeline.replicas else 1]
         return [InstrumentedModel(self._loaded, name, unused) for name in names]
 
-    def _new_loop(self) -> loops.Loop:
+    def _new_loop(self) -> Loop:
         first = self.models[0]
         if self._loop == "fit":
             return loops.fit_loop(first.model, self._input.fit_arguments(), self._steps)

@@ -10,7 +10,7 @@ from feedbench.compare.judge.iterator_teardown import with_teardown_warning
 from feedbench.compare.judge.pairs import Comparison, comparable
 from feedbench.compare.judge.rules import judge_bytes, judge_call, judge_per_process, judge_placement, judge_utilisation
 from feedbench.compare.judge.times import judge_time
-from feedbench.compare.judge.work import has_other_epochs, judge_work
+from feedbench.compare.judge.work import has_other_epochs, judge_lengths, judge_work
 from feedbench.compare.stats.estimate import Estimate
 from feedbench.model.metrics import COUNTS, METRICS
 from feedbench.model.reading import Measured, Unavailable
@@ -42,7 +42,7 @@ def judge_case(
         return not_measured(old, new)
 
     other_epochs = has_other_epochs(old, new)
-    verdicts, growth = ({}, 1.0) if other_epochs else judge_work(old, new, limits["examples"])
+    verdicts, growth = (judge_lengths(old, new), 1.0) if other_epochs else judge_work(old, new, limits["examples"])
     different = other_epochs or any(verdict.fails for verdict in verdicts.values())
     if different or growth > 1:
         verdicts |= _time_per_example(old, new, estimator, limits["epoch_s"], basis, cases)

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from feedbench.compare.judge.cause import likely_cause
+from feedbench.compare.judge.limits import Limit
+from feedbench.compare.judge.times import with_limit
 from feedbench.model.metrics import TIMES
 from feedbench.model.runs import Case
 from feedbench.model.verdict import Verdict
@@ -62,6 +64,19 @@ def confirmed(
         what = "not confirmed" if needs_confirming(stored) else "a slowdown cannot be ruled out"
         warnings += (f"{what}, because the interleaved comparison could not undo {', '.join(gaps)}",)
     return replace(stored, verdicts=verdicts, cause=cause, warnings=warnings)
+
+
+def merged(interleaved: Case, stored: Case, limits: Sequence[Limit]) -> Case:
+    """Joins a shard's interleaved verdicts, under `limits`, with the verdicts from judging its saved times again."""
+    given = {limit.reading: limit.fraction for limit in limits if limit.covers(stored.id)} | dict(stored.limits)
+    verdicts = dict(stored.verdicts)
+    for name, verdict in interleaved.verdicts.items():
+        if verdict.basis == "turns" and name in TIMES and name in given:
+            verdicts[name] = with_limit(verdict, name, given[name])
+        elif verdict.basis == "turns" or name not in verdicts or verdicts[name].outcome == "not-measured":
+            verdicts[name] = verdict
+    cause = likely_cause(verdicts, ())
+    return replace(interleaved, verdicts=verdicts, cause=cause and (interleaved.cause or stored.cause or cause))
 
 
 def _may_replace(name: str, stored: Verdict, every_metric: bool) -> bool:

@@ -1,12 +1,10 @@
 """Judges related cases together. An upgrade may slow many cases by less than the noise of each."""
 
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from statistics import fmean
 
 from feedbench.compare.judge.times import outcome_of
-from feedbench.compare.stats.pooled import FEWEST_CASES, pooled_estimate
+from feedbench.compare.stats.pooled import FEWEST_CASES, pooled_estimate, pooled_limit
 from feedbench.model.runs import Case, CaseGroup, Run
 from feedbench.model.verdict import Verdict
 
@@ -47,8 +45,7 @@ def _groups(members: list[Member]) -> Iterator[tuple[str, list[Member]]]:
 
 def _verdict(members: Sequence[Member], groups: int) -> Verdict:
     verdicts = [verdict for _, verdict in members]
-    estimate = pooled_estimate(verdicts)
-    limit = round(math.expm1(fmean(math.log1p(each.limit or 0.0) for each in verdicts)), 9)
+    estimate, limit = pooled_estimate(verdicts), pooled_limit(verdicts)
     low, high = estimate.interval(2 * GROUPS_ALPHA / groups)
     basis = verdicts[0].basis if len({each.basis for each in verdicts}) == 1 else "stored"
     outcome = outcome_of(estimate.ratio, low, high, limit)

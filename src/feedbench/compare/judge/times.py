@@ -1,5 +1,7 @@
 """From an estimated change in time, with its uncertainty, to a verdict."""
 
+from dataclasses import replace
+
 from feedbench.compare.judge.pairs import Comparison
 from feedbench.compare.stats.estimate import Estimate
 from feedbench.model.metrics import METRICS
@@ -16,7 +18,7 @@ _INTERIM_ANALYSES = {"stored": 2, "turns": 5}
 
 _NOISE_HINTS = {
     "stored": "too noisy to tell; measure it interleaved, with --feedbench-confirm or `feedbench versus`",
-    "turns": "too noisy to tell; give it a larger --budget",
+    "turns": "too noisy to tell; give it a larger --feedbench-budget",
 }
 
 
@@ -38,6 +40,15 @@ def judge_time(pair: Comparison, estimate: Estimate | Unavailable, cases: int) -
         outcome, note = "unchanged", f"a change of less than {slack_s:g} s does not count"
     errors = estimate.error, estimate.shared_error or None
     return Verdict(outcome, before, now, estimate.ratio, low, high, pair.limit, pair.basis, note, *errors)
+
+
+def with_limit(verdict: Verdict, name: str, limit: float) -> Verdict:
+    """Judges the same estimate of a time against another limit."""
+    if not (verdict.ratio and verdict.low and verdict.high and verdict.old) or limit == verdict.limit:
+        return verdict
+    small = abs(verdict.ratio - 1) * max(verdict.old, METRICS[name].resolution) < METRICS[name].slack
+    outcome = "unchanged" if small else outcome_of(verdict.ratio, verdict.low, verdict.high, limit)
+    return replace(verdict, outcome=outcome, limit=limit, note=verdict.note if outcome == verdict.outcome else None)
 
 
 def outcome_of(ratio: float, low: float, high: float, limit: float, growth: float = 1.0) -> Outcome:

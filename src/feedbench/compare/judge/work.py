@@ -46,6 +46,19 @@ def has_other_epochs(old: Case, new: Case) -> bool:
     return len({getattr(case.readings.get("steps"), "method", None) == NOMINAL for case in (old, new)}) > 1
 
 
+def judge_lengths(old: Case, new: Case) -> dict[str, Verdict]:
+    """For other epochs: the work differs if one input went on well past the point where the other ended."""
+    before, now = (case.readings.get("steps") for case in (old, new))
+    if not (isinstance(before, Measured) and isinstance(now, Measured)):
+        return {}
+    longer, ended = (before, now) if before.method == NOMINAL else (now, before)
+    if (longer.at_least or 0) <= (1 + VARYING_SHARE) * max((ended.value, *ended.samples)):
+        return {}
+    which = "now ends" if ended is now else "no longer ends"
+    note = f"the input {which} after {ended.value:,.0f} batches"
+    return {"steps": Verdict("different-work", before.value, now.value, basis="exact", note=note)}
+
+
 def variation_share(old: Case, new: Case, name: str) -> float:
     """The share by which a count may move because it varies from pass to pass, as after a random filter.
 

@@ -22,9 +22,23 @@ def pooled_estimate(verdicts: Sequence[Verdict]) -> Estimate:
 
     More cases reduce only the error that each has on its own, and not the drift that they share.
     """
-    logs = sorted(math.log(each.ratio or 1) for each in verdicts)
-    cut = max(1, int(TRIM * len(logs)))
+    logs = [math.log(each.ratio or 1) for each in verdicts]
     own = fmean(max(0.0, (each.error or 0.0) ** 2 - (each.shared_error or 0.0) ** 2) for each in verdicts)
     shared = max(_LEAST_SHARED_ERROR, median(each.shared_error or 0.0 for each in verdicts))
-    error = math.hypot((1 + _COST_OF_TRIMMING * cut / len(logs)) * math.sqrt(own / len(logs)), shared)
-    return Estimate(fmean(logs[cut:-cut]), error, _DOF)
+    error = math.hypot((1 + _COST_OF_TRIMMING * _cut(logs) / len(logs)) * math.sqrt(own / len(logs)), shared)
+    return Estimate(_trimmed_mean(logs), error, _DOF)
+
+
+def pooled_limit(verdicts: Sequence[Verdict]) -> float:
+    """The pooled change exceeds this limit if the cases, trimmed in the same way, exceed their own limits."""
+    logs = [math.log(each.ratio or 1) for each in verdicts]
+    excesses = [log - math.log1p(each.limit or 0.0) for log, each in zip(logs, verdicts, strict=True)]
+    return round(math.expm1(_trimmed_mean(logs) - _trimmed_mean(excesses)), 9)
+
+
+def _cut(values: Sequence[float]) -> int:
+    return max(1, int(TRIM * len(values)))
+
+
+def _trimmed_mean(values: Sequence[float]) -> float:
+    return fmean(sorted(values)[_cut(values) : -_cut(values)])

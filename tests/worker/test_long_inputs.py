@@ -1,0 +1,66 @@
+"""What is learnt from a part of an epoch must hold for the whole."""
+
+import time
+
+import pytest
+
+from feedbench.measure.input_scan import scan_input
+from feedbench.measure.interleaving import take_turns
+from feedbench.model.runs import Case
+from feedbench.process.protocol import TimingJob
+from feedbench.process.worker_handle import OutOfTime
+from support.measuring import measured, pipeline, surveyed, trained
+
+pytestmark = pytest.mark.tensorflow
+
+
+def test_a_late_stall_in_a_short_epoch_is_kept(pool, side):
+    epoch = measured(pool, side, pipeline("long_inputs:late_stall")).readings["epoch_s"]
+    assert epoch.value > 4
+    assert not epoch.estimated
+
+
+@pytest.mark.versions
+def test_the_step_loop_reads_input_in_the_thread_that_made_it(pool, side):
+    assert trained(pool, side, pipeline("long_inputs:thread_bound", loop="step")) == [(3, 96)] * 2
+
+
+@pytest.mark.parametrize("random", [False, True])
+def test_a_count_from_one_whole_pass_has_a_margin_only_if_chance_can_change_it(pool, side, random):
+    scan = scan_input(pool, side, pipeline("long_inputs:filtered", params={"random": random}), True, longest_s=0.1)
+    assert (scan.repeated, scan.margin > 0) == (False, random)
+
+
+def test_the_margin_of_the_bytes_covers_batches_that_vary(pool, side):
+    scan = scan_input(pool, side, pipeline("long_inputs:uneven_batches"), True)
+    real = 16 * (300 + 498 * 50 + 499 * 250)
+    assert abs(scan.payloads_bytes[0] - real) <= scan.margin * scan.payloads_bytes[0]
+
+
+def test_a_cache_before_a_filter_is_not_shortened(pool, side):
+    caches = scan_input(pool, side, pipeline("long_inputs:filter_after_a_slow_cache"), True, longest_s=0.1).caches
+    assert (caches.filling, caches.shortened) == ((0,), ())
+
+
+@pytest.mark.versions
+def test_a_cache_that_is_to_be_shortened_still_ends_in_the_set_up(pool, side):
+    reading = pipeline("long_inputs:cache_read_in_the_set_up")
+    with pool.until(time.monotonic() + 60), pool.job(side, TimingJob, reading, False, False, (0,)) as worker:
+        assert worker.job.epochs()[0].examples == 63
+
+
+def test_sides_that_wait_are_paused_after_the_same_steps(pool, side):
+    sides = [surveyed(pool, side, pipeline("long_inputs:waiting", params={"seconds": each})) for each in (0.02, 0.03)]
+
+    take_turns(sides, 0, floors=False)
+
+    assert len({turn[0].steps for each in sides for turn in each.timers[0].turns}) == 1
+    fast, slow = (each.fill(Case("case")).value("epoch_s") for each in sides)
+    assert slow > fast
+
+
+def test_a_budget_also_ends_calls_that_are_short(pool, side):
+    with pool.job(side, TimingJob, pipeline("long_inputs:thread_bound"), False) as worker:
+        worker.job.epochs()
+        with pool.until(time.monotonic()), pytest.raises(OutOfTime):
+            worker.job.epochs()
