@@ -3,7 +3,6 @@
 A plain script measures this, with no help from feedbench. Both variants train interleaved in one process.
 """
 
-import itertools
 import json
 import os
 import statistics
@@ -15,7 +14,7 @@ from typing import Any
 from commands import HERE, call
 
 EPOCHS_S = (0.1, 1.0, 120.0)
-PROBED_SLOWDOWN = 0.2
+PROBED_SLOWDOWN = 0.15
 ROUGH_S, FINE_S = 3.0, 20.0
 LEAST_SLOPE = 0.1
 
@@ -36,17 +35,22 @@ def variables_for(folder: Path, epoch_s: float, slowdown: float | None = None) -
 
 
 def _timed(data: Any, model: Any, whole: bool) -> float:
-    """The time of a whole epoch after the first, or else of a steady step.
+    """The time from the start of an epoch to the end of its last step, or else of a steady step.
 
-    For epochs the minimum is used, because tf.data's autotuner rounds many of them up to its next tick.
+    Each epoch has its own `fit`. Between two epochs, tf.data's autotuner would round the time up to its next tick.
     """
     import tensorflow as tf
 
-    ends: list[float] = []
-    hook = {"on_epoch_end" if whole else "on_train_batch_end": lambda *_, **__: ends.append(time.perf_counter())}
-    model.fit(data, epochs=4 if whole else 1, verbose=0, callbacks=[tf.keras.callbacks.LambdaCallback(**hook)])
-    gaps = [later - sooner for sooner, later in itertools.pairwise(ends)]
-    return min(gaps) if whole else statistics.fmean(gaps[2:-2])
+    times: list[float] = []
+
+    def note(*_: object, **__: object) -> None:
+        times.append(time.perf_counter())
+
+    model.fit(
+        data, verbose=0, callbacks=[tf.keras.callbacks.LambdaCallback(on_epoch_begin=note, on_train_batch_end=note)]
+    )
+    steady = times[3:-2]
+    return times[-1] - times[0] if whole else (steady[-1] - steady[0]) / (len(steady) - 1)
 
 
 def _slowdown(name: str, steps: int, work: float, seconds: float, whole: bool) -> tuple[float, float]:
