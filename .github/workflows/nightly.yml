@@ -41,7 +41,7 @@ jobs:
       matrix:
         track: [tf215, tf216, tf219, tf222]
     runs-on: ubuntu-24.04
-    timeout-minutes: 240 # Interleaving adds up to 50 s a case, and a few minutes to rebuild the baseline's packages.
+    timeout-minutes: 240 # Interleaving adds up to 45 s a case, and a few minutes to rebuild the baseline's packages.
     permissions:
       contents: read
     env:

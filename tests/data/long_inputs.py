@@ -1,5 +1,6 @@
 """Inputs that are hard to measure from a part of an epoch. They need no model."""
 
+import itertools
 import sqlite3
 import time
 
@@ -61,3 +62,18 @@ def cache_read_in_the_set_up():
 
 def waiting(seconds):
     return _slowly(tf.data.Dataset.range(32_000).batch(32), seconds).prefetch(1)
+
+
+def hundred_steps():
+    return tf.data.Dataset.from_tensors(BATCH).repeat(100)
+
+
+def stall_in_every_third_epoch():
+    epochs = itertools.count(1)
+
+    def batches():
+        yield BATCH
+        time.sleep(0.05 if next(epochs) % 3 else 0.5)
+        yield BATCH
+
+    return tf.data.Dataset.from_generator(batches, output_signature=tf.TensorSpec(BATCH.shape))

@@ -22,6 +22,8 @@ from support.runs import green_run, make_case, make_run, red_run, timed
         ("epoch_s", timed("inconclusive", 1, 1.2, 0.3, limit=0.025, note="too noisy"), "limit +2.5%): too noisy"),
         ("epoch_s", timed("unchanged", 1, 1.01), "; a slowdown of up to 6% cannot be ruled out"),
         ("epoch_s", timed("unchanged", 1, 1.01, high=math.inf), "; a slowdown of any size cannot be ruled out"),
+        ("epoch_s", timed("inconclusive", 1, 1.4, low=1e-9, high=1e13),
+         "+40% (too few samples for a useful confidence interval, limit +10%)"),
         ("epoch_s", timed("unchanged", 1, 0.93), "; the confidence interval rules out a slowdown"),
         ("gpu_util_percent", timed("unchanged", 80, 1), "limit -10%); a drop of up to 5% cannot be ruled out"),
         ("h2d_bytes", Verdict("regressed", 0, 5e6, math.inf), "H2D 0 B -> 5.00 MB"),

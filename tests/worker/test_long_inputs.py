@@ -59,6 +59,29 @@ def test_sides_that_wait_are_paused_after_the_same_steps(pool, side):
     assert slow > fast
 
 
+def test_interleaved_sides_estimate_the_model_only_time_of_a_whole_epoch_from_the_same_steps(pool, side):
+    steps = [pipeline("long_inputs:hundred_steps", loop="step", step_time_s=each) for each in (0.01, 0.012)]
+    sides = [surveyed(pool, side, each) for each in steps]
+
+    take_turns(sides, 0)
+
+    (counted,) = {turn[0].steps for each in sides for turn in each.timers[0].floors}
+    case = sides[0].fill(Case("case"))
+    assert counted <= 50
+    assert case.readings["floor_s"].estimated
+    assert case.value("floor_s") > 0.9, "100 steps sleep for 1 s"
+    assert any(f"the model-only time, from {counted} steps" in warning for warning in case.warnings)
+
+
+def test_later_rounds_keep_two_epochs_if_a_stall_made_earlier_epochs_differ(pool, side):
+    sides = [surveyed(pool, side, pipeline("long_inputs:stall_in_every_third_epoch")) for _ in range(2)]
+
+    for number in range(2):
+        take_turns(sides, number, floors=False, seconds_per_side=0)
+
+    assert [len(timer.turns) for each in sides for timer in each.timers] == [2] * 4
+
+
 def test_a_budget_also_ends_calls_that_are_short(pool, side):
     with pool.job(side, TimingJob, pipeline("long_inputs:thread_bound"), False) as worker:
         worker.job.epochs()

@@ -24,7 +24,7 @@ from feedbench.process.worker_handle import Absent
 _LONGEST_EPOCH_S = 2.0
 _READING_SHARE = 0.1
 """Of the budget, to find the end of input of unknown length."""
-_ROUNDS_WITH_FLOORS = 3
+_ROUNDS_WITH_FLOORS = 2
 """Later rounds leave the model-only time out, unless it looks slower. It costs a second model in each process."""
 
 AddFindings = Callable[[Measurement, Case], Case]

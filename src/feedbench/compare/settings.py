@@ -10,7 +10,7 @@ from feedbench.model.side import Side
 
 REQUIRABLE = ("baseline", "gpu", "dali", "verdict")
 SUSPECTS_BUDGET_S = 180.0
-TURNS_BUDGET_S = 50.0
+TURNS_BUDGET_S = 45.0
 
 
 @dataclass(frozen=True)

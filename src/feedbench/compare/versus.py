@@ -32,7 +32,7 @@ class VersusGate:
         if self.settings.sides:
             Store(self.settings.storage).check_writable()
         self.runner.say("Starting TensorFlow on each side")
-        self.runner.pool.warm_up(*self._sides, counting=False)
+        self.runner.pool.warm_up(*self._sides)
         first = self._sides[0]
         others = {side.label: self.runner.software(side) for side in self._sides}
         changed = [

@@ -15,11 +15,13 @@ SECONDS_PER_SIDE = 1.2
 LEAST_TURNS = 2
 SLICE_S = 0.04
 
+_EVEN_TURNS = 1.3
 _WAITING_SHARE = 0.15
 _WAITING_SLICE_S = 0.5
 _WAITING_SLICE_STEPS = 20
 _LONGEST_WINDOW_S = 0.6
 _MODEL_ONLY_SHARE = 0.15
+_FEWEST_FLOOR_STEPS = 10
 _WATCHED_ROUNDS = 2
 
 T = TypeVar("T")
@@ -68,6 +70,12 @@ def slice_s(timers: Sequence[TimedProcess]) -> float:
     return seconds
 
 
+def least_turns(measurements: Sequence[Measurement]) -> int:
+    """More processes say more than more epochs, unless earlier processes had epochs that differ, as with a stall."""
+    earlier = [[turn[-1].seconds for turn in timer.turns] for each in measurements for timer in each.timers]
+    return 1 if earlier and all(max(times) < _EVEN_TURNS * min(times) for times in earlier) else LEAST_TURNS
+
+
 def _align_windows(timers: Sequence[TimedProcess]) -> bool:
     """Gives sides that wait the same steps between two pauses, so that pauses favour none. Returns whether it did."""
     steps, seconds = [timer.window_steps or 0 for timer in timers], slice_s(timers)
@@ -76,6 +84,16 @@ def _align_windows(timers: Sequence[TimedProcess]) -> bool:
     for timer in timers:
         timer.window_steps = max(FEWEST_WINDOW_STEPS, round(min(steps) * min(seconds, _LONGEST_WINDOW_S) / WINDOW_S))
     return True
+
+
+def _shorten_floors(timers: Sequence[TimedProcess]) -> None:
+    """Model-only steps are all alike, so a part of a long epoch is enough. Every side gets the same number."""
+    if any(timer.window_steps or not timer.latest.steady_steps or timer.latest.first_steps > 1 for timer in timers):
+        return
+    epoch = min((timer.latest for timer in timers), key=lambda each: each.steps)
+    steps = max(_FEWEST_FLOOR_STEPS, round(epoch.steps * WINDOW_S / epoch.seconds))
+    for timer in timers if 2 * steps <= epoch.steps else ():
+        timer.pace.floor_steps = steps
 
 
 def _together(measurements: Sequence[Measurement], floors: bool, seconds_per_side: float) -> list[TimedProcess]:
@@ -109,11 +127,14 @@ def _together(measurements: Sequence[Measurement], floors: bool, seconds_per_sid
 
         each(warm_up)
         whole_windows = _align_windows(timers)
-        turns, until = 0, time.monotonic() + seconds_per_side * len(timers)
-        while turns < LEAST_TURNS or time.monotonic() < until:
+        turns, least, began = 0, least_turns(measurements), time.monotonic()
+        # Another turn starts only if at least half of it fits.
+        while turns < least or (time.monotonic() - began) * (1 + 0.5 / turns) < seconds_per_side * len(timers):
             turn()
             turns += 1
         if floors:
+            if len(timers) > 1 and not measurements[0].timers:
+                _shorten_floors(timers)
             each(TimedProcess.floor)  # Not on the clock, because the first model-only run builds a model.
             until = time.monotonic() + _MODEL_ONLY_SHARE * seconds_per_side * len(timers)
             while (turns := turns - 1) and time.monotonic() < until:

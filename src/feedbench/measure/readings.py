@@ -126,6 +126,7 @@ def _times(timers: Sequence[TimedProcess], emulated: str | None) -> dict[str, Re
     if not with_model_only:
         reason = timer.no_floor or _NOT_TAKEN
         return {**readings, "floor_s": reason, "stall_fraction": reason}
+    method = scaled if timer.pace.floor_steps else method
     stalls = [1 - fmean(sample.floors_s) / fmean(sample.epochs_s) for sample in with_model_only]
     readings["floor_s"] = _over_processes([fmean(sample.floors_s) for sample in with_model_only], method)
     readings["stall_fraction"] = _over_processes([max(0.0, stall) for stall in stalls], method)

@@ -34,7 +34,8 @@ def sample_of(timer: TimedProcess) -> Sample:
         return stretch.seconds * (scan.steps / stretch.steps if is_scaled(timer) else 1)
 
     def floor_s(stretch: Stretch) -> float:
-        return epoch_parts.from_short_epoch(stretch, scan) if timer.window_steps else epoch_s(stretch)
+        short = timer.window_steps or timer.pace.floor_steps
+        return epoch_parts.from_short_epoch(stretch, scan) if short else epoch_s(stretch)
 
     def per_turn(part: Callable[[Stretch], float]) -> tuple[float, ...]:
         """A part of each turn's time, as the same share of its epoch."""

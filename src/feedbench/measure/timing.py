@@ -43,6 +43,8 @@ class Pace:
     longest_s: float = LONGEST_EPOCH_S
     windowed: bool | None = None
     slow_start_s: float = SLOW_START_S
+    floor_steps: int | None = None
+    """If set, the model-only time of a whole epoch is estimated from this many steps."""
 
     def lean_towards(self, windowed: bool, restarted: bool) -> None:
         """Makes a pipeline near a threshold follow the one that it is compared with, as the methods differ a bit."""
@@ -152,7 +154,7 @@ class TimedProcess:
             self.no_floor = Unavailable(f"a second model cannot train on one fixed batch: {error.summary}")
 
     def _build_model_only(self) -> Worker[TimingJob]:
-        batch_file, steps = str(self.scan.batch_file), self.turns[0][0].steps
+        batch_file, steps = str(self.scan.batch_file), self.pace.floor_steps or self.turns[0][0].steps
         if self.worker.job.build_floor(batch_file, steps, second_model=True):
             self.floor_worker = self.worker
         else:

@@ -13,7 +13,7 @@ _OPTIONS = (
     ("against", "SIDE", "measure every case interleaved with git:REF, a version, env:NAME=VALUE, a Python or baseline"),
     ("json", "FILE", "write the result document"),
     ("processes", "N", "fresh processes per case, before possible regressions get more"),
-    ("budget", "DURATION", "for all re-measuring (default: 3min); with --feedbench-against, per case (default: 50s)"),
+    ("budget", "DURATION", "for all re-measuring (default: 3min); with --feedbench-against, per case (default: 45s)"),
     ("timeout", "DURATION", "a worker that finishes no epoch in this time counts as hung (default: 10min)"),
     ("read-budget", "DURATION", "input of unknown length that goes on for longer counts as endless (default: 20s)"),
     ("captures", "DIR", "keep each case's profile and a Chrome trace of it"),

@@ -27,6 +27,8 @@ NOTABLE = OUTCOMES[: OUTCOMES.index("unchanged")]
 
 _HIGHER_IS_BETTER = frozenset(name for name, metric in METRICS.items() if metric.higher_is_better)
 _TIMES = (*TIMES, "example_s")
+_WIDEST_INTERVAL = 100.0
+"""An upper end above this ratio comes from two or three samples, and its digits mean nothing."""
 _WORD_WIDTH = len("DIFFERENT WORK")
 
 
@@ -168,7 +170,9 @@ def _values(name: str, verdict: Verdict) -> str:
 
 def _terms(name: str, verdict: Verdict) -> list[str]:
     terms = []
-    if verdict.low is not None and verdict.high is not None:
+    if verdict.low is not None and verdict.high is not None and verdict.low < 1 < verdict.high / _WIDEST_INTERVAL:
+        terms.append("too few samples for a useful confidence interval")
+    elif verdict.low is not None and verdict.high is not None:
         terms.append(f"confidence interval {change(verdict.low)} to {change(verdict.high)}")
     if verdict.limit:
         terms.append(f"limit {'-' if name in _HIGHER_IS_BETTER else '+'}{verdict.limit * 100:.4g}%")
@@ -183,7 +187,7 @@ def _not_ruled_out(name: str, verdict: Verdict) -> str:
     if bound is None:
         return ""
     noun = "drop" if falls else "slowdown" if name in _TIMES else "rise"
-    if not math.isfinite(bound):
+    if bound > _WIDEST_INTERVAL:
         return f"a {noun} of any size cannot be ruled out"
     if bound >= 1 if falls else bound <= 1:
         return f"the confidence interval rules out a {noun}"
