@@ -79,7 +79,7 @@ def measure(journal: Journal) -> None:
     release_python(journal.shared)
     variables_for(journal.shared, EPOCHS_S[0])
     rounds = range(1, max(map(max, TRIALS.values())) + 1)
-    for number, epoch_s, name, (tool, counts) in itertools.product(rounds, EPOCHS_S, PIPELINES, TRIALS.items()):
+    for epoch_s, number, name, (tool, counts) in itertools.product(EPOCHS_S, rounds, PIPELINES, TRIALS.items()):
         for kind, count in zip(("unchanged", "slowed"), counts, strict=True):
             # If unchanged code gave no verdict in time, slower code would not either.
             hopeless = tool != "feedbench" and journal.select(tool=tool, epoch_s=epoch_s, red=None)
