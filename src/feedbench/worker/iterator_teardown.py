@@ -14,6 +14,7 @@ from feedbench.worker.pacer import is_training
 
 _POLL_S = 0.001
 _BUSY_SHARE = 0.3
+_SURELY_QUIET = 5
 
 
 class TeardownTimer:
@@ -48,12 +49,12 @@ class TeardownTimer:
 
         done.acquire()
         _thread.start_new_thread(release, ())  # The garbage collector may call this inside `threading`'s own locks.
-        while True:
+        quiet_polls, ended = 0, False
+        while not ended and (self.waits or quiet_polls < _SURELY_QUIET):
             began, cpu_s = time.perf_counter(), time.process_time()
-            if done.acquire(timeout=_POLL_S):
-                return
-            if time.process_time() - cpu_s < _BUSY_SHARE * _POLL_S and not tf_compat.in_python_callback():
-                break
-        if self.waits:
-            done.acquire()
-        self._delay_s += time.perf_counter() - began
+            ended = done.acquire(timeout=_POLL_S)
+            if tf_compat.in_python_callback():  # Clean-up may start late on a busy machine, or after the autotuner.
+                quiet_polls = 0
+            elif quiet_polls or (not ended and time.process_time() - cpu_s < _BUSY_SHARE * _POLL_S):
+                quiet_polls += 1
+                self._delay_s += time.perf_counter() - began

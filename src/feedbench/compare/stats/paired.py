@@ -16,7 +16,7 @@ _LEAST_ERROR = 0.002
 
 # A few rounds give a poor variance estimate. The turns within them supply a prior, unless the rounds vary more.
 _PROCESS_STDDEV = 0.025
-_PRIOR_DOF = 4
+_PRIOR_DOF = 3
 
 
 def paired_estimate(old: Case, new: Case, name: str) -> Estimate | Unavailable:
