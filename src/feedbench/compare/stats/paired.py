@@ -15,8 +15,8 @@ TRIM = 0.15
 _LEAST_ERROR = 0.002
 
 # A few rounds give a poor variance estimate. The turns within them supply a prior, unless the rounds vary more.
-_PROCESS_STDDEV = 0.025
-_PRIOR_DOF = 3
+_PROCESS_STDDEV = 0.03
+_PRIOR_DOF = 4
 
 
 def paired_estimate(old: Case, new: Case, name: str) -> Estimate | Unavailable:
@@ -30,8 +30,8 @@ def paired_estimate(old: Case, new: Case, name: str) -> Estimate | Unavailable:
         return seen
     within = median(squares(ratios) / (len(ratios) - 1) / len(ratios) for ratios in turns)
     expected = (within + _PROCESS_STDDEV**2) / len(pairs)
-    if seen.error**2 >= expected:  # The further the prior is from what was observed, the less it vouches for it.
-        return Estimate(seen.log_ratio, seen.error, seen.dof + _PRIOR_DOF * expected / seen.error**2)
+    if seen.error**2 >= expected:
+        return seen
     dof = seen.dof + _PRIOR_DOF
     return Estimate(seen.log_ratio, math.sqrt((seen.dof * seen.error**2 + _PRIOR_DOF * expected) / dof), dof)
 
