@@ -162,6 +162,13 @@ def test_many_turns_do_not_vouch_for_processes_that_scatter(process):
     assert sum(worst(in_turns(machine, INPUT, INPUT, most=9, epochs=16)) == "regressed" for _ in range(400)) < 4
 
 
+@pytest.mark.parametrize("rounds", [2, 3])
+def test_a_few_noisy_rounds_show_a_fivefold_slowdown_and_rarely_raise_a_false_alarm(rounds):
+    machine = Machine(13, process=0.1)
+    assert all(worst(in_turns(machine, INPUT, slowed(INPUT, 5), most=rounds)) == "regressed" for _ in range(50))
+    assert sum(worst(in_turns(machine, INPUT, INPUT, most=rounds)) == "regressed" for _ in range(300)) <= 9
+
+
 def test_many_noisy_turns_show_a_slowdown_of_10_percent_in_nine_rounds():
     machine = Machine(11, process=0.01, epoch=0.1)
     found = (in_turns(machine, INPUT, slowed(INPUT, 1.1), most=9, epochs=20) for _ in range(200))

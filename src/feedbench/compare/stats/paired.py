@@ -18,6 +18,9 @@ _LEAST_ERROR = 0.002
 _PROCESS_STDDEV = 0.03
 _PRIOR_DOF = 4
 
+# On their own, so few rounds could not even show a fivefold slowdown. A very noisy machine is assumed for them.
+_FEW_PAIRS, _NOISY_STDDEV = 3, 0.2
+
 
 def paired_estimate(old: Case, new: Case, name: str) -> Estimate | Unavailable:
     pairs = [(times_of(a, name), times_of(b, name)) for a, b in zip(old.samples, new.samples, strict=False)]
@@ -26,12 +29,12 @@ def paired_estimate(old: Case, new: Case, name: str) -> Estimate | Unavailable:
         return Unavailable("fewer than two pairs of processes were interleaved")
     seen = trimmed_mean([log_mean(now) - log_mean(before) for before, now in pairs])
     turns = [[math.log(b / a) for a, b in zip(*pair, strict=False)] for pair in pairs]
-    if not (turns := [ratios for ratios in turns if len(ratios) > 1]):
-        return seen
-    within = median(squares(ratios) / (len(ratios) - 1) / len(ratios) for ratios in turns)
-    expected = (within + _PROCESS_STDDEV**2) / len(pairs)
+    withins = [squares(ratios) / (len(ratios) - 1) / len(ratios) for ratios in turns if len(ratios) > 1]
+    expected = (median(withins) + _PROCESS_STDDEV**2) / len(pairs) if withins else 0.0
     if seen.error**2 >= expected:
-        return seen
+        if len(pairs) > _FEW_PAIRS:
+            return seen
+        expected = max(seen.error**2, _NOISY_STDDEV**2 / len(pairs))
     dof = seen.dof + _PRIOR_DOF
     return Estimate(seen.log_ratio, math.sqrt((seen.dof * seen.error**2 + _PRIOR_DOF * expected) / dof), dof)
 
