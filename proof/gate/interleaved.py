@@ -94,7 +94,8 @@ def table(journal: Journal) -> Iterator[str]:
     for tool, epoch_s in itertools.product(TRIALS, EPOCHS_S):
         runs = [run for run in journal.select(tool=tool, epoch_s=epoch_s) if run["red"] is not None]
         if not runs:
-            yield row(tool, f"{epoch_s:g} s", "-", "-", "-", f"no verdict in {GIVE_UP_S} s")
+            tried = journal.select(tool=tool, epoch_s=epoch_s)
+            yield row(tool, f"{epoch_s:g} s", "-", "-", "-", f"no verdict in {GIVE_UP_S} s" if tried else "not run")
             continue
         same = [run["red"] for run in runs if run["kind"] == "unchanged"]
         slowed = [journal.select(tool=tool, epoch_s=epoch_s, kind="slowed", pipeline=name) for name in PIPELINES]
