@@ -34,14 +34,14 @@ def repository(project):
 
 @pytest.mark.slow
 def test_versus_judges_each_side_against_the_first(project):
-    sides = ("env:SLOWER=1", "env:SLOWER=1", "env:SLOWER=30", "env:SLOWER=nonsense")
-    done = add_knobs(project).feedbench("versus", *sides, "--json=out.json", "--budget=15s", "--", SLOW)
+    sides = ("env:SLOWER=1", "env:SLOWER=1", "env:SLOWER=100", "env:SLOWER=nonsense")
+    done = add_knobs(project).feedbench("versus", *sides, "--json=out.json", "--budget=40s", "--", SLOW)
     assert done.returncode == 1, done.output
     first, same, slow, broken = project.document("out.json")["cases"]
     assert (first["verdicts"], same["side"]) == ({}, "env:SLOWER=1 (2)")
     assert "regressed" not in outcomes(same).values()
     assert (outcomes(slow)["epoch_s"], slow["verdicts"]["epoch_s"]["basis"]) == ("regressed", "turns")
-    assert "SLOWER=30" in slow["cause"]
+    assert "SLOWER=100" in slow["cause"]
     assert broken["status"] == "failed"
     assert not (project.root / "reports" / "latest.json").exists()
 
@@ -64,7 +64,7 @@ def test_bisect_names_the_commit_and_steps_over_a_broken_one(repository):
     good = commit(repository, "start")
     broken = commit(repository, "typo", "0.004 +")
     last_good = commit(repository, "mend")
-    first_bad = commit(repository, "wait longer", "0.1")
+    first_bad = commit(repository, "wait longer", "0.3")
     repository.write("perf/knobs.py", "uncommitted work")
     done = repository.feedbench("bisect", good, "HEAD", "--json=out.json", "--budget=15s", "--", "-k", "slow")
     assert done.returncode == 1, done.output

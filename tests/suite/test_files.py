@@ -1,14 +1,15 @@
 """The data files of the built-in workloads."""
 
+import runpy
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-from fixtures.files import written_once
+from support.project import ROOT
 
 
 def test_workers_that_ask_at_the_same_time_share_one_copy(tmp_path, monkeypatch):
     monkeypatch.setenv("FEEDBENCH_SCRATCH", str(tmp_path))
-    writes = []
+    written_once, writes = runpy.run_path(str(ROOT / "fixtures" / "files.py"))["written_once"], []
 
     def write(folder):
         writes.append(folder)
