@@ -102,8 +102,10 @@ def _chance_if_unchanged(verdict: Verdict) -> float:
 
 def model_may_be_slower(case: Case) -> bool:
     """Whether the model-only time needs more samples. An unclear epoch time gets the time first."""
-    unclear = [each and each.outcome == "inconclusive" for each in (case.verdicts.get("floor_s"), case.epoch_verdict)]
-    return bool(unclear[0] and not unclear[1])
+    floor, epoch = case.verdicts.get("floor_s"), case.epoch_verdict
+    if epoch is not None and epoch.outcome == "inconclusive":
+        return False
+    return floor is not None and floor.outcome == "inconclusive"
 
 
 def _is_settled(case: Case) -> bool:

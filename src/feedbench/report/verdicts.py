@@ -170,10 +170,11 @@ def _values(name: str, verdict: Verdict) -> str:
 
 def _terms(name: str, verdict: Verdict) -> list[str]:
     terms = []
-    if verdict.low is not None and verdict.high is not None and verdict.low < 1 < verdict.high / _WIDEST_INTERVAL:
-        terms.append("too few samples for a useful confidence interval")
-    elif verdict.low is not None and verdict.high is not None:
-        terms.append(f"confidence interval {change(verdict.low)} to {change(verdict.high)}")
+    if verdict.low is not None and verdict.high is not None:
+        if verdict.low < 1 and verdict.high > _WIDEST_INTERVAL:
+            terms.append("too few samples for a useful confidence interval")
+        else:
+            terms.append(f"confidence interval {change(verdict.low)} to {change(verdict.high)}")
     if verdict.limit:
         terms.append(f"limit {'-' if name in _HIGHER_IS_BETTER else '+'}{verdict.limit * 100:.4g}%")
     if verdict.basis == "turns":

@@ -53,8 +53,10 @@ class TeardownTimer:
         while not ended and (self.waits or quiet_polls < _SURELY_QUIET):
             began, cpu_s = time.perf_counter(), time.process_time()
             ended = done.acquire(timeout=_POLL_S)
+            if ended and not quiet_polls:
+                return
             if tf_compat.in_python_callback():  # Clean-up may start late on a busy machine, or after the autotuner.
                 quiet_polls = 0
-            elif quiet_polls or (not ended and time.process_time() - cpu_s < _BUSY_SHARE * _POLL_S):
+            elif quiet_polls or time.process_time() - cpu_s < _BUSY_SHARE * _POLL_S:
                 quiet_polls += 1
                 self._delay_s += time.perf_counter() - began
