@@ -73,6 +73,8 @@ def test_the_closing_line_names_the_case_that_could_hide_most():
     ]
 
     assert closing_line(runs.make_run(*cases)).endswith("+4% cannot be ruled out in the median case, and of +30% in b.")
+    cases[1] = runs.make_case("b", verdicts={"epoch_s": replace(cases[1].epoch_verdict, high=4e6)})
+    assert closing_line(runs.make_run(*cases)).endswith("in the median case, and of any size in b.")
 
 
 def test_many_sides_wrap_and_each_table_repeats_the_reference():

@@ -8,7 +8,7 @@ from feedbench.model.runs import NO_BASELINE, Run
 from feedbench.model.verdict import COMPARED
 from feedbench.report.numbers import change
 from feedbench.report.text import counted, grouped, plain
-from feedbench.report.verdicts import OUTCOMES, title, word
+from feedbench.report.verdicts import OUTCOMES, WIDEST_INTERVAL, title, word
 
 _MOST_NAMED = 5
 
@@ -45,9 +45,13 @@ def _not_ruled_out(run: Run) -> str:
     worst, name = max(bounds)
     if len(bounds) == 1:
         several = len({case.id for case in run.cases}) > 1
-        return f" A slowdown of up to {change(worst)} cannot be ruled out{f' in {name}' if several else ''}."
-    typical = change(statistics.median(bound for bound, _ in bounds))
-    return f" A slowdown of up to {typical} cannot be ruled out in the median case, and of {change(worst)} in {name}."
+        return f" A slowdown of {_size(worst, 'up to ')} cannot be ruled out{f' in {name}' if several else ''}."
+    typical = _size(statistics.median(bound for bound, _ in bounds), "up to ")
+    return f" A slowdown of {typical} cannot be ruled out in the median case, and of {_size(worst)} in {name}."
+
+
+def _size(bound: float, prefix: str = "") -> str:
+    return "any size" if bound > WIDEST_INTERVAL else f"{prefix}{change(bound)}"
 
 
 def _left_out(run: Run) -> dict[str, str]:

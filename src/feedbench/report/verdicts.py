@@ -27,7 +27,7 @@ NOTABLE = OUTCOMES[: OUTCOMES.index("unchanged")]
 
 _HIGHER_IS_BETTER = frozenset(name for name, metric in METRICS.items() if metric.higher_is_better)
 _TIMES = (*TIMES, "example_s")
-_WIDEST_INTERVAL = 100.0
+WIDEST_INTERVAL = 100.0
 """An upper end above this ratio comes from two or three samples, and its digits mean nothing."""
 _WORD_WIDTH = len("DIFFERENT WORK")
 
@@ -171,7 +171,7 @@ def _values(name: str, verdict: Verdict) -> str:
 def _terms(name: str, verdict: Verdict) -> list[str]:
     terms = []
     if verdict.low is not None and verdict.high is not None:
-        if verdict.low < 1 and verdict.high > _WIDEST_INTERVAL:
+        if verdict.low < 1 and verdict.high > WIDEST_INTERVAL:
             terms.append("too few samples for a useful confidence interval")
         else:
             terms.append(f"confidence interval {change(verdict.low)} to {change(verdict.high)}")
@@ -188,7 +188,7 @@ def _not_ruled_out(name: str, verdict: Verdict) -> str:
     if bound is None:
         return ""
     noun = "drop" if falls else "slowdown" if name in _TIMES else "rise"
-    if bound > _WIDEST_INTERVAL:
+    if bound > WIDEST_INTERVAL:
         return f"a {noun} of any size cannot be ruled out"
     if bound >= 1 if falls else bound <= 1:
         return f"the confidence interval rules out a {noun}"
