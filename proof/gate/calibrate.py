@@ -15,7 +15,7 @@ from commands import HERE, call
 
 EPOCHS_S = (0.1, 1.0, 120.0)
 PROBED_SLOWDOWN = 0.15
-ROUGH_S, FINE_S = 3.0, 20.0
+ROUGH_S, FINE_S, BUILDS = 3.0, 12.0, 3
 LEAST_SLOPE = 0.1
 
 
@@ -28,7 +28,7 @@ def variables_for(folder: Path, epoch_s: float, slowdown: float | None = None) -
     steps = {name: round(epoch_s / each["step_s"]) for name, each in found.items()}
     variables = {"PROOF_STEPS": json.dumps(steps)}
     if slowdown:
-        which = "short" if epoch_s == EPOCHS_S[0] else "steady"
+        which = "short" if epoch_s == EPOCHS_S[0] else "long"
         work = {name: round(1 + (slowdown - 1) / each[which], 3) for name, each in found.items()}
         variables["PROOF_WORK"] = json.dumps(work)
     return variables
@@ -70,21 +70,26 @@ def _slowdown(name: str, steps: int, work: float, seconds: float, whole: bool) -
     return statistics.median(ratios), statistics.median(times)
 
 
-def _slope(name: str, steps: int, whole: bool) -> float:
-    """Slowdown per unit of extra work."""
-    extra = 1.0
-    for seconds in (ROUGH_S, FINE_S):
-        found = (_slowdown(name, steps, 1 + extra, seconds, whole)[0] - 1) / extra
-        if found < LEAST_SLOPE:
+def _slope(name: str, steps: int) -> float:
+    """Slowdown of a whole epoch per unit of extra work. It varies from build to build, so several are averaged."""
+
+    def found(extra: float, seconds: float) -> float:
+        slope = (_slowdown(name, steps, 1 + extra, seconds, whole=True)[0] - 1) / extra
+        if slope < LEAST_SLOPE:
             raise SystemExit(f"More work hardly slows the {name} pipeline here. Run nothing else, and try again.")
-        extra = PROBED_SLOWDOWN / found
-    return found
+        return slope
+
+    slopes = [found(1.0, ROUGH_S)]
+    for _ in range(BUILDS):
+        slopes.append(found(PROBED_SLOWDOWN / statistics.fmean(slopes), FINE_S))
+    return statistics.fmean(slopes[1:])
 
 
 def _calibrate(name: str) -> dict[str, float]:
+    """An epoch of 1 s stands for longer ones too, because its start is a negligible part of it."""
     step_s = _slowdown(name, 30, 1.0, 1.0, whole=False)[1]
-    short = _slope(name, round(EPOCHS_S[0] / step_s), whole=True)
-    return {"step_s": step_s, "short": short, "steady": _slope(name, 30, whole=False)}
+    short, long = (_slope(name, round(epoch_s / step_s)) for epoch_s in EPOCHS_S[:2])
+    return {"step_s": step_s, "short": short, "long": long}
 
 
 if __name__ == "__main__":
