@@ -1,5 +1,6 @@
 """Measures sides interleaved, in fresh processes, until the verdict is clear or the budget is spent."""
 
+import math
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -10,6 +11,7 @@ from feedbench.compare.judge.limits import TURNS_TIME, Limit, limits_for
 from feedbench.compare.progress import Heartbeat
 from feedbench.compare.sampling import Sampler, interleave, model_may_be_slower
 from feedbench.compare.stats.paired import paired_estimate
+from feedbench.measure.input_scan import read_the_same
 from feedbench.measure.interleaving import SideFailed, take_turns
 from feedbench.measure.measurement import Measurement
 from feedbench.measure.request import Request
@@ -24,6 +26,8 @@ from feedbench.process.worker_handle import Absent
 _LONGEST_EPOCH_S = 2.0
 _READING_SHARE = 0.1
 """Of the budget, to find the end of input of unknown length."""
+_COUNTING_SHARE = 0.025
+"""Of the budget. If counting the copies of one epoch takes longer, they are estimated from parts of the epoch."""
 _ROUNDS_WITH_FLOORS = 2
 """Later rounds leave the model-only time out, unless it looks slower. It costs a second model in each process."""
 
@@ -52,8 +56,8 @@ def measure_interleaved(
             dropped[side] = replace(request.case, status="skipped", reason=f"{ABSENT}: {error.summary}")
 
     def prepare(side: Side) -> Measurement:
-        measurement = runner.measurement(request, side, _READING_SHARE * budget_s, _LONGEST_EPOCH_S)
-        measurement.count_copies()
+        measurement = runner.measurement(request, side, _READING_SHARE * budget_s, _LONGEST_EPOCH_S, has_peers=True)
+        measurement.count_copies(longest_s=math.inf if request.built_in else _COUNTING_SHARE * budget_s)
         return measurement
 
     runnable = [side for side in sides if side not in dropped]
@@ -62,6 +66,12 @@ def measure_interleaved(
             drop(side, result)
         else:
             active[side] = result
+    if not (request.built_in or read_the_same([each.prepared.scan for each in active.values()])):
+        for side, measurement in list(active.items()):
+            try:
+                measurement.prepared = measurement.prepared.read_again()
+            except FeedbenchError as error:
+                drop(side, error)
 
     changed = {side: _changed(runner, sides[0], side) for side in sides[1:]}
     estimators = {side: unlike_hardware(runner, sides[0], side) or paired_estimate for side in sides[1:]}

@@ -1,5 +1,6 @@
 """Chooses the steps in which copies are counted. Counting slows them down, so a long epoch is counted in parts."""
 
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
@@ -21,10 +22,12 @@ class CountedParts:
     """By how much a total may be wrong, as a share. None if whole epochs were counted."""
 
 
-def count_parts(job: CountingJob, scan: InputScan, folder_of: Callable[[str], str] = lambda name: "") -> CountedParts:
+def count_parts(
+    job: CountingJob, scan: InputScan, folder_of: Callable[[str], str] = lambda name: "", longest_s: float = math.inf
+) -> CountedParts:
     """Trains the parts `first`, `steady` and perhaps `start`, which holds what is copied once in each epoch."""
     steps = scan.pass_steps or scan.steps
-    longest_s = _LONGEST_OF_FEW_STEPS_S if steps <= _FEW_STEPS else _LONGEST_S
+    longest_s = min(longest_s, _LONGEST_OF_FEW_STEPS_S if steps <= _FEW_STEPS else _LONGEST_S)
     first = job.first_epoch("first", folder_of("first"), longest_s, steps).stretch
     window, start = None if first.ended else max(1, min(first.steps, steps // 3)), None
     if window and scan.restarts_quickly():

@@ -3,7 +3,7 @@
 import math
 import threading
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -91,7 +91,7 @@ def scan_input(
     longest_s: float = LONGEST_PASS_S,
     search_s: float | None = None,
 ) -> InputScan:
-    """Reads short input twice. Unless it is `seeded`, a second process reads it too, as it may differ by process.
+    """Reads short input twice. Only `seeded` input is known to be safe to set up in two processes at once.
 
     `search_s` ends the search for the input's end before the read budget does. A batch may still take as long.
     """
@@ -118,9 +118,6 @@ def scan_input(
         with scanner() as worker:
             caches = replace(caches, shortened=worker.job.cache_plan(_LONGEST_FILL_S).shortened)
     steady = passes[-1]
-    if short and not seeded:
-        with scanner() as worker:
-            passes.append(worker.job.read(longest_s=2 * longest_s))
     passes = [each for each in passes if each.whole] or [first]
 
     nominal = not (pipeline.steps or first.pass_steps)
@@ -140,13 +137,32 @@ def scan_input(
         variation=first.variation,
         first_batch_s=steady.first_batch_s,
         on_device_fraction=steady.on_device_fraction,
-        checksum=_checksum(passes),
+        checksum=_common_checksum([each.checksum for each in passes]),
         repeated=len(passes) > 1,
         nodes=nodes,
         caches=replace(caches, outlast_epoch=bool(caches.filling) and (caches.outlast_epoch or nominal)),
         batch_file=batch_file,
         notes=tuple(steady.notes),
     )
+
+
+def read_in_new_process(pool: WorkerPool, side: Side, pipeline: Pipeline, scan: InputScan) -> InputScan:
+    """Adds a pass to the scan of short input, because data that is drawn during the set-up differs by process."""
+    if not scan.repeated:
+        return scan
+    with pool.job(side, InputScanJob, pipeline) as worker:
+        again = worker.job.read(longest_s=2 * LONGEST_PASS_S)
+    if not again.whole:
+        return replace(scan, checksum=None)
+    checksum = scan.checksum and _common_checksum([scan.checksum, again.checksum])
+    return replace(scan, payloads_bytes=(*scan.payloads_bytes, again.payload_bytes), checksum=checksum)
+
+
+def read_the_same(scans: Sequence[InputScan]) -> bool:
+    """Whether several processes found the same data, so that one more would show nothing new."""
+    sums = [scan.checksum for scan in scans if scan.checksum]
+    same_sums = not sums or (len(sums) == len(scans) and _common_checksum(sums) is not None)
+    return len(scans) > 1 and same_sums and len({scan.payloads_bytes for scan in scans}) == 1
 
 
 def _margin(first: InputPass, steps: int, passes: int, nodes: tuple[Node, ...]) -> float:
@@ -166,8 +182,9 @@ def _count_may_vary(nodes: tuple[Node, ...]) -> bool:
     return by_chance or not nodes or any(node.kind == "generator" for node in nodes)
 
 
-def _checksum(passes: list[InputPass]) -> tuple[float, ...] | None:
-    sums = [each.checksum for each in passes]
+def _common_checksum(sums: Sequence[tuple[float, ...]]) -> tuple[float, ...] | None:
+    if len(set(map(len, sums))) > 1:
+        return None
     tolerance = _CHECKSUM_TOLERANCE * max(sums[0][1:])
     agreed = all(
         math.isclose(a, b, rel_tol=0, abs_tol=tolerance) for other in sums for a, b in zip(sums[0], other, strict=True)

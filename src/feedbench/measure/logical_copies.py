@@ -25,7 +25,9 @@ _KEPT_LINES = 40
 _DRAIN_S = 10.0
 
 
-def count_transfers(pool: WorkerPool, side: Side, pipeline: Pipeline, scan: InputScan, check_log: bool) -> Copies:
+def count_transfers(
+    pool: WorkerPool, side: Side, pipeline: Pipeline, scan: InputScan, check_log: bool, longest_s: float
+) -> Copies:
     """Counts the bytes transferred in the first epoch and in an epoch after warm-up.
 
     A model that is built outside the model function lands on the host, although a GPU would be its default device. Such
@@ -34,7 +36,7 @@ def count_transfers(pool: WorkerPool, side: Side, pipeline: Pipeline, scan: Inpu
     """
 
     def train(worker: Worker[CountingJob]) -> CountedParts:
-        parts = count_parts(worker.job, scan)
+        parts = count_parts(worker.job, scan, longest_s=longest_s)
         if check_log:
             worker.job.send_known_tensors()
         return parts

@@ -1,5 +1,6 @@
 """Collects the measurements of one prepared pipeline."""
 
+import math
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from pathlib import Path
@@ -35,13 +36,17 @@ class Measurement:
         self.explanation: Explanation | None = None
 
     def count_copies(
-        self, keep_capture_as: Path | None = None, dummy_model: bool = False, check_log: bool = True
+        self,
+        keep_capture_as: Path | None = None,
+        dummy_model: bool = False,
+        check_log: bool = True,
+        longest_s: float = math.inf,
     ) -> None:
         """Counts transfers. Without a GPU every op is logged, so a model that only reads its batches is faster."""
         prepared = self.prepared
         if dummy_model and not prepared.description.gpus:
             prepared = replace(prepared, pipeline=replace(prepared.pipeline, model=_DUMMY_MODEL, model_params={}))
-        self.copies = prepared.count_copies(keep_capture_as, check_log)
+        self.copies = prepared.count_copies(keep_capture_as, check_log, longest_s)
 
     def fresh_timer(self) -> AbstractContextManager[TimedProcess]:
         return self.prepared.fresh_timer(self.pace)

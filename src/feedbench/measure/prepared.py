@@ -1,5 +1,6 @@
 """A pipeline whose input has been scanned on one side, so that it can be timed and counted there."""
 
+import math
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
@@ -7,7 +8,7 @@ from pathlib import Path
 
 from feedbench.measure.copies import Copies
 from feedbench.measure.gpu_copies import capture_copies, keep_host_capture
-from feedbench.measure.input_scan import LONGEST_PASS_S, InputScan, scan_input
+from feedbench.measure.input_scan import LONGEST_PASS_S, InputScan, read_in_new_process, scan_input
 from feedbench.measure.logical_copies import count_transfers
 from feedbench.measure.timing import Pace, TimedProcess
 from feedbench.model.pipeline import Pipeline
@@ -27,11 +28,17 @@ class PreparedPipeline:
     description: EnvironmentInfo
     scan: InputScan
 
-    def count_copies(self, keep_capture_as: Path | None = None, check_log: bool = True) -> Copies:
+    def read_again(self) -> "PreparedPipeline":
+        return replace(self, scan=read_in_new_process(self.pool, self.side, self.pipeline, self.scan))
+
+    def count_copies(
+        self, keep_capture_as: Path | None = None, check_log: bool = True, longest_s: float = math.inf
+    ) -> Copies:
+        """`longest_s` shortens the logged epochs, which are much slower than a GPU's profiled ones."""
         job = (self.pool, self.side, self.pipeline, self.scan)
         if self.description.gpus:
             return capture_copies(*job, keep_capture_as)
-        copies = count_transfers(*job, check_log)
+        copies = count_transfers(*job, check_log, longest_s)
         notes = keep_host_capture(*job, keep_capture_as) if keep_capture_as else ()
         return replace(copies, notes=(*copies.notes, *notes))
 
@@ -58,7 +65,10 @@ def prepare(
     seeded: bool = False,
     longest_pass_s: float = LONGEST_PASS_S,
     search_s: float | None = None,
+    has_peers: bool = False,
 ) -> PreparedPipeline:
+    """With `has_peers`, other sides read the input too, and the caller decides whether to `read_again`."""
     scan = scan_input(pool, side, pipeline, seeded, longest_pass_s, search_s)
     pipeline = replace(pipeline, steps=scan.steps) if scan.nominal else pipeline
-    return PreparedPipeline(pool, side, pipeline, pool.describe(side), scan)
+    prepared = PreparedPipeline(pool, side, pipeline, pool.describe(side), scan)
+    return prepared if seeded or has_peers else prepared.read_again()

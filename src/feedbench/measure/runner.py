@@ -62,7 +62,12 @@ class Runner:
         return replace(request.case, status="skipped", reason=" and ".join(absent.values())) if absent else None
 
     def measurement(
-        self, request: Request, side: Side, search_s: float = READ_BUDGET_S, longest_epoch_s: float | None = None
+        self,
+        request: Request,
+        side: Side,
+        search_s: float = READ_BUDGET_S,
+        longest_epoch_s: float | None = None,
+        has_peers: bool = False,
     ) -> Measurement:
         """`search_s` shortens the search for the input's end, unless the user gave a read budget."""
         pipeline, given_s = request.pipeline, self.options.read_budget_s
@@ -70,7 +75,9 @@ class Runner:
             prepared = prepare(self.pool, side, pipeline, True, _BUILT_IN_PASS_S)
             return Measurement(prepared, longest_epoch_s or _BUILT_IN_EPOCH_S, explained=True)
         pipeline = replace(pipeline, read_budget_s=given_s or READ_BUDGET_S)
-        prepared = prepare(self.pool, side, pipeline, search_s=given_s or min(READ_BUDGET_S, search_s))
+        prepared = prepare(
+            self.pool, side, pipeline, search_s=given_s or min(READ_BUDGET_S, search_s), has_peers=has_peers
+        )
         return Measurement(prepared, longest_epoch_s or LONGEST_EPOCH_S, explained=True)
 
     def measured(self, request: Request, measurement: Measurement) -> Case:
