@@ -35,7 +35,7 @@ def variables_for(folder: Path, epoch_s: float, slowdown: float | None = None) -
 
 
 def _timed(data: Any, model: Any, whole: bool) -> float:
-    """The time from the start of an epoch to the end of its last step, or else of a steady step.
+    """The time from the start of an epoch to its end, or else the time of a steady step.
 
     Each epoch has its own `fit`. Between two epochs, tf.data's autotuner would round the time up to its next tick.
     """
@@ -46,10 +46,9 @@ def _timed(data: Any, model: Any, whole: bool) -> float:
     def note(*_: object, **__: object) -> None:
         times.append(time.perf_counter())
 
-    model.fit(
-        data, verbose=0, callbacks=[tf.keras.callbacks.LambdaCallback(on_epoch_begin=note, on_train_batch_end=note)]
-    )
-    steady = times[3:-2]
+    clock = tf.keras.callbacks.LambdaCallback(on_epoch_begin=note, on_train_batch_end=note, on_epoch_end=note)
+    model.fit(data, verbose=0, callbacks=[clock])
+    steady = times[3:-3]
     return times[-1] - times[0] if whole else (steady[-1] - steady[0]) / (len(steady) - 1)
 
 

@@ -1,9 +1,13 @@
 """The time that goes into dropping an iterator."""
 
+import threading
+from types import SimpleNamespace
+
 import pytest
 
 from feedbench.compare.stats.log_times import times_of
 from feedbench.measure.samples import sample_of
+from feedbench.worker.pacer import Pacer
 from support.measuring import pipeline, surveyed
 
 pytestmark = [pytest.mark.tensorflow, pytest.mark.versions]
@@ -31,3 +35,31 @@ def test_the_judge_is_spared_the_wait_for_the_autotuner_and_the_reported_epoch_i
 
     assert max(sample.lingering_s) > 0
     assert sum(sample.epochs_s) - sum(times_of(sample, "epoch_s")) == pytest.approx(sum(sample.lingering_s))
+
+
+@pytest.mark.parametrize(
+    ("hurried", "clock_stopped", "waits"), [(True, True, False), (True, False, True), (False, True, True)]
+)
+def test_only_a_delay_outside_the_timed_part_is_skipped(monkeypatch, hurried, clock_stopped, waits):
+    from feedbench.worker import iterator_teardown, tf_compat
+
+    hooks, woken, released = [], threading.Event(), threading.Event()
+    monkeypatch.setattr(tf_compat, "on_iterator_teardown", hooks.append)
+    iterator_teardown.TeardownTimer().waits_untimed = not hurried
+
+    class Autotuner:
+        def __del__(self):
+            woken.wait(timeout=0.3 if waits else 30)
+            released.set()
+
+    def loop(pacer):
+        if clock_stopped:
+            pacer.stop_clock()
+        hooks[0](SimpleNamespace(autotuner=Autotuner()))
+        pacer.count_epoch()
+        yield True
+
+    Pacer(loop, sync=lambda: None).run()
+
+    assert released.is_set() == waits
+    woken.set()

@@ -73,12 +73,14 @@ class Runner:
         pipeline, given_s = request.pipeline, self.options.read_budget_s
         if request.built_in:
             prepared = prepare(self.pool, side, pipeline, True, _BUILT_IN_PASS_S)
-            return Measurement(prepared, longest_epoch_s or _BUILT_IN_EPOCH_S, explained=True)
-        pipeline = replace(pipeline, read_budget_s=given_s or READ_BUDGET_S)
-        prepared = prepare(
-            self.pool, side, pipeline, search_s=given_s or min(READ_BUDGET_S, search_s), has_peers=has_peers
-        )
-        return Measurement(prepared, longest_epoch_s or LONGEST_EPOCH_S, explained=True)
+        else:
+            pipeline = replace(pipeline, read_budget_s=given_s or READ_BUDGET_S)
+            search_s = given_s or min(READ_BUDGET_S, search_s)
+            prepared = prepare(self.pool, side, pipeline, search_s=search_s, has_peers=has_peers)
+        default_s = _BUILT_IN_EPOCH_S if request.built_in else LONGEST_EPOCH_S
+        measurement = Measurement(prepared, longest_epoch_s or default_s, explained=True)
+        measurement.pace.hurried = request.built_in or has_peers
+        return measurement
 
     def measured(self, request: Request, measurement: Measurement) -> Case:
         case = measurement.fill(replace(request.case, arguments=request.digest(self.options.project)))

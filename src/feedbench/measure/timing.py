@@ -45,6 +45,8 @@ class Pace:
     slow_start_s: float = SLOW_START_S
     floor_steps: int | None = None
     """If set, the model-only time of a whole epoch is estimated from this many steps."""
+    hurried: bool = False
+    """Skips the untimed teardown delay after the first epoch. Two iterators then overlap, which can add memory."""
 
     def lean_towards(self, windowed: bool, restarted: bool) -> None:
         """Makes a pipeline near a threshold follow the one that it is compared with, as the methods differ a bit."""
@@ -107,7 +109,8 @@ class TimedProcess:
         if caches.filling and (caches.shortened or caches.outlast_epoch or pace.windowed):
             self.fill_s = self.worker.job.fill_caches(caches.filling)
         longest_s = {None: pace.longest_s, True: 0.0, False: None}[pace.windowed]
-        self.latest = self.first = self.worker.job.first_epoch(longest_s, self.scan.pass_steps or self.scan.steps)
+        steps = self.scan.pass_steps or self.scan.steps
+        self.latest = self.first = self.worker.job.first_epoch(longest_s, steps, pace.hurried)
         if pace.windowed is None:
             pace.windowed = not self.first.ended
             unfilled = pace.windowed and caches.filling and self.fill_s is None

@@ -222,8 +222,11 @@ class TimingJob(Job):
         """Returns the seconds that filling them in full takes."""
 
     @abstractmethod
-    def first_epoch(self, longest_s: float | None, steps: int | None) -> Stretch:
-        """Times the first epoch, or only its start if its `steps` would take longer than `longest_s`."""
+    def first_epoch(self, longest_s: float | None, steps: int | None, hurried: bool = False) -> Stretch:
+        """Times the first epoch, or only its start if its `steps` would take longer than `longest_s`.
+
+        If `hurried`, it does not wait for an iterator teardown delay that follows the timed part.
+        """
 
     @abstractmethod
     def restart(self) -> Stretch:

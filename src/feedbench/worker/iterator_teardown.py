@@ -10,7 +10,7 @@ import time
 from typing import Any
 
 from feedbench.worker import tf_compat
-from feedbench.worker.pacer import is_training
+from feedbench.worker.pacer import is_clock_stopped, is_training
 
 _POLL_S = 0.001
 _BUSY_SHARE = 0.3
@@ -23,6 +23,8 @@ class TeardownTimer:
     def __init__(self) -> None:
         self.waits = True
         """False where pauses have aged the iterator, which makes its delay longer than in a script."""
+        self.waits_untimed = True
+        """False also skips a delay that is outside the timed part of an epoch."""
         self._delay_s = 0.0
         self._timing = False
         try:
@@ -49,8 +51,9 @@ class TeardownTimer:
 
         done.acquire()
         _thread.start_new_thread(release, ())  # The garbage collector may call this inside `threading`'s own locks.
+        waits = self.waits and (self.waits_untimed or not is_clock_stopped())
         quiet_polls, ended = 0, False
-        while not ended and (self.waits or quiet_polls < _SURELY_QUIET):
+        while not ended and (waits or quiet_polls < _SURELY_QUIET):
             began, cpu_s = time.perf_counter(), time.process_time()
             ended = done.acquire(timeout=_POLL_S)
             if ended and not quiet_polls:

@@ -13,12 +13,23 @@ from typing import Any
 Loop = Callable[["Pacer"], Iterator[bool] | None]
 """Trains, and tells the pacer of each step and epoch. `Pacer` describes the two kinds."""
 
-_thread = threading.local()
+
+class _ThreadState(threading.local):
+    training = False
+    stopped_s: float | None = None
+
+
+_thread = _ThreadState()
 
 
 def is_training() -> bool:
     """Whether this thread is running a loop."""
-    return getattr(_thread, "training", False)
+    return _thread.training
+
+
+def is_clock_stopped() -> bool:
+    """Whether this thread's loop is in the untimed rest of an epoch."""
+    return _thread.stopped_s is not None
 
 
 @dataclass
@@ -56,7 +67,6 @@ class Pacer:
         self._paused: queue.SimpleQueue[bool] = queue.SimpleQueue()
         self._error: BaseException | None = None
         self._at_start = True
-        self._stopped_s: float | None = None
         self._since = self._deadline = self._seconds = self._steps_left = 0.0
         self._generator = loop(self) if inspect.isgeneratorfunction(loop) else None
         if not self._generator:
@@ -94,15 +104,15 @@ class Pacer:
 
     def stop_clock(self) -> None:
         """Leaves the rest of this epoch untimed."""
-        self._stopped_s = time.perf_counter()
+        _thread.stopped_s = time.perf_counter()
 
     def count_epoch(self) -> None:
-        seconds = (self._stopped_s or time.perf_counter()) - self._since
+        seconds = (_thread.stopped_s or time.perf_counter()) - self._since
         if self._at_start:  # The loop announced no step, so its epoch has no parts.
             self.parts.first_s += seconds
         else:
             self.parts.boundary_s += seconds
-        self._at_start, self._stopped_s, self.cut = True, None, False
+        self._at_start, _thread.stopped_s, self.cut = True, None, False
 
     def step_done(self, steps: int = 1) -> bool:
         """Returns whether to abandon the epoch."""

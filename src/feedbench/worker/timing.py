@@ -31,7 +31,8 @@ class Timing(TimingJob):
     def fill_caches(self, numbers: tuple[int, ...]) -> float:
         return sum(map(self._loaded.caches.fill, numbers))
 
-    def first_epoch(self, longest_s: float | None, steps: int | None) -> Stretch:
+    def first_epoch(self, longest_s: float | None, steps: int | None, hurried: bool = False) -> Stretch:
+        self._teardown.waits_untimed = not hurried
         self._begin()
         return self._end(self._stream.first_epoch(longest_s, steps))
 
