@@ -1,4 +1,4 @@
-"""Inputs that are hard to measure from a part of an epoch. They need no model."""
+"""Inputs that are hard to measure from a part of an epoch."""
 
 import itertools
 import sqlite3
@@ -77,3 +77,42 @@ def stall_in_every_third_epoch():
         yield BATCH
 
     return tf.data.Dataset.from_generator(batches, output_signature=tf.TensorSpec(BATCH.shape))
+
+
+def hundred_cached_steps():
+    return hundred_steps().cache()
+
+
+def hundred_steps_of_python():
+    return _slowly(tf.data.Dataset.range(3200).batch(32), 0)
+
+
+def hundred_steps_that_leak():
+    kept = []
+
+    def batches():
+        kept.append(np.ones(20_000_000, "uint8"))
+        yield from [BATCH] * 100
+
+    return tf.data.Dataset.from_generator(batches, output_signature=tf.TensorSpec(BATCH.shape))
+
+
+def slow_model(compile_s=0.0):
+    """A step takes 8 ms. With `compile_s`, the last step of the first epoch takes that much longer."""
+    steps = itertools.count(1)
+
+    class Slow(tf.keras.Model):
+        def call(self, batch):
+            return batch
+
+        def train_step(self, batch):
+            tf.numpy_function(lambda: time.sleep(0.008 + compile_s * (next(steps) == 100)), [], [])
+            return {}
+
+    model = Slow()
+    model.compile(jit_compile=False)
+    return model
+
+
+def model_that_compiles_again():
+    return slow_model(compile_s=0.5)

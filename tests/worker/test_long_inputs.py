@@ -6,12 +6,15 @@ import pytest
 
 from feedbench.measure.input_scan import scan_input
 from feedbench.measure.interleaving import take_turns
+from feedbench.measure.warm_up import shorten_warm_ups
 from feedbench.model.runs import Case
 from feedbench.process.protocol import TimingJob
 from feedbench.process.worker_handle import OutOfTime
 from support.measuring import measured, pipeline, surveyed, trained
 
 pytestmark = pytest.mark.tensorflow
+
+SLOW_MODEL = "long_inputs:slow_model"
 
 
 def test_a_late_stall_in_a_short_epoch_is_kept(pool, side):
@@ -80,6 +83,53 @@ def test_later_rounds_keep_two_epochs_if_a_stall_made_earlier_epochs_differ(pool
         take_turns(sides, number, floors=False, seconds_per_side=0)
 
     assert [len(timer.turns) for each in sides for timer in each.timers] == [2] * 4
+
+
+def in_rounds(pool, side, pipelines, rounds):
+    sides = [surveyed(pool, side, each) for each in pipelines]
+    for number in range(rounds):
+        shorten_warm_ups(sides)
+        take_turns(sides, number, floors=False, seconds_per_side=0)
+    return sides
+
+
+@pytest.mark.versions
+@pytest.mark.parametrize("loop", ["fit", "step"])
+def test_later_processes_time_whole_epochs_after_a_brief_warm_up(pool, side, loop):
+    (measurement,) = in_rounds(pool, side, [pipeline("long_inputs:hundred_steps", SLOW_MODEL, loop=loop)], 3)
+
+    case, last = measurement.fill(Case("case")), measurement.timers[-1]
+    assert last.first.steps < 50
+    assert {turn[0].steps for timer in measurement.timers for turn in timer.turns} == {100}
+    assert not case.readings["epoch_s"].estimated
+    assert case.readings["first_epoch_s"].estimated
+    assert min(case.readings["first_epoch_s"].samples) > 0.8, "100 steps sleep for 0.8 s"
+    assert any("of 3 processes, from its first steps" in warning for warning in case.warnings)
+    assert case.value("rss_growth_bytes") < 4 * 2**20
+
+
+@pytest.mark.parametrize(
+    ("input", "model"),
+    [
+        ("hundred_cached_steps", SLOW_MODEL),
+        ("hundred_steps_of_python", SLOW_MODEL),
+        ("hundred_steps", "long_inputs:model_that_compiles_again"),
+    ],
+)
+def test_all_sides_keep_the_whole_warm_up_if_one_needs_it(pool, side, input, model):
+    pipelines = [pipeline("long_inputs:hundred_steps", SLOW_MODEL), pipeline(f"long_inputs:{input}", model)]
+    sides = in_rounds(pool, side, pipelines, 1)
+
+    shorten_warm_ups(sides)
+
+    assert [each.pace.known_epoch for each in sides] == [None, None]
+
+
+def test_a_leak_is_measured_in_every_process(pool, side):
+    (measurement,) = in_rounds(pool, side, [pipeline("long_inputs:hundred_steps_that_leak", SLOW_MODEL)], 2)
+
+    growth = measurement.fill(Case("case")).readings["rss_growth_bytes"]
+    assert [each > 15e6 for each in growth.samples] == [True, True]
 
 
 def test_a_budget_also_ends_calls_that_are_short(pool, side):

@@ -17,6 +17,7 @@ from feedbench.measure.measurement import Measurement
 from feedbench.measure.request import Request
 from feedbench.measure.runner import Runner
 from feedbench.measure.side_by_side import side_by_side
+from feedbench.measure.warm_up import shorten_warm_ups
 from feedbench.model.errors import FeedbenchError
 from feedbench.model.reading import Unavailable
 from feedbench.model.runs import ABSENT, Case
@@ -94,6 +95,7 @@ def measure_interleaved(
         while active:
             try:
                 floors = sampler.rounds < _ROUNDS_WITH_FLOORS or any(map(model_may_be_slower, judged()[1:]))
+                shorten_warm_ups(list(active.values()))
                 take_turns(list(active.values()), sampler.rounds, floors)
                 break
             except SideFailed as failure:

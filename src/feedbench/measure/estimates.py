@@ -23,6 +23,8 @@ def estimate_notes(timers: Sequence[TimedProcess], counted_in_part: bool) -> lis
             estimated.append("the first batch, from that of the first epoch, which includes tracing")
     elif is_scaled(timer):
         estimated.append(f"the times of {scan.steps:,} steps, from passes of {scan.pass_steps:,}")
+    elif brief := sum(not each.first.ended for each in timers):
+        estimated.append(f"the first epoch in {brief} of {len(timers)} processes, from its first steps")
     if timer.pace.floor_steps and not timer.no_floor:
         estimated.append(f"the model-only time, from {timer.pace.floor_steps:,} steps")
     if scan.read_steps < scan.steps:

@@ -7,6 +7,7 @@ from typing import TypeVar
 
 from feedbench.measure.machine import LoadWatch
 from feedbench.measure.measurement import Measurement
+from feedbench.measure.samples import may_leak
 from feedbench.measure.timing import FEWEST_WINDOW_STEPS, WINDOW_S, TimedProcess
 from feedbench.model.side import Side
 from feedbench.process.worker_handle import OutOfMemory, WorkerError
@@ -71,9 +72,11 @@ def slice_s(timers: Sequence[TimedProcess]) -> float:
 
 
 def least_turns(measurements: Sequence[Measurement]) -> int:
-    """More processes say more than more epochs, unless earlier processes had epochs that differ, as with a stall."""
-    earlier = [[turn[-1].seconds for turn in timer.turns] for each in measurements for timer in each.timers]
-    return 1 if earlier and all(max(times) < _EVEN_TURNS * min(times) for times in earlier) else LEAST_TURNS
+    """More processes say more than more epochs, unless earlier processes showed a stall or a leak."""
+    timers = [timer for each in measurements for timer in each.timers]
+    earlier = [[turn[-1].seconds for turn in timer.turns] for timer in timers]
+    even = earlier and all(max(times) < _EVEN_TURNS * min(times) for times in earlier)
+    return 1 if even and not any(map(may_leak, timers)) else LEAST_TURNS
 
 
 def _align_windows(timers: Sequence[TimedProcess]) -> bool:

@@ -8,7 +8,7 @@ from feedbench.measure import gpu_watch
 from feedbench.measure.copies import Copies, total
 from feedbench.measure.input_scan import InputScan
 from feedbench.measure.memory import steady_growth
-from feedbench.measure.samples import is_scaled, sample_of
+from feedbench.measure.samples import growth_by_turn, is_scaled, may_leak, sample_of
 from feedbench.measure.timing import TimedProcess
 from feedbench.model.metrics import CORRECTED_COUNTS, METRICS, OF_A_PIPELINE, STREAM_OF_STEPS
 from feedbench.model.pipeline import Pipeline
@@ -110,10 +110,11 @@ def _times(timers: Sequence[TimedProcess], emulated: str | None) -> dict[str, Re
     samples, timer = list(map(sample_of, timers)), timers[0]
     scaled = ", ".join(filter(None, (emulated, ESTIMATED)))
     method = scaled if is_scaled(timer) or timer.scan.caches.shortened else emulated
+    whole_first = timer.fill_s is None and all(each.first.ended for each in timers)
     readings: dict[str, Reading] = {
         "epoch_s": _over_processes([fmean(sample.epochs_s) for sample in samples], method),
         "first_epoch_s": _over_processes(
-            [sample.first_epoch_s for sample in samples], method if timer.fill_s is None else scaled
+            [sample.first_epoch_s for sample in samples], method if whole_first else scaled
         ),
     }
     why = "the loop runs an epoch in one call"
@@ -167,14 +168,9 @@ def _memory(timers: Sequence[TimedProcess], description: EnvironmentInfo) -> dic
 
 
 def _growth(timers: Sequence[TimedProcess]) -> Reading:
-    def epochs_in(timer: TimedProcess) -> list[float]:
-        return [
-            sum(each.steps for each in turn) / timer.scan.steps if is_scaled(timer) else len(turn)
-            for turn in timer.turns
-        ]
-
-    turns = [list(zip(timer.growth_bytes, epochs_in(timer), strict=False)) for timer in timers]
-    if min(map(len, turns)) < 2:
+    """Some of the processes can show that memory does not grow, but a leak must show in all."""
+    turns = [each for each in map(growth_by_turn, timers) if len(each) > 1]
+    if not turns or (len(turns) < len(timers) and any(map(may_leak, timers))):
         return Unavailable("a process ran only one epoch after warm-up")
     growth = _over_processes([round(steady_growth(each)) for each in turns])
     if not timers[0].window_steps:

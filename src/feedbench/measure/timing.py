@@ -47,6 +47,8 @@ class Pace:
     """If set, the model-only time of a whole epoch is estimated from this many steps."""
     hurried: bool = False
     """Skips the untimed teardown delay after the first epoch. Two iterators then overlap, which can add memory."""
+    known_epoch: Stretch | None = None
+    """If set, whole epochs are timed after only the first steps. It is an epoch of an earlier process."""
 
     def lean_towards(self, windowed: bool, restarted: bool) -> None:
         """Makes a pipeline near a threshold follow the one that it is compared with, as the methods differ a bit."""
@@ -106,6 +108,10 @@ class TimedProcess:
     def first_epoch(self) -> None:
         """Warms the process up: with a whole epoch, or with its first steps and an untimed window."""
         pace, caches, chunked = self.pace, self.scan.caches, self._chunked
+        if pace.known_epoch:
+            self.first, self.latest = self.worker.job.first_epoch(WINDOW_S / 2, None, pace.hurried), pace.known_epoch
+            self.worker.job.abandon_epoch()
+            return
         if caches.filling and (caches.shortened or caches.outlast_epoch or pace.windowed):
             self.fill_s = self.worker.job.fill_caches(caches.filling)
         longest_s = {None: pace.longest_s, True: 0.0, False: None}[pace.windowed]

@@ -119,6 +119,7 @@ class Stretch:
     steady_s: float
     steady_steps: int
     boundary_s: float
+    slowest_s: float
     idle_s: float = 0.0
     delay_s: float | None = None
     """The iterator teardown delay within the time. None if it could not be measured."""
@@ -227,6 +228,10 @@ class TimingJob(Job):
 
         If `hurried`, it does not wait for an iterator teardown delay that follows the timed part.
         """
+
+    @abstractmethod
+    def abandon_epoch(self) -> None:
+        """Leaves out the rest of the epoch, untimed."""
 
     @abstractmethod
     def restart(self) -> Stretch:

@@ -43,6 +43,8 @@ class Parts:
     steady_steps: int = 0
     boundary_s: float = 0.0
     """From the end of an epoch's last step to the start of the next epoch."""
+    slowest_s: float = 0.0
+    """The longest steady step."""
 
 
 class Pacer:
@@ -56,8 +58,6 @@ class Pacer:
     def __init__(self, loop: Loop, sync: Callable[[], None]) -> None:
         """`sync` waits for the device before a pause."""
         self.parts = Parts()
-        self.slowest_s = 0.0
-        """The longest steady step so far."""
         self.cut = False
         """Asks the loop to abandon its epoch after the current step."""
         self.profile: Callable[[Any, str, Any], None] | None = None
@@ -97,8 +97,8 @@ class Pacer:
             parts.first_s, parts.first_steps = parts.first_s + seconds, parts.first_steps + steps
         else:
             parts.steady_s, parts.steady_steps = parts.steady_s + seconds, parts.steady_steps + steps
-            if seconds > self.slowest_s:
-                self.slowest_s = seconds
+            if seconds > parts.slowest_s:
+                parts.slowest_s = seconds
         self._since, self._at_start = now, False
         return pausing
 

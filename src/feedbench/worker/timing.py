@@ -36,6 +36,11 @@ class Timing(TimingJob):
         self._begin()
         return self._end(self._stream.first_epoch(longest_s, steps))
 
+    def abandon_epoch(self) -> None:
+        self._teardown.waits = False
+        self._stream.abandon_epoch()
+        self._stream.take()
+
     def restart(self) -> Stretch:
         self._teardown.waits = False
         self._begin()

@@ -75,7 +75,7 @@ class Stream:
         ended, usual_s = self.run(steps=1), 0.0
         while not (ended or (ended := self.run(seconds=min(_PROJECTION_S, longest_s - usual_s)))):
             parts = self.pacer.parts
-            usual_s = parts.steady_s - min(self.pacer.slowest_s, _LONGEST_STALL_S)
+            usual_s = parts.steady_s - min(parts.slowest_s, _LONGEST_STALL_S)
             if usual_s >= longest_s or usual_s / parts.steady_steps * (steps or 0) >= _FAR_TOO_LONG * longest_s:
                 break
         return self.take()
