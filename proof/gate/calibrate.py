@@ -28,8 +28,8 @@ def variables_for(folder: Path, epoch_s: float, slowdown: float | None = None) -
     steps = {name: round(epoch_s / each["step_s"]) for name, each in found.items()}
     variables = {"PROOF_STEPS": json.dumps(steps)}
     if slowdown:
-        # The start of an epoch can only dilute a slowdown. A lower slope for long epochs is an error of the
-        # calibration, and would make the slowdown too large and so too easy to catch.
+        # Long epochs give few ratios, so their slope is noisy. With the steeper of the two slopes, an error tends to
+        # make the slowdown too small, and not too easy to catch.
         lengths = ["short"] if epoch_s == EPOCHS_S[0] else ["short", "long"]
         work = {name: round(1 + (slowdown - 1) / max(map(each.get, lengths)), 3) for name, each in found.items()}
         variables["PROOF_WORK"] = json.dumps(work)
