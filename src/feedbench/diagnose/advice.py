@@ -48,7 +48,7 @@ def _input_bound(inspection: Inspection, breakdown: Breakdown) -> Finding | None
     change = "Make the source faster, or cache what it gives if that is the same in every epoch."
     if stage := slowest(inspection.stages) if inspection.kind == "dataset" else None:
         part = stage.own_s / (sum(each.own_s for each in inspection.stages) or 1)
-        message += f"; the slowest stage is {stage.label}, with {part:.0%} of the input's time"
+        message += f"; the slowest stage is {stage.label}{stage.at}, with {part:.0%} of the input's time"
         if stage.name in MAP_STAGES and any(node.python and node.kind == "map" for node in inspection.nodes):
             change = "Replace py_function or numpy_function, which run one at a time, with TensorFlow ops, or cache."
         elif stage.name in MAP_STAGES:
@@ -143,10 +143,10 @@ def _per_element(inspection: Inspection, breakdown: Breakdown | None) -> Finding
     probe = next((probe for probe in inspection.maps if probe.takes_batches), None)
     if not probe:
         return None
+    node = inspection.nodes[probe.node]
     return Finding(
         "per-element-map",
-        f"map({inspection.nodes[probe.node].function}) is called once for each small example, "
-        "and gave the same result when tried on a batch",
+        f"{node.label}{node.at} is called once for each small example, and gave the same result when tried on a batch",
         "Batch first and map afterwards: batch(b).map(f).",
         breakdown.shares["input"] * share_of_input(inspection.stages, *MAP_STAGES)
         if breakdown and inspection.stages

@@ -24,7 +24,8 @@ from feedbench.model.runs import Case
 from feedbench.process.protocol import InspectionJob
 from feedbench.process.worker_handle import Worker, WorkerTimeout
 from feedbench.profiler import xplane
-from feedbench.profiler.stages import profile_s, ran_before_a_cache, read_stages, with_functions
+from feedbench.profiler.stage_sources import with_sources
+from feedbench.profiler.stages import profile_s, ran_before_a_cache, read_stages
 
 T = TypeVar("T")
 
@@ -86,7 +87,7 @@ class _Checks:
             batch_s = self._run_check("alone", "the input alone", lambda job: job.alone(pass_s / 2, endless))
             inspection = replace(inspection, batch_s=batch_s)
         if inspection.kind in ("dataset", "iterable"):
-            inspection = replace(inspection, stages=with_functions(self._stages() or (), inspection.nodes))
+            inspection = replace(inspection, stages=with_sources(self._stages() or (), inspection.nodes))
         for index in range(len(inspection.nodes)):
             inspection = self._of_stage(inspection, index)
         if inspection.passes and inspection.passes.complete and any(node.kind == "cache" for node in inspection.nodes):

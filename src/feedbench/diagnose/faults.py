@@ -133,7 +133,8 @@ def _frozen_shuffle(inspection: Inspection) -> Finding | None:
         if (shuffles or reordered) and not _shuffled_later(nodes, cache):
             return Finding(
                 "frozen-shuffle",
-                f"the data is shuffled before cache() and not after it, so the first epoch's order is replayed{seen}",
+                f"the data is shuffled before cache(){nodes[cache].at} and not after it, "
+                f"so the first epoch's order is replayed{seen}",
                 "Shuffle after the cache: cache().shuffle(n).batch(b). If the order does not matter, drop the shuffle.",
             )
     if seen and any(_is_fixed_shuffle(nodes, index) for index in range(len(nodes))):
@@ -163,7 +164,7 @@ def _frozen_augmentation(inspection: Inspection) -> Finding | None:
     for cache in working_caches(inspection):
         before = upstream(nodes, cache)
         if frozen := [index for index in random if index in before]:
-            cause = f"map({nodes[frozen[0]].function}) gives a different result each time it is called"
+            cause = f"{nodes[frozen[0]].label}{nodes[frozen[0]].at} gives a different result each time it is called"
         elif dict(inspection.before_caches).get(cache) == "content" and not any(
             probe.varies and probe.node in before for probe in inspection.maps
         ):

@@ -10,7 +10,8 @@ from feedbench.model.inspection import Stage
 from feedbench.model.reading import Measured, Reading, Unavailable
 from feedbench.model.runs import StageCost
 from feedbench.profiler import xplane
-from feedbench.profiler.stages import profile_s, read_stages, with_functions
+from feedbench.profiler.stage_sources import with_sources
+from feedbench.profiler.stages import profile_s, read_stages
 
 _SHORT_EPOCH_S = 0.25
 _LONGEST_CALL_S = 1.0
@@ -28,7 +29,10 @@ class Explanation:
     @property
     def per_step(self) -> tuple[StageCost, ...]:
         steps = self.steps
-        return tuple(StageCost(each.label, each.depth, each.calls / steps, each.own_s / steps) for each in self.stages)
+        return tuple(
+            StageCost(each.label, each.depth, each.calls / steps, each.own_s / steps, each.source)
+            for each in self.stages
+        )
 
 
 def explain(timer: TimedProcess, scratch: Path) -> Explanation:
@@ -47,7 +51,7 @@ def explain(timer: TimedProcess, scratch: Path) -> Explanation:
                 steps = max(
                     1, job.profile(folder, seconds and profile_s(seconds, latest.seconds / max(1, latest.steps)))
                 )
-                stages = with_functions(read_stages(xplane.load(Path(folder))), timer.scan.nodes)
+                stages = with_sources(read_stages(xplane.load(Path(folder))), timer.scan.nodes)
         return Explanation(Measured(round(job.python_calls(seconds), 1)), stages, steps)
     except FeedbenchError as error:
         return Explanation(Unavailable(f"the steps could not be examined: {error.summary}"), stages, steps)

@@ -75,7 +75,7 @@ class Measurement:
 
     def fill(self, case: Case) -> Case:
         """Returns `case` with the metrics measured so far."""
-        pipeline = replace(self.prepared.pipeline, devices=self.prepared.pool.devices)
+        pipeline = self.prepared.pipeline
         readings = readings_of(self.timers, self.prepared.scan, self.copies, self.prepared.description, pipeline)
         if self.explanation:
             readings["python_calls"] = self.explanation.python_calls
@@ -102,5 +102,6 @@ class Measurement:
             warnings=tuple(dict.fromkeys(warnings)),
             exhibits=exhibits,
             structure=tuple(node.label for node in self.prepared.scan.nodes),
+            structure_sources=tuple(node.source for node in self.prepared.scan.nodes),
             stages=self.explanation.per_step if self.explanation else (),
         )

@@ -69,6 +69,7 @@ def prepare(
 ) -> PreparedPipeline:
     """With `has_peers`, other sides read the input too, and the caller decides whether to `read_again`."""
     scan = scan_input(pool, side, pipeline, seeded, longest_pass_s, search_s)
-    pipeline = replace(pipeline, steps=scan.steps) if scan.nominal else pipeline
+    pipeline = replace(pipeline, devices=pool.devices)
+    pipeline = replace(pipeline, steps=scan.steps, nominal=True) if scan.nominal else pipeline
     prepared = PreparedPipeline(pool, side, pipeline, pool.describe(side), scan)
     return prepared if seeded or has_peers else prepared.read_again()

@@ -13,7 +13,7 @@ class FeedbenchError(Exception):
     @property
     def summary(self) -> str:
         """The cause, without the traceback or log that may follow it."""
-        return str(self).partition("\n")[0].removesuffix(" It was in:")
+        return str(self).partition("\n")[0]
 
 
 class AbsentTarget(FeedbenchError):

@@ -35,10 +35,16 @@ class Node:
     stateful: bool = False
     python: bool = False
     ignores_input: bool = False
+    source: str = ""
+    """The line of the user's code that made it, as `train.py:12`."""
 
     @property
     def label(self) -> str:
         return f"{self.kind}({self.function})" if self.function and self.kind != "generator" else self.kind
+
+    @property
+    def at(self) -> str:
+        return f" at {self.source}" if self.source else ""
 
 
 def downstream(nodes: tuple[Node, ...], index: int) -> list[int]:
@@ -131,6 +137,12 @@ class Stage:
     calls: int
     function: str = ""
     """The function of a map, if the map can be identified."""
+    source: str = ""
+    """The line that made it. Empty for a stage that TensorFlow or Keras added."""
+
+    @property
+    def at(self) -> str:
+        return f" at {self.source}" if self.source else ""
 
     @property
     def label(self) -> str:

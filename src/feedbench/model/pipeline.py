@@ -18,6 +18,8 @@ class Pipeline:
     model: str | None = None
     loop: str = "fit"
     steps: int | None = None
+    nominal: bool = False
+    """Whether `steps` is `NOMINAL_STEPS` only because the input's end was not found."""
     batch_size: int | None = None
     step_time_s: float | None = None
     params: Mapping[str, Any] = field(default_factory=dict)

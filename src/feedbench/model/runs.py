@@ -87,6 +87,7 @@ class StageCost:
     depth: int
     calls: float
     own_s: float
+    source: str = ""
 
 
 @dataclass(frozen=True)
@@ -145,6 +146,8 @@ class Case:
     """The codes of the findings that could be neither shown nor ruled out, each with the reason."""
     structure: tuple[str, ...] = ()
     """The stages of a dataset as it was built, last stage first: `prefetch`, `map(decode)`."""
+    structure_sources: tuple[str, ...] = ()
+    """The line that made each entry of `structure`."""
     stages: tuple[StageCost, ...] = ()
     """The stages that ran after warm-up, last stage first."""
     loop: str = ""

@@ -210,4 +210,4 @@ class Worker(Generic[J]):
 
 def _user_frames(log: str) -> str:
     frames = [frame[0] for frame in _FRAME.finditer(log) if not _LIBRARY_FILE.search(frame["file"])]
-    return ". It was in:\n" + "\n".join(frames) if frames else "."
+    return ".\nIt was in:\n" + "\n".join(frames) if frames else "."

@@ -3,10 +3,9 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any
 
-from feedbench.model.inspection import MAP_STAGES, Node, Stage, kinds_after
+from feedbench.model.inspection import Stage
 from feedbench.profiler.spans import Interval, length, union
 
 StagePath = tuple[str, ...]
@@ -64,21 +63,6 @@ def read_stages(space: Any) -> tuple[Stage, ...]:
 def ran_before_a_cache(stages: tuple[Stage, ...]) -> bool:
     pairs = zip(stages, stages[1:], strict=False)  # noqa: RUF007
     return any(stage.name.endswith("Cache") and following.depth > stage.depth for stage, following in pairs)
-
-
-def with_functions(stages: tuple[Stage, ...], nodes: tuple[Node, ...]) -> tuple[Stage, ...]:
-    """Labels each map stage with its function's name, by pairing the two depth-first lists.
-
-    They cannot be paired if TensorFlow has fused maps, or if a branch has its own maps.
-    """
-    places = [place for place, stage in enumerate(stages) if stage.name in MAP_STAGES]
-    maps = [index for index, node in enumerate(nodes) if node.kind == "map"]
-    if not ran_before_a_cache(stages):
-        maps = [index for index in maps if "cache" not in kinds_after(nodes, index)]
-    if len(places) != len(maps) or any(node.kind in ("interleave", "flat_map") for node in nodes):
-        return stages
-    functions = {place: nodes[index].function for place, index in zip(places, maps, strict=True)}
-    return tuple(replace(stage, function=functions.get(place, "")) for place, stage in enumerate(stages))
 
 
 def _path(name: str) -> StagePath:

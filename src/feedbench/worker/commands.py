@@ -10,7 +10,6 @@ import signal
 import sys
 import traceback
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any, NoReturn
 
 from feedbench.model.codec import encode
@@ -19,10 +18,8 @@ from feedbench.process import protocol
 from feedbench.process.channel import Channel
 from feedbench.process.descendants import END_SIGNAL
 from feedbench.process.gpu_errors import no_room_on_gpu
+from feedbench.worker import user_code
 
-_PACKAGE = str(Path(__file__).resolve().parents[1])
-_STANDARD_LIBRARY = str(Path(contextlib.__file__).parent)
-_LIBRARIES = {"tensorflow", "keras", "tf_keras", "importlib"}
 _MESSAGE_LINES = 30
 _OP_MESSAGE = re.compile(r"(\S.*)\n\s*\[\[\{\{(function_)?node ")
 _FUNCTION_NODE = re.compile(r"\{\{function_node [^}]*\}\} ")
@@ -114,7 +111,9 @@ def describe_error(error: BaseException) -> str:
         cause = f"{on_gpu} ({cause})"
     elif _is_out_of_memory(error):
         cause = f"out of memory; use less data or a smaller batch ({cause})"
-    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if _is_user_code(frame.filename)]
+    frames = [
+        frame for frame in traceback.extract_tb(error.__traceback__) if user_code.is_outside_frameworks(frame.filename)
+    ]
     if not frames and len(lines) == 1:
         return cause
     stack = ["Traceback (most recent call last):", "".join(traceback.format_list(frames)).rstrip()] if frames else []
@@ -125,11 +124,3 @@ def _is_out_of_memory(error: BaseException) -> bool:
     if type(error).__name__ == "ResourceExhaustedError":  # TensorFlow raises this for any resource.
         return not (_DISK_FULL.search(str(error)) or "Too many open files" in str(error))
     return isinstance(error, MemoryError)
-
-
-def _is_user_code(filename: str) -> bool:
-    if filename.startswith(("<frozen", _PACKAGE)) or "__autograph_generated" in filename:
-        return False
-    if filename.startswith(_STANDARD_LIBRARY) and "-packages" not in filename:
-        return False
-    return not _LIBRARIES & set(Path(filename).parts[:-1])

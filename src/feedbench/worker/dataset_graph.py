@@ -1,9 +1,10 @@
 """The stages of a `tf.data.Dataset`, read from its objects. TensorFlow has no public way to walk them."""
 
+from dataclasses import replace
 from typing import Any
 
 from feedbench.model.inspection import BATCHING, Node, kinds_after
-from feedbench.worker import tf_compat
+from feedbench.worker import dataset_record, tf_compat
 
 _MAX_NODES = 300
 
@@ -19,7 +20,7 @@ class DatasetGraph:
             current, consumer = waiting.pop()
             if len(nodes) == _MAX_NODES:
                 raise ValueError(f"the dataset has more than {_MAX_NODES} stages")
-            nodes.append(tf_compat.describe_stage(current, consumer))
+            nodes.append(replace(tf_compat.describe_stage(current, consumer), source=dataset_record.source_of(current)))
             self.datasets.append(current)
             if nodes[-1].kind not in ("generator", "files"):
                 waiting += [(source, len(nodes) - 1) for source in reversed(tf_compat.inputs_of(current))]

@@ -14,6 +14,12 @@ HOST = "/CPU:0"
 """Outside this device's scope, TensorFlow copies an array to the GPU when it makes a tensor of it."""
 
 
+def rows_on_host(arrays: Any) -> Any:
+    """Outside the host's scope, TensorFlow would copy the arrays to a GPU, copy them back, and keep both copies."""
+    with tf.device(HOST):
+        return tf.data.Dataset.from_tensor_slices(arrays)
+
+
 @dataclass(frozen=True)
 class Devices:
     names: tuple[str, ...]

@@ -12,7 +12,7 @@ import tensorflow as tf
 from feedbench.model.errors import FeedbenchError
 from feedbench.model.inspection import InputKind
 from feedbench.model.pipeline import ARRAY_NAMES, Pipeline
-from feedbench.worker.devices import HOST
+from feedbench.worker.devices import HOST, rows_on_host
 from feedbench.worker.sequences import SequenceBatches
 
 EMPTY = "the input is empty: it gave no batch. Check its file pattern, filter and drop_remainder."
@@ -61,8 +61,7 @@ class Input:
         if self.kind == "dataset":
             return self.value
         if self.kind == "arrays":
-            with tf.device(HOST):
-                return tf.data.Dataset.from_tensor_slices(self.value).batch(self.batch_size)
+            return rows_on_host(self.value).batch(self.batch_size)
         source = self.batches()
         peeked = [as_tensors(batch) for batch in itertools.islice(source, _PEEKED_BATCHES)]
         if not peeked:

@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from feedbench.model.errors import FeedbenchError
 from feedbench.process.protocol import KnownWorkJob
-from feedbench.worker.devices import HOST, configure
+from feedbench.worker.devices import HOST, configure, rows_on_host
 from feedbench.worker.profiling import Profiler
 
 _MATRIX_SIZES = (256, 512, 1024, 2048, 4096, 8192)
@@ -21,9 +21,7 @@ _GREY = 100
 
 
 def known_input(batches: int, batch_bytes: int) -> Any:
-    rows = np.random.default_rng(0).random((batches, 1, batch_bytes // 4), np.float32)
-    with tf.device(HOST):
-        return tf.data.Dataset.from_tensor_slices(rows)
+    return rows_on_host(np.random.default_rng(0).random((batches, 1, batch_bytes // 4), np.float32))
 
 
 class KnownWork(KnownWorkJob):

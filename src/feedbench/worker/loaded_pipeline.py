@@ -18,7 +18,7 @@ import tensorflow as tf
 
 from feedbench.model.errors import AbsentTarget, FeedbenchError
 from feedbench.model.pipeline import Pipeline
-from feedbench.worker import automatic_xla, file_cache
+from feedbench.worker import automatic_xla, dataset_record, file_cache, user_code
 from feedbench.worker.caches import Caches
 from feedbench.worker.devices import Devices, configure
 from feedbench.worker.import_redirect import redirect_imports
@@ -47,7 +47,9 @@ class LoadedPipeline:
         sys.path[:0] = pipeline.import_paths
         if pipeline.relocated:
             redirect_imports(*pipeline.relocated)
+        user_code.name_files_from(pipeline)
         file_cache.protect()
+        dataset_record.start()
         self.caches = Caches(shortened_caches)
         self.devices = configure(pipeline.devices, use_logical_device)
         if self.devices.gpu and pipeline.loop != "fit":

@@ -196,13 +196,30 @@ def map_function(dataset: Any) -> tuple[Callable[..., Any], Any]:
     return _private(function, "_func"), _private(function, "function").graph
 
 
+@contextlib.contextmanager
+def reusing_traces(dataset: Any) -> Iterator[None]:
+    """New stages take the traced functions of `dataset`. Tracing again would read variables that may have changed."""
+    traced = _private(dataset, "_functions")()
+
+    def intercept(trace: Any) -> Any:
+        def reuse(function: Any, *arguments: Any, dataset: Any = None, **keywords: Any) -> Any:
+            for each in traced if dataset is not None else ():
+                if _private(each, "_func") is function and _private(each, "_input_structure") == dataset.element_spec:
+                    return each
+            return trace(function, *arguments, dataset=dataset, **keywords)
+
+        return reuse
+
+    with _replaced("data.ops.structured_function", "StructuredFunctionWrapper", intercept):
+        yield
+
+
 def graph_arguments(graph: Any) -> list[Any]:
     return graph.inputs[: len(graph.inputs) - len(_private(graph, "internal_captures"))]
 
 
 def describe_stage(dataset: Any, consumer: int | None) -> Node:
-    with tf.device("/CPU:0"):  # A GPU would compile kernels for seconds.
-        _check_stage_descriptions()
+    _check_stage_descriptions()
     return _describe_stage(dataset, consumer)
 
 
@@ -235,9 +252,16 @@ def _describe_stage(dataset: Any, consumer: int | None) -> Node:
 
 @functools.cache
 def _check_stage_descriptions() -> None:
+    with tf.device("/CPU:0"):  # A GPU would compile kernels for seconds.
+        for dataset, facts in _known_stages():
+            if (node := _describe_stage(dataset, None)) != replace(node, **facts):
+                raise Moved(f"how a dataset's {facts['kind']} stage is built")
+
+
+def _known_stages() -> list[tuple[Any, dict[str, Any]]]:
     noise = tf.autograph.experimental.do_not_convert(lambda _: tf.random.uniform([], seed=1) < 2)
     rows, spec = tf.data.Dataset.range(4), tf.TensorSpec([], tf.int64)
-    known: list[tuple[Any, dict[str, Any]]] = [
+    return [
         (rows.map(noise), {"kind": "map", "stateful": True, "ignores_input": True}),
         (rows.filter(noise), {"kind": "filter", "stateful": True}),
         (
@@ -252,9 +276,6 @@ def _check_stage_descriptions() -> None:
         (tf.data.TFRecordDataset([""]), {"kind": "files"}),
         (tf.data.Dataset.from_generator(list, output_signature=spec), {"kind": "generator", "python": True}),
     ]
-    for dataset, facts in known:
-        if (node := _describe_stage(dataset, None)) != replace(node, **facts):
-            raise Moved(f"how a dataset's {facts['kind']} stage is built")
 
 
 def _number(value: Any) -> int | None:

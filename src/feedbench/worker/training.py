@@ -7,7 +7,6 @@ from typing import Any
 import tensorflow as tf
 
 from feedbench.model.errors import FeedbenchError
-from feedbench.model.pipeline import NOMINAL_STEPS
 from feedbench.process.protocol import Stretch
 from feedbench.worker import loops, tf_compat
 from feedbench.worker.devices import Devices
@@ -28,11 +27,18 @@ _SHORT_EPOCHS = 2
 class Stream:
     """The steps of one loop, with their counts."""
 
-    def __init__(self, loop: Loop, models: Sequence[InstrumentedModel], devices: Devices, least_steps: int = 1) -> None:
+    def __init__(
+        self,
+        loop: Loop,
+        models: Sequence[InstrumentedModel],
+        devices: Devices,
+        least_steps: int = 1,
+        nominal: bool = False,
+    ) -> None:
         self.pacer = Pacer(loop, tf.test.experimental.sync_devices if devices.gpu else lambda: None)
         self._models = models
         self._least_steps = least_steps
-        self._nominal = least_steps == NOMINAL_STEPS
+        self._nominal = nominal
         self._steps = self._examples = self._in_epoch = self._short_epochs = 0
         self._ended = False
 
@@ -112,7 +118,9 @@ class Training:
         fix_loop = None
         if pipeline.pasted:
             self._input, fix_loop = apply_fix(pipeline, self._input, self.models[0])
-        self.stream = Stream(fix_loop or self._new_loop(), self.models, loaded.devices, self._steps or 1)
+        self.stream = Stream(
+            fix_loop or self._new_loop(), self.models, loaded.devices, self._steps or 1, pipeline.nominal
+        )
 
     def model_only_stream(self, batch: Any, steps: int, second_model: bool) -> Stream:
         """The same loop on one batch that is already on the device, to measure the model-only time.

@@ -33,17 +33,23 @@ def slower_stage(old: Case, new: Case, slowdown_s: float) -> list[str]:
         return []
     before, now = _own_times(old), _own_times(new)
     name = max(now, key=lambda name: now[name] - before.get(name, 0.0))
-    earlier_s = before.get(name, 0.0)
+    earlier_s, shown = before.get(name, 0.0), _with_source(new, name)
     grown = now[name] - earlier_s > _LEAST_SHARE * slowdown_s and now[name] > _LEAST_RATIO * earlier_s
     if old.stages and grown:
         if name not in before:
-            return [f"the stage {name} now runs after warm-up, and takes {_ms(now[name])} a step"]
-        text = f"the stage {name} got slower ({_ms(before[name])} -> {_ms(now[name])} a step"
+            return [f"the stage {shown} now runs after warm-up, and takes {_ms(now[name])} a step"]
+        text = f"the stage {shown} got slower ({_ms(before[name])} -> {_ms(now[name])} a step"
         calls = [sum(stage.calls for stage in case.stages if stage.name == name) for case in (old, new)]
         more = calls[1] > _LEAST_RATIO * calls[0]
         return [text + (f", with {calls[0]:,.1f} -> {calls[1]:,.1f} calls)" if more else ")")]
     name, step_s = max(now, key=now.__getitem__), (new.value("epoch_s") or 0.0) / (new.value("steps") or 1)
-    return [f"the slowest stage is {name} ({_ms(now[name])} a step)"] if now[name] > _DOMINANT_SHARE * step_s else []
+    slowest = f"the slowest stage is {_with_source(new, name)} ({_ms(now[name])} a step)"
+    return [slowest] if now[name] > _DOMINANT_SHARE * step_s else []
+
+
+def _with_source(case: Case, name: str) -> str:
+    source = max((stage for stage in case.stages if stage.name == name), key=lambda stage: stage.own_s).source
+    return f"{name} at {source}" if source else name
 
 
 def more_python(old: Case, new: Case) -> list[str]:

@@ -1,0 +1,136 @@
+"""Records how each dataset is built: the line of the user's code, and the public call, which can be made again.
+
+The wrappers keep the module names of TensorFlow's functions, so AutoGraph leaves them alone. `do_not_convert` would
+also turn AutoGraph off for the function of a `map`.
+"""
+
+import functools
+import inspect
+import threading
+import weakref
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import tensorflow as tf
+
+from feedbench.worker import tf_compat, user_code
+
+
+@dataclass(frozen=True)
+class Call:
+    method: str
+    arguments: tuple[Any, ...]
+    """For a method that is not static, the first is its input."""
+    keywords: Mapping[str, Any]
+    device: str
+
+
+class _ThreadState(threading.local):
+    depth = 0
+    source = ""
+    """Replaces the calling line while a call is made again."""
+
+
+_thread = _ThreadState()
+_sources: "weakref.WeakKeyDictionary[Any, str]" = weakref.WeakKeyDictionary()
+_calls: "weakref.WeakKeyDictionary[Any, Call]" = weakref.WeakKeyDictionary()
+_NOT_STAGES = ("as_numpy_iterator", "cardinality", "fingerprint", "get_single_element", "options", "reduce", "save")
+_SOURCES = ("from_generator", "from_tensor_slices", "from_tensors")
+"""Recording their arguments would keep the user's arrays alive."""
+
+
+@functools.cache
+def start() -> None:
+    dataset_type = tf.data.Dataset
+    initialise = dataset_type.__init__
+
+    @functools.wraps(initialise)
+    def with_source(dataset: Any, *arguments: Any, **keywords: Any) -> None:
+        initialise(dataset, *arguments, **keywords)
+        _sources[dataset] = _thread.source or user_code.calling_line(inspect.currentframe())
+
+    dataset_type.__init__ = with_source
+    for name, member in list(vars(dataset_type).items()):
+        static = isinstance(member, staticmethod)
+        if (static or inspect.isfunction(member)) and not (name.startswith("_") or name in (*_NOT_STAGES, *_SOURCES)):
+            recording = _recording(name, getattr(dataset_type, name))
+            setattr(dataset_type, name, staticmethod(recording) if static else recording)
+
+
+def source_of(dataset: Any) -> str:
+    return _sources.get(dataset, "")
+
+
+def call_of(dataset: Any) -> Call | None:
+    """None for a source, and for a stage that no public method made."""
+    return _calls.get(dataset)
+
+
+def _recording(name: str, method: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(method)
+    def record(*arguments: Any, **keywords: Any) -> Any:
+        _thread.depth += 1
+        try:
+            made = method(*arguments, **keywords)
+        finally:
+            _thread.depth -= 1
+        is_new = isinstance(made, tf.data.Dataset) and not any(made is each for each in arguments)
+        if is_new and not _thread.depth and tf.executing_eagerly():
+            _calls[made] = Call(name, arguments, keywords, _scope_device())
+        return made
+
+    return record
+
+
+def _scope_device() -> str:
+    try:
+        return tf_compat.scope_device()
+    except tf_compat.Moved:
+        return ""
+
+
+class Rebuilder:
+    """Builds datasets again with new, empty caches. Stages before the first cache keep no data, and are shared."""
+
+    def __init__(self) -> None:
+        self.replacements: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
+        """What stands for each original stage."""
+
+    def rebuild(self, dataset: Any, new_caches: bool = True) -> Any:
+        """Without `new_caches`, only the stages that follow an earlier replacement are built again."""
+        if dataset in self.replacements:
+            return self.replacements[dataset]
+        if not (call := call_of(dataset)):
+            return dataset
+        changed = new_caches and _adds_a_cache(dataset, call)
+
+        def rebuilt(value: Any) -> Any:
+            nonlocal changed
+            if type(value) in (tuple, list):
+                return type(value)(map(rebuilt, value))
+            if type(value) is dict:
+                return {key: rebuilt(each) for key, each in value.items()}
+            new = self.rebuild(value, new_caches) if isinstance(value, tf.data.Dataset) else value
+            changed |= new is not value
+            return new
+
+        arguments, keywords = rebuilt(call.arguments), rebuilt(dict(call.keywords))
+        if not changed:
+            return dataset
+        _thread.source = source_of(dataset)
+        try:
+            with tf.device(call.device or None), tf_compat.reusing_traces(dataset):
+                self.replacements[dataset] = getattr(tf.data.Dataset, call.method)(*arguments, **keywords)
+        finally:
+            _thread.source = ""
+        return self.replacements[dataset]
+
+
+def _adds_a_cache(dataset: Any, call: Call) -> bool:
+    """The function of an `apply` may add several stages."""
+    while call.method == "apply" and dataset is not call.arguments[0] and (inputs := tf_compat.inputs_of(dataset)):
+        if tf_compat.describe_stage(dataset, None).kind == "cache":
+            return True
+        dataset = inputs[0]
+    return call.method == "cache"

@@ -1,0 +1,55 @@
+"""Tells the user's code from libraries, and names its lines as the user knows them."""
+
+import contextlib
+import functools
+import os
+import traceback
+from collections.abc import Iterator
+from pathlib import Path
+from types import FrameType
+
+from feedbench.model.layout import is_installed
+from feedbench.model.pipeline import Pipeline
+
+_PACKAGE = str(Path(__file__).resolve().parents[1]) + os.sep
+_STANDARD_LIBRARY = str(Path(contextlib.__file__).parent)
+_FRAMEWORKS = {"tensorflow", "keras", "tf_keras"}
+
+_pipeline = Pipeline("")
+
+
+def name_files_from(pipeline: Pipeline) -> None:
+    global _pipeline
+    _pipeline = pipeline
+
+
+@functools.cache
+def is_outside_frameworks(filename: str) -> bool:
+    """Whether a file belongs to neither Python, TensorFlow, Keras nor feedbench."""
+    if filename.startswith(("<frozen", _PACKAGE)) or "__autograph_generated" in filename:
+        return False
+    path = Path(filename)
+    return _FRAMEWORKS.isdisjoint(path.parts[:-1]) if is_installed(path) else not filename.startswith(_STANDARD_LIBRARY)
+
+
+def frames_from(frame: FrameType | None) -> Iterator[FrameType]:
+    """The callers outside the frameworks, innermost first."""
+    frames = (each for each, _ in traceback.walk_stack(frame)) if frame else ()
+    return (each for each in frames if is_outside_frameworks(each.f_code.co_filename))
+
+
+def calling_line(frame: FrameType | None) -> str:
+    """The nearest line of the user's own code. Installed code counts only if no other code called it."""
+    callers = list(frames_from(frame))
+    own = (each for each in callers if not is_installed(Path(each.f_code.co_filename)))
+    caller = next(own, callers[0] if callers else None)
+    return line_name(caller.f_code.co_filename, caller.f_lineno) if caller else ""
+
+
+def line_name(filename: str, line: int) -> str:
+    """`train.py:12`. The name is stored in baselines, so it holds no folder above the project."""
+    path = Path(filename)
+    if _pipeline.relocated and path.is_relative_to(_pipeline.relocated[1]):
+        path = Path(_pipeline.relocated[0], path.relative_to(_pipeline.relocated[1]))
+    inside = path.is_relative_to(_pipeline.cwd) and not is_installed(path)
+    return f"{path.relative_to(_pipeline.cwd) if inside else path.name}:{line}"
