@@ -6,21 +6,20 @@ The model-only time gets slower too, as after an upgrade, so no stall and no cou
 import time
 from typing import Any
 
-from feedbench.worker import loops
-from feedbench.worker.iterator_teardown import TeardownTimer
+from feedbench.worker import keras_loops
+from feedbench.worker.iterator_teardown import teardown_timer
 from feedbench.worker.pacer import Loop, Pacer
 
 SLOWDOWN = 0.2
 
-_teardown_timers: list[TeardownTimer] = []
-_fit_loop, _start_timer = loops.fit_loop, TeardownTimer.__init__
+_fit_loop = keras_loops._fit_loop
 
 
 def _slow_down(pacer: Pacer) -> None:
     def epoch_done() -> None:
         now = time.perf_counter()
         seconds = pacer.parts.first_s + pacer.parts.steady_s + now - pacer._since
-        seconds -= sum(timer._delay_s for timer in _teardown_timers)  # Verdicts leave this delay out.
+        seconds -= teardown_timer()._delay_s  # Verdicts leave this delay out.
         while time.perf_counter() < now + SLOWDOWN * seconds:
             pass
         Pacer.epoch_done(pacer)
@@ -38,10 +37,4 @@ def _slower_fit_loop(*arguments: Any) -> Loop:
     return slower
 
 
-def _remember(timer: TeardownTimer) -> None:
-    _teardown_timers.append(timer)
-    _start_timer(timer)
-
-
-loops.fit_loop = _slower_fit_loop  # type: ignore[assignment]
-TeardownTimer.__init__ = _remember  # type: ignore[method-assign,assignment]
+keras_loops._fit_loop = _slower_fit_loop  # type: ignore[assignment]

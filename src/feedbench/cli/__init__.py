@@ -59,10 +59,16 @@ def _dispatch(argv: Sequence[str] | None) -> int:
 
 
 def _parse(parser: argparse.ArgumentParser, words: list[str]) -> argparse.Namespace:
-    """A command that sets a default for `pytest_args` gets all that follows `--` there."""
+    """A command that sets a default for `pytest_args` or `script_args` gets all that follows `--` there."""
+    split = words.index("--") if "--" in words else len(words)
+    if parser.get_default("script_args") is not None and split:
+        args, unknown = parser.parse_known_args(words[:split])
+        if unknown:
+            parser.error(f"unrecognized arguments: {' '.join(unknown)}. The script's own arguments go after --")
+        args.script_args = words[split + 1 :]
+        return args
     if parser.get_default("pytest_args") is None:
         return parser.parse_args(words)
-    split = words.index("--") if "--" in words else len(words)
     if parser.get_default("takes_pytest_options"):
         args, unknown = parser.parse_known_args(words[:split])
     else:

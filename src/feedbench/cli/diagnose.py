@@ -8,31 +8,41 @@ from pathlib import Path
 from typing import get_args
 
 from feedbench.diagnose.codes import parse_codes
-from feedbench.diagnose.render import diagnosis_document, diagnosis_text
+from feedbench.diagnose.render import diagnosis_text
 from feedbench.diagnose.workflow import BUDGET_S, diagnose
 from feedbench.measure.options import MeasureOptions
 from feedbench.measure.request import Request, pipeline_from
 from feedbench.measure.runner import Runner
 from feedbench.model.errors import FeedbenchError
 from feedbench.model.layout import project_of
-from feedbench.model.pipeline import LOOPS
+from feedbench.model.pipeline import CODE_SUFFIXES, LOOPS
 from feedbench.model.quantities import parse_duration
 from feedbench.model.runs import Case, Size, Suite
 from feedbench.model.side import Side
 from feedbench.plugin.settings import find_python
+from feedbench.process.pool import MOST_DEVICES
 from feedbench.process.worker_handle import Timeout, WorkerError
 from feedbench.report.text import plain_lines
 from feedbench.store import files
+from feedbench.store.document import to_document
 
-_PIPELINE_OPTIONS = ("model", "loop", "steps", "batch_size", "step_time", "param")
+_PIPELINE_OPTIONS = ("model", "loop", "steps", "batch_size", "step_time", "param", "fit_kwargs", "call", "writable")
 _LEAST_BUDGET_S = 10.0
-_LEAST_TIMEOUT_S = 120.0
+_LEAST_TIMEOUT_S, _SET_UP_TIMEOUT_S = 120.0, 1800.0
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("target", metavar="TARGET", help="file.py:function, package.module:function, or a case as records/cache/fit")
-    add("--model", metavar="TARGET", help="a function that returns the compiled Keras model")
+    add(
+        "target",
+        metavar="TARGET",
+        help="a script or a notebook; FILE:VARIABLE or FILE:FUNCTION for its input; or a case as records/cache/fit",
+    )
+    add("--call", type=int, metavar="N", help="of a script: the call to measure (default: the first that trains)")
+    add("--writable", action="append", metavar="DIR", help="a folder in which the script may really write")
+    add("--model", metavar="TARGET", help="the compiled Keras model, a function that returns it, or one training step")
+    add("--fit-kwargs", metavar="TARGET", help="a function that returns validation_data, callbacks and the like")
+    add("--devices", type=int, default=1, metavar="N", help="the GPUs that a distribution strategy gets (default: 1)")
     add("--step-time", metavar="12ms", help="in place of a model: emulate an accelerator that takes this long a step")
     add("--steps", type=int, metavar="N", help="steps in an epoch, as steps_per_epoch of fit")
     add("--batch-size", type=int, metavar="N", help="for a function that returns (x, y) arrays")
@@ -49,6 +59,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--fail-on", action="append", default=[], metavar="CODES", help="exit with 1 on these, or on any of `faults`")
     add("--python", metavar="PATH", help="run the pipeline with this Python's TensorFlow")
     add("--json", type=Path, metavar="FILE", help="also write the result document, which `feedbench report` reads")
+    parser.set_defaults(script_args=[])
+    parser.usage = "%(prog)s [options] TARGET [-- arguments of the script]"
     parser.epilog = (
         "Exit status: 0 diagnosed, 1 a finding named in --fail-on, 2 the pipeline or such a check could not be run."
     )
@@ -59,14 +71,16 @@ def run(args: argparse.Namespace) -> int:
     budget_s = parse_duration(args.budget, "--budget")
     if budget_s < _LEAST_BUDGET_S:
         raise FeedbenchError(f"--budget is {args.budget}. Give {_LEAST_BUDGET_S:g}s or more.")
-    suite = Suite(args.size or "quick")
-    built_in = ":" not in args.target and args.target.count("/") == 2 and not args.target.endswith(".py")
+    if not 1 <= args.devices <= MOST_DEVICES:
+        raise FeedbenchError(f"--devices is {args.devices}. Give 1 to {MOST_DEVICES}.")
+    suite = Suite(args.size or "quick", devices=args.devices)
+    built_in = ":" not in args.target and args.target.count("/") == 2 and not args.target.endswith(CODE_SUFFIXES)
     request = _built_in_request(args, suite) if built_in else _user_request(args)
     if args.json:
         files.check_writable(args.json)
     here = Path.cwd()
     python = find_python(args.python, here)
-    timeout = Timeout(max(budget_s, _LEAST_TIMEOUT_S), "--budget")
+    timeout = Timeout(max(budget_s, _SET_UP_TIMEOUT_S if request.pipeline.script else _LEAST_TIMEOUT_S), "--budget")
     options = MeasureOptions(project=project_of(here), suite=suite, timeout=timeout)
     runner = Runner(options, lambda text: print(text, file=sys.stderr, flush=True))
     try:
@@ -75,9 +89,10 @@ def run(args: argparse.Namespace) -> int:
     except WorkerError as error:
         raise FeedbenchError("\n".join(plain_lines(str(error)))) from None
     piped = args.json and args.json.is_relative_to("/dev")
-    print("\n" + diagnosis_text(diagnosis), file=sys.stderr if piped else sys.stdout, flush=True)
+    print(file=sys.stderr, flush=True)
+    print(diagnosis_text(diagnosis), file=sys.stderr if piped else sys.stdout, flush=True)
     if args.json:
-        files.write_json(args.json, diagnosis_document(diagnosis))
+        files.write_json(args.json, to_document(diagnosis.run))
     if not diagnosis.run.complete:
         raise KeyboardInterrupt
     if failing := [finding.code for finding in diagnosis.case.findings if finding.code in fail_on]:
@@ -103,6 +118,10 @@ def _user_request(args: argparse.Namespace) -> Request:
         batch_size=args.batch_size,
         step_time=args.step_time,
         params=dict(map(_parameter, args.param or ())),
+        fit_kwargs=args.fit_kwargs,
+        args=args.script_args,
+        call=args.call,
+        writable=args.writable,
     )
     return Request(Case(args.target, group="diagnose"), pipeline)
 

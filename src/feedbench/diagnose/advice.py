@@ -2,13 +2,12 @@
 
 from collections.abc import Iterator
 
-from feedbench.diagnose.breakdown import Breakdown, share_of_input, slowest
+from feedbench.diagnose.breakdown import Breakdown, is_major, share_of_input, slowest
 from feedbench.model.findings import Finding
 from feedbench.model.inspection import LARGE_UPLOAD_BYTES, MAP_STAGES, Inspection, kinds_after
+from feedbench.model.pipeline import KERAS_LOOPS
 from feedbench.model.runs import Case
 
-_MAJOR_SHARE = 1 / 3
-"""A part that takes this share of an epoch is reported, even if another part takes more."""
 _MIN_COST = 0.05
 _LARGE_BATCH_BYTES = 1e6
 """About 0.1 ms on PCIe 3.0 x16. Copying a smaller batch is negligible next to the step's overhead."""
@@ -23,7 +22,9 @@ def advice_of(case: Case, inspection: Inspection, breakdown: Breakdown | None, l
         _dataset_on_device(case, inspection),
     ]
     if breakdown:
-        rules += [_input_bound(inspection, breakdown), _overhead_bound(case, breakdown, loop)]
+        rules += [_input_bound(inspection, breakdown)]
+        if not (inspection.model and inspection.model.eager):  # `eager-mode` names the cause of that overhead.
+            rules += [_overhead_bound(case, breakdown, loop)]
         rules += [_python_generator(inspection, breakdown), _no_prefetch(inspection, breakdown, loop)]
     return (finding for finding in rules if finding)
 
@@ -31,7 +32,7 @@ def advice_of(case: Case, inspection: Inspection, breakdown: Breakdown | None, l
 def reads_ahead(inspection: Inspection, loop: str) -> bool:
     """Whether batches are prefetched. TensorFlow does that by itself for most datasets, and Keras for other inputs."""
     if inspection.kind != "dataset":
-        return loop == "fit" or any(stage.name.startswith(_READS_AHEAD) for stage in inspection.stages)
+        return loop in KERAS_LOOPS or any(stage.name.startswith(_READS_AHEAD) for stage in inspection.stages)
     if not inspection.stages:
         return any(node.kind == "prefetch" for node in inspection.nodes)
     last = next(
@@ -42,7 +43,7 @@ def reads_ahead(inspection: Inspection, loop: str) -> bool:
 
 def _input_bound(inspection: Inspection, breakdown: Breakdown) -> Finding | None:
     share = breakdown.shares["input"]
-    if share < _MAJOR_SHARE and breakdown.bound != "input":
+    if not is_major("input", share, breakdown):
         return None
     message = f"the step waits for input during {share:.0%} of the epoch"
     change = "Make the source faster, or cache what it gives if that is the same in every epoch."
@@ -73,11 +74,11 @@ def _slow_map_change(inspection: Inspection, function: str) -> str:
 
 def _overhead_bound(case: Case, breakdown: Breakdown, loop: str) -> Finding | None:
     share, steps = breakdown.shares.get("overhead", 0.0), case.value("steps") or 1
-    if share < _MAJOR_SHARE and breakdown.bound != "overhead":
+    if not is_major("overhead", share, breakdown):
         return None
     gain_limit = f", and gains {breakdown.most_gain:.2f}x at most" if breakdown.bound == "overhead" else ""
     step_ms = float(f"{share * breakdown.epoch_s / steps * 1e3:.2g}")
-    fewer = "compile with steps_per_execution, " if loop == "fit" else ""
+    fewer = "compile with steps_per_execution, " if loop in KERAS_LOOPS else ""
     return Finding(
         "overhead-bound",
         f"each step has {step_ms:g} ms of overhead that is neither input nor compute; "

@@ -1,12 +1,12 @@
 """Where an epoch's time goes."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, get_args
 
 from feedbench.model.inspection import Inspection, Stage
 from feedbench.model.runs import Case
 
-Part = Literal["input", "copies", "overhead", "compute", "step"]
+Part = Literal["input", "copies", "overhead", "compute", "step", "validation", "callbacks"]
 
 
 @dataclass(frozen=True)
@@ -20,6 +20,7 @@ class Breakdown:
     epoch_s: float
     floor_s: float
     input_alone_s: float | None
+    stall: float
 
     @property
     def bound(self) -> Part:
@@ -28,7 +29,7 @@ class Breakdown:
     @property
     def most_gain(self) -> float:
         """The speed-up if feeding cost nothing."""
-        return self.epoch_s / self.floor_s
+        return 1 / max(1 - self.stall, 1e-9)
 
 
 def break_down(case: Case, inspection: Inspection) -> Breakdown | None:
@@ -36,8 +37,13 @@ def break_down(case: Case, inspection: Inspection) -> Breakdown | None:
     if epoch_s is None or stall is None or not steps:
         return None
     # Derived from the stall, which pairs each epoch with the model-only time measured next to it.
-    floor_s = epoch_s * max(1 - stall, 1e-9)
-    shares: dict[Part, float] = {}
+    extras: dict[Part, float | None] = {
+        "validation": case.value("validation_s"),
+        "callbacks": case.value("callbacks_s"),
+    }
+    shares = {part: min(1.0, seconds / epoch_s) for part, seconds in extras.items() if seconds}
+    model_share = max(1 - stall - sum(shares.values()), 1e-9)
+    floor_s = epoch_s * model_share
     if (exposed_s := exposed_copy_s(case)) is not None:
         shares["copies"] = min(stall, exposed_s / epoch_s)
     waiting = stall - shares.get("copies", 0.0)
@@ -46,11 +52,17 @@ def break_down(case: Case, inspection: Inspection) -> Breakdown | None:
     # shares the cores and the interpreter lock.
     shares["input"] = waiting if alone_s is None or alone_s >= floor_s else min(waiting, alone_s / epoch_s)
     if inspection.step_compute_s is not None:
-        shares["compute"] = min(1 - stall, inspection.step_compute_s * steps / epoch_s)
+        shares["compute"] = min(model_share, inspection.step_compute_s * steps / epoch_s)
     # The wait that the input does not account for is spent handing each batch to its step.
     shares["overhead" if "compute" in shares else "step"] = max(0.0, 1 - sum(shares.values()))
-    order: tuple[Part, ...] = ("input", "copies", "overhead", "compute", "step")
-    return Breakdown({part: shares[part] for part in order if part in shares}, epoch_s, floor_s, alone_s)
+    return Breakdown(
+        {part: shares[part] for part in get_args(Part) if part in shares}, epoch_s, floor_s, alone_s, stall
+    )
+
+
+def is_major(part: Part, share: float, breakdown: Breakdown | None) -> bool:
+    """A part that takes a third of an epoch is reported, even if another part takes more."""
+    return share >= 1 / 3 or (breakdown is not None and breakdown.bound == part)
 
 
 def exposed_copy_s(case: Case) -> float | None:

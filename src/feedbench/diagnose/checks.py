@@ -53,6 +53,7 @@ def inspect(measurement: Measurement, case: Case, pass_s: float = PASS_S) -> Ins
     with contextlib.ExitStack() as stack:
         checks = _Checks(measurement, case, pass_s, stack)
         inspection = checks.of_model(checks.of_data())
+        inspection = checks.of_keras_call(inspection)
         inspection = replace(inspection, step_compute_s=checks.step_compute_s(inspection))
         # This check is last, because it rebuilds the input.
         inspection = replace(inspection, growth=checks.growth(inspection))
@@ -123,11 +124,11 @@ class _Checks:
             return inspection
         model = self._run_check("model", "the model's types", lambda job: job.model())
         if model and model.untraced:
-            self.gaps.append(Gap("float64_use", _FLOAT64, "the step runs eagerly or under a distribution strategy"))
+            self.gaps.append(Gap("float64_use", _FLOAT64, "the step is eager, distributed or no Keras model's"))
         # A compiled step on a dataset is traced for the dataset's signature, and so only once.
         if (
             inspection.kind not in ("dataset", "arrays", "in-graph")
-            or pipeline.loop == "step"
+            or self._case.loop == "step"
             or (model and model.eager)
         ):
             steps, endless = min(self._steps, _TRACED_STEPS), self._prepared.scan.endless
@@ -135,8 +136,23 @@ class _Checks:
             inspection = replace(inspection, traces=(*inspection.traces, *(traces or ())))
         return replace(inspection, model=model)
 
+    def of_keras_call(self, inspection: Inspection) -> Inspection:
+        pipeline, pass_steps = self._prepared.pipeline, self._prepared.scan.pass_steps
+        if not (pipeline.is_scripts_call or pipeline.fit_kwargs):
+            return inspection
+        overrun = self._run_check("validation", "the validation set", lambda job: job.validation(self._pass_s))
+        empty = None
+        if pass_steps:
+            empty = self._run_check("empty_epochs", "empty epochs", lambda job: job.empty_epochs(pass_steps))
+        elif not self._prepared.scan.is_known_to_be_endless:
+            self.gaps.append(Gap("empty_epochs", "empty epochs", "the input was not read to its end"))
+        return replace(inspection, validation=overrun, empty_epochs=empty)
+
     def growth(self, inspection: Inspection) -> tuple[Growth, ...]:
         complete, seconds = bool(inspection.passes and inspection.passes.complete), (_CHECK_PASSES - 1) * self._pass_s
+        if self._prepared.pipeline.script and not complete:
+            self.gaps.append(Gap("growth", "memory leaks", "the input was not read to its end"))
+            return ()
         grown = self._run_check("growth", "memory leaks", lambda job: job.growth(seconds, complete))
         if grown is None and not any(gap.check == "growth" for gap in self.gaps):
             self.gaps.append(Gap("growth", "memory leaks", "rebuilding the input takes too much time or memory"))
@@ -147,7 +163,7 @@ class _Checks:
         if floor_s is None or not self._prepared.pipeline.model:
             return self._prepared.pipeline.step_time_s
         what, batch_file = "per-step overhead", str(self._prepared.scan.batch_file)
-        if inspection.model and (inspection.model.distributed or inspection.model.eager):
+        if self._prepared.pipeline.is_own_loop or (inspection.model and inspection.model.distributed):
             self.gaps.append(Gap("step_compute_s", what, "the step cannot run inside a graph of its own"))
             return None
         steps = max(1, min(self._steps, round(_COMPUTE_TIMING_S / floor_s * self._steps)))

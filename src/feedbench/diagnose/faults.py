@@ -23,6 +23,7 @@ MOST_XLA_SHAPES = 16
 def faults_of(case: Case, inspection: Inspection, breakdown: Breakdown | None) -> Iterator[Finding]:
     rules = (
         _device_prefetch_undone(case, inspection, breakdown),
+        _empty_epochs(inspection),
         _data_multiplied(inspection),
         _frozen_shuffle(inspection),
         _frozen_augmentation(inspection),
@@ -63,6 +64,25 @@ def _device_prefetch_undone(case: Case, inspection: Inspection, breakdown: Break
                 breakdown.shares.get("copies") if breakdown else None,
             )
     return None
+
+
+def _empty_epochs(inspection: Inspection) -> Finding | None:
+    if not (empty := inspection.empty_epochs):
+        return None
+    cause = f"the input is an iterator, which is used up after its {empty.pass_steps:,} batches"
+    change = "Make the iterator anew in each epoch, or use a tf.data.Dataset, which starts again by itself."
+    if empty.steps_per_epoch:
+        cause = (
+            f"with steps_per_epoch={empty.steps_per_epoch}, Keras does not start the input again in time when its "
+            f"{empty.pass_steps:,} batches are used up"
+        )
+        change = "Leave steps_per_epoch out, or end the pipeline with repeat()."
+    effect = (
+        f"Keras ends the training before epoch {empty.epoch:,} has a step"
+        if empty.stops
+        else f"epoch {empty.epoch:,} trains on nothing"
+    )
+    return Finding("empty-epochs", f"{effect}: {cause}", change)
 
 
 def _data_multiplied(inspection: Inspection) -> Finding | None:

@@ -7,7 +7,7 @@ from feedbench.diagnose.advice import reads_ahead
 from feedbench.diagnose.breakdown import break_down
 from feedbench.diagnose.faults import MOST_XLA_SHAPES, working_caches
 from feedbench.model.inspection import Batches, Change, Inspection, kinds_after
-from feedbench.model.pipeline import Pipeline
+from feedbench.model.pipeline import KERAS_LOOPS, Pipeline
 from feedbench.model.runs import Case
 
 _MIN_WAIT = 0.05
@@ -16,8 +16,9 @@ _COPIES_WHILE_FILLING = 2.5
 _DEVICE_HEADROOM = 2.25
 """Covers the concatenated columns, the variables that they are copied to, and the model."""
 _MAX_STEPS_PER_EXECUTION = 128
+LEAVE_EAGER_MODE = "leave eager mode"
 _FOR_INPUT = ("cache", "prefetch", "device prefetch", "resident data")
-_FOR_OVERHEAD = ("resident data", "steps_per_execution", "resident data with XLA")
+_FOR_OVERHEAD = (LEAVE_EAGER_MODE, "resident data", "steps_per_execution", "resident data with XLA")
 _CHEAP = {"shuffle", "batch", "prefetch", "repeat", "take", "options", "assert_cardinality"}
 _KEEP_A_PASS = {"batch", "padded_batch", "map", "prefetch", "options", "copy_to_device", "repeat"}
 _COMPOSE_BATCHES = {"group_by_window", "directed_interleave", "window"}
@@ -42,6 +43,7 @@ class FixContext:
     endless: bool = False
     sampled: bool = False
     gpu: str | None = None
+    works_between_epochs: bool = False
 
 
 class _NotOffered(Exception):
@@ -52,12 +54,13 @@ def plan_remedies(case: Case, inspection: Inspection, context: FixContext) -> li
     """Plans every fix. The likeliest to help come first, in case there is no time for all."""
     planner = _Planner(case, inspection, context)
     builders = (
+        *([(LEAVE_EAGER_MODE, planner.leave_eager_mode, False)] if inspection.model and inspection.model.eager else []),
         ("prefetch", planner.prefetch, False),
         ("cache", planner.cache, False),
         ("device prefetch", planner.device_prefetch, False),
         ("narrower dtype", planner.narrow, False),
         ("steps_per_execution", planner.steps_per_execution, False),
-        ("XLA", planner.xla, context.loop != "fit"),
+        ("XLA", planner.xla, context.loop not in KERAS_LOOPS),
         ("resident data", lambda: planner.resident(xla=False), True),
         ("resident data with XLA", lambda: planner.resident(xla=True), True),
     )
@@ -65,6 +68,12 @@ def plan_remedies(case: Case, inspection: Inspection, context: FixContext) -> li
     for name, build, own_loop in builders:
         try:
             _skip_if(inspection.kind == "in-graph", "the input brings its own loop")
+            _skip_if(context.pipeline.is_own_loop and inspection.kind != "dataset", "no single dataset feeds the loop")
+            _skip_if(
+                own_loop
+                and (context.pipeline.is_own_loop or context.works_between_epochs or context.loop in KERAS_LOOPS[1:]),
+                "it would replace the loop, with its validation and callbacks",
+            )
             plans.append(Plan(name, "\n".join(filter(None, build())) + "\n", own_loop, uses_xla="XLA" in name))
         except _NotOffered as refusal:
             plans.append(Plan(name, reason=str(refusal)))
@@ -94,6 +103,10 @@ class _Planner:
         self._kinds = {node.kind for node in inspection.nodes}
         self._steps_given = context.pipeline.steps is not None
 
+    def leave_eager_mode(self) -> list[str]:
+        _skip_if(not (self._model and self._model.keras) or self._model.all_eager, "it takes a change in your own code")
+        return [snippets.LEAVE_EAGER_MODE]
+
     def prefetch(self) -> list[str]:
         _skip_if(reads_ahead(self._inspection, self._context.loop), "batches are read ahead already")
         self._require_a_wait()
@@ -103,7 +116,9 @@ class _Planner:
         nodes = self._inspection.nodes
         cached = any(set(kinds_after(nodes, index)) <= _CHEAP for index in working_caches(self._inspection))
         _skip_if(cached, "the data is cached already")
-        _skip_if(self._inspection.kind == "arrays" and self._context.loop == "fit", "the arrays are in memory already")
+        _skip_if(
+            self._inspection.kind == "arrays" and self._context.loop in KERAS_LOOPS, "the arrays are in memory already"
+        )
         change = self._replayable()
         if change == "order":
             self._require_rebatchable()
@@ -136,7 +151,7 @@ class _Planner:
     def steps_per_execution(self) -> list[str]:
         self._require_a_model()
         assert self._model
-        _skip_if(self._context.loop != "fit", "it is an option of fit")
+        _skip_if(self._context.loop not in KERAS_LOOPS, "it is an option of fit")
         _skip_if(self._model.steps_per_execution > 1, "the model has it already")
         _skip_if(self._steps < 2, "an epoch is one step")
         most = min(self._steps, _MAX_STEPS_PER_EXECUTION)
@@ -156,7 +171,7 @@ class _Planner:
         self._require_xla()
         assert self._model
         _skip_if(self._model.jit, "the model is compiled with it already")
-        if self._context.loop == "fit":
+        if self._context.loop in KERAS_LOOPS:
             return [snippets.XLA]
         _skip_if(self._context.sampled, "its loop runs an epoch in one call, and an epoch is too long; raise --budget")
         return [self._as_dataset(), snippets.xla_loop(self._context.pipeline.steps, self._context.endless)]
@@ -188,12 +203,18 @@ class _Planner:
 
     def _appendable(self, shuffled_later: bool = False) -> str:
         _skip_if("copy_to_device" in self._kinds, "a stage after the copy to the device would undo that copy")
-        _skip_if(self._context.loop == "fit" and self._inspection.kind == "arrays", "fit slices the arrays itself")
+        _skip_if(
+            self._context.loop in KERAS_LOOPS and self._inspection.kind == "arrays", "fit slices the arrays itself"
+        )
         return self._as_dataset(shuffled=self._fit_shuffles and not shuffled_later)
 
     @property
     def _fit_shuffles(self) -> bool:
-        return self._context.loop == "fit" and self._inspection.kind in ("arrays", "sequence")
+        return (
+            self._context.loop == "fit"
+            and self._inspection.fit_shuffles
+            and self._inspection.kind in ("arrays", "sequence")
+        )
 
     def _as_dataset(self, shuffled: bool = False) -> str:
         kind = self._inspection.kind
@@ -238,6 +259,7 @@ class _Planner:
     def _require_a_model(self) -> None:
         _skip_if(not self._context.pipeline.model, "it needs a model (--model)")
         _skip_if(not self._model, "the model could not be checked")
+        _skip_if(self._model and not self._model.keras, "it needs a loop or a step of Keras")
         _skip_if(self._model and self._model.eager, "the model runs eagerly")
 
     def _require_xla(self) -> None:

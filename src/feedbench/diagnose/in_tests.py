@@ -5,6 +5,7 @@ import time
 from dataclasses import replace
 
 from feedbench.compare.settings import Settings
+from feedbench.diagnose.breakdown import break_down
 from feedbench.diagnose.checks import PASS_S, inspect, whole_pass_s
 from feedbench.diagnose.findings import findings_from
 from feedbench.diagnose.unchecked import unchecked_codes
@@ -12,7 +13,8 @@ from feedbench.measure.measurement import Measurement
 from feedbench.model.findings import FINDINGS
 from feedbench.model.inspection import Inspection
 from feedbench.model.pipeline import READ_BUDGET_S, Pipeline
-from feedbench.model.runs import Case
+from feedbench.model.reading import Measured
+from feedbench.model.runs import Case, TimeDiagnosis
 
 _CHECKS_S = 15.0
 """For checks that cannot fail the test, besides two set-ups."""
@@ -23,7 +25,10 @@ def findings_of(measurement: Measurement, case: Case, settings: Settings) -> Cas
     pass_s = max(settings.read_budget_s or READ_BUDGET_S, whole_pass_s(case)) if settings.fail_on else PASS_S
     try:
         with measurement.prepared.pool.until(math.inf if settings.fail_on else time.monotonic() + _allowed_s(case)):
-            return with_findings(case, inspect(measurement, case, pass_s), measurement.prepared.pipeline)
+            inspection = inspect(measurement, case, pass_s)
+        return with_findings(
+            replace(case, script=measurement.prepared.script_calls), inspection, measurement.prepared.pipeline
+        )
     except Exception as error:  # An error in an optional check must not discard the measurements.
         cause = f"{type(error).__name__}: {error}"
         unchecked = dict.fromkeys(FINDINGS, cause)
@@ -35,5 +40,22 @@ def _allowed_s(case: Case) -> float:
 
 
 def with_findings(case: Case, inspection: Inspection, pipeline: Pipeline) -> Case:
-    case = replace(case, findings=findings_from(case, inspection, pipeline.running_loop))
+    findings = findings_from(case, inspection, case.loop or pipeline.running_loop)
+    epoch, breakdown = case.readings.get("epoch_s"), break_down(case, inspection)
+    diagnosis = TimeDiagnosis(
+        stages=inspection.stages,
+        sampled=isinstance(epoch, Measured) and epoch.estimated,
+        emulated=pipeline.step_time_s is not None,
+    )
+    if breakdown:
+        shares: dict[str, float | None] = {"overhead": None, "compute": None}
+        shares.update(breakdown.shares.items())
+        diagnosis = replace(
+            diagnosis,
+            bound=breakdown.bound,
+            shares=shares,
+            most_gain=breakdown.most_gain,
+            input_alone_s=breakdown.input_alone_s,
+        )
+    case = replace(case, findings=findings, diagnosis=diagnosis)
     return replace(case, unchecked=unchecked_codes(case, inspection), warnings=(*case.warnings, *inspection.unchecked))

@@ -1,32 +1,24 @@
-"""Formats a diagnosis as terminal text and as JSON."""
-
-from dataclasses import asdict
-from typing import Any
+"""Formats a diagnosis as terminal text."""
 
 from feedbench.diagnose.breakdown import Breakdown, slowest
 from feedbench.diagnose.diagnosis import Diagnosis
+from feedbench.diagnose.summary import summary
 from feedbench.model.findings import FAULTS, Finding, Remedy
 from feedbench.model.inspection import Stage
 from feedbench.model.reading import Measured, Unavailable
 from feedbench.model.runs import Case
+from feedbench.report.breakdown import bound_name, part_name, script_sentences
 from feedbench.report.numbers import seconds, share, size
 from feedbench.report.table import grid, pad, wrap
 from feedbench.report.text import counted, grouped, plain, plain_lines, width
-from feedbench.store.document import to_document
 
-_PARTS = {
-    "input": "waiting for input",
-    "copies": "copies",
-    "overhead": "per-step overhead",
-    "compute": "compute",
-    "step": "the step",
-}
-_BOUND_BY = _PARTS | {"input": "its input"}
 _INDENT = "  "
+_MOST_CALLBACKS = 3
 
 
 def diagnosis_text(diagnosis: Diagnosis) -> str:
     sections = (
+        summary(diagnosis),
         _heading(diagnosis),
         _where_the_time_goes(diagnosis),
         _stages(diagnosis.stages),
@@ -36,20 +28,6 @@ def diagnosis_text(diagnosis: Diagnosis) -> str:
         _notes(diagnosis.case.warnings),
     )
     return "\n\n".join("\n".join(lines) for lines in sections if lines)
-
-
-def diagnosis_document(diagnosis: Diagnosis) -> dict[str, Any]:
-    document, breakdown = to_document(diagnosis.run), diagnosis.time
-    document["cases"][0]["diagnosis"] = {
-        "bound": breakdown.bound if breakdown else None,
-        "shares": {"overhead": None, "compute": None, **breakdown.shares} if breakdown else None,
-        "most_gain": breakdown.most_gain if breakdown else None,
-        "input_alone_s": breakdown.input_alone_s if breakdown else None,
-        "stages": [asdict(stage) for stage in diagnosis.stages],
-        "sampled": diagnosis.sampled,
-        "emulated": diagnosis.step_time_s is not None,
-    }
-    return document
 
 
 def _text(text: str, depth: int = 1, hanging: int = 0) -> list[str]:
@@ -65,6 +43,7 @@ def _heading(diagnosis: Diagnosis) -> list[str]:
     return [
         *_text(f"{case.id} on TensorFlow {versions.get('tensorflow')}, Keras {versions.get('keras')}, {where}", 0, 1),
         f"An epoch is {work}." + (" Its figures are estimated from a sample." if diagnosis.sampled else ""),
+        *(line for each in (script_sentences(case.script) if case.script else ()) for line in _text(each, 0, 1)),
     ]
 
 
@@ -76,6 +55,11 @@ def _where_the_time_goes(diagnosis: Diagnosis) -> list[str]:
         rows.append(("input alone", seconds(breakdown.input_alone_s), "read with nothing to train"))
     if breakdown:
         rows.append(("model only", seconds(breakdown.floor_s), f"{step} on one batch that is already on the device"))
+    for name in ("validation", "callbacks"):
+        if taken_s := case.value(f"{name}_s"):
+            slowest_first = sorted(case.callbacks, key=case.callbacks.__getitem__, reverse=True)[:_MOST_CALLBACKS]
+            callbacks = ", ".join(f"{plain(each)} {seconds(case.callbacks[each])}" for each in slowest_first)
+            rows.append((name, seconds(taken_s), callbacks if name == "callbacks" else "at the end of each epoch"))
     first = f"the first epoch took {seconds(case.value('first_epoch_s') or 0)}"
     rows.append(("together", seconds(case.value("epoch_s") or 0), first))
     if isinstance(copied := case.readings.get("h2d_bytes"), Measured):
@@ -93,11 +77,9 @@ def _where_the_time_goes(diagnosis: Diagnosis) -> list[str]:
 
 
 def _conclusion(diagnosis: Diagnosis, breakdown: Breakdown) -> list[str]:
-    names = _PARTS | ({"compute": "the emulated step"} if diagnosis.step_time_s else {})
-    bound = (
-        "the emulated step" if diagnosis.step_time_s and breakdown.bound == "compute" else _BOUND_BY[breakdown.bound]
-    )
-    parts = ", ".join(f"{names[part]} {share(value)}" for part, value in breakdown.shares.items())
+    emulated = diagnosis.step_time_s is not None
+    bound = bound_name(breakdown.bound, emulated)
+    parts = ", ".join(f"{part_name(part, emulated)} {share(value)}" for part, value in breakdown.shares.items())
     sentences = [f"Bound by {bound}: {parts}.", f"No change to feeding can gain more than {breakdown.most_gain:.2f}x."]
     if "step" in breakdown.shares and diagnosis.has_model:
         sentences.insert(1, "How much of the step is compute, and how much is overhead, was not measured.")
@@ -121,8 +103,10 @@ def _stages(stages: tuple[Stage, ...]) -> list[str]:
     names = [_INDENT * (1 + stage.depth) + plain(stage.label) for stage in stages]
     name_width = max(map(width, names))
     lines = ["Stages, last first, each with its own time in a profile of the input alone"]
+    has_lines = any(stage.source for stage in stages)
     for name, stage in zip(names, stages, strict=True):
         figures = f"{seconds(stage.own_s):>9}  {share(stage.own_s / total_s):>4}  {counted(stage.calls, 'call'):>14}"
+        figures += f"  {plain(stage.source) or 'added by TensorFlow'}" if has_lines else ""
         lines.append(f"{pad(name, name_width)}  {figures}{'  <- slowest' if stage is worst else ''}")
     return lines
 

@@ -5,6 +5,7 @@ from feedbench.model.pipeline import ARRAY_NAMES
 
 PREFETCH = "dataset = dataset.prefetch(tf.data.AUTOTUNE)"
 REPEAT = "dataset = dataset.repeat()"
+LEAVE_EAGER_MODE = "model.run_eagerly = False"
 XLA = "model.jit_compile = True"
 
 

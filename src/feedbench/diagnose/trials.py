@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from feedbench.compare.sampling import Sampler
 from feedbench.diagnose.fixes import Plan
 from feedbench.diagnose.gains import first_round_speedup, remedy_from, speedups, work_difference
+from feedbench.measure.extras import between_epochs_s
 from feedbench.measure.interleaving import LEAST_TURNS, SideFailed, take_turns
 from feedbench.measure.measurement import Measurement
 from feedbench.measure.timing import Pace, TimedProcess
@@ -47,13 +48,16 @@ def _process_s(timer: TimedProcess) -> float:
     """How long a process like this one takes in a round."""
     warm_up_s = timer.first.seconds + (timer.restart.seconds if timer.restart else 0.0)
     turns = LEAST_TURNS + bool(timer.window_steps)
-    return timer.usage.metrics["setup_s"] + warm_up_s + turns * timer.turns[0][0].seconds
+    setup_s = 0.0 if timer.scan.found else timer.usage.metrics["setup_s"]  # A script's jobs share one set-up.
+    return setup_s + warm_up_s + turns * (timer.turns[0][0].seconds + between_epochs_s(timer.turns[0][0]))
 
 
 class Trials:
     def __init__(self, measurement: Measurement, case: Case, clock: Clock) -> None:
         self._original = Measurement(measurement.prepared)
         self._original.pace = measurement.pace
+        self._shares_a_process = bool(measurement.prepared.pipeline.script)
+        """If so, no fix has a memory of its own, and counting its bytes would take another set-up."""
         self._plans: Sequence[Plan] = ()
         self._case = case
         self._clock = clock
@@ -80,7 +84,7 @@ class Trials:
             for rounds, deadline in ((1, math.inf), (_MIN_ROUNDS, clock.deadline), (_MAX_ROUNDS, clock.aim)):
                 sampler.round_s = self.round_s  # Fixes may have been dropped since the last round.
                 sampler.run([rounds], deadline)
-                if self.rounds == rounds == _MIN_ROUNDS:
+                if self.rounds == rounds == _MIN_ROUNDS and not self._shares_a_process:
                     say("Counting the bytes of each fix")
                     self.count_bytes(inspection)
 
@@ -162,7 +166,8 @@ class Trials:
             return []
         original, cases = self._read(self._original), [self._read(each) for each in self._measurements.values()]
         results = zip(self._measurements, cases, speedups(original, cases), strict=True)
-        return [remedy_from(plan, original, case, speedup) for plan, case, speedup in results]
+        remedies = [remedy_from(plan, original, case, speedup) for plan, case, speedup in results]
+        return [replace(each, extra_memory_bytes=None) for each in remedies] if self._shares_a_process else remedies
 
     def _gain(self, plan: Plan) -> float:
         return first_round_speedup(self._read(self._original), self._read(self._measurements[plan]))

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from feedbench.diagnose.faults import faults_needing_full_pass
+from feedbench.measure.readings import ENDLESS_VALIDATION
 from feedbench.model.findings import FINDINGS
 from feedbench.model.inspection import Inspection
 from feedbench.model.reading import Unavailable
@@ -23,6 +24,8 @@ def _lacking_evidence(case: Case, inspection: Inspection) -> Iterator[tuple[str,
         yield from ((code, gap.cause) for gap in inspection.gaps if gap.check in ("structure", *kind.checks))
         needed = (case.readings.get(name) for name in kind.metrics)
         yield from ((code, reading.reason) for reading in needed if isinstance(reading, Unavailable))
+    if case.readings.get("validation_s") == ENDLESS_VALIDATION:
+        yield "validation-bound", ENDLESS_VALIDATION.reason
     if inspection.step_compute_s is None:
         yield "overhead-bound", "there is no model"
 

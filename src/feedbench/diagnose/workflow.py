@@ -3,12 +3,14 @@
 import contextlib
 import time
 from dataclasses import replace
+from pathlib import Path
 
 from feedbench.diagnose.breakdown import break_down
 from feedbench.diagnose.checks import PASS_S, inspect, whole_pass_s
 from feedbench.diagnose.diagnosis import Diagnosis
 from feedbench.diagnose.fixes import FixContext, plan_remedies
 from feedbench.diagnose.in_tests import with_findings
+from feedbench.diagnose.summary import summary
 from feedbench.diagnose.trials import Clock, Trials
 from feedbench.measure.measurement import Measurement
 from feedbench.measure.prepared import prepare
@@ -28,6 +30,9 @@ _AIM_SHARE = 1 / 6
 """Fraction of the time budget used per second of epoch time, so that a fast pipeline gets a fast answer."""
 _READING_EPOCHS = 3
 """The input may take this many times as long to read as the longest epoch, since a cache fills only once."""
+_LONGEST_SCRIPT_EPOCH_S, _LONGEST_SCRIPT_PASS_S = 2.0, 3.0
+"""These bring a script's first findings within a minute."""
+_ROOM_FOR_A_WORKER = 2.0
 _BEYOND_THE_SAMPLE = "not checked beyond the sample: order, repeated examples and whether a cache fills"
 _PLAN = SamplingPlan(1, 2, seconds=1.5)
 
@@ -41,42 +46,115 @@ def diagnose(
     runner.pool.warm_up(side)
     if refused := runner.check_requirements(request, side):
         raise FeedbenchError(f"{request.case.id} {refused.reason}.")
+    with runner.pool.sharing_a_worker():
+        return _Workflow(runner, side, request, began, budget_s).run(remedies)
 
-    runner.say("Measuring the epoch and the model-only time")
-    longest_s = budget_s / _EPOCHS_IN_A_DIAGNOSIS
-    read_s = _READING_EPOCHS * longest_s
-    # The checksum is not judged here, so no second process has to confirm it.
-    prepared = prepare(runner.pool, side, request.pipeline, True, read_s, read_s)
-    measurement, pipeline = Measurement(prepared, longest_s, explained=True), prepared.pipeline
-    measurement.time(_PLAN)
-    case, inspection, complete = measurement.fill(request.case), Inspection(), True
-    sampled = bool(measurement.pace.windowed or prepared.scan.nominal or prepared.scan.caches.shortened)
-    try:
-        with runner.pool.until(began + budget_s):
-            runner.say("Looking into the pipeline")
-            inspection = inspect(measurement, case, PASS_S if sampled else whole_pass_s(case))
-            if not inspection.stages and measurement.explanation and measurement.explanation.stages:
-                # There was no time to profile the input alone. The profile of the training steps shows its stages too.
-                gaps = tuple(gap for gap in inspection.gaps if gap.check != "profile")
-                inspection = replace(inspection, stages=measurement.explanation.stages, gaps=gaps)
-            with contextlib.suppress(OutOfTime):  # The bytes then have a reason instead of a number.
-                measurement.count_copies(dummy_model=inspection.has_plain_model)
-            case = with_findings(replace(measurement.fill(request.case), checksum=None), inspection, pipeline)
-            if sampled and not (inspection.passes and inspection.passes.complete):
-                case = replace(case, warnings=(*case.warnings, _BEYOND_THE_SAMPLE))
+
+class _Workflow:
+    def __init__(self, runner: Runner, side: Side, request: Request, began: float, budget_s: float) -> None:
+        """Takes the first measurement, which no budget ends."""
+        self._runner, self._side, self._request, self._budget_s = runner, side, request, budget_s
+        self._longest_s = budget_s / _EPOCHS_IN_A_DIAGNOSIS
+        if script := request.pipeline.script:
+            runner.say(f"Running {Path(script.file).name} until it trains")
+            self._longest_s = min(self._longest_s, _LONGEST_SCRIPT_EPOCH_S)
+        read_s = _READING_EPOCHS * self._longest_s
+        # The checksum is not judged here, so no second process has to confirm it.
+        self._prepared = prepared = prepare(runner.pool, side, request.pipeline, True, read_s, read_s)
+        found = prepared.scan.found
+        self._setup_s = found.setup_s if found else 0.0
+        self._began = began + self._setup_s
+        runner.say(
+            f"Measuring {found.calls.measured}"
+            if found and found.calls.measured
+            else "Measuring the epoch and the model-only time"
+        )
+        self._measurement = Measurement(prepared, self._longest_s, explained=True)
+        self._measurement.time(replace(_PLAN, short_floors=bool(script)))
+        self._sampled = bool(self._measurement.pace.windowed or prepared.scan.nominal or prepared.scan.caches.shortened)
+        self._case, self._inspection = self._measurement.fill(request.case), Inspection()
+
+    def run(self, remedies: bool) -> Diagnosis:
+        try:
+            self._inspect()
+            self._count_copies()
             if remedies:
-                gpu = "/GPU:0" if prepared.description.gpus else None
-                context = FixContext(pipeline, pipeline.running_loop, prepared.scan.endless, sampled, gpu)
-                aim_s = budget_s * min(1.0, _AIM_SHARE * max(1.0, min(case.value("epoch_s") or 0.0, longest_s)))
-                trials = Trials(measurement, case, Clock(began + aim_s, began + budget_s))
-                try:
-                    trials.run(inspection, plan_remedies(case, inspection, context), runner.say)
-                finally:
-                    case = replace(case, remedies=trials.remedies())
-    except KeyboardInterrupt:
-        complete = False
-        case = replace(case, warnings=(*case.warnings, "interrupted: this is what had been measured by then"))
-    run = replace(runner.header(side), cases=(case,), complete=complete)
-    return Diagnosis(
-        run, break_down(case, inspection), inspection.stages, bool(pipeline.model), pipeline.step_time_s, sampled
-    )
+                self._try_fixes()
+        except KeyboardInterrupt:
+            self._warn("interrupted: this is what had been measured by then")
+            return self._diagnosis(complete=False)
+        return self._diagnosis()
+
+    def _inspect(self) -> None:
+        self._runner.say("Looking into the pipeline")
+        measurement, pass_s = self._measurement, PASS_S if self._sampled else whole_pass_s(self._case)
+        deadline = self._began + self._budget_s
+        with self._runner.pool.until(deadline):
+            inspection = inspect(
+                measurement,
+                self._case,
+                min(pass_s, _LONGEST_SCRIPT_PASS_S) if self._prepared.pipeline.script else pass_s,
+            )
+        if not inspection.stages and measurement.explanation and measurement.explanation.stages:
+            # There was no time to profile the input alone. The profile of the training steps shows its stages too.
+            gaps = tuple(gap for gap in inspection.gaps if gap.check != "profile")
+            inspection = replace(inspection, stages=measurement.explanation.stages, gaps=gaps)
+        self._inspection = inspection
+        self._conclude()
+        # Only the bytes can show whether Keras narrows the data by itself.
+        self._case = replace(
+            self._case, findings=tuple(each for each in self._case.findings if each.code != "wide-dtype")
+        )
+        self._runner.say("First findings:\n" + "\n".join(f"  {line}" for line in summary(self._diagnosis())))
+
+    def _count_copies(self) -> None:
+        pool, free = self._runner.pool, self._inspection.free_bytes
+        self._runner.say(
+            "Counting the bytes" + (", which takes a second set-up" if self._prepared.pipeline.script else "")
+        )
+        if free is not None and free < _ROOM_FOR_A_WORKER * (self._case.value("peak_rss_bytes") or 0):
+            pool.end_shared_worker()
+        self._began += self._setup_s
+        # The bytes may get a reason instead of a number.
+        with pool.until(self._began + self._budget_s), contextlib.suppress(OutOfTime):
+            self._measurement.count_copies(dummy_model=self._inspection.has_plain_model)
+        self._conclude()
+
+    def _try_fixes(self) -> None:
+        prepared, case, began, budget_s = self._prepared, self._case, self._began, self._budget_s
+        gpu, scan = "/GPU:0" if prepared.description.gpus else None, prepared.scan
+        context = FixContext(prepared.pipeline, case.loop, scan.endless, self._sampled, gpu, scan.works_between_epochs)
+        aim_s = budget_s * min(1.0, _AIM_SHARE * max(1.0, min(case.value("epoch_s") or 0.0, self._longest_s)))
+        trials = Trials(self._measurement, case, Clock(began + aim_s, began + budget_s))
+        try:
+            with self._runner.pool.until(began + budget_s):
+                trials.run(self._inspection, plan_remedies(case, self._inspection, context), self._runner.say)
+        finally:
+            self._case = replace(case, remedies=trials.remedies())
+
+    def _conclude(self) -> None:
+        case, passes = replace(self._measurement.fill(self._request.case), checksum=None), self._inspection.passes
+        self._case = with_findings(case, self._inspection, self._prepared.pipeline)
+        if self._sampled and not (passes and passes.complete):
+            self._warn(_BEYOND_THE_SAMPLE)
+
+    def _warn(self, warning: str) -> None:
+        self._case = replace(self._case, warnings=(*self._case.warnings, warning))
+
+    def _diagnosis(self, complete: bool = True) -> Diagnosis:
+        case, pipeline = self._case, self._prepared.pipeline
+        if not case.diagnosis:
+            case = replace(case, diagnosis=with_findings(case, self._inspection, pipeline).diagnosis)
+        assert case.diagnosis
+        case = replace(
+            case, script=self._prepared.script_calls, diagnosis=replace(case.diagnosis, sampled=self._sampled)
+        )
+        run = replace(self._runner.header(self._side), cases=(case,), complete=complete)
+        return Diagnosis(
+            run,
+            break_down(case, self._inspection),
+            self._inspection.stages,
+            bool(pipeline.model),
+            pipeline.step_time_s,
+            self._sampled,
+        )

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field, replace
 
 from feedbench.model.reading import Measured, Reading
 
+BYTE_COUNTS = ("h2d_bytes", "first_epoch_h2d_bytes", "d2h_bytes")
+
 
 @dataclass(frozen=True)
 class Copies:

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from statistics import median_low
 
+from feedbench.measure import extras
+from feedbench.measure.readings import ENDLESS_VALIDATION
 from feedbench.measure.samples import is_scaled
 from feedbench.measure.timing import TimedProcess
 
@@ -25,6 +27,11 @@ def estimate_notes(timers: Sequence[TimedProcess], counted_in_part: bool) -> lis
         estimated.append(f"the times of {scan.steps:,} steps, from passes of {scan.pass_steps:,}")
     elif brief := sum(not each.first.ended for each in timers):
         estimated.append(f"the first epoch in {brief} of {len(timers)} processes, from its first steps")
+    ends = [stretch.extras for stretch in extras.epoch_ends(timer)]
+    if any(each.validation_endless for each in ends):
+        notes.append(ENDLESS_VALIDATION.reason)
+    elif any(each.validation_cut for each in ends):
+        estimated.append("the validation, from its first steps")
     if timer.pace.floor_steps and not timer.no_floor:
         estimated.append(f"the model-only time, from {timer.pace.floor_steps:,} steps")
     if scan.read_steps < scan.steps:

@@ -15,7 +15,7 @@ from feedbench.model.inspection import InputKind, Node, upstream
 from feedbench.model.pipeline import NOMINAL_STEPS, Pipeline
 from feedbench.model.side import Side
 from feedbench.process.pool import WorkerPool
-from feedbench.process.protocol import CachePlan, InputPass, InputScanJob
+from feedbench.process.protocol import CachePlan, Found, InputPass, InputScanJob
 from feedbench.process.worker_handle import Worker
 
 LONGEST_PASS_S = 4.0
@@ -64,11 +64,20 @@ class InputScan:
     caches: CachePlan
     batch_file: Path
     notes: tuple[str, ...]
+    pipeline: Pipeline
+    """With what the scan has found: a script's call, and the steps of an epoch."""
+    found: Found | None = None
+    works_between_epochs: bool = False
 
     @property
     def endless(self) -> bool:
         """Whether the input continues from one epoch to the next."""
         return self.pass_steps is None
+
+    @property
+    def is_known_to_be_endless(self) -> bool:
+        repeats = any(node.kind == "repeat" and node.count == -1 for node in self.nodes)
+        return self.known_steps == _ENDLESS or (self.endless and repeats)
 
     def restarts_quickly(self, within_s: float = SLOW_START_S) -> bool:
         """Whether a process can afford to start a second epoch only to see what that costs."""
@@ -106,7 +115,14 @@ def scan_input(
             yield worker
 
     with scanner() as worker:
+        if found := worker.job.found():
+            pipeline = found.applied_to(pipeline)
+        elif pipeline.script:
+            worker.end_process()
+            return scan_input(pool, side, replace(pipeline, script=None), seeded, longest_s, search_s)
         passes = [first := _first_pass(worker, pipeline, longest_s, search_s)]
+        if pipeline.steps and first.pass_steps:  # A script may ask for more steps than its data has.
+            pipeline = replace(pipeline, steps=min(pipeline.steps, first.pass_steps))
         short = first.whole and first.seconds <= longest_s
         if short:
             passes.append(worker.job.read(longest_s=2 * longest_s))
@@ -145,12 +161,15 @@ def scan_input(
         caches=replace(caches, outlast_epoch=bool(caches.filling) and (caches.outlast_epoch or nominal)),
         batch_file=batch_file,
         notes=tuple(steady.notes),
+        pipeline=replace(pipeline, steps=steps, nominal=True) if nominal else pipeline,
+        found=found,
+        works_between_epochs=first.works_between_epochs,
     )
 
 
 def read_in_new_process(pool: WorkerPool, side: Side, pipeline: Pipeline, scan: InputScan) -> InputScan:
     """Adds a pass to the scan of short input, because data that is drawn during the set-up differs by process."""
-    if not scan.repeated:
+    if not scan.repeated or (pipeline.script and not scan.checksum):  # A script's set-up is worth saving.
         return scan
     with pool.job(side, InputScanJob, pipeline) as worker:
         again = worker.job.read(longest_s=2 * LONGEST_PASS_S)

@@ -44,7 +44,8 @@ def count_transfers(
 
     with _logged_job(pool, side, pipeline, scan) as (worker, log):
         model = worker.job.set_up(name="first")
-        parts = None if model.built_earlier or model.weights_on_host else train(worker)
+        on_host = (model.built_earlier or model.weights_on_host) and not pipeline.script
+        parts = None if on_host else train(worker)
     moved = False
     if parts is None:
         with _logged_job(pool, side, pipeline, scan, default_device=True) as (worker, log):
@@ -57,6 +58,10 @@ def count_transfers(
     def reading(weights: Mapping[str, float], direction: str) -> Reading:
         if not last.log_connected:
             return Unavailable("the pipeline redirects or closes file descriptor 2, where TensorFlow logs copies")
+        if last.on_other_devices and pipeline.script:
+            return Unavailable(
+                "without a GPU, copies to the devices that the script's strategy names cannot be counted"
+            )
         if check_log and (missed := log.missed()):
             return Unavailable(f"this TensorFlow's log miscounts a tensor of known size ({', '.join(missed)})")
         counts = {name: getattr(log.window(name), direction) for name in weights}

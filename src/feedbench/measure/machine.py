@@ -80,7 +80,7 @@ class LoadWatch:
         every = psutil.cpu_times(percpu=True)
         ours = [every[core] for core in cores() if core < len(every)]
         own_s = time.process_time()
-        for pid in self._pids():
+        for pid in set(self._pids()):
             with contextlib.suppress(psutil.Error):
                 worker = psutil.Process(pid)
                 own_s += sum(sum(process.cpu_times()[:4]) for process in (worker, *worker.children(recursive=True)))

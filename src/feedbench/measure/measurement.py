@@ -4,10 +4,12 @@ import math
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from pathlib import Path
+from statistics import median
 
 from feedbench.measure.copies import Copies
 from feedbench.measure.estimates import estimate_notes
 from feedbench.measure.explanation import Explanation, explain
+from feedbench.measure.extras import callback_times
 from feedbench.measure.gpu_watch import watch_gpus
 from feedbench.measure.machine import Load, LoadWatch
 from feedbench.measure.prepared import PreparedPipeline
@@ -19,6 +21,8 @@ from feedbench.model.reading import Measured
 from feedbench.model.runs import Case
 
 _DUMMY_MODEL = "feedbench.worker.dummy_model:model"
+_OTHER_STEPS = ("evaluate", "predict")
+"""The dummy model has only a training step."""
 
 
 class Measurement:
@@ -44,7 +48,9 @@ class Measurement:
     ) -> None:
         """Counts transfers. Without a GPU every op is logged, so a model that only reads its batches is faster."""
         prepared = self.prepared
-        if dummy_model and not prepared.description.gpus:
+        if dummy_model and not (
+            prepared.description.gpus or prepared.pipeline.script or prepared.pipeline.loop in _OTHER_STEPS
+        ):
             prepared = replace(prepared, pipeline=replace(prepared.pipeline, model=_DUMMY_MODEL, model_params={}))
         self.copies = prepared.count_copies(keep_capture_as, check_log, longest_s)
 
@@ -87,6 +93,7 @@ class Measurement:
         warnings += Load.mean([timer.load for timer in self.timers]).warnings()
         warnings += [warning for timer in self.timers for warning in timer.warnings]
         warnings += [warning for use in uses for warning in use.warnings]
+        callbacks = list(map(callback_times, self.timers))
         exhibits = replace(
             case.exhibits,
             util_series=uses[0].series if uses else {},
@@ -96,7 +103,9 @@ class Measurement:
             case,
             readings=readings,
             revision=REVISION,
-            loop=self.prepared.pipeline.running_loop,
+            loop=self.timers[0].usage.loop,
+            callbacks={name: median(each.get(name, 0.0) for each in callbacks) for name in callbacks[0]},
+            script=self.prepared.script_calls,
             samples=tuple(map(sample_of, self.timers)),
             checksum=self.prepared.scan.checksum,
             warnings=tuple(dict.fromkeys(warnings)),

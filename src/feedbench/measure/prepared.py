@@ -6,16 +6,18 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from feedbench.measure.copies import Copies
+from feedbench.measure.copies import BYTE_COUNTS, Copies
 from feedbench.measure.gpu_copies import capture_copies, keep_host_capture
 from feedbench.measure.input_scan import LONGEST_PASS_S, InputScan, read_in_new_process, scan_input
 from feedbench.measure.logical_copies import count_transfers
 from feedbench.measure.timing import Pace, TimedProcess
 from feedbench.model.pipeline import Pipeline
+from feedbench.model.reading import Unavailable
+from feedbench.model.script_calls import ScriptCalls
 from feedbench.model.side import Side
 from feedbench.process.pool import WorkerPool
 from feedbench.process.protocol import EnvironmentInfo, InputScanJob, TimingJob
-from feedbench.process.worker_handle import Worker
+from feedbench.process.worker_handle import OutOfTime, Worker, WorkerError
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,12 @@ class PreparedPipeline:
     pipeline: Pipeline
     description: EnvironmentInfo
     scan: InputScan
+    earlier_script_runs: int = 0
+
+    @property
+    def script_calls(self) -> ScriptCalls | None:
+        set_ups = self.pool.script_runs[self.side] - self.earlier_script_runs
+        return replace(self.scan.found.calls, set_ups=set_ups) if self.scan.found else None
 
     def read_again(self) -> "PreparedPipeline":
         return replace(self, scan=read_in_new_process(self.pool, self.side, self.pipeline, self.scan))
@@ -38,7 +46,14 @@ class PreparedPipeline:
         job = (self.pool, self.side, self.pipeline, self.scan)
         if self.description.gpus:
             return capture_copies(*job, keep_capture_as)
-        copies = count_transfers(*job, check_log, longest_s)
+        try:
+            copies = count_transfers(*job, check_log, longest_s)
+        except WorkerError as error:
+            if not self.pipeline.script or isinstance(error, OutOfTime):
+                raise
+            # A script may set devices up in ways that rule out a logical one. If it is broken, timing shows that.
+            failed = Unavailable(f"the script fails on a logical device: {error.summary}")
+            return Copies(dict.fromkeys(BYTE_COUNTS, failed), distributed=False, notes=(failed.reason,))
         notes = keep_host_capture(*job, keep_capture_as) if keep_capture_as else ()
         return replace(copies, notes=(*copies.notes, *notes))
 
@@ -68,8 +83,7 @@ def prepare(
     has_peers: bool = False,
 ) -> PreparedPipeline:
     """With `has_peers`, other sides read the input too, and the caller decides whether to `read_again`."""
-    scan = scan_input(pool, side, pipeline, seeded, longest_pass_s, search_s)
-    pipeline = replace(pipeline, devices=pool.devices)
-    pipeline = replace(pipeline, steps=scan.steps, nominal=True) if scan.nominal else pipeline
-    prepared = PreparedPipeline(pool, side, pipeline, pool.describe(side), scan)
+    runs_before = pool.script_runs[side]
+    scan = scan_input(pool, side, replace(pipeline, devices=pool.devices), seeded, longest_pass_s, search_s)
+    prepared = PreparedPipeline(pool, side, scan.pipeline, pool.describe(side), scan, runs_before)
     return prepared if seeded or has_peers else prepared.read_again()

@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from statistics import fmean, median, median_low
 
-from feedbench.measure import gpu_watch
-from feedbench.measure.copies import Copies, total
+from feedbench.measure import extras, gpu_watch
+from feedbench.measure.copies import BYTE_COUNTS, Copies, total
 from feedbench.measure.input_scan import InputScan
 from feedbench.measure.memory_growth import growth_reading
 from feedbench.measure.samples import is_scaled, sample_of
@@ -13,6 +13,7 @@ from feedbench.measure.timing import TimedProcess
 from feedbench.model.metrics import CORRECTED_COUNTS, GPU_PLACEMENT, METRICS, OF_A_PIPELINE, STREAM_OF_STEPS
 from feedbench.model.pipeline import Pipeline
 from feedbench.model.reading import ESTIMATED, NOMINAL, Measured, Reading, Unavailable
+from feedbench.model.runs import Sample
 from feedbench.process.protocol import EnvironmentInfo
 
 _MIN_PAYLOAD_RATIO = 0.9
@@ -21,6 +22,11 @@ _SCALARS_BYTES_PER_STEP = 1024
 _UTIL_DISAGREEMENT_POINTS = 25
 _OF_OTHER_STEPS = ("epoch_s", "first_epoch_s", "floor_s", "example_s", "peak_rss_bytes", "rss_growth_bytes")
 _NOT_TAKEN = Unavailable("not taken in this kind of run")
+NO_VALIDATION = Unavailable("there is no validation")
+ENDLESS_VALIDATION = Unavailable.because(
+    "the validation has no known length and did not end in time, so the epoch time leaves it out",
+    "give validation_steps, or assert_cardinality",
+)
 
 
 def readings_of(
@@ -64,9 +70,11 @@ def readings_of(
         readings |= _since(readings, ("floor_s",), GPU_PLACEMENT)
     no_gpu = _NOT_TAKEN if description.gpus else gpu_watch.why_no_gpu(description)
     if not copies:
-        readings |= dict.fromkeys(
-            ("h2d_bytes", "first_epoch_h2d_bytes", "d2h_bytes"), Unavailable("bytes were not counted")
-        )
+        readings |= dict.fromkeys(BYTE_COUNTS, Unavailable("bytes were not counted"))
+    if pipeline.script:
+        readings["import_s"] = Unavailable("a script's imports are part of its set-up")
+    if pipeline.is_own_loop and examples.value < scan.examples:  # The loop leaves each pass before its end.
+        readings["payload_bytes"] = _part_of(readings["payload_bytes"], examples.value / scan.examples)
     return {name: readings.get(name, no_gpu if METRICS[name].needs_gpu else _NOT_TAKEN) for name in OF_A_PIPELINE}
 
 
@@ -99,9 +107,14 @@ def _corrected_on_a_gpu(scan: InputScan, pipeline: Pipeline) -> list[str]:
     names = ["floor_s", "gpu_util_percent"]
     if scan.kind not in ("dataset", "in-graph"):
         names += ["on_device_fraction", "first_epoch_h2d_bytes"]
-    if pipeline.model and pipeline.loop != "fit":
+    if pipeline.model and pipeline.loop in ("step", "graph"):
         names += ["epoch_s", "first_epoch_s", "example_s", "peak_device_bytes"]
     return names
+
+
+def _part_of(count: Reading, share: float) -> Reading:
+    assert isinstance(count, Measured)
+    return Measured(round(count.value * share), margin=count.margin and count.margin * share)
 
 
 def _since(readings: Mapping[str, Reading], names: Sequence[str], revision: int) -> dict[str, Reading]:
@@ -138,14 +151,33 @@ def _times(timers: Sequence[TimedProcess], emulated: str | None) -> dict[str, Re
     for name in ("first_batch_s", "step_s", "boundary_s"):
         values = [value for sample in samples if (value := getattr(sample, name))]
         readings[name] = _over_processes(values, emulated) if values else Unavailable(why)
+    readings |= _validation_and_callbacks(timers, samples)
     with_model_only = [sample for sample in samples if sample.floors_s]
     if not with_model_only:
         reason = timer.no_floor or _NOT_TAKEN
         return {**readings, "floor_s": reason, "stall_fraction": reason}
     method = scaled if timer.pace.floor_steps else method
-    stalls = [1 - fmean(sample.floors_s) / fmean(sample.epochs_s) for sample in with_model_only]
+    stalls = [
+        1 - (fmean(each.floors_s) + (each.validation_s or 0.0) + (each.callbacks_s or 0.0)) / fmean(each.epochs_s)
+        for each in with_model_only
+    ]
     readings["floor_s"] = _over_processes([fmean(sample.floors_s) for sample in with_model_only], method)
     readings["stall_fraction"] = _over_processes([max(0.0, stall) for stall in stalls], method)
+    return readings
+
+
+def _validation_and_callbacks(timers: Sequence[TimedProcess], samples: Sequence[Sample]) -> dict[str, Reading]:
+    ends = [stretch.extras for timer in timers for stretch in extras.epoch_ends(timer)]
+    validations = [sample.validation_s for sample in samples if sample.validation_s]
+    callbacks = [sample.callbacks_s for sample in samples if sample.callbacks_s]
+    readings: dict[str, Reading] = {"validation_s": NO_VALIDATION, "callbacks_s": Unavailable("there is no callback")}
+    if any(each.validation_endless for each in ends):
+        readings["validation_s"] = ENDLESS_VALIDATION
+    elif validations:
+        method = ESTIMATED if any(each.validation_cut for each in ends) else None
+        readings["validation_s"] = _over_processes(validations, method)
+    if callbacks:
+        readings["callbacks_s"] = _over_processes(callbacks)
     return readings
 
 

@@ -1,25 +1,21 @@
 """One case to measure, and the checks that need no worker."""
 
 import hashlib
-import inspect
 import json
 import os
-import re
 import sys
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from feedbench.measure.targets import Target, script_of, target_of
 from feedbench.model.errors import FeedbenchError
 from feedbench.model.layout import is_installed, project_of
-from feedbench.model.pipeline import LOOPS, Pipeline
+from feedbench.model.pipeline import KERAS_LOOPS, LOOPS, Pipeline, Script
 from feedbench.model.quantities import parse_duration
 from feedbench.model.runs import Case
 
-Target = str | Callable[..., Any]
-
-_MODULE = re.compile(r"[^\W\d]\w*(\.[^\W\d]\w*)*")
 _LONGEST_STEP_S = 60.0
 _ARGUMENTS = ("input", "model", "loop", "steps", "batch_size", "step_time_s", "params", "model_params")
 
@@ -37,7 +33,14 @@ class Request:
 
     def digest(self, project: Path) -> str:
         """A hash of the arguments that does not depend on the project's location."""
-        asked = json.dumps({name: getattr(self.pipeline, name) for name in _ARGUMENTS}, sort_keys=True)
+        arguments, script = {name: getattr(self.pipeline, name) for name in _ARGUMENTS}, self.pipeline.script
+        # These count only where they are given, so that the digests of saved cases hold.
+        optional = {
+            "fit_kwargs": self.pipeline.fit_kwargs,
+            "args": script and script.args,
+            "call": script and script.call,
+        }
+        asked = json.dumps(arguments | {name: value for name, value in optional.items() if value}, sort_keys=True)
         return hashlib.sha256(asked.replace(json.dumps(f"{project}{os.sep}")[:-1], '"').encode()).hexdigest()[:16]
 
 
@@ -51,11 +54,15 @@ def pipeline_from(
     batch_size: int | None = None,
     step_time: str | float | None = None,
     params: Mapping[str, Any] | None = None,
+    fit_kwargs: Target | None = None,
+    args: Sequence[Any] | None = None,
+    call: int | None = None,
+    writable: Sequence[Any] | None = None,
 ) -> Pipeline:
     """Validates the arguments. Paths are relative to `base`, and the worker keeps this process's working folder."""
     if loop not in LOOPS:
         raise FeedbenchError(f"there is no loop {loop!r}. Use one of {', '.join(LOOPS)}.")
-    for name, count in (("steps", steps), ("batch_size", batch_size)):
+    for name, count in (("steps", steps), ("batch_size", batch_size), ("call", call)):
         if count is not None and (isinstance(count, bool) or not isinstance(count, int) or count < 1):
             raise FeedbenchError(f"{name} must be a whole number of 1 or more, not {count!r}.")
     step_time_s = None if step_time is None else parse_duration(step_time, "step time")
@@ -63,9 +70,13 @@ def pipeline_from(
         raise FeedbenchError("a step time stands in for a model. Give one or the other.")
     if step_time_s is not None and not 0 < step_time_s <= _LONGEST_STEP_S:
         raise FeedbenchError(f"the step time must be above 0 and at most {_LONGEST_STEP_S:g} s. Write it as in 12ms.")
-    return Pipeline(
-        input=_target(input, base),
-        model=None if model is None else _target(model, base),
+    if fit_kwargs is not None and (model is None or loop not in KERAS_LOOPS):
+        raise FeedbenchError("fit_kwargs needs a Keras model, and the loop fit, evaluate or predict.")
+    pipeline = Pipeline(
+        input=target_of(input, base, may_be_script=True),
+        model=None if model is None else target_of(model, base),
+        fit_kwargs=None if fit_kwargs is None else target_of(fit_kwargs, base),
+        writable=tuple(os.path.abspath(each) for each in _words(writable, "writable")),  # noqa: PTH100 - It keeps links.
         loop=loop,
         steps=steps,
         batch_size=batch_size,
@@ -74,6 +85,36 @@ def pipeline_from(
         cwd=str(Path.cwd()),
         import_paths=_import_paths(base),
     )
+    return _with_script(pipeline, _words(args, "args"), call)
+
+
+def _with_script(pipeline: Pipeline, args: tuple[str, ...], call: int | None) -> Pipeline:
+    targets = filter(None, (pipeline.input, pipeline.model, pipeline.fit_kwargs))
+    files = list(dict.fromkeys(filter(None, map(script_of, targets))))
+    if len(files) > 1:
+        raise FeedbenchError("the targets are variables of different files. Name a function in all but one of them.")
+    if not files:
+        if args or call:
+            raise FeedbenchError("arguments and the number of a call are for a script. A function takes params.")
+        return pipeline
+    if pipeline.is_scripts_call:
+        given = {"model": pipeline.model, "step time": pipeline.step_time_s, "batch size": pipeline.batch_size}
+        given |= {"loop": pipeline.loop != "fit", "params": bool(pipeline.params)}
+        if unused := [name for name, value in given.items() if value]:
+            raise FeedbenchError(
+                f"a script brings its own model, loop and data, so leave out the {unused[0]}. "
+                f"Or name one of its datasets: {Path(files[0]).name}:VARIABLE."
+            )
+    return replace(pipeline, script=Script(files[0], args, call))
+
+
+def _words(given: Sequence[Any] | None, name: str) -> tuple[str, ...]:
+    words = () if given is None else given
+    if not isinstance(words, list | tuple) or not all(
+        isinstance(each, str | os.PathLike | int | float) for each in words
+    ):
+        raise FeedbenchError(f'{name} must be a list of words, as in {name}=["first", "second"].')
+    return tuple(os.fsdecode(each) if isinstance(each, os.PathLike) else str(each) for each in words)
 
 
 def _import_paths(base: Path) -> tuple[str, ...]:
@@ -88,27 +129,6 @@ def _import_paths(base: Path) -> tuple[str, ...]:
         and not any(map(path.is_relative_to, environments))
     ]
     return tuple(str(path) for path in dict.fromkeys((base, project, project / "src", *added)) if path.is_dir())
-
-
-def _target(given: Target, base: Path) -> str:
-    if callable(given):
-        name = getattr(given, "__qualname__", "")
-        if not (inspect.isfunction(given) and name.isidentifier()):
-            raise FeedbenchError(
-                f"{name or type(given).__name__} cannot be found again in a worker, as a lambda, closure or method "
-                "cannot. Use a top-level function, and pass values with params=."
-            )
-        return f"{Path(inspect.getfile(inspect.unwrap(given))).absolute()}:{name}"
-    where, _, name = given.strip().replace("::", ":").rpartition(":") if isinstance(given, str) else ("", "", "")
-    if not where or not name.isidentifier():
-        shown = repr(given) if isinstance(given, str | Path) else f"a {type(given).__name__}"
-        raise FeedbenchError(f'{shown} names no function. Write "file.py:function" or "package.module:function".')
-    if not where.endswith(".py") and _MODULE.fullmatch(where):
-        return f"{where}:{name}"
-    path = Path(os.path.normpath(base / os.path.expanduser(where)))  # noqa: PTH111 - Path.expanduser may raise.
-    if not (where.endswith(".py") and os.path.isfile(path)):  # noqa: PTH113 - Path.is_file may raise.
-        raise FeedbenchError(f"there is no Python file {path}. The path is relative to {base}.")
-    return f"{path}:{name}"
 
 
 def _json_params(params: Mapping[str, Any] | None) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from statistics import fmean, median
 
-from feedbench.measure import epoch_parts
+from feedbench.measure import epoch_parts, extras
 from feedbench.measure.calibration import IDENTITY
 from feedbench.measure.timing import TimedProcess
 from feedbench.model.runs import Sample
@@ -41,7 +41,11 @@ def sample_of(timer: TimedProcess) -> Sample:
         """A part of each turn's time, as the same share of its epoch."""
         return tuple(fmean(part(each) / each.seconds * epoch_s(each) for each in turn) for turn in turns)
 
-    epochs_s = per_turn(lambda stretch: stretch.seconds)
+    def between_s(turn: Sequence[Stretch]) -> float:
+        ends = extras.epoch_ends(timer) if timer.window_steps else turn
+        return fmean(map(extras.between_epochs_s, ends)) if ends else 0.0
+
+    epochs_s = tuple(map(sum, zip(per_turn(lambda stretch: stretch.seconds), map(between_s, turns), strict=True)))
     first_s, first_idle_s = first.seconds, first.idle_s
     # The steps that did not run are like the later ones. A whole pass is cut to `steps`.
     if is_scaled(timer) or not first.ended:
@@ -51,7 +55,7 @@ def sample_of(timer: TimedProcess) -> Sample:
         first_idle_s = min(first_s, first_idle_s + max(0.0, first_s - first.seconds) * idle_share)
     timed_teardown = any(stretch.delay_s is not None for stretch in stretches)
     return Sample(
-        first_epoch_s=first_s + (timer.fill_s or 0.0),
+        first_epoch_s=first_s + (timer.fill_s or 0.0) + extras.between_epochs_s(timer.first_end or first),
         epochs_s=epochs_s,
         floors_s=() if timer.no_floor else tuple(fmean(map(floor_s, _warm(turn))) for turn in timer.floors),
         yardsticks_s=tuple(timer.yardsticks_s[2:]),
@@ -63,11 +67,13 @@ def sample_of(timer: TimedProcess) -> Sample:
         lingering_s=per_turn(lambda each: each.delay_s or 0.0) if timed_teardown and not timer.window_steps else (),
         setup_s=timer.usage.metrics["setup_s"],
         setup_idle_s=timer.usage.setup_idle_s,
-        import_s=timer.usage.metrics["import_s"],
+        import_s=timer.usage.metrics.get("import_s"),
         import_idle_s=timer.usage.import_idle_s,
         step_s=step_s,
         first_batch_s=ends.first_batch_s if ends else None,
         boundary_s=ends.boundary_s if ends and (timer.restart or not timer.window_steps) else None,
+        validation_s=extras.validation_s(timer),
+        callbacks_s=sum(extras.callback_times(timer).values()) or None,
         timed_steps=sum(stretch.steps for turn in timer.turns for stretch in turn),
     )
 

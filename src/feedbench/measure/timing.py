@@ -78,6 +78,8 @@ class TimedProcess:
     """The first epoch, or its start."""
     restart: Stretch | None = None
     """Between the first steps and the windows: the end of one epoch, and the first step of the next."""
+    first_end: Stretch | None = None
+    """An earlier restart, which holds the first epoch's validation and callbacks."""
     window_steps: int | None = None
     turns: list[tuple[Stretch, ...]] = field(default_factory=list)
     floors: list[tuple[Stretch, ...]] = field(default_factory=list)
@@ -129,7 +131,10 @@ class TimedProcess:
                 self.first_epoch()
                 return
         if pace.windowed:
-            self.restart = self.worker.job.restart() if self.scan.restarts_quickly(pace.slow_start_s) else None
+            if self.scan.works_between_epochs:  # The first validation traces its step, and fills its cache.
+                self.first_end = self.worker.job.restart()
+            if self.scan.works_between_epochs or self.scan.restarts_quickly(pace.slow_start_s):
+                self.restart = self.worker.job.restart()
             if not self.restart and any(node.kind == "prefetch" for node in self.scan.nodes):
                 self.worker.job.keep_training(min(self.first.first_s, _LONGEST_LEAD_S))  # It read ahead during tracing.
             # This uses up what was read ahead, and gives tf.data's autotuner time.

@@ -26,7 +26,7 @@ def _first_steps_suffice(measurement: Measurement) -> bool:
     keeps_nothing = scan.kind == "arrays" or (
         bool(scan.nodes) and not any(node.python or node.stateful or node.kind in _MAY_STORE for node in scan.nodes)
     )
-    return keeps_nothing and any(map(_is_warm_early, measurement.timers))
+    return keeps_nothing and not scan.works_between_epochs and any(map(_is_warm_early, measurement.timers))
 
 
 def _is_warm_early(timer: TimedProcess) -> bool:

@@ -20,6 +20,10 @@ class AbsentTarget(FeedbenchError):
     """The file, module, function or parameter that a case names does not exist."""
 
 
+class ScriptExited(FeedbenchError):
+    """A script called `sys.exit` with an error. What it printed holds the cause."""
+
+
 def describe_unexpected(error: BaseException) -> str:
     frames = traceback.extract_tb(error.__traceback__)[-3:]
     where = ", ".join(f"{Path(frame.filename).name}:{frame.lineno}" for frame in frames)

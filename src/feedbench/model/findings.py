@@ -21,6 +21,7 @@ class FindingKind:
 _STALL, _H2D = ("stall_fraction",), ("h2d_bytes",)
 FINDINGS = {
     "device-prefetch-undone": FindingKind("fault"),
+    "empty-epochs": FindingKind("fault", ("empty_epochs",), changes_the_model=True),
     "data-multiplied": FindingKind("fault", ("branches",)),
     "frozen-shuffle": FindingKind("fault", ("before_cache",), changes_the_model=True),
     "frozen-augmentation": FindingKind("fault", ("map", "before_cache"), changes_the_model=True),
@@ -30,6 +31,9 @@ FINDINGS = {
     "memory-leak": FindingKind("fault", ("growth",)),
     "input-bound": FindingKind("advice", ("alone",), _STALL),
     "overhead-bound": FindingKind("advice", ("alone", "step_compute_s"), _STALL),
+    "validation-bound": FindingKind("advice", ("validation",)),
+    "callback-bound": FindingKind("advice"),
+    "eager-mode": FindingKind("advice", ("model",)),
     "copied-every-epoch": FindingKind("advice", ("map",), _H2D),
     "copy-not-overlapped": FindingKind("advice", (), _H2D),
     "dataset-on-device": FindingKind("advice"),

@@ -8,7 +8,7 @@ Change = Literal["none", "batch-order", "order", "content", "all"]
 """Between two passes. `content`: some columns changed and others did not, as under augmentation."""
 Check = Literal[
     "structure", "passes", "whole_pass", "batches", "alone", "profile", "map", "before_cache", "branches", "model",
-    "float64_use", "training_traces", "growth", "step_compute_s",
+    "float64_use", "training_traces", "growth", "step_compute_s", "validation", "empty_epochs",
 ]  # fmt: skip
 
 BATCHING = frozenset({"batch", "padded_batch", "group_by_window", "dense_to_sparse_batch", "map_and_batch"})
@@ -156,11 +156,31 @@ class ModelProbe:
     distributed: bool
     eager: bool
     keras: int
-    """Its major version."""
+    """Its major version, or 0 for a step or a loop of the user's own."""
     narrowed: tuple[str, ...]
     """The float64 columns that the step only casts to a narrower type."""
     untraced: bool = False
     """Whether there are float64 columns whose use could not be followed."""
+    all_eager: bool = False
+    """Whether `tf.config.run_functions_eagerly` is on."""
+
+
+@dataclass(frozen=True)
+class ValidationOverrun:
+    """How `validation_steps` compares with one pass over a validation set that repeats."""
+
+    steps: int
+    pass_steps: float
+
+
+@dataclass(frozen=True)
+class EmptyEpochs:
+    epoch: int
+    """The first that trains on nothing, from 1."""
+    pass_steps: int
+    steps_per_epoch: int | None = None
+    stops: bool = False
+    """Whether Keras ends the training there."""
 
 
 @dataclass(frozen=True)
@@ -220,6 +240,10 @@ class Inspection:
     free_device_bytes: int | None = None
     uploaded_bytes: int = 0
     """The arrays that a dataset keeps on the GPU, or would keep there, although it reads them on the host."""
+    fit_shuffles: bool = True
+    """The argument `shuffle` of `fit`."""
+    validation: ValidationOverrun | None = None
+    empty_epochs: EmptyEpochs | None = None
     gaps: tuple[Gap, ...] = ()
 
     @property

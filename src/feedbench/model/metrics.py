@@ -72,7 +72,7 @@ METRICS = {
     "floor_s": Metric(
         "model only", "s", "the same model, loop and steps on one batch that is already on the device",
         "time", group="time", alpha_share=0.25),
-    # Most set-ups take milliseconds, and vary severalfold. These three rarely use their alpha share, so it is extra.
+    # Most set-ups take milliseconds, and vary severalfold. These five rarely use their alpha share, so it is extra.
     "setup_s": Metric(
         "set-up", "s", "wall clock of the input function and the model function",
         "time", group="time", alpha_share=0.05, slack=0.25, per_example=True,
@@ -85,11 +85,18 @@ METRICS = {
         "first batch", "s", "how much longer the first step of an epoch takes than a steady step, as buffers fill",
         "time", group="time", alpha_share=0.05, slack=0.25, per_example=True, resolution=0.05,
         symptom="the first batch of an epoch takes longer"),
+    "validation_s": Metric(
+        "validation", "s", "wall clock of the validation in an epoch, which the epoch time includes",
+        "time", group="time", alpha_share=0.05, slack=0.02, resolution=0.005, symptom="validation takes longer"),
+    "callbacks_s": Metric(
+        "callbacks", "s", "wall clock of the callbacks in an epoch, which the epoch time includes",
+        "time", group="time", alpha_share=0.05, slack=0.02, resolution=0.005, symptom="the callbacks take longer"),
     "step_s": Metric("step", "s", "the mean time of the steps after the first, including stalls"),
     "boundary_s": Metric("epoch boundary", "s", "the time from an epoch's last step to the start of the next epoch"),
     "python_calls": Metric("Python calls", "count", "calls of Python and built-in functions per step, while untimed"),
     "example_s": Metric("time per example", "s", "the epoch time divided by the number of examples"),
-    "stall_fraction": Metric("stall", "fraction", "the share of the epoch time that exceeds the model-only time"),
+    "stall_fraction": Metric(
+        "stall", "fraction", "the share of the epoch that is neither model-only time, validation nor callbacks"),
     "examples": Metric("examples", "count", "counted in the training step", "work", 0.0),
     "steps": Metric("steps", "count", "counted in the training step", "work"),
     "examples_per_s": Metric("examples/s", "per_s", "the number of examples divided by the epoch time"),

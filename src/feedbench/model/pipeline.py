@@ -4,17 +4,29 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-LOOPS = ("fit", "step", "graph")
+KERAS_LOOPS = ("fit", "evaluate", "predict")
+LOOPS = (*KERAS_LOOPS, "step", "graph")
 READ_BUDGET_S = 20.0
 NOMINAL_STEPS = 1000
 """The steps of an epoch where the input has no known end, and the case gives none."""
 ARRAY_NAMES = ("x", "y", "sample_weight")
+CODE_SUFFIXES = (".py", ".ipynb")
+
+
+@dataclass(frozen=True)
+class Script:
+    """A file that runs as `__main__` until it trains."""
+
+    file: str
+    args: tuple[str, ...] = ()
+    call: int | None = None
+    """The number of the call to measure, from 1. By default it is the first that trains."""
 
 
 @dataclass(frozen=True)
 class Pipeline:
     input: str
-    """`/absolute/file.py:function` or `package.module:function`."""
+    """`/absolute/file.py:name` or `package.module:function`. Without a name, the input of the script's own call."""
     model: str | None = None
     loop: str = "fit"
     steps: int | None = None
@@ -24,6 +36,11 @@ class Pipeline:
     step_time_s: float | None = None
     params: Mapping[str, Any] = field(default_factory=dict)
     model_params: Mapping[str, Any] = field(default_factory=dict)
+    fit_kwargs: str | None = None
+    """A function that returns further keywords for the Keras loop, such as `validation_data` and `callbacks`."""
+    script: Script | None = None
+    writable: tuple[str, ...] = ()
+    """Folders in which a script or a callback may really write."""
     cwd: str = "."
     import_paths: tuple[str, ...] = ()
     relocated: tuple[str, str] | None = None
@@ -39,9 +56,22 @@ class Pipeline:
     """Whether that code defines `train_epoch()`, which then replaces the loop."""
 
     @property
+    def is_scripts_call(self) -> bool:
+        """Whether the script's own call provides the input, the model and the loop."""
+        return self.input.endswith(":")
+
+    @property
+    def is_own_loop(self) -> bool:
+        return self.is_scripts_call and self.loop == "step"
+
+    @property
+    def protects_files(self) -> bool:
+        return bool(self.script or self.fit_kwargs)
+
+    @property
     def emulates_fit(self) -> bool:
-        """Whether the `step` loop replaces `fit`, because there is no model."""
-        return bool(self.step_time_s) or (not self.model and self.loop == "fit")
+        """Whether the `step` loop replaces a Keras loop, because there is no model."""
+        return bool(self.step_time_s) or (not self.model and self.loop in KERAS_LOOPS)
 
     @property
     def running_loop(self) -> str:

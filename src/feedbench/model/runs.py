@@ -5,8 +5,10 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from feedbench.model.findings import Finding, Remedy
+from feedbench.model.inspection import Stage
 from feedbench.model.metrics import CALL_TIMES
 from feedbench.model.reading import Measured, Reading
+from feedbench.model.script_calls import ScriptCalls
 from feedbench.model.verdict import COMPARED, Verdict
 
 Status = Literal["measured", "skipped", "failed"]
@@ -77,6 +79,8 @@ class Sample:
     first_batch_s: float | None = None
     boundary_s: float | None = None
     timed_steps: int | None = None
+    validation_s: float | None = None
+    callbacks_s: float | None = None
 
 
 @dataclass(frozen=True)
@@ -88,6 +92,19 @@ class StageCost:
     calls: float
     own_s: float
     source: str = ""
+
+
+@dataclass(frozen=True)
+class TimeDiagnosis:
+    """Where an epoch's time goes. The first four fields need a model-only time."""
+
+    bound: str | None = None
+    shares: Mapping[str, float | None] | None = None
+    most_gain: float | None = None
+    input_alone_s: float | None = None
+    stages: tuple[Stage, ...] = ()
+    sampled: bool = False
+    emulated: bool = False
 
 
 @dataclass(frozen=True)
@@ -151,6 +168,10 @@ class Case:
     stages: tuple[StageCost, ...] = ()
     """The stages that ran after warm-up, last stage first."""
     loop: str = ""
+    callbacks: Mapping[str, float] = field(default_factory=dict)
+    """The seconds per epoch of each callback, by name."""
+    script: ScriptCalls | None = None
+    diagnosis: TimeDiagnosis | None = None
 
     @property
     def key(self) -> tuple[str, str | None]:

@@ -1,13 +1,14 @@
 """The `feed` fixture, and the result that it returns."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import pytest
 
 from feedbench.compare.judge.limits import limits_by_reading
-from feedbench.measure.request import Request, Target, pipeline_from
+from feedbench.measure.request import Request, pipeline_from
+from feedbench.measure.targets import Target
 from feedbench.model.errors import FeedbenchError
 from feedbench.model.layout import project_of
 from feedbench.model.metrics import METRICS
@@ -60,6 +61,10 @@ class Feed:
         step_time: str | float | None = None,
         limits: Mapping[str, str] | None = None,
         name: str | None = None,
+        fit_kwargs: Target | None = None,
+        args: Sequence[Any] | None = None,
+        call: int | None = None,
+        writable: Sequence[Any] | None = None,
     ) -> Result:
         """Measures a case (see docs/your-pipeline.md). A regression fails the test after the test returns."""
         __tracebackhide__ = True
@@ -78,6 +83,10 @@ class Feed:
                 batch_size=batch_size,
                 step_time=step_time,
                 params=params,
+                fit_kwargs=fit_kwargs,
+                args=args,
+                call=call,
+                writable=writable,
             )
         except FeedbenchError as error:
             problem = f"feed: {error}"

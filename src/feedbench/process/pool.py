@@ -6,19 +6,20 @@ import os
 import shutil
 import tempfile
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import ParamSpec
+from typing import Any, ParamSpec, cast
 
 from feedbench import nvml
 from feedbench.model.errors import FeedbenchError
 from feedbench.model.layout import within_packages
-from feedbench.model.pipeline import Pipeline
+from feedbench.model.pipeline import CODE_SUFFIXES, Pipeline
 from feedbench.model.reading import Unavailable
 from feedbench.model.side import Side
-from feedbench.process.protocol import DescribeJob, EnvironmentInfo
+from feedbench.process.protocol import DescribeJob, EnvironmentInfo, Job
 from feedbench.process.server_handle import Server
 from feedbench.process.worker_handle import J, OutOfTime, Timeout, Worker, WorkerError
 from feedbench.profiler.executor_log import VERBOSE_MODULES
@@ -38,6 +39,10 @@ class WorkerPool:
         self._servers: dict[tuple[Side, bool], Server] = {}
         self._infos: dict[Side, EnvironmentInfo] = {}
         self._cutoff = math.inf
+        self._sharing = False
+        self._shared: Worker[Any] | None = None
+        self.script_runs: Counter[Side] = Counter()
+        """How many workers have run a script's set-up."""
 
     def __enter__(self) -> "WorkerPool":
         return self
@@ -58,6 +63,20 @@ class WorkerPool:
             yield
         finally:
             self._cutoff = before
+
+    @contextmanager
+    def sharing_a_worker(self) -> Iterator[None]:
+        """Within the block, the jobs of one script on one side run in one process, so its set-up runs only once."""
+        self._sharing = True
+        try:
+            yield
+        finally:
+            self._sharing = False
+            self.end_shared_worker()
+
+    def end_shared_worker(self) -> None:
+        if self._shared:
+            self._shared.close()
 
     def warm_up(self, *sides: Side, counting: bool = True) -> None:
         """Imports TensorFlow on all sides in parallel, and waits until every import has finished."""
@@ -96,7 +115,16 @@ class WorkerPool:
             replace(_for_side(side, each), devices=self.devices) if isinstance(each, Pipeline) else each
             for each in args
         ]
-        with server.worker(log) as worker:
+        has_script = any(isinstance(each, Pipeline) and each.script for each in args)
+        shares = has_script and self._sharing and cast(type[Job], interface).can_share_a_worker
+        if shares and self._shared and not self._shared.closed:
+            worker = self._shared.guest()
+        else:
+            worker = server.worker(log)
+            self.script_runs[side] += has_script
+            if shares:
+                self._shared, worker = worker, worker.guest()
+        with worker:
             worker.cutoff = lambda: self._cutoff
             worker.start(interface, located, keywords)
             yield worker
@@ -166,12 +194,16 @@ def _for_side(side: Side, pipeline: Pipeline) -> Pipeline:
 
     def locate(target: str) -> str:
         where, _, name = target.rpartition(":")
-        return f"{side.locate(source_of(Path(where)))}:{name}" if where.endswith(".py") else target
+        return f"{side.locate(source_of(Path(where)))}:{name}" if where.endswith(CODE_SUFFIXES) else target
+
+    script = pipeline.script
 
     return replace(
         pipeline,
         input=locate(pipeline.input),
         model=locate(pipeline.model) if pipeline.model else None,
+        fit_kwargs=locate(pipeline.fit_kwargs) if pipeline.fit_kwargs else None,
+        script=replace(script, file=locate(f"{script.file}:")[:-1]) if script else None,
         import_paths=tuple(str(side.locate(Path(path))) for path in pipeline.import_paths),
         relocated=(side.repository, side.tree) if side.repository and side.tree else None,
     )

@@ -7,13 +7,14 @@ travel as JSON, and are decoded by their type hints.
 import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Literal, NamedTuple, get_type_hints
 
 from feedbench.model.codec import Convert, Decoders
 from feedbench.model.inspection import (
     Batches,
     Change,
+    EmptyEpochs,
     Growth,
     InputKind,
     Inspection,
@@ -23,10 +24,12 @@ from feedbench.model.inspection import (
     Passes,
     Repeats,
     RetraceCount,
+    ValidationOverrun,
 )
 from feedbench.model.pipeline import Pipeline
+from feedbench.model.script_calls import ScriptCalls
 
-FailureKind = Literal["out-of-memory", "missing-module", "absent", "other"]
+FailureKind = Literal["out-of-memory", "missing-module", "absent", "exited", "other"]
 
 
 class ServerRequest(NamedTuple):
@@ -38,10 +41,11 @@ class ServerRequest(NamedTuple):
 
 
 class Call(NamedTuple):
-    """A method of a worker's job. The first call names the job itself."""
+    """A method of one of a worker's jobs. The first call with each number names the job itself."""
 
     name: str
     arguments: dict[str, Any]
+    job: int = 0
 
 
 class Reply(NamedTuple):
@@ -71,6 +75,27 @@ class EnvironmentInfo:
 
 
 @dataclass(frozen=True)
+class Found:
+    """What a script turned out to hold. The last three fields are those of its measured call."""
+
+    calls: ScriptCalls
+    setup_s: float
+    loop: str = ""
+    steps: int | None = None
+    batch_size: int | None = None
+
+    def applied_to(self, pipeline: Pipeline) -> Pipeline:
+        """The pipeline that names the measured call by its number, and has that call's settings."""
+        if not (pipeline.script and (call := self.calls.measured)):
+            return pipeline
+        target, script = f"{pipeline.script.file}:", replace(pipeline.script, call=call.number)
+        steps = pipeline.steps or self.steps
+        return replace(
+            pipeline, input=target, model=target, script=script, loop=self.loop, steps=steps, batch_size=self.batch_size
+        )
+
+
+@dataclass(frozen=True)
 class InputPass:
     """The batches of one epoch, or its first batches if reading all would take too long."""
 
@@ -94,6 +119,8 @@ class InputPass:
     """The types that TensorFlow computes with on the host, if they are a large part of the batches."""
     checksum: tuple[float, ...]
     notes: tuple[str, ...]
+    works_between_epochs: bool = False
+    """Whether validation, callbacks or the code of a loop run at the end of an epoch."""
 
 
 @dataclass(frozen=True)
@@ -106,6 +133,18 @@ class CachePlan:
     """Those of them that would take too long to fill."""
     outlast_epoch: bool = False
     """Whether the first epoch may end before they are full, as with `steps`."""
+
+
+@dataclass
+class Extras:
+    """The seconds of a stretch that are not training. Only `step_callbacks` are within the stretch's own time."""
+
+    validations_s: tuple[float, ...] = ()
+    """One per epoch. A long validation is estimated from its first steps."""
+    validation_cut: bool = False
+    validation_endless: bool = False
+    epoch_callbacks: dict[str, float] = field(default_factory=dict)
+    step_callbacks: dict[str, float] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -122,6 +161,7 @@ class Stretch:
     steady_steps: int
     boundary_s: float
     slowest_s: float
+    extras: Extras = field(default_factory=Extras)
     idle_s: float = 0.0
     delay_s: float | None = None
     """The iterator teardown delay within the time. None if it could not be measured."""
@@ -136,9 +176,11 @@ class Usage:
     metrics: Mapping[str, float]
     """Values by metric name. A case gets the median of each over its processes."""
     setup_idle_s: float
-    import_idle_s: float
+    import_idle_s: float | None
     peak_device_bytes: Mapping[str, float] = field(default_factory=dict)
     xla: bool = False
+    loop: str = ""
+    """The loop that ran."""
 
 
 @dataclass(frozen=True)
@@ -156,15 +198,21 @@ class Counted:
     log_defended: bool
     uploaded_bytes: int = 0
     """The arrays that datasets have copied to a GPU so far, or would have copied to one."""
+    on_other_devices: bool = False
+    """Whether a distribution strategy trains on a device that is not under test."""
 
 
 class Job(ABC):
     module: ClassVar[str]
     """The module in `feedbench.worker` that holds the subclass."""
+    can_share_a_worker: ClassVar[bool] = True
 
     @abstractmethod
     def __post_init__(self) -> None:
         """Prepares the job in the worker, from its fields."""
+
+    def close(self) -> None:  # noqa: B027 - Most jobs hold nothing that outlives them.
+        """Ends the job in a worker that goes on with other jobs."""
 
 
 @dataclass
@@ -183,6 +231,10 @@ class InputScanJob(Job):
 
     module = "input_scan"
     pipeline: Pipeline
+
+    @abstractmethod
+    def found(self) -> Found | None:
+        """For a script. None if all that the pipeline names in it are functions, so that it need not run as one."""
 
     @abstractmethod
     def length_is_known(self) -> bool: ...
@@ -285,6 +337,7 @@ class CountingJob(Job):
     """Counts transfers in untimed steps, with the profiler or the executor log."""
 
     module = "counting"
+    can_share_a_worker = False
     pipeline: Pipeline
     endless: bool
     chunked: bool = False
@@ -345,6 +398,13 @@ class InspectionJob(Job):
 
     @abstractmethod
     def model(self) -> ModelProbe: ...
+
+    @abstractmethod
+    def validation(self, seconds: float) -> ValidationOverrun | None:
+        """None unless the validation set repeats, and a pass over it is shorter than a validation."""
+
+    @abstractmethod
+    def empty_epochs(self, pass_steps: int) -> EmptyEpochs | None: ...
 
     @abstractmethod
     def step_compute_s(self, steps: int, batch_file: str) -> float:

@@ -1,7 +1,9 @@
 """The parent's handle on one worker process."""
 
 import contextlib
+import copy
 import inspect
+import itertools
 import math
 import os
 import re
@@ -22,6 +24,7 @@ from feedbench.process.gpu_errors import no_room_on_gpu
 from feedbench.process.protocol import Call, FailureKind, Job, Reply, decoders_of
 
 _LOG_BYTES = 6000
+_LAST_LINES = 10
 _POLL_S = 0.25
 _STACK_DUMP_S = 0.3
 _FRAME = re.compile(r'^  File "(?P<file>.*)", line \d+ in .*$', re.MULTILINE)
@@ -99,19 +102,31 @@ class Worker(Generic[J]):
         self._channel = channel
         self._folder = folder
         self._timeout_message: str | None = None
-        self._end: Callable[[], int] | None = end
+        self._ends = [end]
+        """Empty once the process has ended. Guests share the list."""
+        self._numbers = itertools.count(1)
+        self._guest_number = 0
+        self._left = False
         self.cutoff: Callable[[], float] = lambda: math.inf
         """The value of `time.monotonic` at which any call is given up."""
 
     def __enter__(self) -> "Worker[J]":
         return self
 
-    def __exit__(self, *exception: object) -> None:
+    def __exit__(self, kind: type[BaseException] | None, *exception: object) -> None:
+        if kind and not issubclass(kind, Exception):  # After Ctrl-C, a reply may still be on its way.
+            self.end_process()
         self.close()
 
     @property
     def closed(self) -> bool:
-        return self._end is None
+        return self._left or not self._ends
+
+    def guest(self) -> "Worker[Any]":
+        """A handle for one more job in the same process. Closing it leaves the process running, unless that hangs."""
+        guest = copy.copy(self)
+        guest._guest_number = next(self._numbers)
+        return guest
 
     def start(self, interface: Any, args: Sequence[Any], keywords: Mapping[str, Any]) -> None:
         self._call(_call_of(interface.__name__, interface.__init__, args, keywords))
@@ -120,9 +135,11 @@ class Worker(Generic[J]):
     def _call(self, call: Call) -> Any:
         """Resumes the worker for one call. Between calls it is stopped, so not even its prefetch threads run."""
         self._check_cutoff()
+        if not self._ends:
+            raise WorkerError("the worker ended during another of its jobs.")
         self._signal(signal.SIGCONT)
         try:
-            self._channel.send(call)
+            self._channel.send(call._replace(job=self._guest_number))
             self._await_reply()
             reply = Reply(*self._channel.receive(self.timeout_s)[0])
         except (EOFError, ConnectionError):
@@ -130,6 +147,9 @@ class Worker(Generic[J]):
         except TimeoutError:
             raise self._hung() from None
         self._signal(signal.SIGSTOP)
+        if reply.failure == "exited":
+            last = self.log().strip().splitlines()[-_LAST_LINES:]
+            raise WorkerError("\n".join([reply.message, *(["Its last output:", *last] if last else [])]))
         if reply.failure:
             raise _ERRORS.get(reply.failure, WorkerError)(reply.message, self.log())
         return reply.result
@@ -152,11 +172,19 @@ class Worker(Generic[J]):
             return file.read().decode(errors="replace")
         return ""
 
-    def close(self) -> int | None:
-        """Ends the worker. Only the first call returns the exit status."""
-        end, self._end = self._end, None
-        if end is None:
+    def close(self) -> None:
+        if not self._guest_number:
+            self.end_process()
+        elif not self.closed and hasattr(self, "job"):
+            self._left = True
+            with contextlib.suppress(WorkerError):
+                self.job.close()
+
+    def end_process(self) -> int | None:
+        """Only the first call returns the exit status."""
+        if not self._ends:
             return None
+        end = self._ends.pop()
         self._channel.close()
         status = end()
         shutil.rmtree(self._folder, ignore_errors=True)
@@ -177,7 +205,7 @@ class Worker(Generic[J]):
 
     def _check_cutoff(self) -> None:
         if time.monotonic() > self.cutoff():
-            self.close()
+            self.end_process()
             raise OutOfTime("the time budget ran out")
 
     def _signal(self, number: int) -> None:
@@ -186,7 +214,7 @@ class Worker(Generic[J]):
 
     def _died(self) -> WorkerError:
         log = self.log()
-        status = self.close() or 0
+        status = self.end_process() or 0
         if status == -signal.SIGKILL:
             message = "the worker was killed, most likely for lack of memory. Use less data, or a smaller cache."
             return OutOfMemory(message, log)
@@ -200,7 +228,7 @@ class Worker(Generic[J]):
             os.kill(self.pid, signal.SIGUSR1)
             time.sleep(_STACK_DUMP_S)
         log = self.log()
-        self.close()
+        self.end_process()
         message = self._timeout_message or (
             f"the worker hung: it gave no answer within {self.timeout_s:g} s. "
             f"If it is only slow, raise {self._timeout_option}"

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import asdict, replace
 from datetime import datetime, timezone
 from typing import Any
 
@@ -15,6 +15,7 @@ from feedbench.model.runs import Case, Hardware, Run, Sample, Suite
 # Keys may be added within a format. A change of meaning needs the next number, and a reader for each earlier format.
 FORMAT = 1
 _IMPLIED = [("kind", "feed"), ("revision", 1), ("xfailed", False)]
+_NOT_IN_HISTORY = ("verdicts", "exhibits", "findings", "stages", "diagnosis")
 _HISTORY_METRICS = ("epoch_s", "floor_s", "steps")
 
 
@@ -51,6 +52,8 @@ def case_to_json(case: Case) -> dict[str, Any]:
         data["unranked_reason"] = case.unranked
     data["readings"] = {name: _reading_to_json(reading) for name, reading in case.readings.items()}
     data.setdefault("verdicts", {})
+    if case.diagnosis:  # Its keys are present even when they are empty.
+        data["diagnosis"] = {**asdict(case.diagnosis), "stages": [asdict(stage) for stage in case.diagnosis.stages]}
     data["findings"] = [{**encode(finding), "severity": finding.severity} for finding in case.findings]
     return data
 
@@ -66,7 +69,7 @@ def with_times_only(data: Any) -> Any:
     """Drop the verdicts, exhibits and other metrics, which take most of the time to read a history."""
     with contextlib.suppress(AttributeError, KeyError, TypeError):  # `from_document` reports the damage.
         cases = [
-            {key: value for key, value in case.items() if key not in ("verdicts", "exhibits", "findings", "stages")}
+            {key: value for key, value in case.items() if key not in _NOT_IN_HISTORY}
             | {"readings": {name: item for name, item in case["readings"].items() if name in _HISTORY_METRICS}}
             for case in data["cases"]
         ]
@@ -239,6 +242,8 @@ _SAMPLE_TIMES = (
     "step_s",
     "first_batch_s",
     "boundary_s",
+    "validation_s",
+    "callbacks_s",
 )
 _SAMPLE_DELAYS = ("idle_s", "first_idle_s", "lingering_s", "setup_idle_s", "import_idle_s")
 _DECODERS = Decoders(

@@ -5,7 +5,7 @@ A cache is known by its number: the order in which the input function calls `cac
 
 import time
 import weakref
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import Any
 
 import tensorflow as tf
@@ -23,14 +23,16 @@ _no_autograph = tf.autograph.experimental.do_not_convert
 
 
 class Caches:
-    """Replaces `Dataset.cache` for the life of the process, so create only one."""
-
     def __init__(self, shortened: Collection[int]) -> None:
         """A `shortened` cache holds only its first elements, and repeats them up to the original length."""
+        self._shortened = shortened
         self._count = 0
         self._made: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
         """By number. A cache that the pipeline drops must be freed, or it would count as the pipeline's leak."""
         self._switches: dict[int, tuple[Any, int]] = {}
+
+    def watch(self) -> Callable[[], None]:
+        """Replaces `Dataset.cache`, and returns the function that puts it back."""
         cache = tf.data.Dataset.cache
 
         def recorded_cache(dataset: Any, filename: Any = "", name: str | None = None) -> Any:
@@ -39,15 +41,16 @@ class Caches:
                 return cache(dataset, filename, name)
             number, length = self._count, int(dataset.cardinality())
             self._count += 1
-            if number in shortened:
+            if number in self._shortened:
                 with tf.device("/CPU:0"):
                     reads_on = tf.Variable(True, trainable=False)
                 self._switches[number] = reads_on, length
                 dataset = dataset.take_while(_no_autograph(lambda *_: reads_on.read_value()))
             self._made[number] = cached = cache(dataset, filename, name)
-            return _repeated(cached, length, reads_on) if number in shortened else cached
+            return _repeated(cached, length, reads_on) if number in self._shortened else cached
 
         tf.data.Dataset.cache = _no_autograph(recorded_cache)
+        return lambda: setattr(tf.data.Dataset, "cache", cache)
 
     def filled_by_a_pass(self, graph: DatasetGraph) -> dict[int, int]:
         """The node index of each cache that later epochs read from, by the cache's number."""

@@ -1,8 +1,9 @@
-"""A worker's main loop. The first message builds a job of the protocol, and later messages call its methods."""
+"""A worker's main loop. A message builds a job of the protocol, or calls one of that job's methods."""
 
 import atexit
 import contextlib
 import faulthandler
+import gc
 import importlib
 import os
 import re
@@ -13,12 +14,13 @@ from collections.abc import Callable
 from typing import Any, NoReturn
 
 from feedbench.model.codec import encode
-from feedbench.model.errors import AbsentTarget, FeedbenchError
+from feedbench.model.errors import AbsentTarget, FeedbenchError, ScriptExited
 from feedbench.process import protocol
 from feedbench.process.channel import Channel
 from feedbench.process.descendants import END_SIGNAL
 from feedbench.process.gpu_errors import no_room_on_gpu
 from feedbench.worker import user_code
+from feedbench.worker.private_files import landlock
 
 _MESSAGE_LINES = 30
 _OP_MESSAGE = re.compile(r"(\S.*)\n\s*\[\[\{\{(function_)?node ")
@@ -33,15 +35,12 @@ def serve(channel: Channel) -> NoReturn:
     signal.signal(END_SIGNAL, _exit_gracefully)
     os.register_at_fork(after_in_child=channel.close)
     worker_pid = os.getpid()
-    job: protocol.Job | None = None
+    jobs: dict[int, protocol.Job] = {}
     with contextlib.suppress(EOFError, ConnectionError):
         while True:
             call, failure = protocol.Call(*channel.receive()[0]), None
             try:
-                if job is None:
-                    job, reply = _start(call), protocol.Reply()
-                else:
-                    reply = protocol.Reply(encode(_apply(getattr(job, call.name), call)))
+                reply = protocol.Reply(encode(_answer(call, jobs)))
             except BaseException as error:  # User code may call sys.exit.
                 failure, reply = error, protocol.Reply(None, _kind_of(error), describe_error(error))
             _flush_output()
@@ -49,6 +48,17 @@ def serve(channel: Channel) -> NoReturn:
                 os._exit(_exit_status(failure))
             channel.send(reply)
     _exit_gracefully()
+
+
+def _answer(call: protocol.Call, jobs: dict[int, protocol.Job]) -> Any:
+    if call.job not in jobs:
+        jobs[call.job] = _start(call)
+    elif call.name == "close":
+        jobs.pop(call.job).close()
+        gc.collect()
+    else:
+        return _apply(getattr(jobs[call.job], call.name), call)
+    return None
 
 
 def _start(call: protocol.Call) -> protocol.Job:
@@ -68,6 +78,8 @@ def _kind_of(error: BaseException) -> protocol.FailureKind:
         return "out-of-memory"
     if isinstance(error, AbsentTarget):
         return "absent"
+    if isinstance(error, ScriptExited):
+        return "exited"
     return "missing-module" if isinstance(error, ModuleNotFoundError) and error.name else "other"
 
 
@@ -111,6 +123,8 @@ def describe_error(error: BaseException) -> str:
         cause = f"{on_gpu} ({cause})"
     elif _is_out_of_memory(error):
         cause = f"out of memory; use less data or a smaller batch ({cause})"
+    elif landlock.is_on() and "Permission denied" in str(error):
+        cause += " (feedbench keeps this code from changing your files; to allow a folder, name it as writable)"
     frames = [
         frame for frame in traceback.extract_tb(error.__traceback__) if user_code.is_outside_frameworks(frame.filename)
     ]

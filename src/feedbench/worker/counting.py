@@ -11,12 +11,12 @@ import tensorflow as tf
 from feedbench.process.protocol import Counted, CountingJob, ModelPlacement, Stretch
 from feedbench.profiler.executor_log import KNOWN_BYTES, MARK
 from feedbench.worker import eager_copies
-from feedbench.worker.loaded_pipeline import LoadedPipeline
+from feedbench.worker.loading import AnyTraining, load, training_of
 from feedbench.worker.log_pipe import LogPipe
 from feedbench.worker.profiling import Profiler
 from feedbench.worker.resources import ActiveTime
-from feedbench.worker.training import Stream, Training
-from feedbench.worker.uploads import Uploads
+from feedbench.worker.stream import Stream
+from feedbench.worker.uploads import uploads
 
 _QUIET_S = 0.05
 _QUIET_SHARE = 0.3
@@ -26,20 +26,17 @@ _LONGEST_READ_AHEAD_S = 3.0
 class Counting(CountingJob):
     def __post_init__(self) -> None:
         self._log = None if self.profiled else LogPipe()
-        self._uploads = Uploads()
-        self._loaded = LoadedPipeline(
-            self.pipeline, use_logical_device=not self.profiled, default_device=self.default_device
-        )
-        self._training: Training | None = None
+        self._uploads = uploads()
+        self._loaded = load(self.pipeline, use_logical_device=not self.profiled, default_device=self.default_device)
+        self._training: AnyTraining | None = None
         self._profiler = Profiler(self._loaded.devices) if self.profiled else None
         if self._log:
             eager_copies.report_to_log(self._loaded.devices, self._log)
 
     def set_up(self, name: str) -> ModelPlacement:
         self._mark(name)
-        self._training = Training(self._loaded, self.endless, self.chunked)
-        instrumented = self._training.models[0]
-        weights = [] if instrumented.distributed else getattr(instrumented.model, "weights", [])
+        self._training = training_of(self._loaded, self.endless, self.chunked, bare=True)
+        weights = [] if self._training.strategy else self._training.weights
         on_host = [weight for weight in weights if not self._loaded.devices.name_of(weight.handle.device)]
         return ModelPlacement(self._loaded.has_one_model, len(on_host))
 
@@ -60,7 +57,7 @@ class Counting(CountingJob):
         if profiler:
             profiler.start(folder)
         self._mark(name)
-        self._training = self._training or Training(self._loaded, self.endless, self.chunked)
+        self._training = self._training or training_of(self._loaded, self.endless, self.chunked, bare=True)
         stretch = train(self._training.stream)
         if self.endless or not stretch.ended:
             _await_read_ahead()
@@ -68,8 +65,11 @@ class Counting(CountingJob):
         if profiler:
             profiler.stop()
         connected, defended = (self._log.connected, self._log.defended) if self._log else (False, False)
-        names, distributed = self._loaded.devices.names, self._training.models[0].distributed
-        return Counted(stretch, names, distributed, connected, defended, self._uploads.total_bytes)
+        devices, strategy = self._loaded.devices, self._training.strategy
+        elsewhere = strategy is not None and not all(map(devices.name_of, strategy.extended.worker_devices))
+        return Counted(
+            stretch, devices.names, bool(strategy), connected, defended, self._uploads.total_bytes, elsewhere
+        )
 
     def send_known_tensors(self) -> None:
         device = self._loaded.devices.first

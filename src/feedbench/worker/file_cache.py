@@ -10,6 +10,8 @@ from typing import Any
 
 import tensorflow as tf
 
+from feedbench.worker.private_files.mirror import is_mirrored
+
 _folder: list[str] = []
 notes: dict[str, None] = {}
 
@@ -45,7 +47,7 @@ def _redirect(filename: Any) -> Any:
             return tf.where(filename == "", filename, tf.strings.join([_private_folder(), "/", private]))
         filename = known
     path = os.fsdecode(filename)
-    if not path or path.startswith(os.environ["FEEDBENCH_SCRATCH"]):
+    if not path or (path.startswith(os.environ["FEEDBENCH_SCRATCH"]) and not is_mirrored(path)):
         return filename
     if is_complete(path):
         notes[f"the file cache {path} is complete, so it was only read, and the stages before it never ran"] = None

@@ -10,13 +10,12 @@ import tensorflow as tf
 from feedbench.model.pipeline import ARRAY_NAMES, Pipeline
 from feedbench.worker import loops
 from feedbench.worker.inputs import Input
-from feedbench.worker.instrumented_model import InstrumentedModel
-from feedbench.worker.pacer import Loop, Pacer
+from feedbench.worker.pacer import Loop, Pacer, Scope
 
 
-def apply_fix(pipeline: Pipeline, source: Input, instrumented: InstrumentedModel) -> tuple[Input, Loop | None]:
+def apply_fix(pipeline: Pipeline, source: Input, model: Any, placed: Scope) -> tuple[Input, Loop | None]:
     """Returns the input after the fix, and the fix's own training loop if it has one."""
-    names: dict[str, Any] = {"__name__": "pasted", "tf": tf, "model": instrumented.model}
+    names: dict[str, Any] = {"__name__": "pasted", "tf": tf, "model": model}
     names |= (
         dict(zip(ARRAY_NAMES, source.value, strict=False)) if source.kind == "arrays" else {"dataset": source.value}
     )
@@ -24,13 +23,13 @@ def apply_fix(pipeline: Pipeline, source: Input, instrumented: InstrumentedModel
     with tempfile.NamedTemporaryFile("w", encoding="utf-8", prefix="remedy", suffix=".py", delete=False) as file:
         file.write(pipeline.pasted)
     # A loop's variables belong on the device, as they are by default with a GPU. A dataset's stages do not.
-    with instrumented.placed() if pipeline.pasted_loop else contextlib.nullcontext():
+    with placed() if pipeline.pasted_loop else contextlib.nullcontext():
         exec(compile(pipeline.pasted, file.name, "exec"), names)
     if names.get("dataset", source.value) is not source.value:
         source = Input(names["dataset"], dataclasses.replace(pipeline, batch_size=None))
 
     def train(pacer: Pacer) -> None:
-        with instrumented.placed():
+        with placed():
             names["train_epoch"]()
 
     return source, loops.by_epoch(train) if pipeline.pasted_loop else None

@@ -11,13 +11,15 @@ import tensorflow as tf
 
 from feedbench.model.errors import FeedbenchError
 from feedbench.model.inspection import Node, kinds_after
-from feedbench.process.protocol import CachePlan, InputPass, InputScanJob
-from feedbench.worker import file_cache, tf_compat
+from feedbench.model.pipeline import KERAS_LOOPS
+from feedbench.process.protocol import CachePlan, Found, InputPass, InputScanJob
+from feedbench.worker import file_cache, notes, tf_compat
 from feedbench.worker.dataset_graph import DatasetGraph
 from feedbench.worker.devices import HOST
 from feedbench.worker.images import IMAGES, grid_png
 from feedbench.worker.inputs import EMPTY, Input, as_tensors, save_batch
-from feedbench.worker.loaded_pipeline import LoadedPipeline
+from feedbench.worker.loading import load
+from feedbench.worker.scripts.loaded_script import LoadedScript
 from feedbench.worker.sequences import has_workers
 from feedbench.worker.tally import Tally
 
@@ -35,9 +37,19 @@ class Stop(Exception):
 
 class InputScanner(InputScanJob):
     def __post_init__(self) -> None:
-        self._loaded = LoadedPipeline(self.pipeline, use_logical_device=True)
-        self._source = Input(self._loaded.input(), self.pipeline)
+        # A script's worker may go on to time it, which must happen as in a plain run.
+        self._loaded = load(self.pipeline, use_logical_device=not self.pipeline.script)
+        self.pipeline = self._loaded.pipeline
+        if not self.pipeline.script:
+            _ = self._source  # Set-ups that might write their data run one at a time, and only this call is guarded.
         self._tally: Tally | None = None
+
+    @functools.cached_property
+    def _source(self) -> Input:
+        return self._loaded.source()
+
+    def found(self) -> Found | None:
+        return self._loaded.found if isinstance(self._loaded, LoadedScript) else None
 
     def length_is_known(self) -> bool:
         return self._source.length() is not None
@@ -53,6 +65,8 @@ class InputScanner(InputScanJob):
         self._tally = tally = Tally(self._loaded.devices)
         began = time.monotonic()
         count, ended, first_at = self._one_pass(tally, longest_s, searching)
+        if self.pipeline.is_scripts_call and steps and (count if ended else length or steps) < steps:
+            steps = None  # The script's epochs end with its data. The check for empty epochs tells the rest.
         if ended and count < (steps or 1):
             raise FeedbenchError(_too_short(count, steps, again))
         if steps and length is not None and length < steps:
@@ -73,7 +87,9 @@ class InputScanner(InputScanJob):
             on_device_fraction=tally.on_device / tally.steps,
             host_types=tally.host_types(),
             checksum=tuple(tally.sums),
-            notes=tuple(file_cache.notes),
+            notes=(*file_cache.notes, *notes.taken),
+            works_between_epochs=self.pipeline.is_own_loop
+            or any(self._source.keywords.get(name) is not None for name in ("validation_data", "callbacks")),
         )
 
     def nodes(self) -> tuple[Node, ...]:
@@ -151,7 +167,7 @@ def visit_batches(source: Input, loop: str, visit: Callable[[Any], None]) -> boo
     try:
         if source.kind == "in-graph":
             source.value.for_each_batch(visit)
-        elif loop == "fit" and source.kind == "arrays":
+        elif loop in KERAS_LOOPS and source.kind == "arrays":
             _through_fit(source, visit)
         else:
             # Python unpacks a ragged batch on the default device, which would look like a device prefetch.

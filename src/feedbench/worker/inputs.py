@@ -2,7 +2,8 @@
 
 import itertools
 import pickle
-from collections.abc import Iterable, Iterator
+import sys
+from collections.abc import Iterable, Iterator, Mapping, Sized
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +12,9 @@ import tensorflow as tf
 
 from feedbench.model.errors import FeedbenchError
 from feedbench.model.inspection import InputKind
-from feedbench.model.pipeline import ARRAY_NAMES, Pipeline
+from feedbench.model.pipeline import ARRAY_NAMES, KERAS_LOOPS, Pipeline
 from feedbench.worker.devices import HOST, rows_on_host
+from feedbench.worker.generators import Restartable
 from feedbench.worker.sequences import SequenceBatches
 
 EMPTY = "the input is empty: it gave no batch. Check its file pattern, filter and drop_remainder."
@@ -20,16 +22,25 @@ _ACCEPTED = "a tf.data.Dataset, (x, y) arrays, a Keras PyDataset or Sequence, or
 _PEEKED_BATCHES = 4
 
 
+class Arrays(tuple[Any, ...]):
+    """The `x`, `y` and `sample_weight` of a Keras call, each of which may be a list or a dict of arrays."""
+
+
 class Input:
     """The user's input. An `in-graph` input has `for_each_batch(step)`, which loops inside a `tf.function`."""
 
-    def __init__(self, value: Any, pipeline: Pipeline) -> None:
+    def __init__(self, value: Any, pipeline: Pipeline, keywords: Mapping[str, Any] | None = None) -> None:
+        """`keywords` are further arguments of the Keras loop."""
         self.value = value
+        self.keywords = dict(keywords or {})
+        self._of_a_script = pipeline.is_scripts_call
         self.batch_size = pipeline.batch_size
-        self._as_fit = pipeline.loop == "fit" or pipeline.emulates_fit
+        self._as_fit = pipeline.loop in KERAS_LOOPS or pipeline.emulates_fit
         self.kind = _kind_of(value, pipeline.batch_size)
         if self.kind == "arrays":
             self.value = _checked_arrays(value)
+            if (share := self.keywords.pop("validation_split", 0)) and self.keywords.get("validation_data") is None:
+                self._split_off_validation(share)
         if self.kind == "in-graph" and pipeline.loop != "graph":
             raise FeedbenchError('an input with for_each_batch runs inside a graph. Give loop="graph".')
         if self.kind == "iterator" and pipeline.steps is None:
@@ -49,7 +60,9 @@ class Input:
         if self.kind == "sequence":
             count = self.value.num_batches if hasattr(type(self.value), "num_batches") else len(self.value)
             return np.inf if count is None else count
-        return len(self.value) if isinstance(self.value, list | tuple) else None
+        if not isinstance(self.value, Sized if self._of_a_script else list | tuple):
+            return None
+        return np.inf if len(self.value) == sys.maxsize else len(self.value)  # Grain's length for endless data.
 
     def batches(self) -> Iterable[Any]:
         """The batches, for a Python loop."""
@@ -75,7 +88,16 @@ class Input:
         """Passes the user's object unchanged where Keras accepts it, since a wrapper can hide the cost to measure."""
         if self.kind == "arrays":
             return dict(zip(ARRAY_NAMES, self.value, strict=False), batch_size=self.batch_size)
-        return {"x": self.value if self.kind == "sequence" else self.dataset()}
+        if isinstance(self.value, Restartable):  # Keras builds the same dataset around a generator.
+            return {"x": self.dataset().prefetch(tf.data.AUTOTUNE)}
+        return {"x": self.value if self.kind == "sequence" or self._of_a_script else self.dataset()}
+
+    def _split_off_validation(self, share: float) -> None:
+        """As `fit` does: the last rows are for validation."""
+        whole = self.value
+        rows = int(tf.nest.flatten(whole)[0].shape[0] * (1 - share))
+        self.value = tf.nest.map_structure(lambda leaf: leaf[:rows], whole)
+        self.keywords["validation_data"] = tf.nest.map_structure(lambda leaf: leaf[rows:], whole)
 
 
 def as_tensors(batch: Any) -> Any:
@@ -124,7 +146,7 @@ def _kind_of(value: Any, batch_size: int | None) -> InputKind:
         kind = "in-graph"
     elif isinstance(value, tf.keras.utils.Sequence):
         kind = "sequence"
-    elif _is_array(value) or isinstance(value, dict) or (may_be_parts and _holds_arrays(value)):
+    elif _is_array(value) or isinstance(value, dict | Arrays) or (may_be_parts and _holds_arrays(value)):
         kind = "arrays"
     elif isinstance(value, tuple) and any(isinstance(part, tf.data.Dataset) for part in value):
         raise FeedbenchError("the input function returned several datasets. Return the one to train on.")
@@ -149,7 +171,7 @@ def _holds_arrays(parts: Any) -> bool:
 
 
 def _checked_arrays(value: Any) -> tuple[Any, ...]:
-    parts = _as_tuple(value) if isinstance(value, tuple | list) else (value,)
+    parts = _as_tuple(tuple(value)) if isinstance(value, tuple | list) else (value,)
     parts = tf.nest.map_structure(lambda leaf: leaf if tf.is_tensor(leaf) else np.asarray(leaf), parts)
     rows = {leaf.shape[0] if len(leaf.shape) else None for leaf in tf.nest.flatten(parts)}
     if len(rows) > 1 or None in rows:

@@ -14,6 +14,7 @@ import tensorflow as tf
 from feedbench.model.inspection import (
     Batches,
     Change,
+    EmptyEpochs,
     Growth,
     Inspection,
     MapProbe,
@@ -21,24 +22,28 @@ from feedbench.model.inspection import (
     Passes,
     Repeats,
     RetraceCount,
+    ValidationOverrun,
     upstream,
 )
 from feedbench.process.protocol import InspectionJob
 from feedbench.worker import memory_leak, resources, tf_compat
 from feedbench.worker.batch_layout import BatchLayout
 from feedbench.worker.dataset_graph import DatasetGraph
+from feedbench.worker.empty_epochs import empty_epochs
 from feedbench.worker.fingerprints import Fingerprints
 from feedbench.worker.input_scan import Stop, visit_batches
-from feedbench.worker.inputs import Input, load_batch
-from feedbench.worker.instrumented_model import InstrumentedModel
-from feedbench.worker.loaded_pipeline import LoadedPipeline
+from feedbench.worker.inputs import load_batch
+from feedbench.worker.instrumented_model import InstrumentedModel, as_model
+from feedbench.worker.loading import load, training_of
 from feedbench.worker.loops import fixed_batch_loop
 from feedbench.worker.map_probe import probe_map
-from feedbench.worker.model_probe import probe_model
+from feedbench.worker.model_probe import probe_model, probe_own_code
 from feedbench.worker.retrace_count import TraceCounter
+from feedbench.worker.scripts.loaded_script import LoadedScript
+from feedbench.worker.stream import Stream
 from feedbench.worker.tally import size_of
-from feedbench.worker.training import Stream, Training
-from feedbench.worker.uploads import Uploads
+from feedbench.worker.uploads import uploads
+from feedbench.worker.validation_overrun import validation_overrun
 
 _LAYOUT_BATCHES = 256
 _TIMED_PASSES = 3
@@ -48,9 +53,9 @@ _FAST_BATCH_S = 0.005
 
 class Inspect(InspectionJob):
     def __post_init__(self) -> None:
-        self._uploads = Uploads()
-        self._loaded = LoadedPipeline(self.pipeline)
-        self._source = Input(self._loaded.input(), self.pipeline)
+        self._uploads = uploads()
+        self._loaded = load(self.pipeline)
+        self._source = self._loaded.source()
 
     def structure(self) -> Inspection:
         free, on_device = resources.free_memory_bytes(), resources.free_device_bytes(self._loaded.devices.first)
@@ -61,6 +66,7 @@ class Inspect(InspectionJob):
             free_bytes=free,
             free_device_bytes=on_device,
             uploaded_bytes=self._uploads.kept_bytes,
+            fit_shuffles=bool(self._source.keywords.get("shuffle", True)),
         )
 
     def passes(self, seconds: float) -> tuple[Passes, tuple[RetraceCount, ...], str | None]:
@@ -128,20 +134,40 @@ class Inspect(InspectionJob):
         return self._fingerprints(index, seconds).repeats()
 
     def model(self) -> ModelProbe:
-        model = self._loaded.model(self._loaded.devices.first)
-        return probe_model(model, self._layout(0.0, 1).first)
+        loaded, batch = self._loaded, self._layout(0.0, 1).first
+        if isinstance(loaded, LoadedScript) and loaded.own_loop:
+            return probe_own_code(batch, loaded.own_loop.eager, bool(loaded.own_loop.strategy))
+        loop = self.pipeline.loop
+        return probe_model(as_model(loaded.model(loaded.devices.first), loop), batch, loop)
+
+    def validation(self, seconds: float) -> ValidationOverrun | None:
+        return validation_overrun(self._source.keywords, seconds)
+
+    def empty_epochs(self, pass_steps: int) -> EmptyEpochs | None:
+        if not isinstance(self._loaded, LoadedScript):
+            return empty_epochs(self._source, pass_steps, self.pipeline.steps)
+        if self._loaded.own_loop:
+            return EmptyEpochs(2, pass_steps) if self._loaded.own_loop.empties_its_input else None
+        return empty_epochs(self._source, pass_steps, self._loaded.found.steps if self._loaded.found else None)
 
     def step_compute_s(self, steps: int, batch_file: str) -> float:
         instrumented = InstrumentedModel(self._loaded, self._loaded.devices.first)
         instrumented.use_fixed_batch(load_batch(batch_file))
-        stream = Stream(fixed_batch_loop(instrumented, steps), [instrumented], self._loaded.devices)
-        stream.epoch()
-        return min(stream.epoch().seconds for _ in range(_TIMED_PASSES)) / steps
+        stream = Stream(fixed_batch_loop(instrumented, steps), [instrumented], self._loaded)
+        all_eager = tf.config.functions_run_eagerly()
+        tf.config.run_functions_eagerly(False)
+        try:
+            stream.epoch()
+            return min(stream.epoch().seconds for _ in range(_TIMED_PASSES)) / steps
+        finally:
+            tf.config.run_functions_eagerly(all_eager)
+            stream.pacer.close()
 
     def training_traces(self, steps: int, endless: bool) -> tuple[RetraceCount, ...]:
-        training, traces = Training(self._loaded, endless, chunked=True), TraceCounter()
+        training, traces = training_of(self._loaded, endless, chunked=True, bare=True), TraceCounter()
         with traces.watching():
             training.stream.run(steps=steps)
+        training.stream.pacer.close()
         return traces.most_traced(steps)
 
     def growth(self, seconds: float, whole: bool) -> tuple[Growth, ...] | None:
@@ -156,11 +182,14 @@ class Inspect(InspectionJob):
         def rebuild() -> None:
             del self._source
             vars(self).pop("_graph", None)
-            self._source = Input(self._loaded.input(), self.pipeline)
+            self._source = self._loaded.source()
             read()
 
-        growths = []
-        for per, action in (("epoch", read), ("rebuild", rebuild))[0 if whole else 1 :]:
+        # A script builds its input only once, and its worker may be timed afterwards.
+        growths, script = [], bool(self.pipeline.script)
+        if not script:
+            memory_leak.stop_pooling_large_blocks()
+        for per, action in (("epoch", read), ("rebuild", rebuild))[0 if whole else 1 : 1 if script else 2]:
             kept = memory_leak.kept_bytes(action, least_bytes, deadline)
             if kept is None:
                 return None

@@ -7,9 +7,12 @@ from typing import Any
 import tensorflow as tf
 
 from feedbench.model.errors import FeedbenchError
+from feedbench.model.pipeline import KERAS_LOOPS
 from feedbench.worker import tf_compat
 from feedbench.worker.devices import HOST
+from feedbench.worker.keras_steps import STEP_NAMES
 from feedbench.worker.loaded_pipeline import LoadedPipeline
+from feedbench.worker.plain_step import PlainStep
 
 
 class InstrumentedModel:
@@ -18,13 +21,18 @@ class InstrumentedModel:
     def __init__(self, loaded: LoadedPipeline, device: str, unused: bool = False) -> None:
         self.device = device
         self._pinned = loaded.devices.logical or loaded.pipeline.replicas
+        loop = loaded.pipeline.running_loop
         with self.placed():
-            self.model: Any = _checked(loaded.model(device, unused)) if loaded.pipeline.model else _Receiver(device)
+            self.model: Any = (
+                as_model(loaded.model(device, unused), loop) if loaded.pipeline.model else _Receiver(device)
+            )
+        self.loop = "step" if isinstance(self.model, PlainStep) and loop in KERAS_LOOPS else loop
+        self.step_name = STEP_NAMES.get(self.loop, "train_step")
         strategy = getattr(self.model, "distribute_strategy", None)
-        self._strategy = None if strategy is None or strategy is tf.distribute.get_strategy() else strategy
-        if self._strategy and loaded.pipeline.loop != "fit":
+        self.strategy = None if strategy is None or strategy is tf.distribute.get_strategy() else strategy
+        if self.strategy and self.loop not in KERAS_LOOPS:
             raise FeedbenchError('a model under a distribution strategy needs loop="fit".')
-        self.replicas = self._strategy.num_replicas_in_sync if self._strategy else 1
+        self.replicas = self.strategy.num_replicas_in_sync if self.strategy else 1
         self._fixed_batch: Callable[[], Any] | None = None
         with self._variable_scope():
             self._counts = tf.Variable(
@@ -35,11 +43,12 @@ class InstrumentedModel:
                 aggregation=tf.VariableAggregation.SUM,
             )
         self._seen = (0, 0)
+        self._eager_steps = self._eager_examples = 0
         self._count_steps()
 
     @property
     def distributed(self) -> bool:
-        return self._strategy is not None
+        return self.strategy is not None
 
     @property
     def jit(self) -> bool:
@@ -51,21 +60,29 @@ class InstrumentedModel:
 
     def _count_steps(self) -> None:
         # The user's own train_step may need AutoGraph. Converting this wrapper too would only slow the first epoch.
-        train_step = tf_compat.with_autograph(self.model.train_step)
+        train_step = tf_compat.with_autograph(getattr(self.model, self.step_name))
 
         def counted_step(batch: Any) -> Any:
-            with contextlib.nullcontext() if self._strategy else self.placed():
+            with contextlib.nullcontext() if self.strategy else self.placed():
                 batch = self._fixed_batch() if self._fixed_batch else batch
-                self._counts.assign_add(tf.stack([tf.constant(1, tf.int64), rows_of(batch)]))
+                if tf.executing_eagerly():  # Eager ops would slow the step.
+                    self._eager_steps += 1
+                    self._eager_examples += eager_rows(batch)
+                else:
+                    self._counts.assign_add(tf.stack([tf.constant(1, tf.int64), rows_of(batch)]))
                 return train_step(batch)
 
-        self.model.train_step = tf.autograph.experimental.do_not_convert(counted_step)
+        setattr(self.model, self.step_name, tf.autograph.experimental.do_not_convert(counted_step))
+
+    def step(self, batch: Any) -> None:
+        """Returns nothing, because returning the metrics would copy them to the host after every step."""
+        getattr(self.model, self.step_name)(batch)
 
     def use_fixed_batch(self, batch: Any) -> None:
         """Makes every step ignore its input and read `batch` from the device, to measure the model-only time."""
         if self.replicas > 1:
             batch = tf.nest.map_structure(lambda leaf: leaf[: max(1, leaf.shape[0] // self.replicas)], batch)
-        if self._strategy:  # The model is fed only scalars from now on.
+        if self.strategy:  # The model is fed only scalars from now on.
             tf_compat.build_on_batch(self.model, batch)
         readers = list(map(self._stored, tf.nest.flatten(batch, expand_composites=True)))
         layout = tf.nest.map_structure(tf.type_spec_from_value, batch)
@@ -87,11 +104,17 @@ class InstrumentedModel:
     def take_counts(self) -> tuple[int, int]:
         """Steps and examples since the last call."""
         steps, examples = (int(count) for count in self._counts.numpy())
+        steps, examples = steps + self._eager_steps, examples + self._eager_examples
         before, self._seen = self._seen, (steps, examples)
         return (steps - before[0]) // self.replicas, examples - before[1]
 
     def _variable_scope(self) -> contextlib.AbstractContextManager[Any]:
-        return self._strategy.scope() if self._strategy else tf.device(self.device)
+        return self.strategy.scope() if self.strategy else tf.device(self.device)
+
+
+def eager_rows(batch: Any) -> int:
+    shape = tf.nest.flatten(batch)[0].shape
+    return int(shape[0]) if len(shape) else 1
 
 
 def rows_of(batch: Any) -> Any:
@@ -118,9 +141,14 @@ class _Receiver:
                     self._sink.assign(tf.reduce_sum(tf.cast(tf.reshape(leaf, [-1])[:1], tf.float32)))
 
 
-def _checked(model: Any) -> Any:
+def as_model(model: Any, loop: str) -> Any:
+    """What a model function returned, with the methods of a Keras model's steps."""
     if not hasattr(model, "fit") or not hasattr(model, "train_step"):
-        raise FeedbenchError(f"the model function returned {type(model).__name__}. Return a compiled Keras model.")
-    if not getattr(model, "compiled", getattr(model, "optimizer", None)):
+        if callable(model) and not isinstance(model, tf.keras.layers.Layer | type):
+            return PlainStep(model)
+        raise FeedbenchError(
+            f"the model function returned {type(model).__name__}. Return a compiled Keras model, or a step function."
+        )
+    if loop != "predict" and not getattr(model, "compiled", getattr(model, "optimizer", None)):
         raise FeedbenchError("the model is not compiled. Call model.compile(...) before you return it.")
     return model

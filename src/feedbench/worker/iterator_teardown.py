@@ -6,6 +6,7 @@ the epoch's end past a wake-up.
 """
 
 import _thread
+import functools
 import time
 from typing import Any
 
@@ -18,8 +19,6 @@ _SURELY_QUIET = 5
 
 
 class TeardownTimer:
-    """Stays active for the life of the process, so create only one."""
-
     def __init__(self) -> None:
         self.waits = True
         """False where pauses have aged the iterator, which makes its delay longer than in a script."""
@@ -63,3 +62,9 @@ class TeardownTimer:
             elif quiet_polls or time.process_time() - cpu_s < _BUSY_SHARE * _POLL_S:
                 quiet_polls += 1
                 self._delay_s += time.perf_counter() - began
+
+
+@functools.cache
+def teardown_timer() -> TeardownTimer:
+    """It stays active for the life of the process."""
+    return TeardownTimer()

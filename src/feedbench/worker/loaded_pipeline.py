@@ -1,28 +1,29 @@
-"""Finds and calls the functions that a pipeline names."""
+"""Loads and calls the functions that a pipeline names."""
 
 import contextlib
-import difflib
 import gc
-import importlib
-import importlib.util
 import inspect
 import os
 import sys
 import weakref
 from collections.abc import Callable, Mapping
-from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 import tensorflow as tf
 
 from feedbench.model.errors import AbsentTarget, FeedbenchError
-from feedbench.model.pipeline import Pipeline
+from feedbench.model.pipeline import ARRAY_NAMES, KERAS_LOOPS, Pipeline
 from feedbench.worker import automatic_xla, dataset_record, file_cache, user_code
 from feedbench.worker.caches import Caches
 from feedbench.worker.devices import Devices, configure
 from feedbench.worker.import_redirect import redirect_imports
+from feedbench.worker.inputs import Input
+from feedbench.worker.plain_step import is_step
+from feedbench.worker.private_files.protection import protect_files
 from feedbench.worker.stopwatch import Stopwatch
+from feedbench.worker.targets import load_function
+
+_GIVEN_OTHERWISE = {"self", "kwargs", "batch_size", "steps", "steps_per_epoch", *ARRAY_NAMES}
 
 
 class OnlyOneModel(Exception):
@@ -35,6 +36,11 @@ class LoadedPipeline:
     With `default_device`, variables created by the import or the input function go to the device, as on a GPU.
     """
 
+    script_setup: Stopwatch | None = None
+    """The time that a script took to reach its call."""
+    has_one_model = False
+    """Whether the model function has returned a model that existed before the call."""
+
     def __init__(
         self,
         pipeline: Pipeline,
@@ -43,37 +49,40 @@ class LoadedPipeline:
         shortened_caches: tuple[int, ...] = (),
     ) -> None:
         self.pipeline = pipeline
-        os.chdir(pipeline.cwd)
-        sys.path[:0] = pipeline.import_paths
-        if pipeline.relocated:
-            redirect_imports(*pipeline.relocated)
-        user_code.name_files_from(pipeline)
-        file_cache.protect()
-        dataset_record.start()
+        self.devices = enter(pipeline, use_logical_device)
         self.caches = Caches(shortened_caches)
-        self.devices = configure(pipeline.devices, use_logical_device)
-        if self.devices.gpu and pipeline.loop != "fit":
-            automatic_xla.turn_off()
+        self.caches.watch()
         self._placing = self.devices.default_for_variables if default_device else contextlib.nullcontext
         # Import before the first op, since a module may set TensorFlow's thread counts.
-        with Stopwatch() as self.importing, self.importing.without_compiling(), self._placing():
-            self._input = _load(pipeline.input)
-            self._model = _load(pipeline.model) if pipeline.model else None
+        with Stopwatch() as importing, importing.without_compiling(), self._placing():
+            self._load_targets(load_function)
+        self.importing: Stopwatch | None = importing
         self.devices.verify()
-        self._known_models = _keras_models() if self._model else weakref.WeakSet()
-        self.has_one_model = False
-        """Whether the model function has returned a model that existed before the call."""
 
-    def input(self) -> Any:
+    def _load_targets(self, load: Callable[[str], Callable[..., Any]]) -> None:
+        pipeline = self.pipeline
+        self._input = load(pipeline.input)
+        self._model = load(pipeline.model) if pipeline.model else None
+        self._keywords = load(pipeline.fit_kwargs) if pipeline.fit_kwargs else dict
+        self._known_models = _keras_models() if self._model else weakref.WeakSet()
+
+    def source(self) -> Input:
         file_cache.reset()
         with self._placing():
-            return _call(self._input, self.pipeline.params, self.devices.first, self.devices)
+            value = _call(self._input, self.pipeline.params, self.devices.first, self.devices)
+            return Input(value, self.pipeline, _checked_keywords(self._keywords(), self.pipeline.loop))
+
+    def scope(self) -> contextlib.AbstractContextManager[Any]:
+        """What a thread must enter to train as the user's own thread would."""
+        return contextlib.nullcontext()
 
     def model(self, device: str, unused: bool = False) -> Any:
         """Calls the model function. With `unused`, raises OnlyOneModel unless the model is new."""
         assert self._model
         if unused and self.has_one_model:  # Another call might recompile the model that is training.
             raise OnlyOneModel
+        if is_step(self._model, self.pipeline.loop):
+            return self._model
         model = _call(self._model, self.pipeline.model_params, device, self.devices)
         if isinstance(model, tf.keras.Model):
             self.has_one_model |= model in self._known_models
@@ -81,6 +90,35 @@ class LoadedPipeline:
         if unused and self.has_one_model:
             raise OnlyOneModel
         return model
+
+
+def enter(pipeline: Pipeline, use_logical_device: bool) -> Devices:
+    """Prepares this process for the user's code."""
+    os.chdir(pipeline.cwd)
+    sys.path[:0] = pipeline.import_paths
+    if pipeline.relocated:
+        redirect_imports(*pipeline.relocated)
+    if pipeline.protects_files:
+        protect_files(pipeline.writable)
+    user_code.name_files_from(pipeline)
+    file_cache.protect()
+    dataset_record.start()
+    devices = configure(pipeline.devices, use_logical_device)
+    if devices.gpu and pipeline.loop not in KERAS_LOOPS and not pipeline.is_scripts_call:
+        automatic_xla.turn_off()
+    return devices
+
+
+def _checked_keywords(keywords: Any, loop: str) -> Mapping[str, Any]:
+    if not isinstance(keywords, Mapping):
+        raise FeedbenchError(f"the function for fit_kwargs returned {type(keywords).__name__}. Return a dict.")
+    allowed = inspect.signature(getattr(tf.keras.Model, loop, tf.keras.Model.fit)).parameters.keys() - _GIVEN_OTHERWISE
+    if wrong := sorted(map(str, keywords.keys() - allowed)):
+        raise FeedbenchError(
+            f"fit_kwargs cannot hold {', '.join(wrong)}. For {loop}, use {', '.join(sorted(allowed))}. "
+            "The data, its batch size and the steps have arguments of their own."
+        )
+    return keywords
 
 
 def _keras_models() -> "weakref.WeakSet[Any]":
@@ -102,47 +140,3 @@ def _call(function: Callable[..., Any], params: Mapping[str, Any], device: str, 
             "any other parameter but `device` needs a default."
         ) from None
     return function(**keywords)
-
-
-def _load(target: str) -> Callable[..., Any]:
-    where, _, name = target.rpartition(":")
-    try:
-        module = _import_file(Path(where)) if where.endswith(".py") else importlib.import_module(where)
-    except ModuleNotFoundError as error:
-        if error.name == "pytest":
-            raise FeedbenchError(
-                f"{where} imports pytest, which the worker's Python lacks. "
-                "Install pytest there, or move the function to a module of its own."
-            ) from None
-        if error.name and f"{where}.".startswith(f"{error.name}."):
-            raise AbsentTarget(f"there is no module {where}. For a file, write {where}.py:{name}.") from None
-        raise
-    function = getattr(module, name, None)
-    if not callable(function):
-        defined = [key for key, value in vars(module).items() if getattr(value, "__module__", "") == module.__name__]
-        defined = [key for key in defined if not key.startswith("_")]
-        close = difflib.get_close_matches(name, defined, n=1)
-        hint = f"Did you mean {close[0]}?" if close else f"It defines: {', '.join(defined[:12]) or 'none'}."
-        raise AbsentTarget(f"{Path(where).name} has no function {name!r}. {hint}")
-    return function
-
-
-def _import_file(path: Path) -> ModuleType:
-    """Imports a file under the name that the user's imports give it, so that sibling and relative imports work."""
-    if not path.is_file():
-        raise AbsentTarget(f"there is no file {path} on this side. Check the target.")
-    root, parts = path.parent, [path.stem]
-    while (root / "__init__.py").is_file() and root.name.isidentifier():
-        root, parts = root.parent, [root.name, *parts]
-    sys.path[:0] = [str(root)]
-    sys.path.append(str(path.parent))
-    name = ".".join(parts)
-    if name in sys.modules:
-        if getattr(sys.modules[name], "__file__", None) == str(path):
-            return sys.modules[name]
-        name = f"{name}_{len(sys.modules)}"  # Another module has this name, as may happen for data.py.
-    spec = importlib.util.spec_from_file_location(name, path)
-    assert spec and spec.loader
-    module = sys.modules[name] = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
-    return module

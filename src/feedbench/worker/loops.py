@@ -1,15 +1,13 @@
-"""The three training loops. Each builder returns a function that trains, and tells a pacer of each step and epoch."""
+"""The `step` and `graph` loops. Each builder returns a function that trains, and tells a pacer of steps and epochs."""
 
 import contextlib
 import itertools
-import sys
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from typing import Any
 
 import tensorflow as tf
 
-from feedbench.worker import tf_compat
 from feedbench.worker.devices import Devices
 from feedbench.worker.inputs import Input
 from feedbench.worker.instrumented_model import InstrumentedModel
@@ -39,80 +37,6 @@ def _ending_an_epoch(pacer: Pacer) -> Iterator[None]:
     except (tf.errors.OutOfRangeError, StopIteration):
         pacer.stop_clock()  # The input ran out, which the count of steps shows.
     tf.test.experimental.sync_devices()
-
-
-def fit_loop(model: Any, arguments: dict[str, Any], steps: int | None) -> Loop:
-    """Runs all epochs in one call of `fit`. With `steps`, the input continues from one epoch to the next."""
-    # A PyDataset's workers start before the first step, and would read ahead during a pause there.
-    at_first_step = tf_compat.keras_major() >= 3 and getattr(arguments["x"], "workers", 1) <= 1
-    callback = (_EndsAtFirstStep if at_first_step else _EndsEpochs)(isinstance(arguments["x"], tf.keras.utils.Sequence))
-
-    def loop(pacer: Pacer) -> None:  # Keras 2 returns when its input runs out.
-        callback.pacer = pacer
-        model.fit(**arguments, steps_per_epoch=steps, epochs=sys.maxsize, verbose=0, callbacks=[callback])
-
-    return loop
-
-
-class _EndsEpochs(tf.keras.callbacks.Callback):
-    """Ends an epoch after the old iterator is destroyed and before the new one reads.
-
-    Iterator teardown can block until the autotuner next wakes, and an older autotuner sleeps longer. An iterator that
-    lived through the pause would therefore make epochs slower than in a script. Keras 2 destroys the iterator before
-    `on_epoch_begin`.
-    """
-
-    pacer: Pacer
-
-    def __init__(self, leaves_fit: bool) -> None:
-        """With `leaves_fit`, an abandoned epoch ends the call of `fit`. Only then does a PyDataset start afresh."""
-        super().__init__()
-        self._leaves_fit = leaves_fit
-        self._epochs = 0
-        self._ended = False
-
-    def on_train_begin(self, logs: Any = None) -> None:
-        """Wraps the step function. A callback after each step would make Keras copy the metrics to the host."""
-        model, step, step_done = self.model, self.model.train_function, self.pacer.step_done
-        steps = int(tf.convert_to_tensor(model.steps_per_execution or 1))  # Keras 2 holds it in a variable.
-
-        def paced_step(iterator: Any) -> Any:
-            logs = step(iterator)
-            if step_done(steps):
-                model.stop_training = True
-            return logs
-
-        self._step, model.train_function = step, paced_step
-
-    def on_train_end(self, logs: Any = None) -> None:
-        self.model.train_function = self._step
-
-    def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
-        self._report()
-
-    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
-        self._report()  # Reports only if the epoch had no step.
-        tf.test.experimental.sync_devices()
-        if self.pacer.cut:
-            self.model.stop_training = self._leaves_fit
-        elif not self._epochs:
-            self.pacer.stop_clock()
-        self._epochs, self._ended = self._epochs + 1, True
-
-    def _report(self) -> None:
-        if self._ended:
-            self._ended = False
-            self.pacer.epoch_done()
-
-
-class _EndsAtFirstStep(_EndsEpochs):
-    """Ends an epoch at the first step of the next, because Keras 3 keeps the old iterator until then."""
-
-    def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
-        pass
-
-    def on_train_batch_begin(self, batch: int, logs: Any = None) -> None:
-        self._report()
 
 
 def step_loop(
@@ -146,7 +70,7 @@ def step_loop(
         if done != steps:
             iterators.clear()
 
-    def loop(pacer: Pacer) -> Iterator[bool]:
+    def loop(pacer: Pacer) -> Generator[bool, None, None]:
         while True:
             with _ending_an_epoch(pacer):
                 yield from epoch(pacer)
@@ -220,7 +144,7 @@ def in_graph_loop(
     """With a model compiled for XLA, the whole epoch is `one_program`, or else each step is one."""
     # As a function of its own, the step is traced once and makes the optimiser's variables outside the loop.
     step = tf.function(
-        _no_autograph(lambda batch: _discard(instrumented.model.train_step(batch))),
+        _no_autograph(lambda batch: instrumented.step(batch)),
         jit_compile=True if instrumented.jit and not one_program else None,
     )
     epoch = tf.function(lambda: for_each_batch(step), jit_compile=instrumented.jit and one_program)
@@ -243,7 +167,7 @@ def fixed_batch_loop(instrumented: InstrumentedModel, steps: int, one_program: b
 
 
 def _step_function(instrumented: InstrumentedModel) -> Callable[[Any], None]:
-    step = _no_autograph(lambda batch: _discard(instrumented.model.train_step(batch)))
+    step = _no_autograph(lambda batch: instrumented.step(batch))
     if getattr(instrumented.model, "run_eagerly", False):
         return step
     if not instrumented.jit:
@@ -255,7 +179,3 @@ def _step_function(instrumented: InstrumentedModel) -> Callable[[Any], None]:
             compiled(batch)
 
     return tf.function(_no_autograph(launch), reduce_retracing=True)
-
-
-def _discard(logs: Any) -> None:
-    """Returning the metrics would copy them to the host after every step."""

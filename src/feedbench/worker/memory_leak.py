@@ -15,7 +15,6 @@ _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _LARGE_BYTES = -1, -3, 128 * 2**10
 
 def kept_bytes(action: Callable[[], object], least_bytes: int, deadline: float) -> tuple[int, ...] | None:
     """The bytes kept by each repeat, until one keeps under `least_bytes`. None if time or memory runs out."""
-    _stop_pooling_large_blocks()
     kept: list[int] = []
     before = _resident_bytes()
     while len(kept) < LEAK_REPEATS and (not kept or kept[-1] >= least_bytes):
@@ -28,7 +27,7 @@ def kept_bytes(action: Callable[[], object], least_bytes: int, deadline: float) 
     return tuple(kept)
 
 
-def _stop_pooling_large_blocks() -> None:
+def stop_pooling_large_blocks() -> None:
     """Each thread's pool would keep tens of megabytes by chance. This slows the process for the rest of its life."""
     with contextlib.suppress(AttributeError):
         for setting in (_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD):

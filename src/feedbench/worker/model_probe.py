@@ -1,5 +1,6 @@
 """How a model is compiled, and what its training step does with float64 input."""
 
+from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
@@ -7,27 +8,39 @@ import tensorflow as tf
 from feedbench.model.inspection import ModelProbe
 from feedbench.worker import tf_compat
 from feedbench.worker.batch_layout import names_of
+from feedbench.worker.keras_steps import STEP_NAMES
+from feedbench.worker.plain_step import PlainStep
 
 _PASS_ON = {"Identity", "Reshape", "ExpandDims", "Squeeze", "StridedSlice", "EnsureShape", "ConcatV2", "Pack"}
 _SHAPE_ONLY = {"Shape", "ShapeN", "Size", "Rank", "ZerosLike", "OnesLike"}
 _NARROWER = (tf.float32, tf.float16, tf.bfloat16)
 
 
-def probe_model(model: Any, batch: Any) -> ModelProbe:
+def probe_own_code(batch: Any, eager: bool, distributed: bool = False) -> ModelProbe:
+    """For a step or a loop that is no Keras model."""
+    wide = any(leaf.dtype == tf.float64 for leaf in tf.nest.flatten(batch))
+    all_eager = tf.config.functions_run_eagerly()
+    return ModelProbe(False, 1, distributed, eager, keras=0, narrowed=(), untraced=wide, all_eager=all_eager)
+
+
+def probe_model(model: Any, batch: Any, loop: str) -> ModelProbe:
+    if isinstance(model, PlainStep):
+        return probe_own_code(batch, model.takes_eager_gradients(batch))
+    step_name = STEP_NAMES.get(loop, "train_step")
     strategy = getattr(model, "distribute_strategy", None)
     distributed = strategy is not None and strategy is not tf.distribute.get_strategy()
     wide = [
         name for name, leaf in zip(names_of(batch), tf.nest.flatten(batch), strict=True) if leaf.dtype == tf.float64
     ]
-    eager = bool(getattr(model, "run_eagerly", False))
+    eager = bool(getattr(model, "run_eagerly", False)) or tf.config.functions_run_eagerly()
     untraced = False
     if wide and (distributed or eager):
         # Such a step cannot be traced alone. Keras's default step casts its input to the layers' dtype.
-        default_step = type(model).train_step is tf.keras.Model.train_step
+        default_step = getattr(type(model), step_name) is getattr(tf.keras.Model, step_name)
         untraced = not (default_step and model.weights)
         wide = wide if default_step and model.weights and all(each.dtype != "float64" for each in model.weights) else []
     elif wide:
-        wide = _narrowed(model, batch)
+        wide = _narrowed(getattr(model, step_name), batch)
     return ModelProbe(
         jit=getattr(model, "jit_compile", False) is True,
         steps_per_execution=int(getattr(model, "steps_per_execution", None) or 1),
@@ -36,22 +49,23 @@ def probe_model(model: Any, batch: Any) -> ModelProbe:
         keras=tf_compat.keras_major(),
         narrowed=tuple(wide),
         untraced=untraced,
+        all_eager=tf.config.functions_run_eagerly(),
     )
 
 
-def _narrowed(model: Any, batch: Any) -> list[str]:
+def _narrowed(model_step: Callable[[Any], Any], batch: Any) -> list[str]:
     narrowed: list[str] = []
+    # The user's own step may need AutoGraph, and the rest of `step` does not.
+    converted = tf_compat.with_autograph(model_step)
 
     def step(given: Any) -> None:
-        model.train_step(given)
+        converted(given)
         narrowed[:] = [
             name
             for name, leaf in zip(names_of(batch), tf.nest.flatten(given), strict=True)
             if leaf.dtype == tf.float64 and _uses(getattr(leaf, "flat_values", leaf)) == {"narrowed"}
         ]
 
-    # The user's own train_step may need AutoGraph, and the rest of `step` does not.
-    model.train_step = tf.autograph.experimental.do_not_convert(tf_compat.with_autograph(model.train_step))
     tf.function(tf.autograph.experimental.do_not_convert(step)).get_concrete_function(batch)
     return narrowed
 

@@ -1,17 +1,21 @@
 """Runs a training loop as one stream of steps, which can pause after any step and at the end of any epoch."""
 
+import contextlib
 import inspect
 import math
 import queue
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Generator
+from dataclasses import dataclass, field
 from typing import Any
 
-Loop = Callable[["Pacer"], Iterator[bool] | None]
+from feedbench.process.protocol import Extras
+
+Loop = Callable[["Pacer"], Generator[bool, None, None] | None]
 """Trains, and tells the pacer of each step and epoch. `Pacer` describes the two kinds."""
+Scope = Callable[[], contextlib.AbstractContextManager[Any]]
 
 
 class _ThreadState(threading.local):
@@ -45,6 +49,11 @@ class Parts:
     """From the end of an epoch's last step to the start of the next epoch."""
     slowest_s: float = 0.0
     """The longest steady step."""
+    extras: Extras = field(default_factory=Extras)
+
+
+class _Closed(BaseException):
+    """Unwinds a loop that is no longer needed."""
 
 
 class Pacer:
@@ -55,18 +64,20 @@ class Pacer:
     in a thread of its own, because `fit` cannot be left and entered again. It calls `step_done` and `epoch_done`.
     """
 
-    def __init__(self, loop: Loop, sync: Callable[[], None]) -> None:
-        """`sync` waits for the device before a pause."""
+    def __init__(self, loop: Loop, sync: Callable[[], None], scope: Scope = contextlib.nullcontext) -> None:
+        """`sync` waits for the device before a pause. A loop's own thread runs within `scope`."""
         self.parts = Parts()
+        self.left_out_s = 0.0
         self.cut = False
         """Asks the loop to abandon its epoch after the current step."""
         self.profile: Callable[[Any, str, Any], None] | None = None
         """For `sys.setprofile` in the loop's thread."""
-        self._sync = sync
+        self._sync, self._scope = sync, scope
         self._go = threading.Semaphore(0)
         self._paused: queue.SimpleQueue[bool] = queue.SimpleQueue()
         self._error: BaseException | None = None
         self._at_start = True
+        self._closing = False
         self._since = self._deadline = self._seconds = self._steps_left = 0.0
         self._generator = loop(self) if inspect.isgeneratorfunction(loop) else None
         if not self._generator:
@@ -79,6 +90,22 @@ class Pacer:
         if self._error:  # Every later call gets the error too.
             raise self._error
         return ended
+
+    def close(self) -> None:
+        """Ends the loop, which frees its iterator."""
+        if self._generator:
+            self._generator.close()
+        elif not self._error:
+            self._closing = True
+            self._go.release()
+            self._paused.get()
+
+    def leave_out(self, seconds: float) -> None:
+        """Takes the work that has just ended out of the parts, because it is timed by itself."""
+        self._since += seconds
+        self.left_out_s += seconds
+        if _thread.stopped_s is not None:
+            _thread.stopped_s += seconds
 
     def take_parts(self) -> Parts:
         parts, self.parts = self.parts, Parts()
@@ -141,7 +168,12 @@ class Pacer:
 
     def _pause(self, ended: bool) -> None:
         self._paused.put(ended)
+        self._await_turn()
+
+    def _await_turn(self) -> None:
         self._go.acquire()
+        if self._closing:
+            raise _Closed
         self._start_clock()
 
     def _start_clock(self) -> None:
@@ -152,11 +184,12 @@ class Pacer:
         self._deadline = self._since + self._seconds
 
     def _train(self, loop: Loop) -> None:
-        self._go.acquire()
-        self._start_clock()
         try:
-            while True:
-                loop(self)
+            self._await_turn()
+            with self._scope():
+                while True:
+                    loop(self)
         except BaseException as error:
-            self._error = error
+            # A traceback would keep the loop's objects alive.
+            self._error = error.with_traceback(None) if self._closing else error
             self._paused.put(False)

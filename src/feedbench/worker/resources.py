@@ -1,6 +1,7 @@
 """What this process uses, and whether more would fit."""
 
 import contextlib
+import functools
 import shutil
 import time
 from pathlib import Path
@@ -37,6 +38,12 @@ def memory_status(key: str, file: str = "/proc/self/status") -> int | None:
             if line.startswith(f"{key}:"):
                 return int(line.split()[1]) * 1024
     return None
+
+
+@functools.cache
+def resident_at_start() -> int | None:
+    """The size of the process at the first call, which comes before any of the user's code."""
+    return memory_status("VmRSS")
 
 
 def free_memory_bytes() -> int | None:

@@ -38,7 +38,9 @@ class Tally:
                 size += values.nbytes
             self._add_to_checksum(values)
         movable = [leaf for leaf in leaves if leaf.dtype not in _HOST_TYPES] or leaves
-        self.on_device += all(self._devices.name_of(leaf.backing_device) for leaf in movable)
+        self.on_device += (self._devices.gpu or self._devices.logical) and all(
+            self._devices.name_of(leaf.backing_device) for leaf in movable
+        )
         self.steps += 1
         self.bytes += size
         first = tf.nest.flatten(batch)[0]

@@ -11,7 +11,7 @@ import pkgutil
 import re
 import sys
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -19,9 +19,7 @@ import tensorflow as tf
 
 from feedbench.model.errors import FeedbenchError
 from feedbench.model.inspection import Node
-
-warnings: dict[str, None] = {}
-"""The fallbacks that this process has used and that no metric shows."""
+from feedbench.worker import notes
 
 _READERS = {"tfrecord", "text_line", "fixed_length_record", "csv"}
 _PYTHON_OPS = {"PyFunc", "PyFuncStateless", "EagerPyFunc"}
@@ -32,7 +30,7 @@ class Moved(FeedbenchError):
         super().__init__(f"TensorFlow {tf.__version__} or its Keras has changed {what}; upgrade feedbench")
 
     def warn(self, consequence: str) -> None:
-        warnings[f"{consequence}: {self}"] = None
+        notes.add(f"{consequence}: {self}")
 
 
 def _private(owner: Any, name: str) -> Any:
@@ -140,6 +138,44 @@ def build_on_batch(model: Any, batch: Any) -> None:
     if keras_major() >= 3:
         build = _private(model, "_maybe_symbolic_build")
         model._maybe_symbolic_build = lambda **_: build(data_batch=batch)
+
+
+def twin_of(model: Any) -> Any:
+    """A second model object with the same layers, weights and optimiser, whose step can be traced separately."""
+    twin = object.__new__(type(model))
+    vars(twin).update(vars(model))
+    if keras_major() < 3 and (steps := _private(model, "_steps_per_execution")) is not None:
+        _private(twin, "_configure_steps_per_execution")(int(steps))
+    return twin
+
+
+def thread_settings() -> Callable[[], None]:
+    """Returns a function that gives its calling thread this thread's summary writer and Keras settings."""
+    states = [_private("ops.summary_ops_v2", "_summary_state")]
+    if keras_major() >= 3:
+        states.append(_private(sys.modules.get("keras.src.backend.common.global_state"), "GLOBAL_SETTINGS_TRACKER"))
+        states.append(_private(sys.modules["keras.src.backend.common.global_state"], "GLOBAL_STATE_TRACKER"))
+    # The stacks of scopes belong to the call that is in progress.
+    copies = [{key: value for key, value in vars(state).items() if "scope" not in key} for state in states]
+
+    def apply() -> None:
+        for state, values in zip(states, copies, strict=True):
+            vars(state).update(values)
+
+    return apply
+
+
+def file_functions(names: Iterable[str]) -> Any:
+    """The module through which all of `tf.io.gfile` reaches the file system, if it has these functions."""
+    module = _private("lib.io.file_io", "_pywrap_file_io")
+    for name in names:
+        _private(module, name)
+    return module
+
+
+def release_iterator(iterator: Any) -> None:
+    """Frees the buffers and the lock files of an iterator that something still refers to. It is unusable after."""
+    vars(iterator).clear()
 
 
 @contextlib.contextmanager

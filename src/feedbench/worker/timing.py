@@ -7,26 +7,31 @@ from dataclasses import replace
 import tensorflow as tf
 
 from feedbench.process.protocol import Stretch, TimingJob, Usage
-from feedbench.worker import resources, tf_compat
+from feedbench.worker import notes, resources, tf_compat
 from feedbench.worker.inputs import load_batch
-from feedbench.worker.iterator_teardown import TeardownTimer
-from feedbench.worker.loaded_pipeline import LoadedPipeline, OnlyOneModel
+from feedbench.worker.iterator_teardown import teardown_timer
+from feedbench.worker.loaded_pipeline import OnlyOneModel
+from feedbench.worker.loading import load, training_of
 from feedbench.worker.python_calls import count_calls
 from feedbench.worker.stopwatch import Stopwatch
-from feedbench.worker.training import Stream, Training
+from feedbench.worker.stream import Stream
 
 
 class Timing(TimingJob):
     def __post_init__(self) -> None:
-        self._rss_before = resources.memory_status("VmRSS")
-        self._loaded = LoadedPipeline(self.pipeline, shortened_caches=self.shortened_caches)
-        self._teardown = TeardownTimer()
+        self._loaded = load(self.pipeline, shortened_caches=self.shortened_caches)
+        self._teardown = teardown_timer()
         with Stopwatch() as self._setup:
-            self._training = Training(self._loaded, self.endless, self.chunked)
+            self._training = training_of(self._loaded, self.endless, self.chunked)
         self._stream = self._training.stream
         self._model_only: Stream | None = None
         self._active: resources.ActiveTime | None = None
         """Set while a stretch is being timed, which may take several calls."""
+
+    def close(self) -> None:
+        self._teardown.waits = False
+        for stream in filter(None, (self._stream, self._model_only)):
+            stream.pacer.close()
 
     def fill_caches(self, numbers: tuple[int, ...]) -> float:
         return sum(map(self._loaded.caches.fill, numbers))
@@ -34,7 +39,8 @@ class Timing(TimingJob):
     def first_epoch(self, longest_s: float | None, steps: int | None, hurried: bool = False) -> Stretch:
         self._teardown.waits_untimed = not hurried
         self._begin()
-        return self._end(self._stream.first_epoch(longest_s, steps))
+        first = self._end(self._stream.first_epoch(longest_s, steps))
+        return replace(first, first_s=first.first_s + self._training.first_step_s)
 
     def abandon_epoch(self) -> None:
         self._teardown.waits = False
@@ -115,17 +121,21 @@ class Timing(TimingJob):
         return tuple(self._model_only.epoch() for _ in range(count))
 
     def usage(self) -> Usage:
-        peak, devices, importing = resources.memory_status("VmHWM"), self._loaded.devices, self._loaded.importing
-        metrics = {"setup_s": self._setup.seconds, "import_s": importing.seconds}
-        if peak is not None and self._rss_before is not None:
-            metrics["peak_rss_bytes"] = peak - self._rss_before
+        devices, importing, script = self._loaded.devices, self._loaded.importing, self._loaded.script_setup
+        peak, before = resources.memory_status("VmHWM"), resources.resident_at_start()
+        metrics = {"setup_s": self._setup.seconds + (script.seconds if script else 0.0)}
+        if importing:
+            metrics["import_s"] = importing.seconds
+        if peak is not None and before is not None:
+            metrics["peak_rss_bytes"] = peak - before
         peaks = {
             name: tf.config.experimental.get_memory_info(name[1:])["peak"] for name in devices.names if devices.gpu
         }
-        return Usage(metrics, self._setup.idle_s, importing.idle_s, peaks, self._training.models[0].jit)
+        idle_s, training = self._setup.idle_s + (script.idle_s if script else 0.0), self._training
+        return Usage(metrics, idle_s, importing.idle_s if importing else None, peaks, training.jit, training.loop)
 
     def warnings(self) -> tuple[str, ...]:
-        return tuple(tf_compat.warnings)
+        return tuple(notes.taken)
 
     def _begin(self) -> None:
         if not self._active:

@@ -4,6 +4,7 @@ The dataset reads from a second copy on the host. Without a GPU nothing is copie
 """
 
 import contextlib
+import functools
 import weakref
 from collections.abc import Callable
 from typing import Any
@@ -14,8 +15,6 @@ from feedbench.worker import tf_compat
 
 
 class Uploads:
-    """Replaces both functions for the life of the process, so create only one."""
-
     def __init__(self) -> None:
         self.total_bytes = 0
         self._kept: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
@@ -37,6 +36,12 @@ class Uploads:
             return dataset
 
         return tf.autograph.experimental.do_not_convert(watched)
+
+
+@functools.cache
+def uploads() -> Uploads:
+    """The first call replaces both functions, for the life of the process."""
+    return Uploads()
 
 
 def _bytes_on_gpu(value: Any, on_host: bool) -> int:

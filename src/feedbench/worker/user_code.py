@@ -10,6 +10,7 @@ from types import FrameType
 
 from feedbench.model.layout import is_installed
 from feedbench.model.pipeline import Pipeline
+from feedbench.worker.private_files.mirror import real_name
 
 _PACKAGE = str(Path(__file__).resolve().parents[1]) + os.sep
 _STANDARD_LIBRARY = str(Path(contextlib.__file__).parent)
@@ -38,17 +39,21 @@ def frames_from(frame: FrameType | None) -> Iterator[FrameType]:
     return (each for each in frames if is_outside_frameworks(each.f_code.co_filename))
 
 
-def calling_line(frame: FrameType | None) -> str:
-    """The nearest line of the user's own code. Installed code counts only if no other code called it."""
+def caller_of(frame: FrameType | None) -> FrameType | None:
+    """The nearest frame of the user's own code. Installed code counts only if no other code called it."""
     callers = list(frames_from(frame))
     own = (each for each in callers if not is_installed(Path(each.f_code.co_filename)))
-    caller = next(own, callers[0] if callers else None)
+    return next(own, callers[0] if callers else None)
+
+
+def calling_line(frame: FrameType | None) -> str:
+    caller = caller_of(frame)
     return line_name(caller.f_code.co_filename, caller.f_lineno) if caller else ""
 
 
 def line_name(filename: str, line: int) -> str:
     """`train.py:12`. The name is stored in baselines, so it holds no folder above the project."""
-    path = Path(filename)
+    path = Path(real_name(filename))
     if _pipeline.relocated and path.is_relative_to(_pipeline.relocated[1]):
         path = Path(_pipeline.relocated[0], path.relative_to(_pipeline.relocated[1]))
     inside = path.is_relative_to(_pipeline.cwd) and not is_installed(path)

@@ -75,7 +75,7 @@ class HostCounter:
 def count_steps(original, instrumented, *args, **keywords):
     original(instrumented, *args, **keywords)
     counter = counters[instrumented] = HostCounter(instrumented)
-    train_step = instrumented.model.train_step
+    train_step = getattr(instrumented.model, instrumented.step_name)
 
     def step(batch):
         if compiling:  # An XLA program cannot reach a variable on the host.
@@ -84,7 +84,7 @@ def count_steps(original, instrumented, *args, **keywords):
             counter.add_step(batch)
         return train_step(batch)
 
-    instrumented.model.train_step = tf.autograph.experimental.do_not_convert(step)
+    setattr(instrumented.model, instrumented.step_name, tf.autograph.experimental.do_not_convert(step))
 
 
 @around(Function, "__call__")

@@ -7,6 +7,8 @@ from feedbench.model.metrics import METRICS
 from feedbench.model.runs import Case
 from feedbench.model.verdict import Verdict
 
+_EXTRAS = ("validation_s", "callbacks_s")
+
 
 def likely_cause(
     verdicts: Mapping[str, Verdict], changed: Sequence[str], cases: tuple[Case, Case] | None = None
@@ -20,10 +22,13 @@ def likely_cause(
 
 def _in_the_pipeline(verdicts: Mapping[str, Verdict], old: Case, new: Case) -> list[str]:
     parts = changed_stages(old, new)
+    if new.callbacks and "callbacks_s" in verdicts and verdicts["callbacks_s"].fails:
+        grown = max(new.callbacks, key=lambda name: new.callbacks[name] - old.callbacks.get(name, 0.0))
+        parts.append(f"{grown} {'got slower' if grown in old.callbacks else 'was added'}")
     epoch = next((each for name in ("example_s", "epoch_s") if (each := verdicts.get(name)) and each.ratio), None)
     if not (epoch and epoch.ratio and epoch.fails):
         return parts
-    if not _step_explains(verdicts["epoch_s"], verdicts.get("floor_s")):
+    if not any(_explains(verdicts["epoch_s"], verdicts.get(name)) for name in ("floor_s", *_EXTRAS)):
         step_s = (new.value("epoch_s") or 0.0) / (new.value("steps") or 1)
         parts += slower_stage(old, new, step_s * (1 - 1 / epoch.ratio))
     return parts + more_python(old, new)
@@ -40,9 +45,13 @@ def _symptom(verdicts: Mapping[str, Verdict]) -> str:
         parts.append("batches no longer reach the device ahead of their step")
     if "example_s" in worse and "epoch_s" not in worse:
         parts.append("each example takes longer")
-    by_step = _step_explains(worse["epoch_s"], verdicts.get("floor_s")) if "epoch_s" in worse else "floor_s" in worse
+    by_step = _explains(worse["epoch_s"], verdicts.get("floor_s")) if "epoch_s" in worse else "floor_s" in worse
     if by_step:
         parts.append("the training step itself is slower")
+    elif by_extras := [
+        name for name in _EXTRAS if "epoch_s" in worse and _explains(worse["epoch_s"], verdicts.get(name))
+    ]:
+        parts += [METRICS[name].symptom for name in by_extras if name not in worse]
     elif "epoch_s" in worse and not parts:
         same_bytes = "h2d_bytes" in verdicts and verdicts["h2d_bytes"].outcome == "unchanged"
         has_model = "floor_s" in verdicts and verdicts["floor_s"].ratio is not None
@@ -51,7 +60,7 @@ def _symptom(verdicts: Mapping[str, Verdict]) -> str:
         )
     if "floor_s" in worse and not by_step:
         parts.append("a slower training step adds a little")
-    if "first_epoch_s" in worse and not parts:
+    if "first_epoch_s" in worse and not parts and not worse.keys() & _EXTRAS:
         parts.append("only the first epoch is slower, where tracing, compiling and filling caches happen")
     if "first_epoch_h2d_bytes" in worse and not parts:
         parts.append("more is copied to the device during set-up")
@@ -83,8 +92,8 @@ def _bytes(verdict: Verdict) -> str:
     return "bytes doubled" if 1.9 < verdict.ratio < 2.1 else f"{verdict.ratio:.2f}x the bytes"
 
 
-def _step_explains(epoch: Verdict, model: Verdict | None) -> bool:
-    """Whether model-only time explains most of the epoch's slowdown, even if its own verdict is unclear."""
-    if not (model and model.ratio and model.old and epoch.ratio and epoch.old):
+def _explains(epoch: Verdict, part: Verdict | None) -> bool:
+    """Whether a part, such as the model-only time, explains most of the epoch's slowdown, even if unclear itself."""
+    if not (part and part.ratio and part.old and epoch.ratio and epoch.old):
         return False
-    return (model.ratio - 1) * model.old > (epoch.ratio - 1) * epoch.old / 2
+    return (part.ratio - 1) * part.old > (epoch.ratio - 1) * epoch.old / 2

@@ -1,0 +1,1 @@
+"""Keeps a script and its callbacks from changing the user's files."""

@@ -1,0 +1,240 @@
+"""Runs a script as `__main__`, once in each process, until it reaches the call to measure.
+
+The script runs in a thread that then waits for ever. So its `with` blocks stay open and its `finally` blocks never run.
+"""
+
+import __future__
+
+import ast
+import asyncio
+import atexit
+import contextlib
+import inspect
+import linecache
+import os
+import queue
+import signal
+import sys
+import threading
+import types
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from types import FrameType
+from typing import Any, NoReturn
+
+import tensorflow as tf
+
+from feedbench.model.errors import FeedbenchError, ScriptExited
+from feedbench.model.pipeline import Pipeline, Script
+from feedbench.model.script_calls import ScriptCalls
+from feedbench.worker import notes, tf_compat, user_code
+from feedbench.worker.devices import Devices
+from feedbench.worker.scripts import notebook
+from feedbench.worker.scripts.finder import Call, Finder
+from feedbench.worker.scripts.own_loop import OwnLoop
+from feedbench.worker.stopwatch import Stopwatch
+from feedbench.worker.targets import packages_of
+
+_READ_AT_IMPORT = ("TF_", "CUDA_VISIBLE", "KERAS_BACKEND", "OMP_")
+_WITHOUT_EFFECT = ("TF_CPP_MIN_LOG_LEVEL", "TF_FORCE_GPU_ALLOW_GROWTH", "TF_CONFIG")
+LOOKED_FOR = (
+    "feedbench looks for fit, evaluate or predict of a Keras model, and for a loop that calls train_on_batch or takes "
+    "gradients with a GradientTape"
+)
+
+
+class ScriptRun:
+    def __init__(self, pipeline: Pipeline, script: Script, devices: Devices, variables: Sequence[str]) -> None:
+        """With `variables`, the script runs at least until it has them."""
+        self.devices = devices
+        self.call: Call | None = None
+        self._script, self._variables = script, variables
+        self._path = Path(script.file)
+        self._frames: list[FrameType] = []
+        self._settings: Callable[[], None] = lambda: None
+        self._device, self._strategy = "", None
+        self._outcome: queue.SimpleQueue[Call | BaseException | None] = queue.SimpleQueue()
+        self._module = self._main_module(pipeline)
+        parts = self._parts()
+        self._finder = Finder([name for name, _ in parts], script.call, self._has_variables, self._stop)
+        environment = dict(os.environ)
+        with Stopwatch() as self.setup, self.setup.without_compiling():
+            threading.Thread(target=self._run, args=(parts,), name="script", daemon=True).start()
+            outcome = self._outcome.get()
+        self._finder.finish()
+        atexit._clear()  # What the script does at its end comes after the measured call.
+        self._conclude(outcome)
+        _note_late_settings(environment)
+
+    def variable(self, name: str) -> Any:
+        """A global variable, or a local one of a function that is in progress. Raises KeyError."""
+        for variables in (vars(self._module), *(frame.f_locals for frame in self._frames)):
+            if name in variables:
+                return variables[name]
+        raise KeyError(name)
+
+    @property
+    def has_only_functions(self) -> bool:
+        values = [vars(self._module).get(name) for name in self._variables]
+        plain = all(callable(value) and not isinstance(value, tf.keras.Model) for value in values)
+        return bool(values) and plain and self._path.suffix == ".py"
+
+    def calls(self, is_measured: bool) -> ScriptCalls:
+        seen, later = self._finder.seen, self._finder.later
+        measured = self._measured if is_measured else None
+        reached = {each.source for each in seen}
+        others = [each for each in seen if each != measured] + [each for each in later if each.source not in reached]
+        return ScriptCalls(measured, tuple(others))
+
+    @contextlib.contextmanager
+    def scope(self) -> Iterator[None]:
+        """Gives another thread the settings and the scopes that the script's thread had at the call."""
+        self._settings()
+        with contextlib.ExitStack() as scopes:
+            if self._strategy:
+                scopes.enter_context(self._strategy.scope())
+            if self._device:
+                scopes.enter_context(tf.device(self._device))
+            yield
+
+    def _main_module(self, pipeline: Pipeline) -> types.ModuleType:
+        module, folder = types.ModuleType("__main__"), self._path.parent
+        if not self._path.is_file():
+            raise FeedbenchError(f"there is no file {self._path} on this side. Check the target.")
+        if pipeline.relocated and self._path.is_relative_to(pipeline.relocated[1]):  # Data may be untracked.
+            folder = Path(pipeline.relocated[0], folder.relative_to(pipeline.relocated[1]))
+        working = Path.cwd()
+        os.chdir(folder if folder.is_dir() else self._path.parent)
+        if self._path.suffix == ".ipynb":  # It stays in its folder, as in Jupyter.
+            module.display = print  # type: ignore[attr-defined]
+        else:
+            # A private copy, so that paths that are derived from `__file__` lead into the mirror.
+            module.__file__ = str(Path.cwd() / self._path.name)
+            source = self._path.read_bytes()
+            Path(module.__file__).write_bytes(source)
+            os.chdir(working)
+        root, packages = packages_of(self._path)
+        module.__package__ = ".".join(packages) or None
+        sys.path[:0] = [str(self._path.parent), *([str(root)] if packages else [])]
+        sys.argv = [module.__dict__.get("__file__", self._path.name), *self._script.args]
+        self._boot_module, sys.modules["__main__"] = sys.modules["__main__"], module
+        os.environ["MPLBACKEND"] = "Agg"
+        # Only the main thread may set a handler, and a handler that saves a checkpoint must not run.
+        signal.signal = lambda number, handler: signal.getsignal(number)  # type: ignore[assignment]
+        return module
+
+    def _parts(self) -> list[tuple[str, str | bytes]]:
+        if self._path.suffix != ".ipynb":
+            return [(str(self._path), Path(vars(self._module)["__file__"]).read_bytes())]
+        cells = notebook.cells_of(self._path)
+        for name, source in cells:
+            linecache.cache[name] = (len(source), None, source.splitlines(keepends=True), name)
+        return list(cells)
+
+    def _run(self, parts: Sequence[tuple[str, str | bytes]]) -> None:
+        try:
+            asyncio.set_event_loop(asyncio.new_event_loop())
+            self._finder.start()
+            with self._devices_as_on_a_gpu():
+                flags = 0
+                for name, statements in self._pieces(parts):
+                    code = compile(ast.Module(statements, []), name, "exec", flags, dont_inherit=True)
+                    flags = code.co_flags & __future__.annotations.compiler_flag
+                    exec(code, vars(self._module))
+                    if self.has_only_functions:
+                        break
+        except BaseException as error:
+            if threading.current_thread() is threading.main_thread():  # The script has forked, and this is the child.
+                raise
+            self._outcome.put(error)
+        else:
+            self._outcome.put(None)
+
+    def _pieces(self, parts: Sequence[tuple[str, str | bytes]]) -> Iterator[tuple[str, list[ast.stmt]]]:
+        """If the variables turn out to be functions, the block under `if __name__ == "__main__":` must not run."""
+        for name, source in parts:
+            statements = ast.parse(source, name).body
+            guards = (
+                place
+                for place, each in enumerate(statements)
+                if isinstance(each, ast.If) and "__main__" in ast.unparse(each.test)
+            )
+            guard = next(guards, len(statements))
+            yield name, statements[:guard]
+            yield name, statements[guard:]
+
+    @contextlib.contextmanager
+    def _devices_as_on_a_gpu(self) -> Iterator[None]:
+        """TensorFlow uses logical devices only when told to."""
+        if not self.devices.logical:
+            yield
+            return
+        mirrored, names = tf.distribute.MirroredStrategy.__init__, list(self.devices.names)
+        tf.distribute.MirroredStrategy.__init__ = lambda strategy, devices=None, *more, **keywords: mirrored(
+            strategy, devices or names, *more, **keywords
+        )
+        with self.devices.default_for_variables():
+            yield
+
+    def _has_variables(self, frame: FrameType) -> bool:
+        self._frames = list(user_code.frames_from(frame))
+        try:
+            return all(self.variable(name) is not None for name in self._variables)
+        except KeyError:
+            return False
+
+    def _stop(self, outcome: Call | Exception) -> NoReturn:
+        self._frames = list(user_code.frames_from(inspect.currentframe()))
+        try:
+            self._settings = tf_compat.thread_settings()
+            if not tf.distribute.get_replica_context() or not tf.distribute.has_strategy():
+                self._strategy = tf.distribute.get_strategy() if tf.distribute.has_strategy() else None
+                self._device = tf_compat.scope_device() if tf.executing_eagerly() else ""
+        except tf_compat.Moved as moved:
+            moved.warn("the call runs outside the script's device scope and summary writer")
+        self._outcome.put(outcome)
+        while True:
+            threading.Event().wait()
+
+    def _conclude(self, outcome: Call | BaseException | None) -> None:
+        name, seen = self._path.name, self._finder.seen
+        if isinstance(outcome, SystemExit):
+            if outcome.code and not (self._variables and all(each in vars(self._module) for each in self._variables)):
+                how = (
+                    f"status {outcome.code}" if isinstance(outcome.code, int) else f"the message {str(outcome.code)!r}"
+                )
+                raise ScriptExited(f"{name} exited with {how} before it trained. Check the arguments that it gets.")
+        elif isinstance(outcome, BaseException):
+            raise outcome
+        elif outcome:
+            self.call, self._measured = outcome, seen[-1]
+            if isinstance(outcome, OwnLoop):
+                outcome.prepare()
+                self.setup.seconds -= outcome.first_step_s
+            return
+        if self._script.call:
+            listed = "; ".join(map(str, seen)) or "none"
+            raise FeedbenchError(
+                f"{name} ended before its call {self._script.call}. Its calls: {listed}. {LOOKED_FOR}."
+            )
+        if self._finder.first_without_training:
+            self.call, self._measured = (
+                self._finder.first_without_training,
+                next(each for each in seen if each.kind in ("evaluate", "predict")),
+            )
+            notes.add(
+                f"{name} ran to its end, in case it would train; choose call {self._measured.number} to stop it there"
+            )
+        elif not self._variables:
+            raise FeedbenchError(
+                f"{name} ended without training. {LOOKED_FOR}. Check the script's arguments, "
+                f"or name one of its datasets: {name}:VARIABLE."
+            )
+
+
+def _note_late_settings(before: dict[str, str]) -> None:
+    for name, value in os.environ.items():
+        if name.startswith(_READ_AT_IMPORT) and name not in _WITHOUT_EFFECT and before.get(name) != value:
+            notes.add(
+                f"the script sets {name} after feedbench has imported TensorFlow; if it matters, set it in your shell"
+            )

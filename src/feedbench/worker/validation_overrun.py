@@ -1,0 +1,29 @@
+"""Finds a validation that reads its repeating data set more than once."""
+
+import time
+from collections.abc import Mapping
+from typing import Any
+
+import tensorflow as tf
+
+from feedbench.model.errors import FeedbenchError
+from feedbench.model.inspection import ValidationOverrun
+from feedbench.worker.dataset_graph import DatasetGraph
+from feedbench.worker.instrumented_model import eager_rows
+
+
+def validation_overrun(keywords: Mapping[str, Any], seconds: float) -> ValidationOverrun | None:
+    dataset, steps = keywords.get("validation_data"), keywords.get("validation_steps")
+    if not (steps and isinstance(dataset, tf.data.Dataset)):
+        return None
+    graph = DatasetGraph(dataset)
+    if not (index := graph.one_pass()):
+        return None
+    rows = 1 if graph.gives_batches(index) else eager_rows(next(iter(dataset)))
+    length = graph.nodes[index].length
+    if length < 0:
+        deadline, length = time.monotonic() + seconds, 0
+        for length, _ in enumerate(graph.datasets[index].take(steps * rows), start=1):  # noqa: B007
+            if time.monotonic() > deadline:
+                raise FeedbenchError(f"a pass over the validation set takes over {seconds:g} s")
+    return ValidationOverrun(steps, length / rows) if 0 < length < steps * rows else None
