@@ -62,7 +62,9 @@ def test_a_long_pipeline_is_sampled_and_its_file_cache_left_alone(project, side)
     ("words", "message"),
     [
         ("absent.py:data", "there is no Python file"),
-        ("pipelines.py", "names no function"),
+        ("pipelines", "names no function"),
+        ("pipelines.py --loop graph", "a script brings its own model"),
+        ("pipelines.py:healthy --call 2", "are for a script"),
         ("records/cach/fit", "Did you mean records/cache/fit?"),
         ("records/cache/fit --steps 3", "Leave out --steps"),
         ("pipelines.py:healthy --size full", "--size is for a built-in case"),

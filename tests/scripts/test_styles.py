@@ -24,6 +24,8 @@ def test_a_script_is_measured_and_changes_no_file(pool, side, scripts, style):
     assert ("eager-mode" in found.advice) == (style.file == "eager_tape.py")
     assert {gap.check for gap in found.found.gaps} <= {"step_compute_s", "growth", "empty_epochs"}, found.found.gaps
 
+    assert not [warning for warning in case.warnings if "upgrade feedbench" in warning]
+
     assert scripts.hashes() == before
     assert scripts.traces("after") == 0
     assert case.script.set_ups == 2

@@ -45,8 +45,9 @@ STYLES = (
 
 
 class ScriptFolder:
-    def __init__(self, path):
+    def __init__(self, path, writable=()):
         self.path = Path(shutil.copytree(DATA / "scripts", path))
+        self._writable = [self.path / "traces", *writable]
         (self.path / "scale.txt").write_text("2")
         for name in _EARLIER:
             (self.path / "results" / name).parent.mkdir(parents=True, exist_ok=True)
@@ -59,7 +60,7 @@ class ScriptFolder:
         return name
 
     def pipeline(self, target, **options):
-        pipeline = pipeline_from(target, base=self.path, writable=[self.path / "traces"], **options)
+        pipeline = pipeline_from(target, base=self.path, writable=self._writable, **options)
         return replace(pipeline, cwd=str(self.path))
 
     def examine(self, pool, side, target, floor=False, copies=False, **options):

@@ -1,6 +1,7 @@
 """Each private attribute of TensorFlow is removed in turn. Something then has a reason, and no fact is wrong."""
 
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -9,10 +10,13 @@ import feedbench
 from feedbench.diagnose.checks import inspect
 from feedbench.diagnose.in_tests import with_findings
 from feedbench.measure.measurement import Measurement
+from feedbench.measure.prepared import prepare
+from feedbench.measure.request import pipeline_from
 from feedbench.measure.timing import SamplingPlan
 from feedbench.model.reading import Unavailable
 from feedbench.model.runs import Case
 from feedbench.process.worker_handle import WorkerError
+from support.diagnosed import DATA
 from support.measuring import pipeline, surveyed
 from support.project import ROOT
 
@@ -25,6 +29,9 @@ STAGES = (
 )
 ITERATOR = ("MultiDeviceIterator", "_eager_reset")
 OTHERS = ("_create_concrete_function", "_maybe_symbolic_build", "list_local_devices", "_py_funcs")
+SCRIPTS = ("_functions", "StructuredFunctionWrapper", "_summary_state", "GLOBAL_STATE_TRACKER")
+NOT_REMOVED = ("_pywrap_file_io", "_input_structure", "_steps_per_execution", "_configure_steps_per_execution")
+"""These are read before a script could remove them, or only together with another one."""
 
 
 def real_workers(test):
@@ -53,10 +60,18 @@ def diagnosed(measurement):
 def test_every_private_name_is_in_one_module_and_in_these_tests():
     compat = (PACKAGE / "worker" / "tf_compat.py").read_text()
     named = {*re.findall(r'(?:_private|_replaced)\(.*?"([\w]+)"[),]', compat), *re.findall(r'"(_[a-z_]+)"', compat)}
-    assert named - {"__name__", "__del__", "_op"} <= {*TIMING, *COUNTING, *STAGES, *ITERATOR, *OTHERS}
+    assert named - {"__name__", "__del__", "_op"} <= {
+        *TIMING,
+        *COUNTING,
+        *STAGES,
+        *ITERATOR,
+        *OTHERS,
+        *SCRIPTS,
+        *NOT_REMOVED,
+    }
 
     private = re.compile(
-        r"tensorflow\.python|keras\.src|__internal__|(?<!self)(?<!atexit)(?<!os)\._[a-z]|attr\(\w+, \"_[a-z]"
+        r"tensorflow\.python|keras\.src|__internal__|(?<!self)(?<!atexit)(?<!os)(?<!sys)\._[a-z]|attr\(\w+, \"_[a-z]"
     )
     files = [*(PACKAGE / "worker").glob("*.py"), *(ROOT / "fixtures").glob("*.py")]
     assert [file.name for file in files if private.search(file.read_text())] == ["tf_compat.py"]
@@ -119,3 +134,16 @@ def test_a_distributed_model_loses_only_its_floor(without):
 def test_a_case_that_needs_the_private_iterator_fails_alone(without, attribute):
     with pytest.raises(WorkerError, match=f"has changed {attribute}; upgrade feedbench"):
         without(attribute, input="across_devices")
+
+
+@real_workers
+@pytest.mark.parametrize("attribute", SCRIPTS)
+def test_a_script_is_still_timed(pool, side, tmp_path, attribute):
+    if attribute.isupper() and pool.describe(side).environment["keras"].startswith("2."):
+        pytest.skip("Keras 2 has no such attribute")
+    (tmp_path / "train.py").write_text(f"from moved import *\nremove({attribute!r})\nmodel().fit(data())")
+    script = replace(pipeline_from("train.py", base=tmp_path), import_paths=(str(DATA),))
+    with pool.sharing_a_worker():
+        case = timed(Measurement(prepare(pool, side, script)))
+    assert case.value("examples") == 64
+    assert [warning for warning in case.warnings if f"has changed {attribute}; upgrade feedbench" in warning]

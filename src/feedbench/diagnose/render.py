@@ -14,6 +14,7 @@ from feedbench.report.text import counted, grouped, plain, plain_lines, width
 
 _INDENT = "  "
 _MOST_CALLBACKS = 3
+_LEAST_SHARE = 0.005
 
 
 def diagnosis_text(diagnosis: Diagnosis) -> str:
@@ -56,7 +57,7 @@ def _where_the_time_goes(diagnosis: Diagnosis) -> list[str]:
     if breakdown:
         rows.append(("model only", seconds(breakdown.floor_s), f"{step} on one batch that is already on the device"))
     for name in ("validation", "callbacks"):
-        if taken_s := case.value(f"{name}_s"):
+        if (taken_s := case.value(f"{name}_s") or 0.0) > _LEAST_SHARE * (case.value("epoch_s") or 0.0):
             slowest_first = sorted(case.callbacks, key=case.callbacks.__getitem__, reverse=True)[:_MOST_CALLBACKS]
             callbacks = ", ".join(f"{plain(each)} {seconds(case.callbacks[each])}" for each in slowest_first)
             rows.append((name, seconds(taken_s), callbacks if name == "callbacks" else "at the end of each epoch"))

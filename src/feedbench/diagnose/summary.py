@@ -39,7 +39,12 @@ def summary(diagnosis: Diagnosis) -> tuple[str, str, str]:
 
 def _why(diagnosis: Diagnosis, breakdown: Breakdown, cause: Finding | None) -> str:
     stages = diagnosis.stages
-    if breakdown.bound == "input" and (total_s := sum(stage.own_s for stage in stages)) and (stage := slowest(stages)):
+    if (
+        breakdown.bound == "input"
+        and (total_s := sum(stage.own_s for stage in stages))
+        and (stage := slowest(stages))
+        and stage.source
+    ):
         return f"the stage {stage.label}{stage.at} takes {share(stage.own_s / total_s)} of the input's time"
     if breakdown.bound == "input" and breakdown.input_alone_s is not None:
         input_s, model_s = seconds(breakdown.input_alone_s), seconds(breakdown.floor_s)

@@ -7,6 +7,7 @@ from typing import Literal
 
 from feedbench.model.runs import Case, Run
 from feedbench.model.verdict import COMPARED, Outcome
+from feedbench.report.breakdown import script_sentences
 from feedbench.report.numbers import change, label
 from feedbench.report.text import counted, gist, grouped, plain, some_cases
 from feedbench.report.verdicts import (
@@ -109,6 +110,15 @@ def faults(run: Run) -> list[VerdictEntry]:
 def warnings(run: Run) -> list[VerdictEntry]:
     texts = grouped((plain(warning), title(case)) for case in run.cases for warning in case.warnings)
     return [VerdictEntry("WARNING", some_cases(cases), text) for text, cases in texts.items()]
+
+
+def scripts(run: Run) -> list[VerdictEntry]:
+    """Which call of each script was measured."""
+    return [
+        VerdictEntry("SCRIPT", title(case), plain(" ".join(script_sentences(case.script))))
+        for case in run.cases
+        if case.script
+    ]
 
 
 def accept_hint(run: Run) -> str | None:

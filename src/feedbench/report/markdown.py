@@ -46,6 +46,7 @@ def markdown(run: Run, limit_bytes: int = COMMENT_BYTES) -> str:
         _entries("Inconclusive", digest.verdicts(run, ["inconclusive"])),
         _entries("Improved", digest.verdicts(run, ["improved"])),
         _entries("Faults and warnings", digest.faults(run) + digest.warnings(run)),
+        _entries("Scripts", digest.scripts(run)),
         _entries("Not compared", digest.uncompared(run) + digest.not_run(run, "skipped")),
         _bullets("### Notes", filter(None, [*hints, "; ".join(digest.setting(run)), describe(run.software)])),
         *_sides(run),

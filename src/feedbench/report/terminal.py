@@ -31,7 +31,7 @@ def summary(run: Run, verbose: bool = False) -> list[str]:
     closing = [digest.accept_hint(run), *map(plain, run.notes)]
     return _paragraphs(
         _lines(entries),
-        _lines(digest.faults(run) + digest.warnings(run)),
+        _lines(digest.faults(run) + digest.warnings(run) + digest.scripts(run)),
         ["Differences:", *differences] if differences else [],
         [line for line in closing if line] + ([closing_line(run)] if run.against else []),
     )

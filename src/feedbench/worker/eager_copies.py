@@ -3,6 +3,7 @@
 import contextlib
 import sys
 import threading
+import weakref
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,9 @@ from feedbench.worker.log_pipe import LogPipe
 
 
 def report_to_log(devices: Devices, log: LogPipe) -> None:
+    mirrored: weakref.WeakValueDictionary[tuple[int, str], Any] = weakref.WeakValueDictionary()
+    """A tensor keeps its copy on a GPU, so a second op that reads it there copies nothing."""
+
     def on_constant(value: Any, tensor: Any) -> None:
         if not tf.is_tensor(value):
             _report(log, tensor, "/CPU:0", devices.name_of(tensor.device))
@@ -29,8 +33,11 @@ def report_to_log(devices: Devices, log: LogPipe) -> None:
         anchors = [tensor for tensor in tensors if tensor.dtype == tf.resource] or list(outputs or ())
         target = devices.name_of(anchors[0].device if anchors else tf_compat.scope_device()) or "/CPU:0"
         for value in inputs:
-            if isinstance(value, np.ndarray) or hasattr(value, "backing_device"):
-                _report(log, value, devices.name_of(getattr(value, "backing_device", "")) or "/CPU:0", target)
+            if isinstance(value, np.ndarray):
+                _report(log, value, "/CPU:0", target)
+            elif hasattr(value, "backing_device") and (id(value), target) not in mirrored:
+                mirrored[id(value), target] = value
+                _report(log, value, devices.name_of(value.backing_device) or "/CPU:0", target)
 
     def on_new_thread(*event: Any) -> None:
         sys.setprofile(None)

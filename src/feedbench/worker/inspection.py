@@ -31,6 +31,7 @@ from feedbench.worker.batch_layout import BatchLayout
 from feedbench.worker.dataset_graph import DatasetGraph
 from feedbench.worker.empty_epochs import empty_epochs
 from feedbench.worker.fingerprints import Fingerprints
+from feedbench.worker.generators import Restartable
 from feedbench.worker.input_scan import Stop, visit_batches
 from feedbench.worker.inputs import load_batch
 from feedbench.worker.instrumented_model import InstrumentedModel, as_model
@@ -47,13 +48,14 @@ from feedbench.worker.validation_overrun import validation_overrun
 
 _LAYOUT_BATCHES = 256
 _TIMED_PASSES = 3
+_TRACING_S, _TRACES_OF_A_FIRST_STEP = 2.0, 2
 _FAST_BATCH_S = 0.005
 """Fetching a batch from Python adds a few tenths of a millisecond, which distorts batch times below this limit."""
 
 
 class Inspect(InspectionJob):
     def __post_init__(self) -> None:
-        self._uploads = uploads()
+        uploads()
         self._loaded = load(self.pipeline)
         self._source = self._loaded.source()
 
@@ -65,7 +67,7 @@ class Inspect(InspectionJob):
             nodes,
             free_bytes=free,
             free_device_bytes=on_device,
-            uploaded_bytes=self._uploads.kept_bytes,
+            uploaded_bytes=self._loaded.uploaded_bytes(),
             fit_shuffles=bool(self._source.keywords.get("shuffle", True)),
         )
 
@@ -165,10 +167,15 @@ class Inspect(InspectionJob):
 
     def training_traces(self, steps: int, endless: bool) -> tuple[RetraceCount, ...]:
         training, traces = training_of(self._loaded, endless, chunked=True, bare=True), TraceCounter()
+        until = time.monotonic() + _TRACING_S
         with traces.watching():
-            training.stream.run(steps=steps)
+            for done in range(1, steps + 1):
+                training.stream.run(steps=1)
+                is_steady = done > _TRACES_OF_A_FIRST_STEP and all(each.count < done for each in traces.most_traced(done))
+                if is_steady and time.monotonic() > until:
+                    break
         training.stream.pacer.close()
-        return traces.most_traced(steps)
+        return traces.most_traced(done)
 
     def growth(self, seconds: float, whole: bool) -> tuple[Growth, ...] | None:
         deadline = time.monotonic() + seconds
@@ -245,7 +252,8 @@ class Inspect(InspectionJob):
 
     def _fingerprints(self, index: int, seconds: float) -> Fingerprints:
         hashes = Fingerprints(batched=not self._is_dataset or self._graph.gives_batches(index))
-        endless = self._source.kind == "iterator" or (self._source.length() == np.inf and not index)
+        is_iterator = self._source.kind == "iterator" or isinstance(self._source.value, Restartable)
+        endless = is_iterator or (self._source.length() == np.inf and not index)
         if self._is_dataset and index:
             nodes = self._graph.nodes
             endless = nodes[index].length == -1 and any(nodes[each].length == -1 for each in upstream(nodes, index))

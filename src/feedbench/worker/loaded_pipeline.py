@@ -22,6 +22,7 @@ from feedbench.worker.plain_step import is_step
 from feedbench.worker.private_files.protection import protect_files
 from feedbench.worker.stopwatch import Stopwatch
 from feedbench.worker.targets import load_function
+from feedbench.worker.uploads import uploads
 
 _GIVEN_OTHERWISE = {"self", "kwargs", "batch_size", "steps", "steps_per_epoch", *ARRAY_NAMES}
 
@@ -71,6 +72,9 @@ class LoadedPipeline:
         with self._placing():
             value = _call(self._input, self.pipeline.params, self.devices.first, self.devices)
             return Input(value, self.pipeline, _checked_keywords(self._keywords(), self.pipeline.loop))
+
+    def uploaded_bytes(self) -> int:
+        return uploads().kept_bytes
 
     def scope(self) -> contextlib.AbstractContextManager[Any]:
         """What a thread must enter to train as the user's own thread would."""

@@ -28,7 +28,8 @@ def probe_map(graph: DatasetGraph, index: int) -> MapProbe | None:
     sample = tf_compat.inputs_of(dataset)[0].take(_ELEMENTS).cache()
     elements = list(sample)
     function, traced = tf_compat.map_function(dataset)
-    results = list(sample.repeat(_TRIES if node.stateful else 1).map(function))
+    with tf_compat.reusing_traces(dataset):
+        results = list(sample.repeat(_TRIES if node.stateful else 1).map(function))
     hashes = [[hash_of(leaf) for leaf in leaves_of(result)] for result in results]
     varied = [
         any(column[row] != column[row % len(elements)] for row in range(len(column)))

@@ -153,8 +153,7 @@ def thread_settings() -> Callable[[], None]:
     """Returns a function that gives its calling thread this thread's summary writer and Keras settings."""
     states = [_private("ops.summary_ops_v2", "_summary_state")]
     if keras_major() >= 3:
-        states.append(_private(sys.modules.get("keras.src.backend.common.global_state"), "GLOBAL_SETTINGS_TRACKER"))
-        states.append(_private(sys.modules["keras.src.backend.common.global_state"], "GLOBAL_STATE_TRACKER"))
+        states.append(_private(sys.modules.get("keras.src.backend.common.global_state"), "GLOBAL_STATE_TRACKER"))
     # The stacks of scopes belong to the call that is in progress.
     copies = [{key: value for key, value in vars(state).items() if "scope" not in key} for state in states]
 

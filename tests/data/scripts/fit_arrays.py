@@ -9,7 +9,7 @@ def main(_):
     x, y = table(flags.FLAGS.rows)
     model = tf.keras.Sequential([tf.keras.layers.Dense(1)])
     model.compile("sgd", "mse", jit_compile=False)
-    model.fit(x, y, epochs=3, validation_split=0.2, callbacks=[tf.keras.callbacks.BackupAndRestore("results/backup")])
+    model.fit(x, y, epochs=3, validation_split=0.2, callbacks=[tf.keras.callbacks.CSVLogger("results/history.csv")])
     leave_a_trace("after")
     model.save("results/model.keras")
 

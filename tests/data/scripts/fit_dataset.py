@@ -42,6 +42,7 @@ def main():
                 callbacks.ModelCheckpoint("results/model.keras"),
                 callbacks.ModelCheckpoint("results/model.weights.h5", save_weights_only=True),
                 callbacks.CSVLogger("results/history.csv", append=True),
+                callbacks.BackupAndRestore("results/backup"),
                 callbacks.EarlyStopping(min_delta=100),
                 callbacks.LearningRateScheduler(lambda epoch: rates[epoch]),
                 callbacks.RemoteMonitor("http://127.0.0.1:9"),

@@ -13,7 +13,7 @@ from markupsafe import Markup, escape
 from feedbench import __version__
 from feedbench.model.metrics import METRICS
 from feedbench.model.runs import Case, Run
-from feedbench.report import digest, numbers, ranking, sides, text, verdicts
+from feedbench.report import breakdown, digest, numbers, ranking, sides, text, verdicts
 from feedbench.report.closing_line import closing_line
 from feedbench.report.html import figures
 from feedbench.report.html.canvas import open_canvas
@@ -44,7 +44,7 @@ def html_page(
             run=run,
             groups=ranking.groups(run),
             moved=_moved(run),
-            diagnosed=[case for one in (run, *extras) for case in one.cases if case.findings or case.remedies],
+            diagnosed=[case for one in (run, *extras) for case in one.cases if _is_diagnosed(case)],
             comparisons=comparisons(run, versions, extras),
             history_plots={case.key: past.draw(canvas, case) for case in run.cases},
             page_warnings=warnings,
@@ -65,7 +65,7 @@ def _environment() -> jinja2.Environment:
         lstrip_blocks=True,
     )
     environment.globals.update(digest=digest, numbers=numbers, ranking=ranking, sides=sides, text=text)
-    environment.globals.update(verdicts=verdicts, METRICS=METRICS, version=__version__)
+    environment.globals.update(breakdown=breakdown, verdicts=verdicts, METRICS=METRICS, version=__version__)
     environment.globals.update(closing_line=closing_line, when=when, png=_png, largest=_largest, notable=_notable)
     environment.filters["prose"] = _prose
     environment.tests["captured"] = lambda case: any(case.exhibits.timeline.values())
@@ -80,6 +80,10 @@ def _prose(sentence: str) -> Markup:
     """Escape a sentence, and format its arrows and `code`."""
     escaped = str(escape(text.plain(sentence).replace(" -> ", " \N{RIGHTWARDS ARROW} ")))
     return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", escaped))
+
+
+def _is_diagnosed(case: Case) -> bool:
+    return bool(case.findings or case.remedies or case.diagnosis or case.script)
 
 
 def _moved(run: Run) -> list[Case]:

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import glob
 import os
 import re
 from collections.abc import Callable
@@ -25,7 +26,7 @@ def install(mirror: Mirror) -> None:
 
         return convert
 
-    read, write, fill = each(mirror.to_read), each(mirror.to_write), each(mirror.to_fill)
+    read, write, fill = each(mirror.to_read), each(mirror.to_write), each(functools.partial(_to_save, mirror))
     read_all = functools.partial(_to_read, mirror)
     readers = (tf.data.TFRecordDataset, tf.data.TextLineDataset, tf.data.FixedLengthRecordDataset)
     table: list[tuple[Any, str, int, str, Callable[[Any], Any]]] = [
@@ -55,6 +56,15 @@ def install(mirror: Mirror) -> None:
     except tf_compat.Moved as moved:
         moved.warn("tf.io.gfile has no private copy of your files")
     _install_databases(mirror)
+
+
+def _to_save(mirror: Mirror, path: str) -> str:
+    """TensorFlow replaces the files of a checkpoint or a saved model, but writes a few small ones in place."""
+    private = mirror.to_fill(path)
+    for pattern in ("*.index", "/*.index", "/variables/*.index", "/fingerprint.pb"):
+        for file in glob.glob(glob.escape(private) + pattern):
+            mirror.to_write(file)
+    return private
 
 
 def _to_read(mirror: Mirror, paths: Any) -> Any:

@@ -32,7 +32,8 @@ def protect_files(writable: Sequence[str]) -> None:
     caches = [each for each in (*caches, str(Path.home() / ".cache/matplotlib")) if not here.is_relative_to(each)]
     for each in writable:
         Path(each).mkdir(parents=True, exist_ok=True)
-    named = (scratch, "/dev", "/proc", *caches, *writable)
+    gpu_service = os.environ.get("CUDA_MPS_PIPE_DIRECTORY", "/tmp/nvidia-mps")
+    named = (scratch, "/dev", "/proc", gpu_service, *caches, *writable)
     allowed = [form(each) for each in named for form in (os.path.abspath, os.path.realpath)]
     if not landlock.restrict_to(allowed):
         notes.add(

@@ -79,6 +79,9 @@ class LoadedScript(LoadedPipeline):
         model = self._keras_call.model if self._keras_call else super().model(device)
         return lend(model, self.pipeline.loop) if isinstance(model, tf.keras.Model) else model
 
+    def uploaded_bytes(self) -> int:
+        return self._run.uploaded_bytes
+
     def scope(self) -> contextlib.AbstractContextManager[Any]:
         return self._run.scope()
 

@@ -34,6 +34,7 @@ from feedbench.worker.scripts.finder import Call, Finder
 from feedbench.worker.scripts.own_loop import OwnLoop
 from feedbench.worker.stopwatch import Stopwatch
 from feedbench.worker.targets import packages_of
+from feedbench.worker.uploads import uploads
 
 _READ_AT_IMPORT = ("TF_", "CUDA_VISIBLE", "KERAS_BACKEND", "OMP_")
 _WITHOUT_EFFECT = ("TF_CPP_MIN_LOG_LEVEL", "TF_FORCE_GPU_ALLOW_GROWTH", "TF_CONFIG")
@@ -62,6 +63,8 @@ class ScriptRun:
             threading.Thread(target=self._run, args=(parts,), name="script", daemon=True).start()
             outcome = self._outcome.get()
         self._finder.finish()
+        self.uploaded_bytes = uploads().kept_bytes
+        """Read now, since Keras makes datasets of its own when it trains."""
         atexit._clear()  # What the script does at its end comes after the measured call.
         self._conclude(outcome)
         _note_late_settings(environment)
@@ -185,11 +188,12 @@ class ScriptRun:
 
     def _stop(self, outcome: Call | Exception) -> NoReturn:
         self._frames = list(user_code.frames_from(inspect.currentframe()))
+        in_replica = tf.distribute.has_strategy() and tf.distribute.get_replica_context()
+        if tf.distribute.has_strategy() and not in_replica:
+            self._strategy = tf.distribute.get_strategy()
         try:
+            self._device = tf_compat.scope_device() if tf.executing_eagerly() and not in_replica else ""
             self._settings = tf_compat.thread_settings()
-            if not tf.distribute.get_replica_context() or not tf.distribute.has_strategy():
-                self._strategy = tf.distribute.get_strategy() if tf.distribute.has_strategy() else None
-                self._device = tf_compat.scope_device() if tf.executing_eagerly() else ""
         except tf_compat.Moved as moved:
             moved.warn("the call runs outside the script's device scope and summary writer")
         self._outcome.put(outcome)

@@ -1,0 +1,38 @@
+import ast
+import json
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from feedbench.model.errors import FeedbenchError
+from feedbench.worker.scripts.notebook import cells_of, without_magics
+
+PYTHON = ["x = 7 % 4", "text = '''\n%time kept\n!kept\n'''", "y = (8\n% 3)", "z = (1\n!= 2)", "if x: pass", ""]
+MAGICS = ["%matplotlib inline", "!echo 'it's (", "files = !ls", "np.zeros?", "!pip install a \\\n  b", "%cd .."]
+
+
+@settings(derandomize=True, max_examples=200, deadline=None)
+@given(st.lists(st.sampled_from(PYTHON + MAGICS), max_size=6))
+def test_magics_go_and_all_python_stays_on_its_line(parts):
+    source = "\n".join(parts)
+    cleaned = without_magics(source, [])
+    ast.parse(cleaned)
+    line = 0
+    for part in parts:
+        count = part.count("\n") + 1
+        assert ("\n".join(cleaned.split("\n")[line : line + count]) == part) == (part in PYTHON)
+        line += count
+
+
+def test_timed_code_still_runs_and_a_cell_in_another_language_does_not():
+    left_out = []
+    assert without_magics("%%time\n%time fit()", left_out) == "\nfit()"
+    assert (without_magics("%%bash\nrm -r data", left_out), left_out) == ("", ["%%bash"])
+
+
+@pytest.mark.parametrize("content", ["", "[]", json.dumps({"worksheets": []}), json.dumps({"cells": [{}]})])
+def test_a_file_that_is_no_notebook_is_refused(tmp_path, content):
+    (tmp_path / "a.ipynb").write_text(content)
+    with pytest.raises(FeedbenchError, match="is no notebook"):
+        cells_of(tmp_path / "a.ipynb")
