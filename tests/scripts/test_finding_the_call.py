@@ -46,6 +46,11 @@ def test_another_call_is_chosen_by_its_number(scan, call, examples):
     assert scan(THREE_CALLS, call=call).examples == examples
 
 
+def test_only_the_scripts_caches_are_numbered(scan):
+    found = scan("compiled().fit(dataset().apply(tf.data.experimental.assert_cardinality(10)).cache())")
+    assert found.caches.filling == (0,)
+
+
 def test_a_variable_stands_for_the_call_that_it_feeds(scan):
     found = scan("def main():\n    train = dataset()\n    compiled().fit(train)\nmain()", ":train")
     assert (found.found.calls.measured.kind, found.steps) == ("fit", STEPS)

@@ -171,7 +171,9 @@ class Inspect(InspectionJob):
         with traces.watching():
             for done in range(1, steps + 1):
                 training.stream.run(steps=1)
-                is_steady = done > _TRACES_OF_A_FIRST_STEP and all(each.count < done for each in traces.most_traced(done))
+                is_steady = done > _TRACES_OF_A_FIRST_STEP and all(
+                    each.count < done for each in traces.most_traced(done)
+                )
                 if is_steady and time.monotonic() > until:
                     break
         training.stream.pacer.close()

@@ -23,6 +23,8 @@ from feedbench.worker import notes
 
 _READERS = {"tfrecord", "text_line", "fixed_length_record", "csv"}
 _PYTHON_OPS = {"PyFunc", "PyFuncStateless", "EagerPyFunc"}
+_cache = tf.data.Dataset.cache
+"""As it is before workers replace it, to number the caches of the user's pipeline."""
 
 
 class Moved(FeedbenchError):
@@ -305,7 +307,7 @@ def _known_stages() -> list[tuple[Any, dict[str, Any]]]:
         ),
         (rows.take(3), {"kind": "take", "count": 3}),
         (rows.repeat(), {"kind": "repeat", "count": -1}),
-        (rows.cache(), {"kind": "cache"}),
+        (_cache(rows), {"kind": "cache"}),
         (rows.batch(2), {"kind": "batch"}),
         (rows.prefetch(1), {"kind": "prefetch"}),
         (tf.data.TFRecordDataset([""]), {"kind": "files"}),

@@ -48,7 +48,8 @@ class Training:
 
     @property
     def weights(self) -> list[Any]:
-        return list(getattr(self.models[0].model, "weights", []))
+        model = self.models[0].model
+        return list(model.weights) if getattr(model, "built", False) else []
 
     def model_only_stream(self, batch: Any, steps: int, second_model: bool) -> Stream:
         """The same loop on one batch that is already on the device, to measure the model-only time.

@@ -1,8 +1,9 @@
 import tensorflow as tf
 from common import BATCH, ROWS, compiled, leave_a_trace, table
 
-WORKERS = {"workers": 2, "use_multiprocessing": True}
 KERAS_3 = hasattr(tf.keras.utils, "PyDataset")
+# With processes, Keras 2 waits 5 s at the end of each epoch.
+WORKERS = {"workers": 2, "use_multiprocessing": KERAS_3}
 
 
 class Batches(tf.keras.utils.Sequence):
