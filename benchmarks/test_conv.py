@@ -35,6 +35,7 @@ DALI = {"endless": True, "needs": ("dali",)}
     ),
     CaseSpec("dali/fit", "The remedy: does DALI feed .npy files faster?", "conv_dali:from_files", **DALI),
     CaseSpec("dali_inputs/fit", "Does DALI help data that is not in files?", "conv_dali:with_inputs", **DALI),
+    CaseSpec("resident/fit", "Can fit train from data that stays on the device?"),
     CaseSpec("resident/graph", "Does data that lives on the device need any copy?"),
     # On a CPU, XLA's convolution inside a loop is so slow that the full size would take hours.
     CaseSpec(

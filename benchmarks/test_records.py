@@ -23,6 +23,7 @@ records = Workload(
     CaseSpec("partly_read_cache/fit", "Does a cache that is only partly read ever help?"),
     CaseSpec("steps_per_execution/fit", "How much of a step is Keras?", input="known_length", steps_per_execution=125),
     CaseSpec("cache_prefetch/step", "Is a hand-written loop cheaper than fit?"),
+    CaseSpec("resident/fit", "How fast is fit, with its callbacks, on data that stays on the device?", xla=True),
     CaseSpec("resident/graph", "What is left with no input pipeline and no Python?"),
     CaseSpec("resident_xla/graph", "Does XLA add to that, and at what first epoch?", input="resident", xla=True),
 )

@@ -7,6 +7,7 @@ import pytest
 from feedbench.model.side import Side
 from feedbench.process.pool import WorkerPool
 from support.project import Project
+from support.training_scripts import ScriptFolder
 
 
 @pytest.fixture(scope="session")
@@ -37,3 +38,8 @@ def folder(tmp_path, monkeypatch):
 @pytest.fixture
 def seeded(project):
     return project.use_seeded_workers()
+
+
+@pytest.fixture
+def scripts(tmp_path):
+    return ScriptFolder(tmp_path / "mes scripts é")

@@ -19,6 +19,9 @@ class InstrumentedModel:
     def __init__(self, xla):
         self.model, self.jit = records.model({}, xla), xla
 
+    def step(self, batch):
+        self.model.train_step(batch)
+
     def placed(self):
         return tf.device(DEVICE)
 
@@ -70,8 +73,29 @@ def loss_from_resident(xla):
     return loss_of(trainee.model)
 
 
+def under_fit(xla):
+    """The order of each epoch, what callbacks and validation saw, and the loss beside a plain fit in that order."""
+    model, data, epochs, seen = records.model({}, xla), Resident((X, Y), BATCH, DEVICE), [], []
+
+    def note_order(*_):
+        order = data.order.numpy().ravel()[:ROWS]
+        epochs.append([rows.tolist() for rows in np.split(order, range(BATCH, ROWS, BATCH))])
+
+    callback = tf.keras.callbacks.LambdaCallback(on_epoch_end=note_order, on_batch_end=lambda *each: seen.append(each))
+    history = model.fit(
+        data.feed(model), epochs=EPOCHS, validation_data=(X, Y), callbacks=[callback], verbose=0
+    ).history
+    return {
+        "epochs": epochs,
+        "losses": [loss_of(model), loss_from_host(epochs), history["val_loss"][-1]],
+        "steps": int(model.optimizer.iterations),
+        "logged": [float(seen[-1][1]["loss"]), history["loss"][-1]],
+    }
+
+
 plain, with_xla = orders(), orders_with_xla()
 found = {
+    "fit": {"plain": under_fit(False), "with XLA": under_fit(True)},
     "plain": plain,
     "with XLA": with_xla,
     "fewer rows than a batch": orders(5),

@@ -11,11 +11,11 @@ pytestmark = pytest.mark.tensorflow
 
 # Every remedy, and then each form of its lines that another kind of input calls for.
 INPUTS = {
-    "shuffled_features": ({}, {"prefetch", "cache", "steps_per_execution", "XLA", "resident data with XLA"}),
-    "endless_float64": ({"steps": 7}, {"cache", "device prefetch", "narrower dtype", "resident data"}),
+    "shuffled_features": ({}, {"prefetch", "steps_per_execution", "XLA", "resident data with XLA"}),
+    "endless_float64": ({"steps": 7}, {"device prefetch", "narrower dtype", "resident data"}),
     "arrays": ({"batch_size": 16}, {"resident data"}),
     "sequence": ({}, {"cache", "device prefetch", "resident data"}),
-    "list_of_batches": ({"loop": "step"}, {"XLA"}),
+    "list_of_batches": ({"loop": "step"}, {"XLA", "resident data"}),
 }
 RESHUFFLED = {"shuffled_features", "arrays", "sequence"}
 

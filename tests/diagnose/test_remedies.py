@@ -6,14 +6,15 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from feedbench.diagnose.fixes import FixContext, Plan, plan_remedies
+from feedbench.diagnose.fixes import FixContext
 from feedbench.diagnose.gains import remedy_from, speedups
+from feedbench.diagnose.plan import Plan
 from feedbench.diagnose.trials import Clock, Trials
 from feedbench.model.inspection import Batches, Column, Inspection, ModelProbe, Node, Passes, Repeats
 from feedbench.model.pipeline import Pipeline
 from feedbench.model.reading import Measured
 from feedbench.model.runs import Case, Sample
-from support.diagnosed import examine, pipeline_in
+from support.diagnosed import examine, pipeline_in, plans_of
 
 STORING = ("cache", "resident data", "resident data with XLA")
 FOUND = Inspection(
@@ -32,10 +33,10 @@ def case_with(epochs_s=(), **values):
     return Case("a", readings={name: Measured(value) for name, value in values.items()}, samples=samples)
 
 
-def plans(steps=100, given=None, sampled=False, **changes):
+def plans(steps=100, given=None, **changes):
     case = case_with(steps=steps, examples=32 * steps, payload_bytes=10**9)
-    setting = FixContext(Pipeline("a:b", "a:c", steps=given), "fit", sampled=sampled)
-    return {plan.name: plan for plan in plan_remedies(case, replace(FOUND, **changes), setting)}
+    setting = FixContext(Pipeline("a:b", "a:c", steps=given), "fit")
+    return plans_of(case, replace(FOUND, **changes), setting)
 
 
 def test_fixed_data_that_fits_may_be_stored():
@@ -49,7 +50,6 @@ def test_fixed_data_that_fits_may_be_stored():
         ({"free_bytes": None}, "not known how much"),
         ({"passes": replace(FOUND.passes, change="content")}, "would freeze them"),
         ({"passes": replace(FOUND.passes, complete=False)}, "not read to its end"),
-        ({"sampled": True}, "not read to its end"),
         ({"steps": 50, "given": 50}, "not exactly one pass"),
     ],
 )
@@ -66,7 +66,7 @@ def test_data_too_large_for_the_device_may_still_be_cached():
 
 
 def test_steps_per_execution_divides_the_steps_that_were_asked_for():
-    assert "= 125 " in plans(steps=875, given=875)["steps_per_execution"].lines
+    assert "= 125\n" in plans(steps=875, given=875)["steps_per_execution"].lines
     assert "divides" in plans(steps=131, given=131)["steps_per_execution"].reason
 
 
@@ -110,8 +110,8 @@ def test_lines_that_fail_or_do_other_work_are_not_offered_and_cost_no_other(pool
     clock = Clock(aim=0.0, deadline=time.monotonic() + 600)
 
     trials = Trials(examined.measurement, examined.case, clock)
-    trials.run(examined.found, [*bad, resident], print)
-    tried = trials.remedies()
+    trials.run(examined.found, [resident, *bad], print)
+    tried = list(trials.remedies().values())
 
     assert [(remedy.name, remedy.reason) for remedy in tried] == [
         ("resident data", None),

@@ -58,6 +58,13 @@ def test_the_order_of_resident_data_stays_on_the_gpu(one_gpu):
     assert max(readings["h2d_bytes"].value, readings["d2h_bytes"].value) < SCALARS_PER_STEP * scan.steps
 
 
+@pytest.mark.versions
+def test_fit_on_resident_data_copies_next_to_nothing(one_gpu):
+    scan, readings = counted(*one_gpu, shipped("records/resident/fit", scale=10))
+
+    assert readings["h2d_bytes"].value < 0.002 * scan.payloads_bytes[0]
+
+
 @pytest.mark.parametrize("name", ["conv/cache/fit", "bigbatch/sharded_interleave/graph"])
 def test_a_host_strategy_does_not_upload_its_dataset(one_gpu, name):
     _, readings = counted(*one_gpu, shipped(name, scale=6))

@@ -33,6 +33,5 @@ def test_timed_code_still_runs_and_a_cell_in_another_language_does_not():
 
 @pytest.mark.parametrize("content", ["", "[]", json.dumps({"worksheets": []}), json.dumps({"cells": [{}]})])
 def test_a_file_that_is_no_notebook_is_refused(tmp_path, content):
-    (tmp_path / "a.ipynb").write_text(content)
     with pytest.raises(FeedbenchError, match="is no notebook"):
-        cells_of(tmp_path / "a.ipynb")
+        cells_of(tmp_path / "a.ipynb", content.encode())

@@ -45,6 +45,18 @@ def test_the_same_order_gives_the_same_loss_as_fit(found, way, other_order):
         assert resident != pytest.approx(found["losses"][other_order][1], rel=1e-3)
 
 
+@pytest.mark.versions
+@pytest.mark.parametrize("way", ["plain", "with XLA"])
+def test_fit_on_resident_data_keeps_its_loss_callbacks_and_validation(found, way):
+    fit = found["fit"][way]
+    (first, second), (resident, from_host, validated) = fit["epochs"], fit["losses"]
+
+    assert first != second and sorted(row for batch in second for row in batch) == list(range(83))
+    assert fit["steps"] == 22
+    assert [resident, validated] == pytest.approx([from_host] * 2, rel=1e-4)
+    assert fit["logged"][0] == pytest.approx(fit["logged"][1])
+
+
 def test_data_that_does_not_fit_the_device_is_refused(pool, side):
     with pytest.raises(WorkerError, match=r"keeping the data on /.PU:\d needs 1,500,000.00 GB.*prefetch_to_device"):
         surveyed(pool, side, pipeline("bad_pipelines:petabyte_resident", loop="graph"))

@@ -5,8 +5,9 @@ from pathlib import Path
 
 from feedbench.diagnose.breakdown import break_down
 from feedbench.diagnose.checks import inspect
-from feedbench.diagnose.fixes import FixContext, plan_remedies
+from feedbench.diagnose.fixes import FixContext, NotOffered, Planner
 from feedbench.diagnose.in_tests import with_findings
+from feedbench.diagnose.rewrites.caching import NoCache, cached
 from feedbench.measure.measurement import Measurement
 from feedbench.measure.prepared import prepare
 from feedbench.measure.request import pipeline_from
@@ -42,7 +43,22 @@ class Examined:
     def plans(self, gpu=None):
         pipeline = self.measurement.prepared.pipeline
         setting = FixContext(pipeline, pipeline.running_loop, self.measurement.prepared.scan.endless, gpu=gpu)
-        return {plan.name: plan for plan in plan_remedies(self.case, self.found, setting)}
+        return plans_of(self.case, self.found, setting)
+
+
+def plans_of(case, inspection, context):
+    """Each fix by itself, without timing anything."""
+    planner = Planner(case, inspection, context)
+
+    def inner_cache(base):
+        try:
+            return cached(planner.chain, base, planner.room)[0]
+        except NoCache as reason:
+            raise NotOffered(reason) from None
+
+    additions = {"cache": inner_cache, **planner.other_inputs(), **planner.last_stages(), **planner.options()}
+    plans = {name: planner.plan_with(name, each, planner.original) for name, each in additions.items()}
+    return plans | {plan.name: plan for plan in planner.own_code()}
 
 
 def pipeline_in(file, name, model="model", **options):

@@ -3,6 +3,7 @@
 import argparse
 import difflib
 import json
+import shlex
 import sys
 from pathlib import Path
 from typing import get_args
@@ -22,7 +23,7 @@ from feedbench.model.side import Side
 from feedbench.plugin.settings import find_python
 from feedbench.process.pool import MOST_DEVICES
 from feedbench.process.worker_handle import Timeout, WorkerError
-from feedbench.report.text import plain_lines
+from feedbench.report.text import plain, plain_lines
 from feedbench.store import files
 from feedbench.store.document import to_document
 
@@ -56,6 +57,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help="for the whole diagnosis; a long epoch is sampled (default: %(default)s)",
     )
     add("--no-remedies", action="store_true", help="stop after the findings")
+    add("--patch", type=Path, metavar="FILE", help="write the best fix as a diff of your source, for `git apply`")
     add("--fail-on", action="append", default=[], metavar="CODES", help="exit with 1 on these, or on any of `faults`")
     add("--python", metavar="PATH", help="run the pipeline with this Python's TensorFlow")
     add("--json", type=Path, metavar="FILE", help="also write the result document, which `feedbench report` reads")
@@ -76,8 +78,12 @@ def run(args: argparse.Namespace) -> int:
     suite = Suite(args.size or "quick", devices=args.devices)
     built_in = ":" not in args.target and args.target.count("/") == 2 and not args.target.endswith(CODE_SUFFIXES)
     request = _built_in_request(args, suite) if built_in else _user_request(args)
-    if args.json:
-        files.check_writable(args.json)
+    if args.patch and (built_in or args.no_remedies):
+        raise FeedbenchError("--patch needs code of your own, and its fixes. Leave out --patch or --no-remedies.")
+    if args.patch and args.patch.name.endswith(CODE_SUFFIXES):
+        raise FeedbenchError(f"--patch names the diff to write, and {args.patch} is code. Write --patch fix.patch.")
+    for path in filter(None, (args.json, args.patch)):
+        files.check_writable(path)
     here = Path.cwd()
     python = find_python(args.python, here)
     timeout = Timeout(max(budget_s, _SET_UP_TIMEOUT_S if request.pipeline.script else _LEAST_TIMEOUT_S), "--budget")
@@ -85,14 +91,17 @@ def run(args: argparse.Namespace) -> int:
     runner = Runner(options, lambda text: print(text, file=sys.stderr, flush=True))
     try:
         with runner.pool:
-            diagnosis = diagnose(runner, Side("diagnose", python), request, budget_s, not args.no_remedies)
+            diagnosis = diagnose(
+                runner, Side("diagnose", python), request, budget_s, not args.no_remedies, bool(args.patch)
+            )
     except WorkerError as error:
         raise FeedbenchError("\n".join(plain_lines(str(error)))) from None
-    piped = args.json and args.json.is_relative_to("/dev")
+    piped = any(path and path.is_relative_to("/dev") for path in (args.json, args.patch))
     print(file=sys.stderr, flush=True)
     print(diagnosis_text(diagnosis), file=sys.stderr if piped else sys.stdout, flush=True)
     if args.json:
         files.write_json(args.json, to_document(diagnosis.run))
+    print(_write_patch(diagnosis.case, args.patch), end="", file=sys.stderr if piped else sys.stdout, flush=True)
     if not diagnosis.run.complete:
         raise KeyboardInterrupt
     if failing := [finding.code for finding in diagnosis.case.findings if finding.code in fail_on]:
@@ -104,6 +113,18 @@ def run(args: argparse.Namespace) -> int:
             "or name only the other findings."
         )
     return int(bool(failing))
+
+
+def _write_patch(case: Case, file: Path | None) -> str:
+    """Returns what to say about it."""
+    helpful = [remedy for remedy in case.remedies if remedy.helps and remedy.diff]
+    if not file:
+        return "\nTo get the diff as a file, measured on a patched copy, add --patch FILE.\n" if helpful else ""
+    if not (patch := next((remedy for remedy in helpful if remedy.ran_as_patch), None)):
+        old = f" {file} is from an earlier run." if file.is_file() else ""
+        return plain(f"No patch was written, since no change to the source was shown to help.{old}").join("\n\n")
+    files.write_text(file, patch.diff)
+    return plain(f'Wrote "{patch.name}". Apply it here with: git apply {shlex.quote(str(file))}').join("\n\n")
 
 
 def _user_request(args: argparse.Namespace) -> Request:

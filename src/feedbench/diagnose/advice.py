@@ -18,7 +18,6 @@ def advice_of(case: Case, inspection: Inspection, breakdown: Breakdown | None, l
     rules = [
         _copied_every_epoch(case, inspection, breakdown),
         _copy_not_overlapped(case, inspection, breakdown),
-        _per_element(inspection, breakdown),
         _dataset_on_device(case, inspection),
     ]
     if breakdown:
@@ -47,14 +46,15 @@ def _input_bound(inspection: Inspection, breakdown: Breakdown) -> Finding | None
         return None
     message = f"the step waits for input during {share:.0%} of the epoch"
     change = "Make the source faster, or cache what it gives if that is the same in every epoch."
+    if inspection.kind == "arrays":
+        change = "Keras slices arrays slowly. Keep the data on the device, or give fit a cached tf.data.Dataset."
     if stage := slowest(inspection.stages) if inspection.kind == "dataset" else None:
         part = stage.own_s / (sum(each.own_s for each in inspection.stages) or 1)
         message += f"; the slowest stage is {stage.label}{stage.at}, with {part:.0%} of the input's time"
         if stage.name in MAP_STAGES and any(node.python and node.kind == "map" for node in inspection.nodes):
-            change = "Replace py_function or numpy_function, which run one at a time, with TensorFlow ops, or cache."
+            change = "Replace py_function or numpy_function with TensorFlow ops, or cache what it gives."
         elif stage.name in MAP_STAGES:
-            change = "Give map() num_parallel_calls=tf.data.AUTOTUNE. " if stage.name == "Map" else ""
-            change += _slow_map_change(inspection, stage.function)
+            change = _slow_map_change(inspection, stage.function)
         elif stage.name in ("Batch", "TensorSlice", "Shuffle"):
             change = "Handling examples one by one is the cost: slice whole batches from the arrays, or cache batches."
     return Finding("input-bound", message, change, share)
@@ -76,13 +76,12 @@ def _overhead_bound(case: Case, breakdown: Breakdown, loop: str) -> Finding | No
     share, steps = breakdown.shares.get("overhead", 0.0), case.value("steps") or 1
     if not is_major("overhead", share, breakdown):
         return None
-    gain_limit = f", and gains {breakdown.most_gain:.2f}x at most" if breakdown.bound == "overhead" else ""
     step_ms = float(f"{share * breakdown.epoch_s / steps * 1e3:.2g}")
     fewer = "compile with steps_per_execution, " if loop in KERAS_LOOPS else ""
     return Finding(
         "overhead-bound",
         f"each step has {step_ms:g} ms of overhead that is neither input nor compute; "
-        f"a cache or a faster input cannot remove it{gain_limit}",
+        "a cache or a faster input cannot remove it",
         f"Do more per call from Python: {fewer}use larger batches, or run the epoch inside one tf.function.",
         share,
     )
@@ -138,21 +137,6 @@ def _dataset_on_device(case: Case, inspection: Inspection) -> Finding | None:
         message = f"with a GPU, from_tensor_slices would keep {size} of arrays there, but read a copy on the host"
     change = 'Make the dataset, and any tensor that it is made from, inside `with tf.device("/CPU:0"):`.'
     return Finding("dataset-on-device", message, change)
-
-
-def _per_element(inspection: Inspection, breakdown: Breakdown | None) -> Finding | None:
-    probe = next((probe for probe in inspection.maps if probe.takes_batches), None)
-    if not probe:
-        return None
-    node = inspection.nodes[probe.node]
-    return Finding(
-        "per-element-map",
-        f"{node.label}{node.at} is called once for each small example, and gave the same result when tried on a batch",
-        "Batch first and map afterwards: batch(b).map(f).",
-        breakdown.shares["input"] * share_of_input(inspection.stages, *MAP_STAGES)
-        if breakdown and inspection.stages
-        else None,
-    )
 
 
 def _python_generator(inspection: Inspection, breakdown: Breakdown) -> Finding | None:

@@ -91,6 +91,9 @@ class _Checks:
             inspection = replace(inspection, stages=with_sources(self._stages() or (), inspection.nodes))
         for index in range(len(inspection.nodes)):
             inspection = self._of_stage(inspection, index)
+        if inspection.kind in ("dataset", "sequence"):
+            chain = self._run_check("chain", "the order of the stages", lambda job: job.chain(min(pass_s, PASS_S) / 2))
+            inspection = replace(inspection, chain=chain)
         if inspection.passes and inspection.passes.complete and any(node.kind == "cache" for node in inspection.nodes):
             repeated = any(node.kind == "repeat" and node.count == -1 for node in inspection.nodes)
             stages = self._stages(one_pass=True) if repeated else inspection.stages

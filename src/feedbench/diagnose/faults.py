@@ -180,6 +180,13 @@ def _frozen_augmentation(inspection: Inspection) -> Finding | None:
     nodes, passes = inspection.nodes, inspection.passes
     same = bool(passes and passes.complete and passes.change in ("none", "order", "batch-order"))
     seen = "; two epochs gave exactly the same examples" if same else ""
+    if frozen_draw := next((nodes[probe.node] for probe in inspection.maps if probe.draws_when_traced), None):
+        return Finding(
+            "frozen-augmentation",
+            f"{frozen_draw.label}{frozen_draw.at} draws from NumPy's or Python's random generator, which happens only "
+            "once, while the function is traced, so every example in every epoch gets the same number",
+            "Draw with tf.random inside the function. If the number is meant to be fixed, draw it outside.",
+        )
     random = [probe.node for probe in inspection.maps if probe.augments]
     for cache in working_caches(inspection):
         before = upstream(nodes, cache)

@@ -1,37 +1,37 @@
-"""Chooses the fixes to try. A fix must fit in memory, and must not change the data that the model sees."""
+"""The fixes that follow the input or change the model's options. A fix must fit in memory, and must keep the data."""
 
-from dataclasses import dataclass
+import os
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 
 from feedbench.diagnose import snippets
 from feedbench.diagnose.advice import reads_ahead
 from feedbench.diagnose.breakdown import break_down
 from feedbench.diagnose.faults import MOST_XLA_SHAPES, working_caches
+from feedbench.diagnose.plan import Plan
+from feedbench.diagnose.rewrites import helpers
+from feedbench.diagnose.rewrites.caching import Room
+from feedbench.diagnose.rewrites.lines import lines_to_paste, new_order, only_appends
+from feedbench.diagnose.rewrites.rewrite import AUTOTUNE, Rewrite, new_step
 from feedbench.model.inspection import Batches, Change, Inspection, kinds_after
 from feedbench.model.pipeline import KERAS_LOOPS, Pipeline
+from feedbench.model.rewrites import SELECTING, Chain
 from feedbench.model.runs import Case
 
+Addition = Callable[[Rewrite], Rewrite]
+
 _MIN_WAIT = 0.05
+_MIN_INPUT_ALONE = 0.1
+"""Input that takes this share of an epoch may be hidden now, and bound the job once the step is faster."""
 _COPIES_WHILE_FILLING = 2.5
 """Covers the batches, the data built from them, and the model."""
 _DEVICE_HEADROOM = 2.25
 """Covers the concatenated columns, the variables that they are copied to, and the model."""
 _MAX_STEPS_PER_EXECUTION = 128
-LEAVE_EAGER_MODE = "leave eager mode"
-_FOR_INPUT = ("cache", "prefetch", "device prefetch", "resident data")
-_FOR_OVERHEAD = (LEAVE_EAGER_MODE, "resident data", "steps_per_execution", "resident data with XLA")
+_THREADS = 8
 _CHEAP = {"shuffle", "batch", "prefetch", "repeat", "take", "options", "assert_cardinality"}
 _KEEP_A_PASS = {"batch", "padded_batch", "map", "prefetch", "options", "copy_to_device", "repeat"}
 _COMPOSE_BATCHES = {"group_by_window", "directed_interleave", "window"}
-
-
-@dataclass(frozen=True)
-class Plan:
-    name: str
-    lines: str = ""
-    own_loop: bool = False
-    reason: str | None = None
-    """Why the fix is not tried."""
-    uses_xla: bool = False
 
 
 @dataclass(frozen=True)
@@ -46,55 +46,29 @@ class FixContext:
     works_between_epochs: bool = False
 
 
-class _NotOffered(Exception):
+class NotOffered(Exception):
+    """The fix could help, but is not safe or not possible."""
+
+
+class _NotNeeded(NotOffered):
     pass
 
 
-def plan_remedies(case: Case, inspection: Inspection, context: FixContext) -> list[Plan]:
-    """Plans every fix. The likeliest to help come first, in case there is no time for all."""
-    planner = _Planner(case, inspection, context)
-    builders = (
-        *([(LEAVE_EAGER_MODE, planner.leave_eager_mode, False)] if inspection.model and inspection.model.eager else []),
-        ("prefetch", planner.prefetch, False),
-        ("cache", planner.cache, False),
-        ("device prefetch", planner.device_prefetch, False),
-        ("narrower dtype", planner.narrow, False),
-        ("steps_per_execution", planner.steps_per_execution, False),
-        ("XLA", planner.xla, context.loop not in KERAS_LOOPS),
-        ("resident data", lambda: planner.resident(xla=False), True),
-        ("resident data with XLA", lambda: planner.resident(xla=True), True),
-    )
-    plans = []
-    for name, build, own_loop in builders:
-        try:
-            _skip_if(inspection.kind == "in-graph", "the input brings its own loop")
-            _skip_if(context.pipeline.is_own_loop and inspection.kind != "dataset", "no single dataset feeds the loop")
-            _skip_if(
-                own_loop
-                and (context.pipeline.is_own_loop or context.works_between_epochs or context.loop in KERAS_LOOPS[1:]),
-                "it would replace the loop, with its validation and callbacks",
-            )
-            plans.append(Plan(name, "\n".join(filter(None, build())) + "\n", own_loop, uses_xla="XLA" in name))
-        except _NotOffered as refusal:
-            plans.append(Plan(name, reason=str(refusal)))
-    breakdown = break_down(case, inspection)
-    likeliest = _FOR_INPUT if breakdown and breakdown.bound in ("input", "copies") else _FOR_OVERHEAD
-    return sorted(plans, key=lambda plan: (*likeliest, plan.name).index(plan.name))
+def _refuse_if(condition: object, reason: str) -> None:
+    if condition:
+        raise NotOffered(reason)
 
 
 def _skip_if(condition: object, reason: str) -> None:
     if condition:
-        raise _NotOffered(reason)
+        raise _NotNeeded(reason)
 
 
-class _Planner:
-    """Each public method returns the code snippets of one fix, or raises `_NotOffered`."""
-
+class Planner:
     def __init__(self, case: Case, inspection: Inspection, context: FixContext) -> None:
-        self._inspection = inspection
-        self._model = inspection.model
-        self._narrowed = inspection.model.narrowed if inspection.model else ()
-        self._context = context
+        self._inspection, self._context, self._model = inspection, context, inspection.model
+        self.chain = inspection.chain or Chain()
+        self.original = Rewrite(self.chain.unchanged)
         self._breakdown = break_down(case, inspection)
         self._steps, self._examples, self._payload = (
             round(case.value(name) or 0) for name in ("steps", "examples", "payload_bytes")
@@ -103,118 +77,217 @@ class _Planner:
         self._kinds = {node.kind for node in inspection.nodes}
         self._steps_given = context.pipeline.steps is not None
 
-    def leave_eager_mode(self) -> list[str]:
-        _skip_if(not (self._model and self._model.keras) or self._model.all_eager, "it takes a change in your own code")
-        return [snippets.LEAVE_EAGER_MODE]
+    @property
+    def input_matters(self) -> bool:
+        if not (time := self._breakdown):
+            return True
+        return time.shares["input"] >= _MIN_WAIT or (time.input_alone_s or 0.0) >= _MIN_INPUT_ALONE * time.epoch_s
 
-    def prefetch(self) -> list[str]:
+    @property
+    def room(self) -> Room:
+        chain, batches = self.chain, self._inspection.batches
+        methods = {call.method for call in chain.calls[chain.head :]}
+        is_one_pass = not (self._steps_given or methods & {"repeat", *SELECTING})
+        counted = self._examples if any("batch" in method for method in methods) else self._steps
+        elements = chain.head_elements or (counted if is_one_pass else None)
+        return Room(self._inspection.free_bytes, elements, batches.rows if batches else None)
+
+    def other_inputs(self) -> dict[str, Addition]:
+        """Each is an alternative to the others, and to a rewrite inside the pipeline."""
+        has_inner_cache = self._inspection.kind == "dataset" and self.chain.head_order
+        workers = {"workers": self._threads, "worker processes": self._processes}
+        return {**({} if has_inner_cache else {"cache": self._cache}), **(workers if self.chain.sequence else {})}
+
+    def last_stages(self) -> dict[str, Addition]:
+        return {"narrower dtype": self._narrow, "prefetch": self._prefetch, "device prefetch": self._device_prefetch}
+
+    def options(self) -> dict[str, Addition]:
+        """Each is an alternative to the others, and they are in the order of preference."""
+        eager = {"leave eager mode": self._leave_eager_mode} if self._model and self._model.eager else {}
+        return {**eager, "steps_per_execution": self._steps_per_execution, "XLA": self._xla}
+
+    def plan_with(self, name: str, addition: Addition, base: Rewrite) -> Plan:
+        return self._or_reason(name, lambda: self.plan(addition(base)))
+
+    def plan(self, rewrite: Rewrite) -> Plan:
+        """Raises NotOffered."""
+        recipe, is_dataset = rewrite.recipe, self._inspection.kind == "dataset"
+        has_steps = (recipe.steps, recipe.reader) != (self.original.recipe.steps, ())
+        if not only_appends(self.chain, recipe):
+            lines = new_order(self.chain, recipe)
+        else:
+            lines = self._as_dataset(self._fit_shuffles and not rewrite.stores) if has_steps else ""
+            lines += lines_to_paste(self.chain, recipe)
+        return Plan(rewrite.name, lines, stores=rewrite.stores, rewrite=rewrite, replayed=is_dataset and has_steps)
+
+    def own_code(self) -> Iterator[Plan]:
+        """The fixes that are no recipe, since they change how the loop gets its batches."""
+        if self._context.loop not in KERAS_LOOPS:
+            yield self._or_reason("XLA", self._xla_loop)
+        for name, xla in (("resident data", False), ("resident data with XLA", True)):
+            yield self._or_reason(name, lambda: self._resident(name, xla))  # noqa: B023 - It is called at once.
+
+    def _or_reason(self, name: str, build: Callable[[], Plan]) -> Plan:
+        try:
+            _skip_if(self._inspection.kind == "in-graph", "the input brings its own loop")
+            is_own_loop = self._context.pipeline.is_own_loop
+            _skip_if(is_own_loop and self._inspection.kind != "dataset", "no single dataset feeds the loop")
+            return build()
+        except NotOffered as refusal:
+            return Plan(name, reason=str(refusal), applies=not isinstance(refusal, _NotNeeded))
+
+    def _prefetch(self, base: Rewrite) -> Rewrite:
         _skip_if(reads_ahead(self._inspection, self._context.loop), "batches are read ahead already")
         self._require_a_wait()
-        return [self._appendable(), snippets.PREFETCH]
+        self._require_appendable()
+        return base.appending("prefetch", new_step("prefetch", AUTOTUNE))
 
-    def cache(self) -> list[str]:
+    def _cache(self, base: Rewrite) -> Rewrite:
+        """For input that only two whole passes can show to be the same in each epoch."""
         nodes = self._inspection.nodes
         cached = any(set(kinds_after(nodes, index)) <= _CHEAP for index in working_caches(self._inspection))
         _skip_if(cached, "the data is cached already")
-        _skip_if(
-            self._inspection.kind == "arrays" and self._context.loop in KERAS_LOOPS, "the arrays are in memory already"
-        )
-        change = self._replayable()
-        if change == "order":
-            self._require_rebatchable()
         self._require_a_wait()
-        self._require_memory(
-            _COPIES_WHILE_FILLING if change == "order" else 1.25, self._inspection.free_bytes, "memory"
-        )
+        self._require_appendable()
+        if (change := self._replayable()) == "order":
+            self._require_rebatchable()
+        self._require_memory(1.25, self._inspection.free_bytes, "memory")
         # A cache that is not read past its last element is kept only if it knows its length.
-        one_epoch = [snippets.take(self._steps), snippets.known_length(self._steps)] if self._steps_given else []
-        lines = [self._appendable(shuffled_later=True), *one_epoch]
-        lines += [snippets.cache(change, self._batches, self._steps, self._examples)]
-        lengthless = change == "order" and self._context.loop == "fit"
-        lines += [snippets.known_length(self._steps)] if lengthless else []
-        return [*lines, snippets.REPEAT if self._context.endless else "", snippets.PREFETCH]
+        length = new_step("apply", f"tf.data.experimental.assert_cardinality({self._steps})")
+        steps = [new_step("take", str(self._steps)), length] if self._steps_given else []
+        steps += [
+            new_step("apply", f"cache_examples({self._batches.rows})") if change == "order" else new_step("cache")
+        ]
+        steps += [new_step("shuffle", "tf.data.UNKNOWN_CARDINALITY")] if change == "batch-order" else []
+        steps += [new_step("repeat")] if self._context.endless else []
+        helper = helpers.CACHE_EXAMPLES if change == "order" else ""
+        rewrite = base.then("cache", (*base.recipe.steps, *steps, new_step("prefetch", AUTOTUNE)), helper)
+        return replace(rewrite, stores=True)
 
-    def device_prefetch(self) -> list[str]:
+    def _threads(self, base: Rewrite) -> Rewrite:
+        caution = "The PyDataset is now read by several threads at once. Check that its code allows that."
+        return self._with_workers(base.then("workers", caution=caution), helpers.with_workers(_THREADS, False))
+
+    def _processes(self, base: Rewrite) -> Rewrite:
+        _refuse_if(self.chain.sequence == "random", "each process would get a copy of the same random generator")
+        helper = helpers.with_workers(max(2, len(os.sched_getaffinity(0))), True)
+        return self._with_workers(base.then("worker processes"), helper)
+
+    def _with_workers(self, rewrite: Rewrite, helper: str) -> Rewrite:
+        self._require_a_wait()
+        _refuse_if(self.chain.sequence == "state", "a batch depends on the batches that were read before it")
+        return replace(rewrite, recipe=replace(rewrite.recipe, wrapper="with_workers", helpers=(helper,)))
+
+    def _device_prefetch(self, base: Rewrite) -> Rewrite:
         _skip_if("copy_to_device" in self._kinds or self._on_device >= 0.5, "the pipeline copies to the device itself")
         _skip_if(not self._context.gpu, "there is no GPU here, so a copy to it cannot be timed")
-        _skip_if(
-            self._model and self._model.distributed,
-            "a distribution strategy prefetches by itself",
-        )
+        _skip_if(self._model and self._model.distributed, "a distribution strategy prefetches by itself")
         _skip_if(any(column.dtype == "string" for column in self._batches.columns), "strings stay on the host")
-        return [self._appendable(), snippets.device_prefetch(self._context.gpu or "")]
+        self._require_appendable()
+        step = new_step("apply", f'tf.data.experimental.prefetch_to_device("{self._context.gpu}", 2)')
+        return base.appending("device prefetch", step).then("", caution="prefetch_to_device must stay the last stage.")
 
-    def narrow(self) -> list[str]:
-        _skip_if(not self._narrowed, "the model gets no float64 that it only casts down")
-        return [self._appendable(), snippets.narrow(self._batches, self._narrowed), snippets.PREFETCH]
+    def _narrow(self, base: Rewrite) -> Rewrite:
+        narrowed, batches = self._model.narrowed if self._model else (), self._batches
+        _skip_if(not narrowed, "the model gets no float64 that it only casts down")
+        self._require_appendable()
+        places = [place for place, column in enumerate(batches.columns) if column.name in narrowed]
+        helper = helpers.to_float32(places, batches.is_tuple)
+        return base.appending("narrower dtype", new_step("map", "to_float32"), helper)
 
-    def steps_per_execution(self) -> list[str]:
-        self._require_a_model()
+    def _leave_eager_mode(self, base: Rewrite) -> Rewrite:
+        self._require_a_model(may_be_eager=True)
+        assert self._model
+        if not self._model.eager:
+            return base
+        _refuse_if(self._model.all_eager, "run_functions_eagerly is on, which takes a change in your own code")
+        return base.then("leave eager mode", compile=(("run_eagerly", "False"),))
+
+    def _steps_per_execution(self, base: Rewrite) -> Rewrite:
+        base = self._leave_eager_mode(base)
         assert self._model
         _skip_if(self._context.loop not in KERAS_LOOPS, "it is an option of fit")
         _skip_if(self._model.steps_per_execution > 1, "the model has it already")
         _skip_if(self._steps < 2, "an epoch is one step")
+        time = self._breakdown
+        _skip_if(time and time.shares.get("compute", 0.0) > 1 - _MIN_WAIT, "the step's own work is nearly all the time")
         most = min(self._steps, _MAX_STEPS_PER_EXECUTION)
         count = max(each for each in range(1, most + 1) if self._steps % each == 0)
         # Keras 3 finishes an execution even if that takes it past steps_per_epoch.
         count = count if self._steps_given or 4 * count >= most else most
-        _skip_if(count == 1, f"no count up to {most} divides the {self._steps:,} steps of an epoch")
-        # Keras 2 refuses it on a dataset of unknown length.
+        _refuse_if(count == 1, f"no count up to {most} divides the {self._steps:,} steps of an epoch")
         unknown = self._inspection.nodes and self._inspection.nodes[0].length == -2 and not self._steps_given
-        needs_length = unknown and self._model.keras == 2
-        _skip_if(
-            needs_length and "copy_to_device" in self._kinds, "Keras 2 needs steps_per_epoch for it here; give --steps"
-        )
-        return [snippets.known_length(self._steps) if needs_length else "", snippets.steps_per_execution(count)]
+        if unknown and self._model.keras == 2:
+            _refuse_if("copy_to_device" in self._kinds, "Keras 2 needs steps_per_epoch for it here; give --steps")
+            _refuse_if(
+                any(node.stateful and node.kind == "filter" for node in self._inspection.nodes),
+                "Keras 2 needs a known length for it",
+            )
+            base = base.appending("", new_step("apply", "with_known_length"), helpers.WITH_KNOWN_LENGTH)
+        caution = f"Callbacks then see only one batch in {count}."
+        caution += " This number must divide steps_per_epoch." if self._steps_given else ""
+        return base.then("steps_per_execution", caution=caution, compile=(("steps_per_execution", str(count)),))
 
-    def xla(self) -> list[str]:
+    def _xla(self, base: Rewrite) -> Rewrite:
+        """Together with `steps_per_execution` where that is possible."""
+        _skip_if(self._context.loop not in KERAS_LOOPS, "it is an option of fit")
+        self._require_xla(may_be_eager=True)
+        _skip_if(self._model and self._model.jit, "the model is compiled with it already")
+        try:
+            base = self._steps_per_execution(base)
+        except NotOffered:
+            base = self._leave_eager_mode(base)
+        return base.then("XLA", compile=(("jit_compile", "True"),))
+
+    def _xla_loop(self) -> Plan:
         self._require_xla()
-        assert self._model
-        _skip_if(self._model.jit, "the model is compiled with it already")
-        if self._context.loop in KERAS_LOOPS:
-            return [snippets.XLA]
-        _skip_if(self._context.sampled, "its loop runs an epoch in one call, and an epoch is too long; raise --budget")
-        return [self._as_dataset(), snippets.xla_loop(self._context.pipeline.steps, self._context.endless)]
+        _skip_if(self._model and self._model.jit, "the model is compiled with it already")
+        _refuse_if(self._context.sampled, "its loop runs an epoch in one call, and an epoch is too long")
+        lines = self._as_dataset() + snippets.xla_loop(self._context.pipeline.steps, self._context.endless)
+        return Plan("XLA", lines, own_loop=True)
 
-    def resident(self, xla: bool) -> list[str]:
+    def _resident(self, name: str, xla: bool) -> Plan:
         self._require_a_model()
         assert self._model
-        _skip_if(self._model.distributed, "a distribution strategy needs fit")
+        context, batches = self._context, self._batches
+        _skip_if(context.loop in KERAS_LOOPS[1:], "it is for training")
+        _skip_if(xla and self._model.jit, "the model is compiled with XLA already")
+        _refuse_if(self._model.distributed, "it does not work under a distribution strategy")
+        _refuse_if(self._inspection.has_class_weight, "fit cannot apply class_weight to it; add sample weights instead")
         change = self._replayable()
         self._require_rebatchable()
-        uneven = self._inspection.kind != "sequence" and change == "batch-order" and self._examples % self._batches.rows
-        _skip_if(uneven, "whole batches are shuffled, and one of them is short")
+        uneven = self._inspection.kind != "sequence" and change == "batch-order" and self._examples % batches.rows
+        _refuse_if(uneven, "whole batches are shuffled, and one of them is short")
+        _refuse_if(change == "order" and batches.static_rows, "each epoch drops other examples from its last batch")
         if xla:
             self._require_xla()
         self._require_memory(_COPIES_WHILE_FILLING, self._inspection.free_bytes, "memory")
         self._require_memory(_DEVICE_HEADROOM, self._inspection.free_device_bytes, "the device's memory")
-        return [
-            self._as_dataset(),
-            snippets.take(self._steps) if self._steps_given else "",
-            snippets.narrow(self._batches, self._narrowed) + "\n" if self._narrowed else "",
-            snippets.resident(change, self._batches, self._examples, xla),
-        ]
+        rewrite = Rewrite(Chain().unchanged)
+        if self._steps_given:
+            rewrite = rewrite.appending("", new_step("take", str(self._steps)))
+        if self._model.narrowed:
+            places = [place for place, column in enumerate(batches.columns) if column.name in self._model.narrowed]
+            rewrite = rewrite.appending("", new_step("map", "to_float32"), helpers.to_float32(places, batches.is_tuple))
+        lines = self._as_dataset() + lines_to_paste(Chain(), rewrite.recipe)
+        lines += snippets.resident(change, batches.rows, xla, context.loop == "fit", context.endless)
+        return Plan(name, lines, own_loop=context.loop != "fit", stores=True)
 
     @property
     def _batches(self) -> Batches:
         if not self._inspection.batches:
-            raise _NotOffered("the batches' types and shapes could not be checked")
+            raise NotOffered("the batches' types and shapes could not be checked")
         return self._inspection.batches
-
-    def _appendable(self, shuffled_later: bool = False) -> str:
-        _skip_if("copy_to_device" in self._kinds, "a stage after the copy to the device would undo that copy")
-        _skip_if(
-            self._context.loop in KERAS_LOOPS and self._inspection.kind == "arrays", "fit slices the arrays itself"
-        )
-        return self._as_dataset(shuffled=self._fit_shuffles and not shuffled_later)
 
     @property
     def _fit_shuffles(self) -> bool:
-        return (
-            self._context.loop == "fit"
-            and self._inspection.fit_shuffles
-            and self._inspection.kind in ("arrays", "sequence")
-        )
+        inspection = self._inspection
+        return self._context.loop == "fit" and inspection.fit_shuffles and inspection.kind in ("arrays", "sequence")
+
+    def _require_appendable(self) -> None:
+        _refuse_if("copy_to_device" in self._kinds, "a stage after the copy to the device would undo that copy")
+        is_sliced = self._context.loop in KERAS_LOOPS and self._inspection.kind == "arrays"
+        _skip_if(is_sliced, "the arrays are in memory already, and fit slices them itself")
 
     def _as_dataset(self, shuffled: bool = False) -> str:
         kind = self._inspection.kind
@@ -222,8 +295,8 @@ class _Planner:
             return ""
         if kind == "arrays":
             return snippets.from_arrays(self._batches.parts, self._context.pipeline.batch_size or 1)
-        _skip_if(not all(column.dense for column in self._batches.columns), "not all of a batch is dense tensors")
-        _skip_if(kind == "sequence" and self._context.endless and not self._context.sampled, "the input is endless")
+        _refuse_if(not all(column.dense for column in self._batches.columns), "not all of a batch is dense tensors")
+        _refuse_if(kind == "sequence" and self._context.endless and not self._context.sampled, "the input is endless")
         signature = self._batches.signature
         return snippets.from_sequence(signature, shuffled) if kind == "sequence" else snippets.from_iterable(signature)
 
@@ -231,14 +304,13 @@ class _Planner:
         """How to reorder a stored epoch so that it can replace every later epoch."""
         inspection, passes = self._inspection, self._inspection.passes
         if random := next((probe for probe in inspection.maps if probe.varies), None):
-            raise _NotOffered(f"map({inspection.nodes[random.node].function}) is random, and this would freeze it")
-        if not passes or not passes.complete or self._context.sampled:
-            raise _NotOffered("the data was not read to its end twice, so this might freeze or drop some of it")
-        _skip_if(
-            passes.change in ("content", "all"), "the examples differ from epoch to epoch, and this would freeze them"
-        )
+            raise NotOffered(f"map({inspection.nodes[random.node].function}) is random, and this would freeze it")
+        if not passes or not passes.complete:
+            raise NotOffered("the data was not read to its end twice, so this might freeze or drop some of it")
+        varies = passes.change in ("content", "all")
+        _refuse_if(varies, "the examples differ from epoch to epoch, and this would freeze them")
         later = set(kinds_after(inspection.nodes, passes.node)) if inspection.nodes else set()
-        _skip_if(
+        _refuse_if(
             passes.repeats.examples != self._examples or not later <= _KEEP_A_PASS,
             "an epoch is not exactly one pass over the data, so this would drop or repeat examples",
         )
@@ -249,21 +321,21 @@ class _Planner:
     def _require_rebatchable(self) -> None:
         batches = self._batches
         alike = all(column.dense and column.fixed_shape for column in batches.columns)
-        _skip_if(not alike, "examples differ in shape, so they cannot be stored and batched again")
-        _skip_if(not batches.even or self._kinds & _COMPOSE_BATCHES, "batching anew would give other batches")
+        _refuse_if(not alike, "examples differ in shape, so they cannot be stored and batched again")
+        _refuse_if(not batches.even or self._kinds & _COMPOSE_BATCHES, "batching anew would give other batches")
 
     def _require_a_wait(self) -> None:
-        if self._breakdown and self._breakdown.shares["input"] < _MIN_WAIT:
-            raise _NotOffered(f"the step waits for input during less than {_MIN_WAIT:.0%} of the epoch")
+        waits = not self._breakdown or self._breakdown.shares["input"] >= _MIN_WAIT
+        _skip_if(not waits, f"the step waits for input during less than {_MIN_WAIT:.0%} of the epoch")
 
-    def _require_a_model(self) -> None:
+    def _require_a_model(self, may_be_eager: bool = False) -> None:
         _skip_if(not self._context.pipeline.model, "it needs a model (--model)")
-        _skip_if(not self._model, "the model could not be checked")
+        _refuse_if(not self._model, "the model could not be checked")
         _skip_if(self._model and not self._model.keras, "it needs a loop or a step of Keras")
-        _skip_if(self._model and self._model.eager, "the model runs eagerly")
+        _skip_if(self._model and self._model.eager and not may_be_eager, "the model runs eagerly")
 
-    def _require_xla(self) -> None:
-        self._require_a_model()
+    def _require_xla(self, may_be_eager: bool = False) -> None:
+        self._require_a_model(may_be_eager)
         batches = self._batches
         plain = all(column.dense and column.dtype != "string" for column in batches.columns)
         _skip_if(not plain, "XLA takes no strings, ragged or sparse tensors")
@@ -273,6 +345,6 @@ class _Planner:
 
     def _require_memory(self, copies: float, free: int | None, where: str) -> None:
         if free is None:
-            raise _NotOffered(f"it is not known how much of {where} is free")
+            raise NotOffered(f"it is not known how much of {where} is free")
         needed = copies * self._payload
-        _skip_if(needed > free, f"it needs {needed / 1e9:,.2f} GB of {where}, and {free / 1e9:,.2f} GB is free")
+        _refuse_if(needed > free, f"it needs {needed / 1e9:,.2f} GB of {where}, and {free / 1e9:,.2f} GB is free")

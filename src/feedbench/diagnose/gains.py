@@ -6,7 +6,7 @@ from statistics import fmean
 
 from feedbench.compare.stats.estimate import Estimate
 from feedbench.compare.stats.log_times import levels, squares
-from feedbench.diagnose.fixes import Plan
+from feedbench.diagnose.plan import Plan
 from feedbench.model.findings import Remedy
 from feedbench.model.runs import Case
 
@@ -47,17 +47,18 @@ def first_round_speedup(original: Case, fixed: Case) -> float:
 def remedy_from(plan: Plan, original: Case, fixed: Case, speedup: Estimate | None) -> Remedy:
     ratio = speedup.ratio if speedup else first_round_speedup(original, fixed)
     low, high = speedup.interval(_ALPHA) if speedup else (None, None)
-    helps = low is not None and low > 1 and ratio >= _MIN_SPEEDUP
+    is_faster = low is not None and low > 1 and ratio >= _MIN_SPEEDUP
+    saves_memory = bool(plan.rewrite and plan.rewrite.saved_bytes) and ratio * _MIN_SPEEDUP >= 1 and (high or 0) >= 1
     extra_first_s = _extra(original, fixed, "setup_s", "first_epoch_s")
     epoch_s, break_even = original.value("epoch_s"), None
-    if helps and epoch_s and extra_first_s is not None:
+    if is_faster and epoch_s and extra_first_s is not None:
         break_even = 1 + math.ceil(max(0.0, extra_first_s) / (epoch_s - epoch_s / ratio))
     copied, memory = fixed.value("h2d_bytes"), _extra(original, fixed, "peak_rss_bytes", "peak_device_bytes")
     return Remedy(
         plan.name,
         plan.lines,
         reason=None if speedup else "There was time for one round only, which gives no confidence interval.",
-        helps=helps,
+        helps=is_faster or saves_memory,
         speedup=ratio,
         low=low,
         high=high,

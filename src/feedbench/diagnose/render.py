@@ -2,18 +2,19 @@
 
 from feedbench.diagnose.breakdown import Breakdown, slowest
 from feedbench.diagnose.diagnosis import Diagnosis
+from feedbench.diagnose.render_fixes import fixes_text
 from feedbench.diagnose.summary import summary
-from feedbench.model.findings import FAULTS, Finding, Remedy
+from feedbench.model.findings import FAULTS, Finding
 from feedbench.model.inspection import Stage
 from feedbench.model.reading import Measured, Unavailable
 from feedbench.model.runs import Case
 from feedbench.report.breakdown import bound_name, part_name, script_sentences
-from feedbench.report.numbers import seconds, share, size
-from feedbench.report.table import grid, pad, wrap
-from feedbench.report.text import counted, grouped, plain, plain_lines, width
+from feedbench.report.numbers import gain, seconds, share, size
+from feedbench.report.table import pad, wrap
+from feedbench.report.text import counted, grouped, plain, width
 
 _INDENT = "  "
-_MOST_CALLBACKS = 3
+_MOST_CALLBACKS = _MOST_ADVICE = 3
 _LEAST_SHARE = 0.005
 
 
@@ -21,11 +22,11 @@ def diagnosis_text(diagnosis: Diagnosis) -> str:
     sections = (
         summary(diagnosis),
         _heading(diagnosis),
+        _faults(diagnosis.case),
+        fixes_text(diagnosis.case.remedies, diagnosis.step_time_s is not None),
+        _advice(diagnosis.case),
         _where_the_time_goes(diagnosis),
         _stages(diagnosis.stages),
-        _faults(diagnosis.case),
-        _findings("Advice", [each for each in diagnosis.case.findings if each.severity == "advice"]),
-        _remedies(diagnosis),
         _notes(diagnosis.case.warnings),
     )
     return "\n\n".join("\n".join(lines) for lines in sections if lines)
@@ -81,7 +82,10 @@ def _conclusion(diagnosis: Diagnosis, breakdown: Breakdown) -> list[str]:
     emulated = diagnosis.step_time_s is not None
     bound = bound_name(breakdown.bound, emulated)
     parts = ", ".join(f"{part_name(part, emulated)} {share(value)}" for part, value in breakdown.shares.items())
-    sentences = [f"Bound by {bound}: {parts}.", f"No change to feeding can gain more than {breakdown.most_gain:.2f}x."]
+    sentences = [f"Bound by {bound}: {parts}."]
+    # A fix may also speed up the step, and a limit below its figure would only confuse.
+    if not any(each.helps and (each.speedup or 0) > breakdown.most_gain for each in diagnosis.case.remedies):
+        sentences.append(f"Faster input alone can gain at most {gain(breakdown.most_gain)}.")
     if "step" in breakdown.shares and diagnosis.has_model:
         sentences.insert(1, "How much of the step is compute, and how much is overhead, was not measured.")
     if diagnosis.step_time_s:
@@ -131,41 +135,10 @@ def _findings(title: str, findings: list[Finding]) -> list[str]:
     return lines
 
 
-def _remedies(diagnosis: Diagnosis) -> list[str]:
-    remedies = diagnosis.case.remedies
-    if not remedies:
-        return []
-    measured = [remedy for remedy in remedies if remedy.speedup is not None]
-    emulated = " (emulated step)" if diagnosis.step_time_s else ""
-    lines = [f"Fixes, each measured interleaved with the original{emulated}" if measured else "Fixes"]
-    if measured:
-        head = ("fix", "speed-up", "95% confidence interval", "to device", "memory", "first epoch", "pays off")
-        lines += grid([head, *map(_row, measured)])
-    helpful = [remedy for remedy in measured if remedy.helps]
-    if not helpful:
-        lines.append("None of these was shown to help." if measured else "None can be applied from outside.")
-    skipped = grouped((remedy.reason or "", remedy.name) for remedy in remedies if remedy.speedup is None)
-    lines += ["", "Not offered"] if skipped else []
-    for reason, names in skipped.items():
-        lines += _text(f"{', '.join(names)}: {reason}", 1, 1)
-    if helpful:
-        lines += ["", "To use one, paste its lines once `model` and `dataset` (for arrays, `x` and `y`) exist."]
-    for remedy in helpful:
-        lines += ["", f"# ---- {remedy.name}: {remedy.speedup:.2f}x ----", *plain_lines(remedy.code)]
-    return lines
-
-
-def _row(remedy: Remedy) -> tuple[str, ...]:
-    memory, first_s, epochs = remedy.extra_memory_bytes, remedy.extra_first_epoch_s, remedy.break_even_epochs
-    return (
-        remedy.name,
-        f"{remedy.speedup:.2f}x",
-        "one round" if remedy.low is None else f"{remedy.low:.2f} to {remedy.high:.2f}",
-        "not counted" if remedy.h2d_bytes is None else size(remedy.h2d_bytes),
-        "unknown" if memory is None else "+-"[memory < 0] + size(abs(memory)),
-        "unknown" if first_s is None else "+-"[first_s < 0] + seconds(abs(first_s)),
-        "not shown" if not epochs else "at once" if epochs == 1 else f"epoch {epochs:,}",
-    )
+def _advice(case: Case) -> list[str]:
+    advice = [each for each in case.findings if each.severity == "advice"]
+    more = ", ".join(each.code for each in advice[_MOST_ADVICE:])
+    return _findings("Advice", advice[:_MOST_ADVICE]) + (_text(f"More in the --json file: {more}") if more else [])
 
 
 def _notes(warnings: tuple[str, ...]) -> list[str]:

@@ -2,13 +2,14 @@
 
 from feedbench.diagnose.breakdown import Breakdown, slowest
 from feedbench.diagnose.diagnosis import Diagnosis
+from feedbench.diagnose.render_fixes import shown_in_full
 from feedbench.model.findings import FINDINGS, Finding
 from feedbench.report.breakdown import bound_name
-from feedbench.report.numbers import seconds, share
+from feedbench.report.numbers import gain, seconds, share
 from feedbench.report.text import plain
 
 _EXPLAINING = {
-    "input": ("input-bound",),
+    "input": ("discarded-work", "serial-map", "per-element-map", "python-generator", "input-bound"),
     "copies": ("copy-not-overlapped", "copied-every-epoch"),
     "overhead": ("retracing", "eager-mode", "overhead-bound"),
     "step": ("retracing", "eager-mode"),
@@ -21,7 +22,7 @@ def summary(diagnosis: Diagnosis) -> tuple[str, str, str]:
     case, breakdown = diagnosis.case, diagnosis.time
     by_code = {finding.code: finding for finding in case.findings}
     codes = _EXPLAINING.get(breakdown.bound, ()) if breakdown else ()
-    cause = next((by_code[code] for code in codes if code in by_code), None)
+    cause = next((by_code[code] for code in codes if code in by_code and _is_large(by_code[code], breakdown)), None)
     epoch = f"an epoch of {'about ' * diagnosis.sampled}{seconds(case.value('epoch_s') or 0)}"
     if breakdown:
         name = bound_name(breakdown.bound, diagnosis.step_time_s is not None)
@@ -35,6 +36,10 @@ def summary(diagnosis: Diagnosis) -> tuple[str, str, str]:
             "there is no model-only time to compare with",
         )
     return f"Bound by {bound}.", plain(f"Why: {why}."), plain(f"Next: {_next(diagnosis, cause)}")
+
+
+def _is_large(finding: Finding, breakdown: Breakdown | None) -> bool:
+    return not breakdown or finding.cost is None or finding.cost >= breakdown.shares[breakdown.bound] / 3
 
 
 def _why(diagnosis: Diagnosis, breakdown: Breakdown, cause: Finding | None) -> str:
@@ -52,7 +57,7 @@ def _why(diagnosis: Diagnosis, breakdown: Breakdown, cause: Finding | None) -> s
     if cause:
         return cause.message.partition("; a cache")[0]
     step = seconds(breakdown.floor_s / (diagnosis.case.value("steps") or 1))
-    return f"a step takes {step} even with its batch at hand, so faster input gains at most {breakdown.most_gain:.2f}x"
+    return f"a step takes {step} even with its batch at hand"
 
 
 def _next(diagnosis: Diagnosis, cause: Finding | None) -> str:
@@ -60,11 +65,11 @@ def _next(diagnosis: Diagnosis, cause: Finding | None) -> str:
     faults = [finding for finding in case.findings if finding.severity == "fault"]
     if faults and FINDINGS[faults[0].code].changes_the_model:
         return f"first fix {faults[0].code}, which changes what the model learns. {faults[0].change}"
-    best = next((remedy for remedy in case.remedies if remedy.helps and remedy.speedup), None)
+    best = next(iter(shown_in_full(case.remedies)), None)
     # A fix that was measured comes first, unless removing the cause promises much more.
     promised = 1 / max(1 - (cause.cost or 0.0), 1e-9) if cause else 1.0
-    if best and best.speedup and best.speedup**2 >= promised:
-        return f'use the fix "{best.name}" below, which was measured to be {best.speedup:.2f}x as fast.'
+    if best and best.speedup and (best.speedup**2 >= promised or best.speedup > 2):
+        return f'use the fix "{best.name}" below, which is {gain(best.speedup)} as fast.'
     if finding := cause or next(iter(faults), None):
         return finding.change[0].lower() + finding.change[1:]
     if not diagnosis.time:

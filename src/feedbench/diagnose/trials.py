@@ -7,11 +7,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from feedbench.compare.sampling import Sampler
-from feedbench.diagnose.fixes import Plan
 from feedbench.diagnose.gains import first_round_speedup, remedy_from, speedups, work_difference
+from feedbench.diagnose.plan import Plan
 from feedbench.measure.extras import between_epochs_s
 from feedbench.measure.interleaving import LEAST_TURNS, SideFailed, take_turns
 from feedbench.measure.measurement import Measurement
+from feedbench.measure.prepared import prepare
 from feedbench.measure.timing import Pace, TimedProcess
 from feedbench.model.errors import FeedbenchError
 from feedbench.model.findings import Remedy
@@ -19,12 +20,11 @@ from feedbench.model.inspection import Inspection
 from feedbench.model.runs import Case
 from feedbench.process.worker_handle import OutOfMemory, OutOfTime
 
-_MIN_ROUNDS = 2
-_MAX_ROUNDS = 6
 _SECONDS_PER_SIDE = 0.25
-_MIN_KEPT = 2
+_LONGEST_EPOCH_S = 1.5
+"""Many processes are timed, so an epoch is estimated sooner than in the first measurement."""
 _MAX_MEMORY_SHARE = 0.8
-_NO_TIME = "there was no time to measure it; raise --budget"
+NO_TIME = "there was no time to measure it; raise --budget"
 
 
 @dataclass(frozen=True)
@@ -36,12 +36,23 @@ class Clock:
 
 
 def _with_fix(original: Measurement, plan: Plan) -> Measurement:
-    """Applies a fix. The input scan is reused, because a fix does not change the data."""
-    pipeline = replace(original.prepared.pipeline, pasted=plan.lines, pasted_loop=plan.own_loop)
-    fixed = Measurement(replace(original.prepared, pipeline=pipeline))
-    # A fix may fill a cache in its first epoch, so that epoch runs whole if the original's did.
-    fixed.pace = Pace(original.pace.longest_s, None if original.pace.windowed else False)
+    """The input scan is reused, because a fix keeps the data. But a dataset that is built anew has other caches."""
+    prepared = original.prepared
+    pipeline = plan.applied_to(prepared.pipeline)
+    if plan.patched or (plan.replayed and (plan.stores or prepared.scan.caches.filling)):
+        prepared = prepare(prepared.pool, prepared.side, pipeline, True, _LONGEST_EPOCH_S, _LONGEST_EPOCH_S)
+        # The search for the end of slow input may have been too short this time.
+        known = {name: getattr(original.prepared.scan, name) for name in _OF_THE_DATA}
+        fixed = Measurement(replace(prepared, pipeline=pipeline, scan=replace(prepared.scan, **known)))
+    else:
+        fixed = Measurement(replace(prepared, pipeline=pipeline))
+    # Pasted lines may fill a cache in their first epoch, or run an epoch in one call.
+    is_whole = plan.own_loop or (plan.stores and not (plan.replayed or plan.patched))
+    fixed.pace = Pace(original.pace.longest_s, False if is_whole else None)
     return fixed
+
+
+_OF_THE_DATA = ("steps", "nominal", "pass_steps", "known_steps", "read_steps", "examples", "margin")
 
 
 def _process_s(timer: TimedProcess) -> float:
@@ -53,72 +64,94 @@ def _process_s(timer: TimedProcess) -> float:
 
 
 class Trials:
-    def __init__(self, measurement: Measurement, case: Case, clock: Clock) -> None:
+    def __init__(self, measurement: Measurement, case: Case, clock: Clock, rounds: tuple[int, int] = (2, 6)) -> None:
+        """`rounds` are the fewest that are planned for, and the most."""
         self._original = Measurement(measurement.prepared)
-        self._original.pace = measurement.pace
+        is_long = measurement.pace.windowed or (case.value("epoch_s") or 0.0) > _LONGEST_EPOCH_S
+        self._original.pace = Pace(_LONGEST_EPOCH_S, bool(is_long))
         self._shares_a_process = bool(measurement.prepared.pipeline.script)
         """If so, no fix has a memory of its own, and counting its bytes would take another set-up."""
         self._plans: Sequence[Plan] = ()
-        self._case = case
-        self._clock = clock
+        self._case, self._clock, self._planned_rounds = case, clock, rounds
         self._measurements: dict[Plan, Measurement] = {}
-        self._process_s = _process_s(measurement.timers[0])
-        self.running: list[Plan] = []
+        self.process_s = min(_process_s(measurement.timers[0]), self._estimated_s(measurement))
         self.refused: dict[Plan, str] = {}
         self.rounds = 0
 
     def run(self, inspection: Inspection, plans: Sequence[Plan], say: Callable[[str], None]) -> None:
         self._plans = plans
-        self.enter(plans, inspection.free_bytes)
 
         def measure_round() -> bool:
-            while self.running:
-                say(f"Round {self.rounds + 1}: {', '.join(plan.name for plan in self.running)}")
-                if self.one_round():
-                    self.narrow_down()
+            while self._measurements:
+                say(f"Round {self.rounds + 1}: {', '.join(plan.name for plan in self._measurements)}")
+                if self._one_round():
+                    self._drop_other_work()
                     break
-            return bool(self.running)
+            return bool(self._measurements)
 
-        sampler, clock = Sampler(measure_round), self._clock
+        sampler, clock, (fewest, most) = Sampler(measure_round), self._clock, self._planned_rounds
         with contextlib.suppress(OutOfTime):
-            for rounds, deadline in ((1, math.inf), (_MIN_ROUNDS, clock.deadline), (_MAX_ROUNDS, clock.aim)):
-                sampler.round_s = self.round_s  # Fixes may have been dropped since the last round.
+            self._enter(plans, inspection.free_bytes)
+            for rounds, deadline in ((1, math.inf), (min(most, 3), clock.deadline), (most, clock.aim)):
+                sampler.round_s = self._round_s  # Fixes may have been dropped since the last round.
                 sampler.run([rounds], deadline)
-                if self.rounds == rounds == _MIN_ROUNDS and not self._shares_a_process:
-                    say("Counting the bytes of each fix")
-                    self.count_bytes(inspection)
+            if self.rounds >= fewest > 1 and not self._shares_a_process:
+                say("Counting the bytes of each fix")
+                self._count_bytes(inspection)
 
-    def remedies(self) -> tuple[Remedy, ...]:
-        """Helpful fixes come first, by speed-up, and unmeasured fixes come last."""
-        refused = {**dict.fromkeys(() if self.rounds else self._measurements, _NO_TIME), **self.refused}
-        tried = [
-            *self.measured(),
-            *(Remedy(plan.name, reason=refused[plan]) for plan in self._plans if plan in refused),
-        ]
-        return tuple(sorted(tried, key=lambda remedy: (not remedy.helps, -(remedy.speedup or 0))))
+    def gain(self, plan: Plan) -> float:
+        """The speed-up in the first round, or 0 for a fix that was not measured."""
+        if not (self.rounds and plan in self._measurements):
+            return 0.0
+        return first_round_speedup(self._read(self._original), self._read(self._measurements[plan]))
+
+    def remedies(self) -> dict[Plan, Remedy]:
+        found = {plan: Remedy(plan.name, reason=self.refused.get(plan, NO_TIME)) for plan in self._plans}
+        if self._measurements and self.rounds:
+            original, cases = self._read(self._original), [self._read(each) for each in self._measurements.values()]
+            for plan, case, speedup in zip(self._measurements, cases, speedups(original, cases), strict=True):
+                remedy = remedy_from(plan, original, case, speedup)
+                found[plan] = replace(remedy, extra_memory_bytes=None) if self._shares_a_process else remedy
+        return found
+
+    def forget(self, name: str) -> None:
+        self._plans = [plan for plan in self._plans if plan.name != name]
+        self._measurements = {plan: each for plan, each in self._measurements.items() if plan.name != name}
+
+    def _estimated_s(self, measurement: Measurement) -> float:
+        """For a process that times windows, where the first measurement timed whole epochs."""
+        timer = measurement.timers[0]
+        return (
+            math.inf
+            if timer.window_steps
+            else timer.usage.metrics["setup_s"] + timer.first.first_s + 2 * _LONGEST_EPOCH_S
+        )
 
     @property
-    def round_s(self) -> float:
-        return self._process_s * (1 + len(self.running))
+    def _round_s(self) -> float:
+        return self.process_s * (1 + len(self._measurements))
 
-    def enter(self, plans: Sequence[Plan], free_bytes: int | None) -> None:
-        memory, payload = (self._case.value(name) or 0.0 for name in ("peak_rss_bytes", "payload_bytes"))
-        payload = 0.0 if self._original.pace.windowed else payload  # No fix stores an epoch that was not read whole.
+    def _enter(self, plans: Sequence[Plan], free_bytes: int | None) -> None:
         for plan in plans:
-            if plan.reason:
-                self.refused[plan] = plan.reason
-            elif time.monotonic() + _MIN_ROUNDS * (self.round_s + self._process_s) > self._clock.deadline:
-                self.refused[plan] = _NO_TIME
-            else:
+            needed_s = self._planned_rounds[0] * (self._round_s + self.process_s)
+            if plan.reason or (self._measurements and time.monotonic() + needed_s > self._clock.deadline):
+                self.refused[plan] = plan.reason or NO_TIME
+                continue
+            try:
                 self._measurements[plan] = _with_fix(self._original, plan)
-                self.running.append(plan)
-        together = (1 + len(self.running)) * (memory + payload)
+            except OutOfTime:
+                raise
+            except FeedbenchError as error:
+                self.refused[plan] = f"it failed: {error.summary[:200]}"
+        memory, payload = (self._case.value(name) or 0.0 for name in ("peak_rss_bytes", "payload_bytes"))
+        storing = sum(plan.stores and not plan.replayed for plan in self._measurements)
+        together = (1 + len(self._measurements)) * memory + storing * payload
         self._original.needs_room = free_bytes is not None and together > _MAX_MEMORY_SHARE * free_bytes
 
-    def one_round(self) -> bool:
-        """Measures one round. If a pipeline fails, drops the affected fixes and returns False."""
+    def _one_round(self) -> bool:
+        """If a pipeline fails, drops the affected fixes and returns False."""
         # XLA goes first: it is the likeliest to fail, and a failure restarts the round.
-        order = sorted(self.running, key=lambda plan: not plan.uses_xla)
+        order = sorted(self._measurements, key=lambda plan: "XLA" not in plan.name)
         began = time.monotonic()
         try:
             measurements = [*(self._measurements[plan] for plan in order), self._original]
@@ -134,26 +167,20 @@ class Trials:
                 elif failure.measurement is self._measurements[plan]:
                     self._drop(plan, reason)
             return False
-        self._process_s = (time.monotonic() - began) / len(measurements)
+        self.process_s = (time.monotonic() - began) / len(measurements)
         self.rounds += 1
         return True
 
-    def narrow_down(self) -> None:
-        """Drops fixes that did different work. If time is short, only the fastest get a second round."""
+    def _drop_other_work(self) -> None:
         original = self._read(self._original)
-        for plan in list(self.running):
-            if reason := work_difference(original, self._read(self._measurements[plan])):
+        for plan, measurement in list(self._measurements.items()):
+            if reason := work_difference(original, self._read(measurement)):
                 self._drop(plan, reason)
-        if self.rounds == 1:
-            # Counting a fix's bytes takes about as long as timing the fix for one round.
-            affordable = int((self._clock.aim - time.monotonic()) / self._process_s) - 1 - len(self.running)
-            kept = sorted(self.running, key=self._gain, reverse=True)[: max(_MIN_KEPT, affordable)]
-            self.running = [plan for plan in self.running if plan in kept]
 
-    def count_bytes(self, inspection: Inspection) -> None:
+    def _count_bytes(self, inspection: Inspection) -> None:
         """Counts transfers, fastest fix first. The fastest is counted even after `Clock.aim`."""
         took_s = 0.0
-        for place, plan in enumerate(sorted(self._measurements, key=self._gain, reverse=True)):
+        for place, plan in enumerate(sorted(self._measurements, key=self.gain, reverse=True)):
             began = time.monotonic()
             if began + took_s > (self._clock.aim if place else self._clock.deadline):
                 return
@@ -161,21 +188,9 @@ class Trials:
                 self._measurements[plan].count_copies(dummy_model=inspection.has_plain_model)
             took_s = time.monotonic() - began
 
-    def measured(self) -> list[Remedy]:
-        if not (self._measurements and self.rounds):
-            return []
-        original, cases = self._read(self._original), [self._read(each) for each in self._measurements.values()]
-        results = zip(self._measurements, cases, speedups(original, cases), strict=True)
-        remedies = [remedy_from(plan, original, case, speedup) for plan, case, speedup in results]
-        return [replace(each, extra_memory_bytes=None) for each in remedies] if self._shares_a_process else remedies
-
-    def _gain(self, plan: Plan) -> float:
-        return first_round_speedup(self._read(self._original), self._read(self._measurements[plan]))
-
     def _read(self, measurement: Measurement) -> Case:
         return measurement.fill(Case(self._case.id))
 
     def _drop(self, plan: Plan, reason: str) -> None:
-        self.running.remove(plan)
         del self._measurements[plan]
         self.refused[plan] = reason

@@ -8,10 +8,11 @@ from pathlib import Path
 from feedbench.diagnose.breakdown import break_down
 from feedbench.diagnose.checks import PASS_S, inspect, whole_pass_s
 from feedbench.diagnose.diagnosis import Diagnosis
-from feedbench.diagnose.fixes import FixContext, plan_remedies
+from feedbench.diagnose.fixes import FixContext
 from feedbench.diagnose.in_tests import with_findings
 from feedbench.diagnose.summary import summary
-from feedbench.diagnose.trials import Clock, Trials
+from feedbench.diagnose.trials import Clock
+from feedbench.diagnose.tuning import Tuning
 from feedbench.measure.measurement import Measurement
 from feedbench.measure.prepared import prepare
 from feedbench.measure.request import Request
@@ -22,23 +23,24 @@ from feedbench.model.inspection import Inspection
 from feedbench.model.side import Side
 from feedbench.process.worker_handle import OutOfTime
 
-BUDGET_S = 300.0
+BUDGET_S = 180.0
 
 _EPOCHS_IN_A_DIAGNOSIS = 40
 """An estimate: 12 to measure and inspect, and three per side in each of two rounds."""
-_AIM_SHARE = 1 / 6
+_AIM_SHARE = 1 / 2
 """Fraction of the time budget used per second of epoch time, so that a fast pipeline gets a fast answer."""
 _READING_EPOCHS = 3
 """The input may take this many times as long to read as the longest epoch, since a cache fills only once."""
 _LONGEST_SCRIPT_EPOCH_S, _LONGEST_SCRIPT_PASS_S = 2.0, 3.0
 """These bring a script's first findings within a minute."""
 _ROOM_FOR_A_WORKER = 2.0
+_CLOSING_S = 3.0
 _BEYOND_THE_SAMPLE = "not checked beyond the sample: order, repeated examples and whether a cache fills"
 _PLAN = SamplingPlan(1, 2, seconds=1.5)
 
 
 def diagnose(
-    runner: Runner, side: Side, request: Request, budget_s: float = BUDGET_S, remedies: bool = True
+    runner: Runner, side: Side, request: Request, budget_s: float = BUDGET_S, remedies: bool = True, patch: bool = False
 ) -> Diagnosis:
     """Raises FeedbenchError where the pipeline cannot be run."""
     began = time.monotonic()
@@ -47,7 +49,7 @@ def diagnose(
     if refused := runner.check_requirements(request, side):
         raise FeedbenchError(f"{request.case.id} {refused.reason}.")
     with runner.pool.sharing_a_worker():
-        return _Workflow(runner, side, request, began, budget_s).run(remedies)
+        return _Workflow(runner, side, request, began, budget_s).run(remedies, patch)
 
 
 class _Workflow:
@@ -74,12 +76,12 @@ class _Workflow:
         self._sampled = bool(self._measurement.pace.windowed or prepared.scan.nominal or prepared.scan.caches.shortened)
         self._case, self._inspection = self._measurement.fill(request.case), Inspection()
 
-    def run(self, remedies: bool) -> Diagnosis:
+    def run(self, remedies: bool, patch: bool) -> Diagnosis:
         try:
             self._inspect()
             self._count_copies()
             if remedies:
-                self._try_fixes()
+                self._try_fixes(patch)
         except KeyboardInterrupt:
             self._warn("interrupted: this is what had been measured by then")
             return self._diagnosis(complete=False)
@@ -120,17 +122,18 @@ class _Workflow:
             self._measurement.count_copies(dummy_model=self._inspection.has_plain_model)
         self._conclude()
 
-    def _try_fixes(self) -> None:
+    def _try_fixes(self, patch: bool) -> None:
         prepared, case, began, budget_s = self._prepared, self._case, self._began, self._budget_s
         gpu, scan = "/GPU:0" if prepared.description.gpus else None, prepared.scan
         context = FixContext(prepared.pipeline, case.loop, scan.endless, self._sampled, gpu, scan.works_between_epochs)
         aim_s = budget_s * min(1.0, _AIM_SHARE * max(1.0, min(case.value("epoch_s") or 0.0, self._longest_s)))
-        trials = Trials(self._measurement, case, Clock(began + aim_s, began + budget_s))
+        deadline = began + budget_s - _CLOSING_S + (self._setup_s if patch else 0.0)
+        tuning = Tuning(self._measurement, case, self._inspection, context, Clock(began + aim_s, deadline))
         try:
-            with self._runner.pool.until(began + budget_s):
-                trials.run(self._inspection, plan_remedies(case, self._inspection, context), self._runner.say)
+            with self._runner.pool.until(deadline):
+                tuning.run(patch, self._runner.say)
         finally:
-            self._case = replace(case, remedies=trials.remedies())
+            self._case = replace(case, remedies=tuning.remedies(), warnings=(*case.warnings, *tuning.notes))
 
     def _conclude(self) -> None:
         case, passes = replace(self._measurement.fill(self._request.case), checksum=None), self._inspection.passes

@@ -15,13 +15,14 @@ class FindingKind:
     metrics: tuple[str, ...] = ()
     """The finding counts as not checked without `structure`, `checks` and `metrics`."""
     changes_the_model: bool = False
-    """Such a fault is listed first, since it costs more than any time."""
+    """Such a finding is listed first of its kind, since it costs more than any time."""
 
 
 _STALL, _H2D = ("stall_fraction",), ("h2d_bytes",)
 FINDINGS = {
     "device-prefetch-undone": FindingKind("fault"),
     "empty-epochs": FindingKind("fault", ("empty_epochs",), changes_the_model=True),
+    "leaky-split": FindingKind("fault", changes_the_model=True),
     "data-multiplied": FindingKind("fault", ("branches",)),
     "frozen-shuffle": FindingKind("fault", ("before_cache",), changes_the_model=True),
     "frozen-augmentation": FindingKind("fault", ("map", "before_cache"), changes_the_model=True),
@@ -37,7 +38,11 @@ FINDINGS = {
     "copied-every-epoch": FindingKind("advice", ("map",), _H2D),
     "copy-not-overlapped": FindingKind("advice", (), _H2D),
     "dataset-on-device": FindingKind("advice"),
-    "per-element-map": FindingKind("advice", ("map",)),
+    "per-element-map": FindingKind("advice", ("chain",)),
+    "serial-map": FindingKind("advice", ("chain", "profile")),
+    "discarded-work": FindingKind("advice", ("chain", "profile")),
+    "buffer-memory": FindingKind("advice", ("chain",)),
+    "frozen-batches": FindingKind("advice", changes_the_model=True),
     "python-generator": FindingKind("advice", ("profile",), _STALL),
     "no-prefetch": FindingKind("advice", ("profile",), _STALL),
 }
@@ -66,7 +71,7 @@ class Remedy:
 
     name: str
     code: str = ""
-    """The lines to paste, exactly as measured."""
+    """The lines to paste, exactly as measured. For a rewrite inside a pipeline, the new order of its stages."""
     reason: str | None = None
     helps: bool = False
     speedup: float | None = None
@@ -76,3 +81,13 @@ class Remedy:
     extra_memory_bytes: int | None = None
     extra_first_epoch_s: float | None = None
     break_even_epochs: int | None = None
+    diff: str = ""
+    """The same change to the user's source, where it can be written there."""
+    ran_as_patch: bool = False
+    """Whether the figures are those of a copy with `diff` applied."""
+    stores: bool = False
+    proof: str = ""
+    """What was compared to show that the data stays the same."""
+    cautions: tuple[str, ...] = ()
+    applies: bool = True
+    """False if it was not tried only because the pipeline has no use for it."""

@@ -3,12 +3,14 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from feedbench.model.rewrites import Chain, Site
+
 InputKind = Literal["dataset", "arrays", "sequence", "iterable", "iterator", "in-graph"]
 Change = Literal["none", "batch-order", "order", "content", "all"]
 """Between two passes. `content`: some columns changed and others did not, as under augmentation."""
 Check = Literal[
     "structure", "passes", "whole_pass", "batches", "alone", "profile", "map", "before_cache", "branches", "model",
-    "float64_use", "training_traces", "growth", "step_compute_s", "validation", "empty_epochs",
+    "float64_use", "training_traces", "growth", "step_compute_s", "validation", "empty_epochs", "chain",
 ]  # fmt: skip
 
 BATCHING = frozenset({"batch", "padded_batch", "group_by_window", "dense_to_sparse_batch", "map_and_batch"})
@@ -35,6 +37,8 @@ class Node:
     stateful: bool = False
     python: bool = False
     ignores_input: bool = False
+    is_split: bool = False
+    """Whether both `take` and `skip` have been called on it."""
     source: str = ""
     """The line of the user's code that made it, as `train.py:12`."""
 
@@ -122,8 +126,8 @@ class MapProbe:
     """It gave different results for one element."""
     augments: bool
     """The output that varied is computed from the element."""
-    takes_batches: bool
-    """It maps small single examples, and gave the same result for a batch of them."""
+    draws_when_traced: bool = False
+    """Each trace of it holds other constants, from which its result is computed."""
 
 
 @dataclass(frozen=True)
@@ -163,6 +167,7 @@ class ModelProbe:
     """Whether there are float64 columns whose use could not be followed."""
     all_eager: bool = False
     """Whether `tf.config.run_functions_eagerly` is on."""
+    compile_site: Site | None = None
 
 
 @dataclass(frozen=True)
@@ -244,6 +249,10 @@ class Inspection:
     """The argument `shuffle` of `fit`."""
     validation: ValidationOverrun | None = None
     empty_epochs: EmptyEpochs | None = None
+    chain: Chain | None = None
+    has_class_weight: bool = False
+    is_whole_job: bool = False
+    """Whether all code up to the training has run, and not only a function that returns the input."""
     gaps: tuple[Gap, ...] = ()
 
     @property

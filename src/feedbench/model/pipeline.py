@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from feedbench.model.rewrites import Recipe
+
 KERAS_LOOPS = ("fit", "evaluate", "predict")
 LOOPS = (*KERAS_LOOPS, "step", "graph")
 READ_BUDGET_S = 20.0
@@ -50,6 +52,10 @@ class Pipeline:
     """One model per device, each trained on the batches that arrive there."""
     read_budget_s: float | None = READ_BUDGET_S
     """How long input of unknown length is read before it counts as endless. None where it is known to end."""
+    recipe: Recipe | None = None
+    """The input is built again by this."""
+    patched: Mapping[str, str] = field(default_factory=dict)
+    """The text that replaces each of these files."""
     pasted: str = ""
     """A fix's code, run once `dataset` and `model` exist. It may rebind `dataset` and modify `model`."""
     pasted_loop: bool = False

@@ -40,7 +40,8 @@ class WorkerPool:
         self._infos: dict[Side, EnvironmentInfo] = {}
         self._cutoff = math.inf
         self._sharing = False
-        self._shared: Worker[Any] | None = None
+        self._shared: dict[bool, Worker[Any]] = {}
+        """By whether the script is patched."""
         self.script_runs: Counter[Side] = Counter()
         """How many workers have run a script's set-up."""
 
@@ -75,8 +76,8 @@ class WorkerPool:
             self.end_shared_worker()
 
     def end_shared_worker(self) -> None:
-        if self._shared:
-            self._shared.close()
+        while self._shared:
+            self._shared.popitem()[1].close()
 
     def warm_up(self, *sides: Side, counting: bool = True) -> None:
         """Imports TensorFlow on all sides in parallel, and waits until every import has finished."""
@@ -117,13 +118,14 @@ class WorkerPool:
         ]
         has_script = any(isinstance(each, Pipeline) and each.script for each in args)
         shares = has_script and self._sharing and cast(type[Job], interface).can_share_a_worker
-        if shares and self._shared and not self._shared.closed:
-            worker = self._shared.guest()
+        patched = any(isinstance(each, Pipeline) and each.patched for each in args)
+        if shares and patched in self._shared and not self._shared[patched].closed:
+            worker = self._shared[patched].guest()
         else:
             worker = server.worker(log)
             self.script_runs[side] += has_script
             if shares:
-                self._shared, worker = worker, worker.guest()
+                self._shared[patched], worker = worker, worker.guest()
         with worker:
             worker.cutoff = lambda: self._cutoff
             worker.start(interface, located, keywords)

@@ -27,6 +27,7 @@ from feedbench.model.inspection import (
     ValidationOverrun,
 )
 from feedbench.model.pipeline import Pipeline
+from feedbench.model.rewrites import Chain, Proof, Recipe, StageCall
 from feedbench.model.script_calls import ScriptCalls
 
 FailureKind = Literal["out-of-memory", "missing-module", "absent", "exited", "other"]
@@ -387,7 +388,11 @@ class InspectionJob(Job):
         """Profiles the input. For `endless` input, the one-time fill of the shuffle buffer is excluded."""
 
     @abstractmethod
-    def map(self, index: int) -> MapProbe | None: ...
+    def map(self, index: int) -> MapProbe: ...
+
+    @abstractmethod
+    def chain(self, seconds: float) -> Chain:
+        """The user's calls that built a dataset. For other input, only the sites and what a `PyDataset` does."""
 
     @abstractmethod
     def before_cache(self, index: int, seconds: float) -> Change:
@@ -416,6 +421,26 @@ class InspectionJob(Job):
     @abstractmethod
     def growth(self, seconds: float, whole: bool) -> tuple[Growth, ...] | None:
         """Measures memory growth over `whole` passes, or over the first batch of each rebuild. None on timeout."""
+
+
+@dataclass
+class RewriteJob(Job):
+    """Tries recipes on the first elements of the data, without a model."""
+
+    module = "rewrite_job"
+    pipeline: Pipeline
+
+    @abstractmethod
+    def outline(self) -> tuple[StageCall, ...]:
+        """The user's calls, with only what their arguments show."""
+
+    @abstractmethod
+    def example_s(self, recipe: Recipe) -> float:
+        """The seconds per example, after any cache has filled."""
+
+    @abstractmethod
+    def prove(self, recipe: Recipe) -> Proof:
+        """Compares the data with the original's. For a `PyDataset`, the recipe reads it with several threads."""
 
 
 @dataclass

@@ -82,6 +82,11 @@ def times(ratio: float) -> str:
     return f"{ratio:,.0f}x" if ratio >= 9.95 else f"{ratio:.1f}x" if ratio >= 0.95 else f"{ratio:.2g}x"
 
 
+def gain(ratio: float) -> str:
+    """A speed-up, with no more digits than a few rounds support."""
+    return f"{ratio:.2f}x" if ratio < 2 else f"{ratio:.1f}x" if ratio < 10 else f"{float(f'{ratio:.2g}'):,.0f}x"
+
+
 def digits(x: float) -> str:
     """Three significant digits, with no exponent."""
     if not x or not math.isfinite(x):

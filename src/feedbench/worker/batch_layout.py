@@ -7,8 +7,7 @@ import tensorflow as tf
 
 from feedbench.model.inspection import Batches, Column
 from feedbench.model.pipeline import ARRAY_NAMES
-from feedbench.worker.instrumented_model import rows_of
-from feedbench.worker.tally import size_of
+from feedbench.worker.tally import rows_of, size_of
 
 
 class BatchLayout:

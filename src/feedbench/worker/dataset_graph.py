@@ -20,7 +20,11 @@ class DatasetGraph:
             current, consumer = waiting.pop()
             if len(nodes) == _MAX_NODES:
                 raise ValueError(f"the dataset has more than {_MAX_NODES} stages")
-            nodes.append(replace(tf_compat.describe_stage(current, consumer), source=dataset_record.source_of(current)))
+            node, is_split = (
+                tf_compat.describe_stage(current, consumer),
+                dataset_record.uses_of(current) >= {"take", "skip"},
+            )
+            nodes.append(replace(node, is_split=is_split, source=dataset_record.source_of(current)))
             self.datasets.append(current)
             if nodes[-1].kind not in ("generator", "files"):
                 waiting += [(source, len(nodes) - 1) for source in reversed(tf_compat.inputs_of(current))]

@@ -4,16 +4,18 @@ The wrappers keep the module names of TensorFlow's functions, so AutoGraph leave
 also turn AutoGraph off for the function of a `map`.
 """
 
+import contextlib
 import functools
 import inspect
 import threading
 import weakref
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import tensorflow as tf
 
+from feedbench.model.rewrites import Site
 from feedbench.worker import tf_compat, user_code
 
 
@@ -24,17 +26,24 @@ class Call:
     """For a method that is not static, the first is its input."""
     keywords: Mapping[str, Any]
     device: str
+    site: Site | None
+    """None if a library made the call."""
 
 
 class _ThreadState(threading.local):
     depth = 0
     source = ""
-    """Replaces the calling line while a call is made again."""
+    library_site: Site | None = None
+    replayed: Call | None = None
+    """While a call is made again, these replace the calling line."""
 
 
 _thread = _ThreadState()
 _sources: "weakref.WeakKeyDictionary[Any, str]" = weakref.WeakKeyDictionary()
 _calls: "weakref.WeakKeyDictionary[Any, Call]" = weakref.WeakKeyDictionary()
+_sites: "weakref.WeakKeyDictionary[Any, Site | None]" = weakref.WeakKeyDictionary()
+_reader_calls: "weakref.WeakKeyDictionary[Any, Call]" = weakref.WeakKeyDictionary()
+_uses: "weakref.WeakKeyDictionary[Any, set[str]]" = weakref.WeakKeyDictionary()
 _NOT_STAGES = ("as_numpy_iterator", "cardinality", "fingerprint", "get_single_element", "options", "reduce", "save")
 _SOURCES = ("from_generator", "from_tensor_slices", "from_tensors")
 """Recording their arguments would keep the user's arrays alive."""
@@ -49,6 +58,7 @@ def start() -> None:
     def with_source(dataset: Any, *arguments: Any, **keywords: Any) -> None:
         initialise(dataset, *arguments, **keywords)
         _sources[dataset] = _thread.source or user_code.calling_line(inspect.currentframe())
+        _sites[dataset] = _thread.library_site if _thread.replayed else user_code.site_of(inspect.currentframe())
 
     dataset_type.__init__ = with_source
     for name, member in list(vars(dataset_type).items()):
@@ -56,6 +66,8 @@ def start() -> None:
         if (static or inspect.isfunction(member)) and not (name.startswith("_") or name in (*_NOT_STAGES, *_SOURCES)):
             recording = _recording(name, getattr(dataset_type, name))
             setattr(dataset_type, name, staticmethod(recording) if static else recording)
+    for reader in (tf.data.TFRecordDataset, tf.data.TextLineDataset, tf.data.FixedLengthRecordDataset):
+        reader.__init__ = _recording_a_reader(reader.__init__)
 
 
 def source_of(dataset: Any) -> str:
@@ -65,6 +77,42 @@ def source_of(dataset: Any) -> str:
 def call_of(dataset: Any) -> Call | None:
     """None for a source, and for a stage that no public method made."""
     return _calls.get(dataset)
+
+
+def site_of(dataset: Any) -> Site | None:
+    """The user's line that made the dataset, or that called the library that made it."""
+    return _sites.get(dataset)
+
+
+def reader_call_of(dataset: Any) -> Call | None:
+    return _reader_calls.get(dataset)
+
+
+def uses_of(dataset: Any) -> set[str]:
+    """The methods that have been called on the dataset, in any pipeline."""
+    return _uses.get(dataset, set())
+
+
+@contextlib.contextmanager
+def replaying(call: Call, made: Any) -> Iterator[None]:
+    """Within the block, a call stands for the one that returned `made`."""
+    _thread.source, _thread.library_site, _thread.replayed = source_of(made), site_of(made), call
+    try:
+        with tf.device(call.device or None), tf_compat.reusing_traces(made):
+            yield
+    finally:
+        _thread.source, _thread.replayed = "", None
+
+
+def _recording_a_reader(initialise: Callable[..., None]) -> Callable[..., None]:
+    @functools.wraps(initialise)
+    def record(dataset: Any, *arguments: Any, **keywords: Any) -> None:
+        initialise(dataset, *arguments, **keywords)
+        if tf.executing_eagerly():
+            site = user_code.direct_site(inspect.currentframe())
+            _reader_calls[dataset] = Call(type(dataset).__name__, arguments, keywords, _scope_device(), site)
+
+    return record
 
 
 def _recording(name: str, method: Callable[..., Any]) -> Callable[..., Any]:
@@ -77,7 +125,10 @@ def _recording(name: str, method: Callable[..., Any]) -> Callable[..., Any]:
             _thread.depth -= 1
         is_new = isinstance(made, tf.data.Dataset) and not any(made is each for each in arguments)
         if is_new and not _thread.depth and tf.executing_eagerly():
-            _calls[made] = Call(name, arguments, keywords, _scope_device())
+            site = _thread.replayed.site if _thread.replayed else user_code.direct_site(inspect.currentframe())
+            _calls[made] = Call(name, arguments, keywords, _scope_device(), site)
+            if site and arguments and isinstance(arguments[0], tf.data.Dataset):
+                _uses.setdefault(arguments[0], set()).add(name)
         return made
 
     return record
@@ -118,12 +169,9 @@ class Rebuilder:
         arguments, keywords = rebuilt(call.arguments), rebuilt(dict(call.keywords))
         if not changed:
             return dataset
-        _thread.source = source_of(dataset)
-        try:
-            with tf.device(call.device or None), tf_compat.reusing_traces(dataset):
-                self.replacements[dataset] = getattr(tf.data.Dataset, call.method)(*arguments, **keywords)
-        finally:
-            _thread.source = ""
+        with replaying(call, dataset):
+            self.replacements[dataset] = getattr(tf.data.Dataset, call.method)(*arguments, **keywords)
+        _uses[self.replacements[dataset]] = {*uses_of(dataset)}
         return self.replacements[dataset]
 
 

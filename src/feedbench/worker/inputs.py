@@ -15,6 +15,7 @@ from feedbench.model.inspection import InputKind
 from feedbench.model.pipeline import ARRAY_NAMES, KERAS_LOOPS, Pipeline
 from feedbench.worker.devices import HOST, rows_on_host
 from feedbench.worker.generators import Restartable
+from feedbench.worker.resident_data import ResidentData
 from feedbench.worker.sequences import SequenceBatches
 
 EMPTY = "the input is empty: it gave no batch. Check its file pattern, filter and drop_remainder."
@@ -41,7 +42,11 @@ class Input:
             self.value = _checked_arrays(value)
             if (share := self.keywords.pop("validation_split", 0)) and self.keywords.get("validation_data") is None:
                 self._split_off_validation(share)
-        if self.kind == "in-graph" and pipeline.loop != "graph":
+        if (
+            self.kind == "in-graph"
+            and pipeline.loop != "graph"
+            and not (pipeline.loop == "fit" and isinstance(value, ResidentData))
+        ):
             raise FeedbenchError('an input with for_each_batch runs inside a graph. Give loop="graph".')
         if self.kind == "iterator" and pipeline.steps is None:
             raise FeedbenchError(

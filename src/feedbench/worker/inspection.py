@@ -5,6 +5,7 @@ import functools
 import itertools
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from statistics import median
 from typing import Any
 
@@ -25,6 +26,7 @@ from feedbench.model.inspection import (
     ValidationOverrun,
     upstream,
 )
+from feedbench.model.rewrites import Chain
 from feedbench.process.protocol import InspectionJob
 from feedbench.worker import memory_leak, resources, tf_compat
 from feedbench.worker.batch_layout import BatchLayout
@@ -40,7 +42,10 @@ from feedbench.worker.loops import fixed_batch_loop
 from feedbench.worker.map_probe import probe_map
 from feedbench.worker.model_probe import probe_model, probe_own_code
 from feedbench.worker.retrace_count import TraceCounter
+from feedbench.worker.rewriting import sites
+from feedbench.worker.rewriting.facts import describe_dataset, sequence_effect
 from feedbench.worker.scripts.loaded_script import LoadedScript
+from feedbench.worker.sequences import has_workers
 from feedbench.worker.stream import Stream
 from feedbench.worker.tally import size_of
 from feedbench.worker.uploads import uploads
@@ -69,6 +74,8 @@ class Inspect(InspectionJob):
             free_device_bytes=on_device,
             uploaded_bytes=self._loaded.uploaded_bytes(),
             fit_shuffles=bool(self._source.keywords.get("shuffle", True)),
+            is_whole_job=bool(self.pipeline.script),
+            has_class_weight=self._source.keywords.get("class_weight") is not None,
         )
 
     def passes(self, seconds: float) -> tuple[Passes, tuple[RetraceCount, ...], str | None]:
@@ -125,8 +132,16 @@ class Inspect(InspectionJob):
                 if time.monotonic() > until:
                     break
 
-    def map(self, index: int) -> MapProbe | None:
+    def map(self, index: int) -> MapProbe:
         return probe_map(self._graph, index)
+
+    def chain(self, seconds: float) -> Chain:
+        value = self._source.value
+        if self._is_dataset:
+            return describe_dataset(value, seconds)
+        if self._source.kind != "sequence" or has_workers(value) or not hasattr(type(value), "workers"):
+            return Chain()
+        return Chain(site=sites.sequence_site(value), sequence=sequence_effect(value))
 
     def before_cache(self, index: int, seconds: float) -> Change:
         source = self._graph.inputs_of(index)[0]
@@ -140,7 +155,9 @@ class Inspect(InspectionJob):
         if isinstance(loaded, LoadedScript) and loaded.own_loop:
             return probe_own_code(batch, loaded.own_loop.eager, bool(loaded.own_loop.strategy))
         loop = self.pipeline.loop
-        return probe_model(as_model(loaded.model(loaded.devices.first), loop), batch, loop)
+        model = loaded.model(loaded.devices.first)
+        site = sites.compile_site(loaded.original_of(model))
+        return replace(probe_model(as_model(model, loop), batch, loop), compile_site=site)
 
     def validation(self, seconds: float) -> ValidationOverrun | None:
         return validation_overrun(self._source.keywords, seconds)

@@ -13,6 +13,7 @@ from feedbench.worker.devices import HOST
 from feedbench.worker.keras_steps import STEP_NAMES
 from feedbench.worker.loaded_pipeline import LoadedPipeline
 from feedbench.worker.plain_step import PlainStep
+from feedbench.worker.tally import eager_rows, rows_of
 
 
 class InstrumentedModel:
@@ -110,20 +111,6 @@ class InstrumentedModel:
 
     def _variable_scope(self) -> contextlib.AbstractContextManager[Any]:
         return self.strategy.scope() if self.strategy else tf.device(self.device)
-
-
-def eager_rows(batch: Any) -> int:
-    shape = tf.nest.flatten(batch)[0].shape
-    return int(shape[0]) if len(shape) else 1
-
-
-def rows_of(batch: Any) -> Any:
-    leaf = tf.nest.flatten(batch)[0]
-    if leaf.shape.rank == 0 or (leaf.shape.rank and leaf.shape[0] is not None):
-        return tf.constant(leaf.shape[0] if leaf.shape.rank else 1, tf.int64)
-    if isinstance(leaf, tf.RaggedTensor):
-        return leaf.nrows(tf.int64)
-    return leaf.dense_shape[0] if isinstance(leaf, tf.SparseTensor) else tf.shape(leaf, tf.int64)[0]
 
 
 class _Receiver:

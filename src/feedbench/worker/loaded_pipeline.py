@@ -20,6 +20,8 @@ from feedbench.worker.import_redirect import redirect_imports
 from feedbench.worker.inputs import Input
 from feedbench.worker.plain_step import is_step
 from feedbench.worker.private_files.protection import protect_files
+from feedbench.worker.rewriting import patched_files, sites
+from feedbench.worker.rewriting.replay import RecordedChain
 from feedbench.worker.stopwatch import Stopwatch
 from feedbench.worker.targets import load_function
 from feedbench.worker.uploads import uploads
@@ -69,9 +71,21 @@ class LoadedPipeline:
 
     def source(self) -> Input:
         file_cache.reset()
+        source = self._call_input()
+        source.value = self.rewritten(source.value)
+        return source
+
+    def original_of(self, model: Any) -> Any:
+        """The object on which the user's code has called `compile`."""
+        return model
+
+    def _call_input(self) -> Input:
         with self._placing():
             value = _call(self._input, self.pipeline.params, self.devices.first, self.devices)
             return Input(value, self.pipeline, _checked_keywords(self._keywords(), self.pipeline.loop))
+
+    def rewritten(self, value: Any) -> Any:
+        return RecordedChain(value).build(self.pipeline.recipe) if self.pipeline.recipe else value
 
     def uploaded_bytes(self) -> int:
         return uploads().kept_bytes
@@ -85,7 +99,7 @@ class LoadedPipeline:
         assert self._model
         if unused and self.has_one_model:  # Another call might recompile the model that is training.
             raise OnlyOneModel
-        if is_step(self._model, self.pipeline.loop):
+        if not self.pipeline.model_params and is_step(self._model, self.pipeline.loop):
             return self._model
         model = _call(self._model, self.pipeline.model_params, device, self.devices)
         if isinstance(model, tf.keras.Model):
@@ -104,9 +118,12 @@ def enter(pipeline: Pipeline, use_logical_device: bool) -> Devices:
         redirect_imports(*pipeline.relocated)
     if pipeline.protects_files:
         protect_files(pipeline.writable)
+    if pipeline.patched:
+        patched_files.use(pipeline.patched)
     user_code.name_files_from(pipeline)
     file_cache.protect()
     dataset_record.start()
+    sites.start()
     devices = configure(pipeline.devices, use_logical_device)
     if devices.gpu and pipeline.loop not in KERAS_LOOPS and not pipeline.is_scripts_call:
         automatic_xla.turn_off()

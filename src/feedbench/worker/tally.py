@@ -87,5 +87,19 @@ def size_of(leaf: Any) -> int:
     )
 
 
+def eager_rows(batch: Any) -> int:
+    shape = tf.nest.flatten(batch)[0].shape
+    return int(shape[0]) if len(shape) else 1
+
+
+def rows_of(batch: Any) -> Any:
+    leaf = tf.nest.flatten(batch)[0]
+    if leaf.shape.rank == 0 or (leaf.shape.rank and leaf.shape[0] is not None):
+        return tf.constant(leaf.shape[0] if leaf.shape.rank else 1, tf.int64)
+    if isinstance(leaf, tf.RaggedTensor):
+        return leaf.nrows(tf.int64)
+    return leaf.dense_shape[0] if isinstance(leaf, tf.SparseTensor) else tf.shape(leaf, tf.int64)[0]
+
+
 def _sums(flat: Any) -> Any:
     return np.array([part.sum(dtype=np.float64) for part in (flat, np.abs(flat), np.square(flat))])

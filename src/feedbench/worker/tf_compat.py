@@ -233,6 +233,16 @@ def map_function(dataset: Any) -> tuple[Callable[..., Any], Any]:
     return _private(function, "_func"), _private(function, "function").graph
 
 
+def stage_graph(dataset: Any) -> Any:
+    """The traced function of a map, a filter or an interleave."""
+    return _private(_private(dataset, "_functions")()[0], "function").graph
+
+
+def is_stateful_op(name: str) -> bool:
+    definition = _private("framework.op_def_registry", "get")(name)
+    return definition is not None and definition.is_stateful
+
+
 @contextlib.contextmanager
 def reusing_traces(dataset: Any) -> Iterator[None]:
     """New stages take the traced functions of `dataset`. Tracing again would read variables that may have changed."""

@@ -69,7 +69,7 @@ class Training:
         first = models[0]
         if self.loop == "step":
             return loops.step_loop(models, self._loaded.devices, [()] * steps, None, self._pipeline.step_time_s)
-        if self.loop == "graph" and (self._input.kind == "in-graph" or self._steps or self._chunked):
+        if self._input.kind == "in-graph" or (self.loop == "graph" and (self._steps or self._chunked)):
             return loops.fixed_batch_loop(first, steps, one_program=self._input.kind == "in-graph")
         options = tf.data.Options()
         options.autotune.enabled = False
@@ -88,7 +88,9 @@ class Training:
     def _new_loop(self) -> Loop:
         first = self.models[0]
         if self.loop in KERAS_LOOPS:
-            arguments = self._keywords | self._input.fit_arguments()
+            is_resident = self._input.kind == "in-graph"
+            data = {"x": self._input.value.feed(first.model)} if is_resident else self._input.fit_arguments()
+            arguments = self._keywords | data
             if self.loop == "predict":  # It takes no targets.
                 arguments = {name: value for name, value in arguments.items() if name not in ARRAY_NAMES[1:]}
             return keras_loops.keras_loop(first.model, self.loop, arguments, self._steps)

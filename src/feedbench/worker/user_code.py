@@ -10,6 +10,7 @@ from types import FrameType
 
 from feedbench.model.layout import is_installed
 from feedbench.model.pipeline import Pipeline
+from feedbench.model.rewrites import Site
 from feedbench.worker.private_files.mirror import real_name
 
 _PACKAGE = str(Path(__file__).resolve().parents[1]) + os.sep
@@ -44,6 +45,21 @@ def caller_of(frame: FrameType | None) -> FrameType | None:
     callers = list(frames_from(frame))
     own = (each for each in callers if not is_installed(Path(each.f_code.co_filename)))
     return next(own, callers[0] if callers else None)
+
+
+def site_of(frame: FrameType | None) -> Site | None:
+    """The nearest line of the user's own code."""
+    caller = caller_of(frame)
+    if not caller or is_installed(Path(caller.f_code.co_filename)):
+        return None
+    return Site(real_name(caller.f_code.co_filename), caller.f_lineno)
+
+
+def direct_site(frame: FrameType | None) -> Site | None:
+    """None if a library made the call."""
+    while frame and (frame.f_code.co_filename.startswith(_PACKAGE) or "/autograph/" in frame.f_code.co_filename):
+        frame = frame.f_back
+    return site_of(frame) if frame and caller_of(frame) is frame else None
 
 
 def calling_line(frame: FrameType | None) -> str:

@@ -9,7 +9,7 @@ import tensorflow as tf
 from feedbench.model.errors import FeedbenchError
 from feedbench.model.inspection import ValidationOverrun
 from feedbench.worker.dataset_graph import DatasetGraph
-from feedbench.worker.instrumented_model import eager_rows
+from feedbench.worker.tally import eager_rows
 
 
 def validation_overrun(keywords: Mapping[str, Any], seconds: float) -> ValidationOverrun | None:

@@ -63,13 +63,17 @@ class LoadedScript(LoadedPipeline):
         put_back = self.caches.watch()
         try:
             if self._keras_call:
-                return Input(self._renewed(self._keras_call.value), self.pipeline, self._keras_call.keywords)
+                value = self.rewritten(self._renewed(self._keras_call.value))
+                return Input(value, self.pipeline, self._keras_call.keywords)
             if not self.own_loop:
-                source = super().source()
-                source.value = self._renewed(source.value) if source.kind == "dataset" else source.value
+                source = self._call_input()
+                if source.kind == "dataset":
+                    source.value = self.rewritten(self._renewed(source.value))
                 return source
-            if self.own_loop.dataset is not None:
-                return Input(self._renewed(self.own_loop.dataset), self.pipeline)
+            if (dataset := self.own_loop.dataset) is not None:
+                if (value := self.rewritten(self._renewed(dataset))) is not dataset:
+                    self.rebuilder.replacements[dataset] = value
+                return Input(value, self.pipeline)
             kind = _SizedLoopBatches if self.own_loop.pass_steps else _LoopBatches
             return Input(kind(self.own_loop, self), self.pipeline)
         finally:
@@ -78,6 +82,9 @@ class LoadedScript(LoadedPipeline):
     def model(self, device: str, unused: bool = False) -> Any:
         model = self._keras_call.model if self._keras_call else super().model(device)
         return lend(model, self.pipeline.loop) if isinstance(model, tf.keras.Model) else model
+
+    def original_of(self, model: Any) -> Any:
+        return self._keras_call.model if self._keras_call else model
 
     def uploaded_bytes(self) -> int:
         return self._run.uploaded_bytes

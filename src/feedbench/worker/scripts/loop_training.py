@@ -1,10 +1,8 @@
 """A script's own loop as a stream of steps."""
 
-import contextlib
 from typing import Any
 
 from feedbench.worker.dataset_record import Rebuilder
-from feedbench.worker.fix_code import apply_fix
 from feedbench.worker.scripts.loaded_script import LoadedScript
 from feedbench.worker.scripts.loop_hooks import Hook, ModelOnlyHook, WholeHook
 from feedbench.worker.scripts.own_loop import OwnLoop
@@ -21,11 +19,8 @@ class LoopTraining:
         self._loaded, self._own, self.strategy = loaded, own, own.strategy
         self.first_step_s = own.first_step_s
         """The script took the first step, which traces, before the stream began."""
-        pipeline, source = loaded.pipeline, loaded.source()
-        if pipeline.pasted:
-            loaded.rebuilder.replacements[own.dataset] = apply_fix(pipeline, source, None, contextlib.nullcontext)[
-                0
-            ].value
+        pipeline = loaded.pipeline
+        loaded.source()  # The loop then reads from new caches, or from a rewritten dataset.
         hook = (Hook if bare else WholeHook)(own, loaded.devices, loaded.rebuilder, pipeline.steps)
         self.stream = Stream(hook, [hook], loaded)
 

@@ -14,12 +14,10 @@ _HELP = re.compile(r"(?P<indent>\s*)[\w.]+\?\??\s*")
 _HARMLESS = ("pip", "conda", "matplotlib", "load_ext", "reload_ext", "autoreload", "config", "tensorboard")
 
 
-def cells_of(path: Path) -> list[tuple[str, str]]:
+def cells_of(path: Path, content: bytes) -> list[tuple[str, str]]:
     """The file name and the source of each code cell. Cell 3 of the notebook's code cells is `train.ipynb[3]`."""
     try:
-        sources = [
-            "".join(cell["source"]) for cell in json.loads(path.read_bytes())["cells"] if cell["cell_type"] == "code"
-        ]
+        sources = ["".join(cell["source"]) for cell in json.loads(content)["cells"] if cell["cell_type"] == "code"]
     except (ValueError, LookupError, TypeError) as error:
         raise FeedbenchError(f"{path.name} is no notebook of format 4 ({error!r}). Save it again in Jupyter.") from None
     left_out: list[str] = []

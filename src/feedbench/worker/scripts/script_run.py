@@ -29,6 +29,7 @@ from feedbench.model.pipeline import Pipeline, Script
 from feedbench.model.script_calls import ScriptCalls
 from feedbench.worker import notes, tf_compat, user_code
 from feedbench.worker.devices import Devices
+from feedbench.worker.rewriting import patched_files
 from feedbench.worker.scripts import notebook
 from feedbench.worker.scripts.finder import Call, Finder
 from feedbench.worker.scripts.own_loop import OwnLoop
@@ -113,7 +114,7 @@ class ScriptRun:
         else:
             # A private copy, so that paths that are derived from `__file__` lead into the mirror.
             module.__file__ = str(Path.cwd() / self._path.name)
-            source = self._path.read_bytes()
+            source = patched_files.content_of(self._path)
             Path(module.__file__).write_bytes(source)
             os.chdir(working)
         root, packages = packages_of(self._path)
@@ -129,7 +130,7 @@ class ScriptRun:
     def _parts(self) -> list[tuple[str, str | bytes]]:
         if self._path.suffix != ".ipynb":
             return [(str(self._path), Path(vars(self._module)["__file__"]).read_bytes())]
-        cells = notebook.cells_of(self._path)
+        cells = notebook.cells_of(self._path, patched_files.content_of(self._path))
         for name, source in cells:
             linecache.cache[name] = (len(source), None, source.splitlines(keepends=True), name)
         return list(cells)

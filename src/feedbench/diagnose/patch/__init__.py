@@ -1,0 +1,1 @@
+"""Writes a recipe into a copy of the user's source, and keeps its formatting."""

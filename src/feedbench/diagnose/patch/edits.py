@@ -1,0 +1,169 @@
+"""Changes to a syntax tree, which leave the rest of the text as it is."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import libcst as cst
+from libcst import matchers
+
+from feedbench.diagnose.patch.source_file import SourceFile, Unpatchable
+from feedbench.diagnose.rewrites.lines import call_text
+from feedbench.model.rewrites import ORIGINAL, Arguments, Step
+
+Edit = Callable[[cst.Call], cst.BaseExpression]
+"""Gets a call in which the calls that it holds are edited already."""
+
+_NO_SPACE = cst.AssignEqual(cst.SimpleWhitespace(""), cst.SimpleWhitespace(""))
+
+
+def with_arguments(call: cst.Call, changes: Arguments, parameters: Sequence[str] = ()) -> cst.Call:
+    if changes and parameters and any(each.star for each in call.args):
+        raise Unpatchable("a stage takes its arguments from * or **")
+    arguments = list(call.args)
+    for name, code in changes:
+        names = [
+            each.keyword.value if each.keyword else "".join(parameters[place : place + 1])
+            for place, each in enumerate(arguments)
+        ]
+        value = cst.parse_expression(code)
+        if name in names:
+            old = arguments[names.index(name)]
+            new = matchers.replace(value, matchers.Name(ORIGINAL), old.value)
+            arguments[names.index(name)] = old.with_changes(value=new)
+        elif arguments and arguments[-1].star == "**":  # The dict may have this key too.
+            given = arguments[-1].value
+            items = (
+                _code(given)[1:-1].rstrip(", \n")
+                if isinstance(given, cst.Dict) and given.elements
+                else f"**{_code(given)}"
+            )
+            merged = cst.parse_expression(f'{{{items}, "{name}": {code}}}')
+            arguments[-1] = arguments[-1].with_changes(value=merged)
+        else:
+            arguments = _appended(arguments, cst.Arg(value, cst.Name(name), _NO_SPACE), call)
+    return call.with_changes(args=arguments)
+
+
+def _appended(arguments: list[cst.Arg], new: cst.Arg, call: cst.Call) -> list[cst.Arg]:
+    """The new argument takes over what ends the list, and gets a line of its own where the others have one."""
+    if not arguments:
+        return [new]
+    *others, last = arguments
+    between = others[-1].comma if others else cst.MaybeSentinel.DEFAULT
+    space = between.whitespace_after if isinstance(between, cst.Comma) else call.whitespace_before_args
+    is_on_own_line = isinstance(space, cst.ParenthesizedWhitespace)
+    space = (
+        space.with_changes(first_line=cst.TrailingWhitespace(), empty_lines=())
+        if is_on_own_line
+        else cst.SimpleWhitespace(" ")
+    )
+    new = new.with_changes(comma=last.comma, whitespace_after_arg=last.whitespace_after_arg)
+    return [
+        *others,
+        last.with_changes(comma=cst.Comma(whitespace_after=space), whitespace_after_arg=cst.SimpleWhitespace("")),
+        new,
+    ]
+
+
+def new_call(step: Step) -> cst.Call:
+    return cst.ensure_type(cst.parse_expression(f"_.{call_text(step)}"), cst.Call)
+
+
+def chained(start: cst.BaseExpression, calls: Sequence[cst.Call], like: cst.Call) -> cst.BaseExpression:
+    """Makes each call on the result of the one before. The calls get the line breaks and the brackets of `like`."""
+    dot = like.func.dot if isinstance(like.func, cst.Attribute) else cst.Dot()
+    space, value = dot.whitespace_before, start
+    for place, call in enumerate(calls):
+        if place and isinstance(space, cst.ParenthesizedWhitespace):  # A comment there is written only once.
+            dot = dot.with_changes(
+                whitespace_before=space.with_changes(first_line=cst.TrailingWhitespace(), empty_lines=())
+            )
+        name = cst.ensure_type(call.func, cst.Attribute).attr
+        value = call.with_changes(func=cst.Attribute(value, name, dot), lpar=(), rpar=())
+    if not calls and isinstance(start, cst.Name):
+        return start
+    return value.with_changes(lpar=(*like.lpar, *value.lpar), rpar=(*value.rpar, *like.rpar))
+
+
+def edited(file: SourceFile, edits: Mapping[cst.Call, Edit], helpers: Sequence[str]) -> str:
+    """The file's text with the edits, and with the helpers before the first top-level statement that changes."""
+    module = file.module.visit(_Editor(file, edits, helpers))
+    return file.text_of(module)
+
+
+class _Editor(cst.CSTTransformer):
+    def __init__(self, file: SourceFile, edits: Mapping[cst.Call, Edit], helpers: Sequence[str]) -> None:
+        self._file, self._edits, self._helpers = file, edits, helpers
+        self._changed = {each for call in edits for each in file.ancestors(call)}
+
+    def leave_Call(self, original_node: cst.Call, updated_node: cst.Call) -> cst.BaseExpression:
+        return self._edits[original_node](updated_node) if original_node in self._edits else updated_node
+
+    def leave_IndentedBlock(
+        self, original_node: cst.IndentedBlock, updated_node: cst.IndentedBlock
+    ) -> cst.IndentedBlock:
+        return updated_node.with_changes(body=self._tidied(original_node.body, updated_node.body))
+
+    def leave_Module(self, original_node: cst.Module, updated_node: cst.Module) -> cst.Module:
+        first = next(place for place, each in enumerate(original_node.body) if each in self._changed)
+        body, new = list(updated_node.body), self._new_definitions(updated_node.code)
+        if new:
+            # Comments stay with their statement, but the mark of a notebook's cell must stay above the helpers.
+            lines = list(body[first].leading_lines)
+            marks = [
+                place for place, line in enumerate(lines) if line.comment and "feedbench: cell" in line.comment.value
+            ]
+            blank = next((place for place, line in enumerate(lines) if line.comment), len(lines))
+            cut, gap = marks[-1] + 1 if marks else blank, [cst.EmptyLine(), cst.EmptyLine()]
+            new = [each.with_changes(leading_lines=gap) for each in new]
+            new[0] = new[0].with_changes(leading_lines=lines[:cut] if marks else gap)
+            body[first] = body[first].with_changes(leading_lines=[*gap, *lines[cut:]])
+        tidied = self._tidied(original_node.body[first:], body[first:])
+        return updated_node.with_changes(body=[*body[:first], *new, *tidied])
+
+    def _new_definitions(self, code: str) -> list[Any]:
+        module, scope = self._file.module, self._file.scope(self._file.module)
+        definitions: list[Any] = []
+        for helper in self._helpers:
+            function = cst.ensure_type(cst.parse_statement(helper), cst.FunctionDef)
+            name = function.name.value
+            if name not in scope:
+                definitions += [function] if name in code else []
+            elif not any(_code(getattr(each, "node", module)) == _code(function) for each in scope[name]):
+                raise Unpatchable(f"{self._file.path.name} already uses the name {name}")
+        needs_tf = code.count("tf.") > module.code.count("tf.") or any("tf." in _code(each) for each in definitions)
+        return [cst.parse_statement("import tensorflow as tf")] * (needs_tf and "tf" not in scope) + definitions
+
+    def _tidied(self, originals: Sequence[Any], statements: Sequence[Any]) -> list[Any]:
+        """Leaves out a statement that has become `ds = ds`. Its comments go to the next statement."""
+        kept, comments = list[Any](), list[cst.EmptyLine]()
+        for place, (original, statement) in enumerate(zip(originals, statements, strict=True), start=1):
+            has_comments = any(line.comment for line in statement.leading_lines)
+            if (
+                original in self._changed
+                and _does_nothing(statement)
+                and (place < len(statements) or (kept and not has_comments))
+            ):
+                remark = statement.trailing_whitespace.comment
+                comments += [*statement.leading_lines, *([cst.EmptyLine(comment=remark)] if remark else [])]
+            else:
+                kept.append(
+                    statement.with_changes(leading_lines=[*comments, *statement.leading_lines])
+                    if comments
+                    else statement
+                )
+                comments = []
+        return kept
+
+
+def _does_nothing(statement: cst.CSTNode) -> bool:
+    if not (isinstance(statement, cst.SimpleStatementLine) and len(statement.body) == 1):
+        return False
+    assignment = statement.body[0]
+    return isinstance(assignment, cst.Assign) and all(
+        each.target.deep_equals(assignment.value) for each in assignment.targets
+    )
+
+
+def _code(node: cst.CSTNode) -> str:
+    return cst.Module([]).code_for_node(node).strip()

@@ -1,0 +1,32 @@
+"""A fix that is to be measured, or the reason why it is not."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+
+from feedbench.diagnose.rewrites.lines import model_lines
+from feedbench.diagnose.rewrites.rewrite import Rewrite
+from feedbench.model.pipeline import Pipeline
+
+
+@dataclass(frozen=True)
+class Plan:
+    name: str
+    lines: str = ""
+    own_loop: bool = False
+    reason: str | None = None
+    """Why the fix is not tried."""
+    applies: bool = True
+    """False if the reason is only that the pipeline has no use for the fix."""
+    stores: bool = False
+    rewrite: Rewrite | None = None
+    replayed: bool = False
+    """Whether the dataset is built again by the recipe. Otherwise `lines` are run."""
+    patched: Mapping[str, str] = field(default_factory=dict, compare=False)
+    """If given, these texts of the user's files are run instead."""
+
+    def applied_to(self, pipeline: Pipeline) -> Pipeline:
+        if self.patched:
+            return replace(pipeline, patched=self.patched)
+        if self.replayed and self.rewrite:
+            return replace(pipeline, recipe=self.rewrite.recipe, pasted=model_lines(self.rewrite.recipe))
+        return replace(pipeline, pasted=self.lines, pasted_loop=self.own_loop)

@@ -1,0 +1,1 @@
+"""Rewrites inside a pipeline: which are safe, and which combination is fastest."""

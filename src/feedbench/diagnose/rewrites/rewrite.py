@@ -1,0 +1,66 @@
+"""A recipe with the names of the changes that led to it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from feedbench.model.rewrites import Arguments, Recipe, Step
+
+AUTOTUNE = "tf.data.AUTOTUNE"
+FIRST_PARAMETERS = {
+    "apply": "transformation_func",
+    "cache": "filename",
+    "map": "map_func",
+    "prefetch": "buffer_size",
+    "repeat": "count",
+    "shuffle": "buffer_size",
+    "take": "count",
+    "with_options": "options",
+}
+
+
+@dataclass(frozen=True)
+class Rewrite:
+    recipe: Recipe
+    names: tuple[str, ...] = ()
+    stores: bool = False
+    saved_bytes: float = 0.0
+    """By how much the shuffle buffers shrink."""
+    cautions: tuple[str, ...] = ()
+
+    @property
+    def name(self) -> str:
+        return " + ".join(self.names)
+
+    def then(
+        self,
+        name: str,
+        steps: Sequence[Step] | None = None,
+        helper: str = "",
+        caution: str = "",
+        compile: Arguments = (),
+    ) -> "Rewrite":
+        recipe = replace(
+            self.recipe,
+            steps=self.recipe.steps if steps is None else tuple(steps),
+            helpers=_with(self.recipe.helpers, helper),
+            compile=(*self.recipe.compile, *compile),
+        )
+        return replace(self, recipe=recipe, names=_with(self.names, name), cautions=_with(self.cautions, caution))
+
+    def appending(self, name: str, step: Step, helper: str = "") -> "Rewrite":
+        """The new stage goes before a last prefetch, which must stay last."""
+        steps = self.recipe.steps
+        end = len(steps) - bool(steps and steps[-1].method == "prefetch" and step.method not in ("prefetch", "apply"))
+        return self.then(name, (*steps[:end], step, *steps[end:]), helper)
+
+
+def new_step(method: str, argument: str = "") -> Step:
+    return Step(method, None, ((FIRST_PARAMETERS[method], argument),) if argument else ())
+
+
+def with_argument(step: Step, name: str, code: str) -> Step:
+    return replace(step, arguments=tuple({**dict(step.arguments), name: code}.items()))
+
+
+def _with(items: tuple[str, ...], item: str) -> tuple[str, ...]:
+    return items if not item or item in items else (*items, item)

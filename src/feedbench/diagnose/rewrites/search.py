@@ -1,0 +1,126 @@
+"""Searches for the fastest safe combination of rewrites, by timing the input alone."""
+
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Protocol
+
+from feedbench.diagnose.rewrites import moves
+from feedbench.diagnose.rewrites.caching import NoCache, NoGain, Room, cached
+from feedbench.diagnose.rewrites.rewrite import Rewrite
+from feedbench.model.errors import FeedbenchError
+from feedbench.model.inspection import MAP_STAGES, Stage
+from feedbench.model.rewrites import Chain, Proof, Recipe
+from feedbench.process.worker_handle import OutOfTime
+
+_LEAST_GAIN = 1.15
+_LEAST_GAIN_OF_AN_OPTION = 1.3
+_LEAST_SHARE = 0.05
+_CLEAR_GAIN, _TIMINGS = 2.0, 3
+_OF_MAPS = (moves.select_first, moves.batch_first, moves.parallel_calls, moves.more_threads)
+
+
+class Trier(Protocol):
+    def example_s(self, recipe: Recipe) -> float: ...
+
+    def prove(self, recipe: Recipe) -> Proof: ...
+
+
+class Search:
+    """Adds one rewrite after another. Each must be proven together with the earlier ones, and must gain enough."""
+
+    def __init__(self, trier: Trier, chain: Chain, stages: Sequence[Stage], room: Room, deadline: float) -> None:
+        self._trier, self._chain, self._room, self._deadline = trier, chain, room, deadline
+        self.original = Rewrite(chain.unchanged)
+        self.refused: dict[str, tuple[str, bool]] = {}
+        """By the name of a rewrite: the reason, and whether the rewrite could have helped."""
+        self._proofs: dict[Recipe, Proof] = {}
+        self.is_cut_short = False
+        self._times: dict[Recipe, list[float]] = {}
+        total_s = sum(stage.own_s for stage in stages)
+        in_maps = sum(stage.own_s for stage in stages if stage.name in MAP_STAGES or "Interleave" in stage.name)
+        self._moves = [*(_OF_MAPS if in_maps >= _LEAST_SHARE * total_s else ()), moves.parallel_reads]
+
+    def for_memory(self, allowed: Callable[[Rewrite], bool]) -> Rewrite:
+        """The original, with its large shuffle buffers made smaller."""
+        for rewrite in moves.shuffle_first(self._chain, self.original):
+            if rewrite.saved_bytes >= moves.LARGE_BUFFER_BYTES and allowed(rewrite) and self.is_proven(rewrite):
+                return rewrite
+        return self.original
+
+    def storing_nothing(self, allowed: Callable[[Rewrite], bool]) -> Rewrite:
+        best = self.for_memory(allowed)
+        for move in self._moves:
+            best = self._improved(best, move, allowed)
+        return best
+
+    def with_a_cache(self, allowed: Callable[[Rewrite], bool]) -> Rewrite:
+        """The cache comes first, since a map that has gone behind a shuffle and its batch cannot be cached."""
+        selected = self._improved(self.original, moves.select_first, allowed)
+        try:
+            candidates = cached(self._chain, selected, self._room)
+        except NoCache as reason:
+            self.refused["cache"] = str(reason), not isinstance(reason, NoGain)
+            return self.original
+        best = self._best_of(selected, list(filter(allowed, candidates)), _LEAST_GAIN)
+        if not best.stores:
+            return self.original
+        for move in (moves.batch_first, moves.parallel_calls, moves.more_threads):
+            best = self._improved(best, move, allowed)
+        return best
+
+    def best_option(self, base: Rewrite) -> Callable[[Rewrite], Rewrite] | None:
+        options = {option(base): option for option in moves.data_options(self._chain)}
+        return options.get(self._best_of(base, list(options), _LEAST_GAIN_OF_AN_OPTION))
+
+    def speed(self, rewrite: Rewrite) -> float:
+        times = self._times.get(rewrite.recipe)
+        return 1 / min(times) if times else 0.0
+
+    def proof_of(self, rewrite: Rewrite) -> Proof | None:
+        """The model's options do not concern the data."""
+        return self._proofs.get(replace(rewrite.recipe, compile=()))
+
+    def is_proven(self, rewrite: Rewrite) -> bool:
+        if not (proof := self.proof_of(rewrite)):
+            try:
+                proof = self._trier.prove(rewrite.recipe)
+            except OutOfTime:
+                raise
+            except FeedbenchError as error:
+                proof = Proof(problem=f"its data could not be compared: {error.summary[:200]}")
+            self._proofs[replace(rewrite.recipe, compile=())] = proof
+        if proof.problem:
+            self.refused[rewrite.name] = proof.problem, True
+        return not proof.problem
+
+    def _improved(self, base: Rewrite, move: moves.Move, allowed: Callable[[Rewrite], bool]) -> Rewrite:
+        return self._best_of(base, list(filter(allowed, move(self._chain, base))), _LEAST_GAIN)
+
+    def _best_of(self, base: Rewrite, candidates: Sequence[Rewrite], least_gain: float) -> Rewrite:
+        gains = {each: self._gain(base, each) for each in candidates}
+        for each in sorted(gains, key=gains.__getitem__, reverse=True):
+            if gains[each] >= least_gain and self.is_proven(each):
+                return each
+        return base
+
+    def _gain(self, base: Rewrite, rewrite: Rewrite) -> float:
+        """A small gain may be noise, so both sides are timed again."""
+        if time.monotonic() > self._deadline:
+            self.is_cut_short = True
+            return 0.0
+        try:
+            gain = self._ratio(base, rewrite, 1)
+            return gain if not _LEAST_GAIN <= gain < _CLEAR_GAIN else self._ratio(base, rewrite, _TIMINGS)
+        except OutOfTime:
+            raise
+        except FeedbenchError as error:
+            self.refused[rewrite.name] = f"it failed: {error.summary[:200]}", True
+            return 0.0
+
+    def _ratio(self, base: Rewrite, rewrite: Rewrite, timings: int) -> float:
+        for count in range(timings):
+            for recipe in (base.recipe, rewrite.recipe):
+                if len(times := self._times.setdefault(recipe, [])) <= count:
+                    times.append(self._trier.example_s(recipe))
+        return self.speed(rewrite) / self.speed(base)

@@ -1,0 +1,158 @@
+"""Rules for findings about the order of a pipeline's stages."""
+
+import itertools
+from collections.abc import Iterator
+
+from feedbench.diagnose.breakdown import Breakdown
+from feedbench.diagnose.rewrites import moves
+from feedbench.diagnose.rewrites.rewrite import Rewrite
+from feedbench.model.findings import Finding
+from feedbench.model.inspection import BATCHING, MAP_STAGES, Inspection, Stage, downstream, kinds_after, upstream
+from feedbench.model.rewrites import Chain, StageCall
+from feedbench.report.numbers import size
+
+_SMALL_BYTES = 64 * 1024
+"""On larger examples the work outweighs the call, and mapping by batch gains little."""
+_LEAST_SHARE, _LEAST_DISCARDED, _LEAST_WAIT = 0.25, 0.25, 0.05
+
+
+def stage_findings_of(inspection: Inspection, breakdown: Breakdown | None) -> Iterator[Finding]:
+    rules = [_leaky_split(inspection), _frozen_batches(inspection)]
+    if chain := inspection.chain:
+        wait, stages = breakdown.shares["input"] if breakdown else None, inspection.stages
+        rules += [rule(chain, stages, wait) for rule in (_discarded_work, _serial_map, _per_element)]
+        rules += [_buffer_memory(chain)]
+    return (finding for finding in rules if finding)
+
+
+def _leaky_split(inspection: Inspection) -> Finding | None:
+    nodes = inspection.nodes
+    for shuffle in (index for index, node in enumerate(nodes) if node.reshuffles):
+        source = shuffle
+        for index in downstream(nodes, shuffle):
+            node, before = nodes[index], nodes[source]
+            if node.kind in ("repeat", "cache") or before.length == -1:
+                break
+            cuts = (
+                node.kind in ("take", "skip")
+                and (node.count or 0) > 0
+                and (before.length < 0 or (node.count or 0) < before.length)
+            )
+            # A script that takes a part and never uses the rest draws a new sample in each epoch, on purpose.
+            is_batched = BATCHING & {nodes[each].kind for each in upstream(nodes, index)}
+            is_alone = inspection.is_whole_job or is_batched or {"cache", "repeat"} & {*kinds_after(nodes, index)}
+            if cuts and (before.is_split or node.kind == "skip" or not is_alone):
+                return Finding(
+                    "leaky-split",
+                    f"{node.kind}(){node.at} cuts the data after shuffle(){nodes[shuffle].at}, which gives "
+                    "another order each time it is read, so held-out examples are trained on",
+                    "Split before you shuffle, or give that shuffle a seed and reshuffle_each_iteration=False. "
+                    "Then shuffle the training part again.",
+                )
+            source = index
+    return None
+
+
+def _frozen_batches(inspection: Inspection) -> Finding | None:
+    nodes, passes = inspection.nodes, inspection.passes
+    if passes and passes.complete and passes.change in ("order", "none"):
+        return None
+    for batch in (index for index, node in enumerate(nodes) if node.kind in ("batch", "padded_batch")):
+        after, before = downstream(nodes, batch), upstream(nodes, batch)
+        shuffle = next((nodes[each] for each in after if nodes[each].reshuffles), None)
+        regrouped = {"unbatch", "flat_map", "interleave", *BATCHING} & {*kinds_after(nodes, batch)}
+        may_vary = any(
+            nodes[each].reshuffles or nodes[each].kind in ("generator", "directed_interleave") for each in before
+        )
+        if shuffle and not regrouped and not may_vary and not 0 <= nodes[batch].length < 2:
+            return Finding(
+                "frozen-batches",
+                f"shuffle(){shuffle.at} follows batch(){nodes[batch].at}, "
+                "so each epoch has the same batches in another order",
+                "Shuffle the examples before batch(), unless the batches are grouped on purpose, as by length.",
+            )
+    return None
+
+
+def _share_of(stages: tuple[Stage, ...], calls: list[StageCall]) -> float:
+    """The share of the input's time that these maps take."""
+    own = (stage for stage in stages if stage.name in MAP_STAGES)
+    taken_s = sum(stage.own_s for stage in own if any(call.source in stage.source.split(", ") for call in calls))
+    return taken_s / (sum(stage.own_s for stage in stages) or 1.0)
+
+
+def _discarded_work(chain: Chain, stages: tuple[Stage, ...], wait: float | None) -> Finding | None:
+    steps = chain.unchanged.steps
+    for index, call in enumerate(chain.calls):
+        maps = list(chain.calls[moves.earliest_place(chain, steps, index) : index]) if index >= chain.head else []
+        discarded = _discarded_by(call, chain, stages)
+        if maps and discarded >= _LEAST_DISCARDED and (share := _share_of(stages, maps)) >= _LEAST_SHARE / 2:
+            return Finding(
+                "discarded-work",
+                f"{call.method}() at {call.source} drops {discarded:.0%} of what {maps[0].label} has computed",
+                f"Move {call.method}() before that map.",
+                None if wait is None else wait * share * discarded,
+            )
+    return None
+
+
+def _discarded_by(call: StageCall, chain: Chain, stages: tuple[Stage, ...]) -> float:
+    if call.method == "shard" and call.number:
+        return 1 - 1 / call.number
+    if call.method == "skip" and call.number and chain.head_elements:
+        return min(1.0, call.number / chain.head_elements)
+    for stage, source in itertools.pairwise(stages):
+        if call.method == "filter" and stage.name.endswith("Filter") and stage.source == call.source and source.calls:
+            return 1 - stage.calls / source.calls
+    return 0.0
+
+
+def _serial_map(chain: Chain, stages: tuple[Stage, ...], wait: float | None) -> Finding | None:
+    for call in (chain.calls[index] for index in moves.serial_maps(chain)):
+        share = _share_of(stages, [call])
+        if share >= _LEAST_SHARE and (wait is None or wait >= _LEAST_WAIT):
+            more = " If it mostly waits, give more calls and a larger thread pool." if call.python else ""
+            return Finding(
+                "serial-map",
+                f"{call.label} runs one call at a time, and takes {share:.0%} of the input's time",
+                f"Give that map num_parallel_calls=tf.data.AUTOTUNE.{more}",
+                None if wait is None else wait * share,
+            )
+    return None
+
+
+def _per_element(chain: Chain, stages: tuple[Stage, ...], wait: float | None) -> Finding | None:
+    if not (rewrite := next(moves.batch_first(chain, Rewrite(chain.unchanged)), None)):
+        return None
+    steps = rewrite.recipe.steps
+    batch = next(place for place, step in enumerate(steps) if step.method == "batch")
+    moved = [chain.calls[step.origin or 0] for step in steps[batch:] if (step.origin or 0) < (steps[batch].origin or 0)]
+    if all(
+        (call.example_bytes or 0) > _SMALL_BYTES or call.batch_form == "partly vectorised" for call in moved
+    ) or "cache" in {step.method for step in steps[batch:]}:
+        return None
+    is_plain = all(call.batch_form == "as is" for call in moved)
+    return Finding(
+        "per-element-map",
+        f"{moved[0].label} is called once for each small example, and gave the same result when tried on a batch",
+        "Batch first and map afterwards"
+        + (": batch(b).map(f)." if is_plain else ", with the batch form of the function or tf.vectorized_map."),
+        wait * _share_of(stages, moved) if wait is not None and stages else None,
+    )
+
+
+def _buffer_memory(chain: Chain) -> Finding | None:
+    for rewrite in moves.shuffle_first(chain, Rewrite(chain.unchanged)):
+        if rewrite.saved_bytes >= moves.LARGE_BUFFER_BYTES:
+            shuffle, passed = next(
+                (chain.calls[step.origin or 0], chain.calls[place])
+                for place, step in enumerate(rewrite.recipe.steps)
+                if step.origin != place
+            )
+            return Finding(
+                "buffer-memory",
+                f"the buffer of shuffle() at {shuffle.source} holds the results of {passed.label}, "
+                f"which takes {size(rewrite.saved_bytes)} more memory than its inputs would",
+                "Shuffle before that map.",
+            )
+    return None

@@ -1,0 +1,122 @@
+"""A pipeline as the chain of calls that built it, and recipes that build it in another way."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+Effect = Literal["pure", "reads", "random", "state"]
+"""A stage's function `reads` if it depends on a variable, and has `state` if the order of its calls may matter."""
+BatchForm = Literal["as is", "vectorised", "partly vectorised"]
+"""How a map takes a batch. In the last form, some ops run in a loop over the examples."""
+Order = Literal["fixed", "elements", "within batches"]
+"""What is shuffled anew in each pass."""
+Arguments = tuple[tuple[str, str], ...]
+"""Parameter names with Python expressions."""
+
+ORIGINAL = "ORIGINAL"
+"""In an expression, this name stands for the argument that the user's call has."""
+REGROUPING = ("padded_batch", "ragged_batch", "sparse_batch", "bucket_by_sequence_length")
+SELECTING = ("filter", "shard", "take", "skip")
+TOLERANCE = 1e-5
+"""Floats count as the same within this share of the largest value in their column of the batch."""
+
+VECTORISED = '''\
+def vectorised(function):
+    """Applies a function of one example to each example of a batch."""
+    def of_batch(*batch):
+        return tf.vectorized_map(lambda example: function(*example), batch, warn=False)
+    return of_batch
+'''
+
+
+@dataclass(frozen=True)
+class Site:
+    file: str
+    line: int
+
+
+@dataclass(frozen=True)
+class StageCall:
+    """One call of a `Dataset` method in the user's code."""
+
+    method: str
+    site: Site
+    source: str
+    """The site as it is shown."""
+    parameters: tuple[str, ...] = ()
+    function: str = ""
+    number: int | None = None
+    """The batch size, the buffer size, the count or the number of shards."""
+    parallel_calls: int | None = None
+    reshuffles: bool = False
+    stateful: bool = False
+    """As TensorFlow sees it, which then leaves a map serial."""
+    effect: Effect = "pure"
+    python: bool = False
+    batch_form: BatchForm | None = None
+    columns: tuple[str, ...] = ()
+    """Those that a map passes on unchanged, or that a filter reads."""
+    example_bytes: float | None = None
+    """What it puts out for each element that leaves the head of the chain."""
+
+    @property
+    def label(self) -> str:
+        return f"{self.method}({self.function}) at {self.source}"
+
+
+@dataclass(frozen=True)
+class Chain:
+    """The user's calls that lead from a source to the input. The source is whatever a library or a join has built."""
+
+    calls: tuple[StageCall, ...] = ()
+    head: int = 0
+    """The number of leading calls that stay where they are. The last of them multiplies elements, or is not known."""
+    head_order: Order | None = None
+    """None if what leaves the head may differ from pass to pass, or does not end."""
+    head_elements: int | None = None
+    head_bytes: float | None = None
+    """For each of them."""
+    head_is_cached: bool = False
+    site: Site | None = None
+    """Where the user's code makes the source."""
+    reader: str = ""
+    """The class of a source that reads several files, one after another."""
+    sequence: Effect | None = None
+    """What reading a batch does, if the input is a `PyDataset` that could have workers and has none."""
+    free_disk_bytes: int = 0
+
+    @property
+    def unchanged(self) -> "Recipe":
+        return Recipe(tuple(Step(call.method, index) for index, call in enumerate(self.calls)))
+
+
+@dataclass(frozen=True)
+class Step:
+    method: str
+    origin: int | None = None
+    """The index of the user's call whose arguments it keeps. None for a new stage."""
+    arguments: Arguments = ()
+    """They are added, or replace the user's."""
+
+
+@dataclass(frozen=True)
+class Recipe:
+    steps: tuple[Step, ...] = ()
+    reader: Arguments = ()
+    """For the class that reads the files."""
+    wrapper: str = ""
+    """A function that the source is passed through."""
+    compile: Arguments = ()
+    helpers: tuple[str, ...] = ()
+    """The definitions of the functions that the expressions use."""
+
+
+@dataclass(frozen=True)
+class Proof:
+    """The outcome of comparing a recipe's data with the original's."""
+
+    examples: int = 0
+    whole: bool = False
+    """Whether these are all the examples of a pass."""
+    random: bool = False
+    """Whether some columns are random, so that only their statistics could be compared."""
+    problem: str | None = None

@@ -1,0 +1,171 @@
+"""Implements `RewriteJob`."""
+
+import functools
+import itertools
+import time
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import tensorflow as tf
+
+from feedbench.model.rewrites import Chain, Proof, Recipe, StageCall
+from feedbench.process.protocol import RewriteJob
+from feedbench.worker.fingerprints import Fingerprints, leaves_of
+from feedbench.worker.inputs import as_tensors
+from feedbench.worker.loading import load
+from feedbench.worker.rewriting.comparison import difference, random_columns, randomness_difference
+from feedbench.worker.rewriting.facts import outline
+from feedbench.worker.rewriting.replay import RecordedChain
+from feedbench.worker.rewriting.samples import sample_of
+from feedbench.worker.tally import eager_rows, size_of
+
+_PASS_S, _TIMING_S = 0.25, 0.12
+_FEWEST_BATCHES = 4
+_LARGEST_PASS_BYTES = 64 * 2**20
+_PROOF_PASSES = 2
+"""A proof reads this many times the elements of a timed pass."""
+_MIXING = {"none": 0, "batch-order": 1, "order": 2}
+_FEWEST_TO_SHUFFLE = 8
+_THREADS = 8
+
+
+class Rewriting(RewriteJob):
+    def __post_init__(self) -> None:
+        self._loaded = load(self.pipeline)
+        self._value = self._loaded.source().value
+
+    def outline(self) -> tuple[StageCall, ...]:
+        return outline(self._chain) if isinstance(self._value, tf.data.Dataset) else ()
+
+    def example_s(self, recipe: Recipe) -> float:
+        sample = sample_of(self._chain, recipe, self._chain.source_for(recipe), self._elements, shuffled=True)
+        # The first pass fills a cache. One iterator reads all passes, since its end may wait for the autotuner.
+        batches, marked = self._batches_in_a_pass, iter(sample.repeat())
+        times: list[float] = []
+        until = None
+        while not until or not times or time.perf_counter() < until:
+            began = time.perf_counter()
+            examples = sum(map(eager_rows, itertools.islice(marked, batches)))
+            if until:
+                times.append((time.perf_counter() - began) / examples)
+            until = until or time.perf_counter() + _TIMING_S
+        return sum(times) / len(times)
+
+    def prove(self, recipe: Recipe) -> Proof:
+        if not isinstance(self._value, tf.data.Dataset):
+            return self._prove_threads()
+        old, new = self._original_passes, self._two_passes(recipe)
+        random = random_columns(*old)
+        problem = difference(old[0], new[0], random) or difference(old[1], new[1], random)
+        for place in random:
+            problem = problem or randomness_difference(old, new, place)
+        problem = problem or self._shuffling_difference(recipe) or self._reading_difference(recipe)
+        return Proof(sum(map(eager_rows, old[0])), self._is_whole, bool(random), problem)
+
+    @functools.cached_property
+    def _chain(self) -> RecordedChain:
+        return RecordedChain(self._value)
+
+    @functools.cached_property
+    def _unchanged(self) -> Recipe:
+        return Chain(self.outline()).unchanged
+
+    @functools.cached_property
+    def _size(self) -> tuple[int, int]:
+        """The elements of a pass that is long enough to time, and its batches. An odd number gives a short batch."""
+        elements, before = 5, -1
+        while True:
+            sample = sample_of(self._chain, self._unchanged, self._chain.source, elements, shuffled=True)
+            began, sizes = time.perf_counter(), []
+            for batch in sample:
+                sizes.append((sum(map(size_of, leaves_of(batch))), eager_rows(batch)))
+                seconds = time.perf_counter() - began
+            examples = sum(rows for _, rows in sizes)
+            share = max(seconds / _PASS_S, sum(size for size, _ in sizes) / _LARGEST_PASS_BYTES) if sizes else 0.0
+            has_ended = examples == before and self._head_has_fewer_than(elements)
+            if has_ended or (share > 0.5 and len(sizes) >= _FEWEST_BATCHES):
+                return elements, len(sizes)
+            elements, before = round(elements * max(2, min(8, 1 / max(share, 1e-9)))) | 1, examples
+
+    @property
+    def _elements(self) -> int:
+        return self._size[0]
+
+    @property
+    def _batches_in_a_pass(self) -> int:
+        return self._size[1]
+
+    def _head_has_fewer_than(self, elements: int) -> bool:
+        head = Recipe(self._unchanged.steps[: self._chain.head])
+        sample = sample_of(self._chain, head, self._chain.source, elements, shuffled=False)
+        return _count(sample) < elements
+
+    @property
+    def _proof_elements(self) -> int:
+        return _PROOF_PASSES * self._elements + 1
+
+    @functools.cached_property
+    def _is_whole(self) -> bool:
+        return self._head_has_fewer_than(self._proof_elements)
+
+    @functools.cached_property
+    def _fixed_source(self) -> Any:
+        """The same elements for every recipe, even if the source shuffles or draws them."""
+        fixed = self._chain.source.take(self._proof_elements).cache()
+        _count(fixed)
+        return fixed
+
+    @functools.cached_property
+    def _original_passes(self) -> tuple[list[Any], list[Any]]:
+        return self._two_passes(self._unchanged)
+
+    def _two_passes(self, recipe: Recipe) -> tuple[list[Any], list[Any]]:
+        """With one iterator, since a global seed makes each new one repeat its random numbers."""
+        both = list(sample_of(self._chain, recipe, self._fixed_source, self._proof_elements, shuffled=False).repeat(2))
+        return both[: len(both) // 2], both[len(both) // 2 :]
+
+    def _shuffling_difference(self, recipe: Recipe) -> str | None:
+        if self._original_mixing > self._mixing(recipe, self._original_mixing):
+            return "it shuffles less than the original"
+        return None
+
+    @functools.cached_property
+    def _original_mixing(self) -> int:
+        return self._mixing(self._unchanged, 0)
+
+    def _mixing(self, recipe: Recipe, unknown: int) -> int:
+        """How much the order changes from one pass to the next. Random values or a short pass hide that."""
+        sample = sample_of(self._chain, recipe, self._chain.source, self._elements, shuffled=True)
+        passes = Fingerprints(batched=True), Fingerprints(batched=True)
+        for hashes in passes:
+            for batch in sample:
+                hashes.add(batch)
+            hashes.complete = True
+        change = passes[0].change_to(passes[1])
+        too_few = (len(passes[0].elements) if change != "order" else len(passes[0].examples())) < _FEWEST_TO_SHUFFLE
+        return unknown if too_few and change != "order" else _MIXING.get(change, unknown)
+
+    def _reading_difference(self, recipe: Recipe) -> str | None:
+        """Parallel reads give another order, so they can be compared only where the sample is all the data."""
+        if not (recipe.reader and self._is_whole):
+            return None
+        sources = (self._chain.source, self._chain.source_for(recipe))
+        old, new = (sorted(each.as_numpy_iterator()) for each in sources)
+        return None if old == new else "it reads other records"
+
+    def _prove_threads(self) -> Proof:
+        sequence, until = self._value, time.monotonic() + _PROOF_PASSES * _PASS_S
+        indices = itertools.takewhile(lambda index: index < 2 or time.monotonic() < until, range(len(sequence)))
+        first = [as_tensors(sequence[index]) for index in indices]
+        old = first, [as_tensors(sequence[index]) for index in range(len(first))]
+        with ThreadPoolExecutor(_THREADS) as pool:
+            new = [list(map(as_tensors, pool.map(sequence.__getitem__, range(len(first))))) for _ in old]
+        random = random_columns(*old)
+        problem = difference(old[0], new[0], random) or difference(old[1], new[1], random)
+        for place in random:
+            problem = problem or randomness_difference(old, new, place)
+        return Proof(sum(map(eager_rows, first)), len(first) == len(sequence), bool(random), problem)
+
+
+def _count(dataset: Any) -> int:
+    return int(dataset.reduce(0, tf.autograph.experimental.do_not_convert(lambda count, _: count + 1)))

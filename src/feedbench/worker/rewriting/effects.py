@@ -1,0 +1,101 @@
+"""What the function of a stage does besides computing its result from its argument."""
+
+import gc
+import random
+import re
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from feedbench.model.rewrites import Effect
+from feedbench.worker import tf_compat
+from feedbench.worker.fingerprints import hash_of, leaves_of
+
+_HARMLESS = re.compile(
+    r"ReadFile|MatchingFiles|LookupTable(Find|Size).*|Assert|Print.*|StatefulPartitionedCall|If|While|Case|.*Dataset(V\d)?"
+    r"|Anonymous.*SeedGenerator|Dummy.*|CheckNumerics.*|TensorList.*"
+)
+_READING = re.compile("ReadVariableOp|ResourceGather(Nd)?|VariableShape")
+_RANDOM = re.compile("Random.*|.*TruncatedNormal|Multinomial|SampleDistortedBoundingBox.*|RngReadAndSkip|Shuffle.*")
+_PYTHON = ("PyFunc", "PyFuncStateless", "EagerPyFunc")
+_BY_STRENGTH: tuple[Effect, ...] = ("pure", "reads", "random", "state")
+
+
+def op_types(graph: Any) -> set[str]:
+    """Also those in the functions that the graph calls."""
+    return {node.op for node in nodes_in(graph)}
+
+
+def nodes_in(graph: Any) -> Iterator[Any]:
+    definition = graph.as_graph_def()
+    yield from definition.node
+    for function in definition.library.function:
+        yield from function.node_def
+
+
+def runs_python(graph: Any) -> bool:
+    return not op_types(graph).isdisjoint(_PYTHON)
+
+
+def effect_of(graph: Any, results: Callable[[Sequence[int]], list[Any]], count: int) -> Effect:
+    """`results` calls the function on those of `count` elements. Only that can show what Python code does."""
+    effects: list[Effect] = ["pure"]
+    for name in op_types(graph) - {*_PYTHON}:
+        if _RANDOM.fullmatch(name):
+            effects.append("random")
+        elif tf_compat.is_stateful_op(name) and not _HARMLESS.fullmatch(name):
+            effects.append("reads" if _READING.fullmatch(name) else "state")
+    if runs_python(graph) and "state" not in effects:
+        effects.append(python_effect(results, count) if count > 1 else "state")
+    return max(effects, key=_BY_STRENGTH.index)
+
+
+def python_effect(results: Callable[[Sequence[int]], list[Any]], count: int) -> Effect:
+    """Results that differ are random if setting the random generators back repeats them. Otherwise there is state."""
+
+    def hashes(order: Sequence[int]) -> dict[int, list[int]]:
+        return {index: [*map(hash_of, leaves_of(each))] for index, each in zip(order, results(order), strict=True)}
+
+    hashes([0])  # The first call may make temporary files, whose names are random.
+    generators = RandomGenerators()
+    first = hashes(range(count))
+    if not generators.have_moved():
+        return "pure" if first == hashes(range(count)[::-1]) == hashes([*range(1, count), 0]) else "state"
+    hashes([0])  # A counter may have a period of `count`.
+    generators.set_back()
+    return "random" if first == hashes(range(count)) else "state"
+
+
+class RandomGenerators:
+    """The states of Python's and NumPy's random generators."""
+
+    def __init__(self) -> None:
+        kinds = (random.Random, np.random.RandomState, np.random.Generator)
+        found = [each for each in gc.get_objects() if type(each) in kinds]
+        # The fork server has frozen the two global ones, so the search misses them.
+        self._generators: list[Any] = [random, np.random, *found]
+        self._states = list(map(_state_of, self._generators))
+
+    def have_moved(self) -> bool:
+        return any(
+            not _same(_state_of(each), state) for each, state in zip(self._generators, self._states, strict=True)
+        )
+
+    def set_back(self) -> None:
+        for generator, state in zip(self._generators, self._states, strict=True):
+            if isinstance(generator, np.random.Generator):
+                generator.bit_generator.state = state
+            else:
+                (getattr(generator, "setstate", None) or generator.set_state)(state)
+
+
+def _state_of(generator: Any) -> Any:
+    if isinstance(generator, np.random.Generator):
+        return generator.bit_generator.state
+    return (getattr(generator, "getstate", None) or generator.get_state)()
+
+
+def _same(first: Any, second: Any) -> bool:
+    return all(map(np.array_equal, tf.nest.flatten(first), tf.nest.flatten(second)))

@@ -1,0 +1,35 @@
+"""Runs the user's code with a patch applied, although the files on disk stay as they are."""
+
+import linecache
+from collections.abc import Mapping
+from importlib.machinery import SourceFileLoader
+from pathlib import Path
+from typing import Any
+
+from feedbench.worker.private_files.mirror import real_name
+
+_texts: dict[str, str] = {}
+
+
+def use(texts: Mapping[str, str]) -> None:
+    """`texts` holds the new content of each file, by its path."""
+    _texts.update(texts)
+    get_code, update_cache = SourceFileLoader.get_code, linecache.updatecache
+
+    def patched_code(loader: Any, name: str) -> Any:
+        text = _texts.get(real_name(loader.path))
+        return get_code(loader, name) if text is None else loader.source_to_code(text, loader.path)
+
+    def patched_lines(file: str, *more: Any) -> list[str]:
+        """AutoGraph and tracebacks read the source through this."""
+        if (text := _texts.get(real_name(file))) is None:
+            return update_cache(file, *more)
+        linecache.cache[file] = (len(text), None, lines := text.splitlines(keepends=True), file)
+        return lines
+
+    SourceFileLoader.get_code = patched_code  # type: ignore[method-assign, assignment]
+    linecache.updatecache = patched_lines  # type: ignore[assignment]
+
+
+def content_of(path: Path) -> bytes:
+    return _texts[str(path)].encode() if str(path) in _texts else path.read_bytes()

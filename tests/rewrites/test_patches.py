@@ -1,0 +1,202 @@
+"""Recipes are written into source of many styles, which then runs on a stand-in for `tf.data.Dataset`."""
+
+import json
+import subprocess
+import sys
+import types
+
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from feedbench.diagnose.patch.patcher import Patcher
+from feedbench.diagnose.patch.source_file import Unpatchable
+from feedbench.diagnose.rewrites import helpers, moves
+from feedbench.diagnose.rewrites.caching import Room, cached
+from feedbench.diagnose.rewrites.rewrite import Rewrite
+from feedbench.model.rewrites import Chain, Recipe, Site, StageCall
+from feedbench.worker.scripts.notebook import cells_of
+
+
+class Dataset:
+    """Records its calls with their lines."""
+
+    def __init__(self, calls=()):
+        self.calls = calls
+
+    def __getattr__(self, method):
+        def call(*arguments, **keywords):
+            frame = sys._getframe(1)
+            return Dataset((*self.calls, (method, arguments, keywords, Site(frame.f_code.co_filename, frame.f_lineno))))
+
+        return call
+
+    def text(self):
+        return [(method, *arguments, *keywords.values()) for method, arguments, keywords, _ in self.calls]
+
+
+def run(parts):
+    tf = types.SimpleNamespace(data=types.SimpleNamespace(AUTOTUNE=-1))
+    names = {"source": Dataset, "tf": tf, "parse": "parse", "augment": "augment"}
+    for file, text in parts:
+        exec(compile(text.replace("import tensorflow as tf", "pass"), str(file), "exec"), names)
+    return names
+
+
+def chain_of(dataset, form="as is"):
+    def described(method, arguments, _, site):
+        is_map, is_random = method == "map", arguments == ("augment",)
+        return StageCall(
+            *(method, site, "", ("map_func", "num_parallel_calls") if is_map else ("size",)),
+            reshuffles=method == "shuffle",
+            stateful=is_random,
+            effect="random" if is_random else "pure",
+            batch_form=form if is_map else None,
+            example_bytes=8,
+        )
+
+    return Chain(tuple(described(*call) for call in dataset.calls), head_order="fixed", head_bytes=8)
+
+
+def batch_first(chain):
+    return next(moves.batch_first(chain, Rewrite(chain.unchanged))).recipe
+
+
+def with_a_cache(chain):
+    return cached(chain, Rewrite(chain.unchanged), Room(10**9, 10, None))[0].recipe
+
+
+def patched(folder, source, recipe_of, form="as is"):
+    file = folder / "train.py"
+    file.write_bytes(source.encode())
+    chain = chain_of(run([(file, source)])["train"], form)
+    patcher = Patcher(chain, None, folder)
+    texts = patcher.texts(recipe_of(chain))
+    assert file.read_bytes() == source.encode()
+    return texts[str(file)], patcher.diff(texts)
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        (
+            "train = (\n    source()\n    .map(parse)\n    .shuffle(  100 )\n    .batch(32)\n)  # Training.\n",
+            "train = (\n    source()\n    .shuffle(  100 )\n    .batch(32)\n    .map(parse)\n)  # Training.\n",
+        ),
+        (
+            "SIZE = 32\nds = source()\nds = ds.map(parse)\n# Batches.\nds = ds.batch(SIZE)  # Of 32.\ntrain = ds.prefetch(1)",
+            "SIZE = 32\nds = source()\nds = ds.batch(SIZE).map(parse)\n# Batches.\n# Of 32.\ntrain = ds.prefetch(1)",
+        ),
+        (
+            "def load():\r\n\treturn source().map(parse)\r\ndef ready(ds, n):\r\n\treturn ds.batch(n)\r\ntrain = ready(load(), 8)\r\n",
+            "def load():\r\n\treturn source()\r\ndef ready(ds, n):\r\n\treturn ds.batch(n).map(parse)\r\ntrain = ready(load(), 8)\r\n",
+        ),
+    ],
+    ids=["a chain", "a sequence", "helper functions"],
+)
+def test_a_patch_keeps_the_formatting_and_git_applies_it(tmp_path, before, after):
+    text, diff = patched(tmp_path, before, batch_first)
+    assert text == after
+    subprocess.run(["git", "apply", "-"], input=diff.encode(), cwd=tmp_path, check=True, capture_output=True)
+    assert (tmp_path / "train.py").read_bytes() == after.encode()
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "rows = source().map(parse)\nheld_out = rows.take(5)\ntrain = rows.batch(32)",
+        "def load():\n    return source().map(parse)\nheld_out = load()\ntrain = load().batch(32)",
+        "def make(size):\n    ds = source().map(parse)\n    if size:\n        ds = ds.batch(size)\n    return ds\ntrain = make(8)",
+        "def make(f):\n    return source().map(f).batch(8)\nother = make(augment)\ntrain = make(parse)",
+        "f, n = parse, 1\nds = source().map(f)\nf, n = augment, 8\ntrain = ds.batch(n)",
+        "ds = source()\nfor f in (parse, parse):\n    ds = ds.map(f)\ntrain = ds.batch(8)",
+    ],
+    ids=[
+        "a shared variable",
+        "a shared function",
+        "a conditional batch",
+        "a caller's function",
+        "new values",
+        "a loop",
+    ],
+)
+def test_a_change_that_other_code_would_notice_is_refused(tmp_path, source):
+    with pytest.raises(Unpatchable):
+        patched(tmp_path, source, batch_first)
+
+
+def test_helpers_are_defined_and_tensorflow_is_imported(tmp_path):
+    text, _ = patched(
+        tmp_path, '"""A job."""\n\n# Input.\ntrain = source().map(parse).batch(8)\n', batch_first, "vectorised"
+    )
+    assert text.startswith('"""A job."""\n\n\nimport tensorflow as tf\n\n\ndef vectorised(function):')
+    assert text.endswith("\n\n\n# Input.\ntrain = source().batch(8).map(vectorised(parse))\n")
+
+
+@pytest.mark.parametrize(
+    ("call", "expected"),
+    [
+        ("('sgd', run_eagerly=True)", "('sgd', run_eagerly=False, jit_compile=True)"),
+        (
+            "(\n    'sgd',  # Plain.\n    'mse',\n)",
+            "(\n    'sgd',  # Plain.\n    'mse',\n    run_eagerly=False,\n    jit_compile=True,\n)",
+        ),
+        ("('sgd', **more)", """('sgd', **{**more, "run_eagerly": False, "jit_compile": True})"""),
+    ],
+)
+def test_compile_options_replace_or_follow_the_users(tmp_path, call, expected):
+    (file := tmp_path / "train.py").write_text(f"model.compile{call}\n")
+    recipe = Recipe(compile=(("run_eagerly", "False"), ("jit_compile", "True")))
+    assert Patcher(Chain(), Site(str(file), 1), tmp_path).texts(recipe) == {str(file): f"model.compile{expected}\n"}
+
+
+def test_a_py_dataset_gets_its_workers_where_it_is_made(tmp_path):
+    (file := tmp_path / "train.py").write_text("model.fit(Batches(x, y), epochs=2)\n")
+    recipe = Recipe(wrapper="with_workers", helpers=(helpers.with_workers(8, False),))
+    (text,) = Patcher(Chain(site=Site(str(file), 1)), None, tmp_path).texts(recipe).values()
+    assert text.endswith("model.fit(with_workers(Batches(x, y)), epochs=2)\n")
+
+
+def test_a_notebook_keeps_its_magics_and_its_other_cells(tmp_path):
+    sources = (["%%bash\n", "ls"], ["%matplotlib inline\n", "ds = source().map(parse)"], ["train = ds.batch(8)"])
+    cells = [{"cell_type": "markdown", "source": ["é"]}, *({"cell_type": "code", "source": each} for each in sources)]
+    (file := tmp_path / "a.ipynb").write_text(json.dumps({"cells": cells}, indent=1, ensure_ascii=False) + "\n")
+    chain = chain_of(run(cells_of(file, file.read_bytes()))["train"])
+    (text,) = Patcher(chain, None, tmp_path).texts(batch_first(chain)).values()
+    assert text == file.read_text().replace(".map(parse)", ".batch(8).map(parse)").replace("ds.batch(8)", "ds")
+
+
+LINKS = ("chain", "same name", "new name", "peek", "function", "condition")
+CALLS = ("shuffle(SIZE * 4)", "map(parse)", "map(augment)", "batch(SIZE)", "prefetch(2)")
+
+
+@settings(derandomize=True, max_examples=150, deadline=None, suppress_health_check=list(HealthCheck))
+@given(st.lists(st.sampled_from(LINKS), min_size=5, max_size=5), st.sampled_from([batch_first, with_a_cache]))
+def test_a_patch_builds_its_recipe_and_changes_no_other_dataset(tmp_path_factory, links, recipe_of):
+    source, name = "SIZE, peeks = 8, []\nds = source()", "ds"
+    for number, (link, call) in enumerate(zip(links, CALLS, strict=True)):
+        new = f"ds{number}" if link == "new name" else name
+        source += {
+            "chain": f".{call}",
+            "peek": f"\npeeks.append({name}.take(1))\n{name} = {name}.{call}",
+            "function": f"\ndef stage{number}(data):\n    return data.{call}\n{name} = stage{number}({name})",
+            "condition": f"\nif SIZE:\n    {name} = {name}.{call}",
+        }.get(link, f"\n{new} = {name}.{call}")
+        name = new
+    source += f"\ntrain = {name}\n"
+    old = run([("train.py", source)])
+    try:
+        text, _ = patched(tmp_path_factory.mktemp("patch"), source, recipe_of)
+    except Unpatchable:
+        assert {"peek", "condition"} & {*links}, source
+        return
+    new, own = run([("train.py", text)]), old["train"].text()
+    steps = recipe_of(chain_of(old["train"])).steps
+    assert new["train"].text() == [(step.method,) if step.origin is None else own[step.origin] for step in steps], text
+
+    def without_caches(names):
+        return [[call for call in each.text() if call != ("cache",)] for each in names["peeks"]]
+
+    assert [sorted(map(str, each)) for each in without_caches(new)] == [
+        sorted(map(str, each)) for each in without_caches(old)
+    ], text
