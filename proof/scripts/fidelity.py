@@ -19,7 +19,7 @@ from feedbench.process.pool import WorkerPool
 
 SCRIPT = Path(__file__).resolve().with_name("train.py")
 STYLES = ("fit", "tape", "train_on_batch")
-PAIRS, TURNS = 5, 10
+PAIRS, TURNS = 12, 8
 LONG_EPOCH = "--passes=100000"
 
 

@@ -4,13 +4,14 @@ Each example carries its row number. It prints how often each rewrite was checke
 """
 
 import json
+import random
 import sys
 from collections import Counter
 from pathlib import Path
 
 import numpy as np
 import tensorflow as tf
-from hypothesis import HealthCheck, Phase, given, settings
+from hypothesis import HealthCheck, Phase, example, given, settings
 from hypothesis import strategies as st
 
 from feedbench.diagnose.rewrites import moves
@@ -74,6 +75,12 @@ MOVES = (moves.select_first, moves.shuffle_first, moves.batch_first, moves.paral
 checked = Counter()
 
 
+def random_stages(seed):
+    chance = random.Random(seed)
+    stages = [*chance.choices(list(MAPS), k=2), *chance.choices([name for name in STAGES if name not in MAPS], k=2)]
+    return chance.sample(stages, len(stages))
+
+
 def passes(names, build):
     """Three passes, each from the same state, as lists of batches of (row number, values, random value)."""
     names["reset"]()
@@ -114,17 +121,12 @@ def candidates(chain):
     max_examples=int(sys.argv[1]),
     deadline=None,
     database=None,
-    phases=[Phase.generate],
+    phases=[Phase.explicit, Phase.generate],
     suppress_health_check=list(HealthCheck),
 )
-@given(
-    st.lists(st.sampled_from(list(STAGES)), min_size=2, max_size=4),
-    st.sampled_from(list(MAPS)),
-    st.integers(0, 4),
-    st.sampled_from([(61, 4), (83, 7)]),
-)
-def check(stages, one_map, place, size):
-    stages = [*stages[:place], one_map, *stages[place:]]
+@given(st.integers(0, 2**32).map(random_stages), st.sampled_from([(61, 4), (83, 7)]))
+@example(["over the maximum", "filter by number", "shard", "shuffle", "random"], (61, 4))
+def check(stages, size):
     shuffled = next((place for place, name in enumerate(stages) if "shuffle" in name), len(stages))
     stages = [name for place, name in enumerate(stages) if place < shuffled or name not in ORDERED]
     lines = [f"    ds = ds.{STAGES[name]}\n" for name in stages]

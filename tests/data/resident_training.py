@@ -81,7 +81,9 @@ def under_fit(xla):
         order = data.order.numpy().ravel()[:ROWS]
         epochs.append([rows.tolist() for rows in np.split(order, range(BATCH, ROWS, BATCH))])
 
-    callback = tf.keras.callbacks.LambdaCallback(on_epoch_end=note_order, on_batch_end=lambda *each: seen.append(each))
+    callback = tf.keras.callbacks.LambdaCallback(
+        on_epoch_end=note_order, on_batch_end=lambda batch, logs: seen.append((batch, logs))
+    )
     history = model.fit(
         data.feed(model), epochs=EPOCHS, validation_data=(X, Y), callbacks=[callback], verbose=0
     ).history

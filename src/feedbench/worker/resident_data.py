@@ -46,8 +46,8 @@ class ResidentData:
 
         @tf.function
         def start() -> None:
-            padded = tf.pad(self.new_order(), [[0, self.order.shape.num_elements() - self.rows]])
-            self.order.assign(tf.reshape(padded, self.order.shape))
+            padding = tf.zeros(self.order.shape.num_elements() - self.rows, tf.int64)  # `tf.pad` would use the host.
+            self.order.assign(tf.reshape(tf.concat([self.new_order(), padding], 0), self.order.shape))
 
         @tf.function(jit_compile=xla)
         def several(call: Any, count: Any) -> Any:
@@ -58,11 +58,12 @@ class ResidentData:
             return logs
 
         def train(call: int) -> Any:
-            if call == 0:
-                start()
-            count = min(self.per_call, self.full - call * self.per_call)
-            logs = several(tf.constant(call, tf.int64), tf.constant(count)) if count else None
-            return last() if rest and call == self.calls - 1 else logs
+            with tf.device(self.order.device):
+                if call == 0:
+                    start()
+                count = min(self.per_call, self.full - call * self.per_call)
+                logs = several(tf.constant(call, tf.int64), tf.constant(count)) if count else None
+                return last() if rest and call == self.calls - 1 else logs
 
         return train
 

@@ -28,6 +28,7 @@ from tensorflow.python.ops import math_ops  # noqa: E402
 
 from feedbench.worker import commands, fork_server, loops  # noqa: E402
 from feedbench.worker.instrumented_model import InstrumentedModel  # noqa: E402
+from feedbench.worker.resident_data import ResidentData  # noqa: E402
 
 DRIVER = ctypes.CDLL("libcuda.so.1")
 compiling = []
@@ -55,6 +56,7 @@ class HostCounter:
         self._instrumented = weakref.ref(instrumented)
         self.epoch = (0, 0)
         """The steps and examples of an epoch that is one XLA program."""
+        self.batch_size = 0
         self.seen = (0, 0)
         with tf.device("/CPU:0"):
             self.total = tf.Variable([0, 0], trainable=False)
@@ -99,15 +101,27 @@ def count_xla_steps(original, function, *args, **keywords):
     finally:
         compiling.clear()
     if counter := counters.get(function):
-        counter.add_step(args[0]) if args else counter.add(counter.epoch)
+        if len(args) == 2:  # A part of a resident epoch. The stand-in has copied the count of its steps.
+            counter.add((int(args[1]), int(args[1]) * counter.batch_size))
+        else:
+            counter.add_step(args[0]) if args else counter.add(counter.epoch)
     return result
 
 
 @around(loops, "in_graph_loop")
 def note_resident_epoch(original, instrumented, for_each_batch, *args):
     if resident := getattr(for_each_batch, "__self__", None):
-        counters[instrumented].epoch = (-(-resident._rows // resident._batch_size), resident._rows)
+        counters[instrumented].epoch = (resident.steps, resident.rows)
     return original(instrumented, for_each_batch, *args)
+
+
+@around(ResidentData, "trainer")
+def note_resident_parts(original, resident, model):
+    """The short last batch is an XLA program of its own."""
+    for instrumented, counter in list(counters.items()):
+        if getattr(instrumented, "model", None) is model:
+            counter.batch_size, counter.epoch = resident.size, (1, resident.rows % resident.size)
+    return original(resident, model)
 
 
 @around(loops, "fixed_batch_loop")

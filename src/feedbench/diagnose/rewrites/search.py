@@ -15,7 +15,6 @@ from feedbench.process.worker_handle import OutOfTime
 
 _LEAST_GAIN = 1.15
 _LEAST_GAIN_OF_AN_OPTION = 1.3
-_LEAST_SHARE = 0.05
 _CLEAR_GAIN, _TIMINGS = 2.0, 3
 _OF_MAPS = (moves.select_first, moves.batch_first, moves.parallel_calls, moves.more_threads)
 
@@ -39,7 +38,8 @@ class Search:
         self._times: dict[Recipe, list[float]] = {}
         total_s = sum(stage.own_s for stage in stages)
         in_maps = sum(stage.own_s for stage in stages if stage.name in MAP_STAGES or "Interleave" in stage.name)
-        self._moves = [*(_OF_MAPS if in_maps >= _LEAST_SHARE * total_s else ()), moves.parallel_reads]
+        self._moves = [*_OF_MAPS, moves.parallel_reads] if 2 * in_maps >= total_s else [moves.parallel_reads, *_OF_MAPS]
+        """Those for the slowest stages come first, in case there is no time for all."""
 
     def for_memory(self, allowed: Callable[[Rewrite], bool]) -> Rewrite:
         """The original, with its large shuffle buffers made smaller."""

@@ -22,8 +22,9 @@ def lend(model: Any, loop: str) -> Any:
     _, own = _lent.setdefault(
         id(model), (model, {name: vars(model)[name] for name in _REPLACED if name in vars(model)})
     )
-    # A twin cannot build the layers for its original.
-    lent = model if is_new or not model.built else tf_compat.twin_of(model)
+    # A twin cannot build the layers for its original. A model such as a GAN trains without ever being built.
+    has_run = any(getattr(model, name, None) for name in _TRACED)
+    lent = model if is_new or not (model.built or has_run) else tf_compat.twin_of(model)
     for name in _REPLACED:
         vars(lent).pop(name, None)
     vars(lent).update(own, **dict.fromkeys(_TRACED))
