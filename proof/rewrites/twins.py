@@ -36,7 +36,8 @@ def patch(folder: Path, job: str) -> tuple[str, float]:
     """Leaves the patched jobs in patched.py. Returns the name of the fix, and the seconds of the diagnosis."""
     shutil.copy(HERE / "jobs.py", folder)
     diff, document = folder / f"{job}.patch", folder / f"{job}.json"
-    diff.unlink(missing_ok=True)
+    for earlier in (diff, folder / "patched.py"):
+        earlier.unlink(missing_ok=True)
     options = (f"--model=jobs.py:{MODELS[job]}", f"--patch={diff}", f"--json={document}")
     began = time.monotonic()
     with (folder / f"{job}.txt").open("w") as log:

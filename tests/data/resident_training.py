@@ -36,12 +36,12 @@ def orders(rows=ROWS, dtype="int32"):
     epochs = []
     for _ in range(EPOCHS):
         epochs.append([])
+        data.draw_order()
         data.for_each_batch(lambda batch: epochs[-1].append(tf.identity(batch[0]).numpy().tolist()))
     return epochs
 
 
 def orders_with_xla():
-    """XLA draws other random numbers from the same seed."""
     data = Resident([np.arange(ROWS)], BATCH, DEVICE)
     seen = tf.Variable(np.zeros(ROWS, np.int64))
 
@@ -51,6 +51,7 @@ def orders_with_xla():
     epoch = tf.function(lambda: data.for_each_batch(append), jit_compile=True)
     epochs = []
     for _ in range(EPOCHS):
+        data.draw_order()
         epoch()
         epochs.append([rows.tolist() for rows in np.split(seen.numpy(), range(BATCH, ROWS, BATCH))])
     return epochs
@@ -67,7 +68,8 @@ def loss_from_host(epochs):
 
 def loss_from_resident(xla):
     trainee = InstrumentedModel(xla)
-    pacer = Pacer(loops.in_graph_loop(trainee, Resident((X, Y), BATCH, DEVICE).for_each_batch), lambda: None)
+    data = Resident((X, Y), BATCH, DEVICE)
+    pacer = Pacer(loops.in_graph_loop(trainee, data.for_each_batch, True, data.draw_order), lambda: None)
     for _ in range(EPOCHS):
         pacer.run()
     return loss_of(trainee.model)
@@ -103,6 +105,7 @@ found = {
     "fewer rows than a batch": orders(5),
     "whole batches": orders(16, "uint8"),
     "losses": {
+        "other order": loss_from_host(plain[::-1]),
         "plain": [loss_from_resident(xla=False), loss_from_host(plain)],
         "with XLA": [loss_from_resident(xla=True), loss_from_host(with_xla)],
     },

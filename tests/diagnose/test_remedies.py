@@ -13,6 +13,7 @@ from feedbench.diagnose.trials import Clock, Trials
 from feedbench.model.inspection import Batches, Column, Inspection, ModelProbe, Node, Passes, Repeats
 from feedbench.model.pipeline import Pipeline
 from feedbench.model.reading import Measured
+from feedbench.model.rewrites import Chain, Site, StageCall
 from feedbench.model.runs import Case, Sample
 from support.diagnosed import examine, pipeline_in, plans_of
 
@@ -68,6 +69,22 @@ def test_data_too_large_for_the_device_may_still_be_cached():
 def test_steps_per_execution_divides_the_steps_that_were_asked_for():
     assert "= 125\n" in plans(steps=875, given=875)["steps_per_execution"].lines
     assert "divides" in plans(steps=131, given=131)["steps_per_execution"].reason
+    assert "= 10\n" in plans(validation_steps=10)["steps_per_execution"].lines
+    assert "validation_steps" in plans(validation_steps=10)["resident data"].reason
+
+
+def test_a_map_that_reads_a_variable_is_not_frozen():
+    chain = Chain((StageCall("map", Site("a.py", 1), "a.py:1", effect="reads"),))
+    assert "depends on a variable" in plans(chain=chain)["resident data"].reason
+
+
+def test_shuffled_files_are_cached_only_if_their_records_are_shuffled_before_any_batch():
+    def cache_plan(*methods):
+        calls = (StageCall(each, Site("a.py", 1), "a.py:1", reshuffles=each == "shuffle") for each in methods)
+        return plans(chain=Chain(tuple(calls), head_order="groups", head_elements=100, head_bytes=8))["cache"]
+
+    assert "break up sequences" in cache_plan("batch", "shuffle", "batch").reason
+    assert "cache()\ndataset = dataset.shuffle(tf.data.UNKNOWN_CARDINALITY)" in cache_plan("shuffle", "batch").lines
 
 
 def test_break_even_is_the_first_epoch_by_whose_end_the_extra_start_is_won_back():

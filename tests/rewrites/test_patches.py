@@ -14,7 +14,7 @@ from feedbench.diagnose.patch.source_file import Unpatchable
 from feedbench.diagnose.rewrites import helpers, moves
 from feedbench.diagnose.rewrites.caching import Room, cached
 from feedbench.diagnose.rewrites.rewrite import Rewrite
-from feedbench.model.rewrites import Chain, Recipe, Site, StageCall
+from feedbench.model.rewrites import Chain, Recipe, Site, StageCall, Step
 from feedbench.worker.scripts.notebook import cells_of
 
 
@@ -125,6 +125,23 @@ def test_a_change_that_other_code_would_notice_is_refused(tmp_path, source):
         patched(tmp_path, source, batch_first)
 
 
+def test_a_cache_is_not_put_behind_what_another_caller_adds(tmp_path):
+    (tmp_path / "jobs").mkdir()
+    (tmp_path / "jobs" / "tune.py").write_text("import train\ntrain.make(True)")
+    source = "def make(more):\n    ds = source()\n    if more:\n        ds = ds.map(augment)\n    return ds.map(parse).batch(8)\n"
+    with pytest.raises(Unpatchable):
+        patched(tmp_path, source + "train = make(False)", with_a_cache)
+
+
+@pytest.mark.parametrize(
+    "source", ["ds = from_directory()\nnames = ds.class_names", "train, held_out = from_directory(str(path))"]
+)
+def test_a_librarys_dataset_is_not_replaced_if_the_code_needs_it_as_it_is(tmp_path, source):
+    (file := tmp_path / "train.py").write_text(source)
+    with pytest.raises(Unpatchable):
+        Patcher(Chain(site=Site(str(file), 1)), None, tmp_path).texts(Recipe((Step("cache"),)))
+
+
 def test_helpers_are_defined_and_tensorflow_is_imported(tmp_path):
     text, _ = patched(
         tmp_path, '"""A job."""\n\n# Input.\ntrain = source().map(parse).batch(8)\n', batch_first, "vectorised"
@@ -151,10 +168,10 @@ def test_compile_options_replace_or_follow_the_users(tmp_path, call, expected):
 
 
 def test_a_py_dataset_gets_its_workers_where_it_is_made(tmp_path):
-    (file := tmp_path / "train.py").write_text("model.fit(Batches(x, y), epochs=2)\n")
+    (file := tmp_path / "train.py").write_text("history = model.fit(Batches(x, y), epochs=2)\n")
     recipe = Recipe(wrapper="with_workers", helpers=(helpers.with_workers(8, False),))
-    (text,) = Patcher(Chain(site=Site(str(file), 1)), None, tmp_path).texts(recipe).values()
-    assert text.endswith("model.fit(with_workers(Batches(x, y)), epochs=2)\n")
+    (text,) = Patcher(Chain(site=Site(str(file), 1), sequence_class="Batches"), None, tmp_path).texts(recipe).values()
+    assert text.endswith("history = model.fit(with_workers(Batches(x, y)), epochs=2)\n")
 
 
 def test_a_notebook_keeps_its_magics_and_its_other_cells(tmp_path):

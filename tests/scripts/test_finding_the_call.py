@@ -6,7 +6,7 @@ from feedbench.measure.prepared import prepare
 from feedbench.process.worker_handle import WorkerError
 from support.training_scripts import ROWS, STEPS
 
-pytestmark = [pytest.mark.tensorflow, pytest.mark.versions]
+pytestmark = pytest.mark.tensorflow
 
 THREE_CALLS = """
 model = compiled()

@@ -36,13 +36,12 @@ def test_examples_move_between_batches_from_epoch_to_epoch(found, way):
 
 
 @pytest.mark.versions
-@pytest.mark.parametrize(("way", "other_order"), [("plain", "with XLA"), ("with XLA", "plain")])
-def test_the_same_order_gives_the_same_loss_as_fit(found, way, other_order):
+@pytest.mark.parametrize("way", ["plain", "with XLA"])
+def test_the_same_order_gives_the_same_loss_as_fit(found, way):
     resident, fit = found["losses"][way]
 
     assert resident == pytest.approx(fit, rel=1e-4)
-    if found[way] != found[other_order]:
-        assert resident != pytest.approx(found["losses"][other_order][1], rel=1e-3)
+    assert resident != pytest.approx(found["losses"]["other order"], rel=1e-3)
 
 
 @pytest.mark.versions

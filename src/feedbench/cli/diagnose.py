@@ -124,7 +124,7 @@ def _write_patch(case: Case, file: Path | None) -> str:
         old = f" {file} is from an earlier run." if file.is_file() else ""
         return plain(f"No patch was written, since no change to the source was shown to help.{old}").join("\n\n")
     files.write_text(file, patch.diff)
-    return plain(f'Wrote "{patch.name}". Apply it here with: git apply {shlex.quote(str(file))}').join("\n\n")
+    return plain(f"Wrote the patch. Apply it in this folder with: git apply {shlex.quote(str(file))}").join("\n\n")
 
 
 def _user_request(args: argparse.Namespace) -> Request:

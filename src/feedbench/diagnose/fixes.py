@@ -1,5 +1,7 @@
 """The fixes that follow the input or change the model's options. A fix must fit in memory, and must keep the data."""
 
+import functools
+import math
 import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -12,6 +14,7 @@ from feedbench.diagnose.plan import Plan
 from feedbench.diagnose.rewrites import helpers
 from feedbench.diagnose.rewrites.caching import Room
 from feedbench.diagnose.rewrites.lines import lines_to_paste, new_order, only_appends
+from feedbench.diagnose.rewrites.moves import THREADS
 from feedbench.diagnose.rewrites.rewrite import AUTOTUNE, Rewrite, new_step
 from feedbench.model.inspection import Batches, Change, Inspection, kinds_after
 from feedbench.model.pipeline import KERAS_LOOPS, Pipeline
@@ -28,7 +31,6 @@ _COPIES_WHILE_FILLING = 2.5
 _DEVICE_HEADROOM = 2.25
 """Covers the concatenated columns, the variables that they are copied to, and the model."""
 _MAX_STEPS_PER_EXECUTION = 128
-_THREADS = 8
 _CHEAP = {"shuffle", "batch", "prefetch", "repeat", "take", "options", "assert_cardinality"}
 _KEEP_A_PASS = {"batch", "padded_batch", "map", "prefetch", "options", "copy_to_device", "repeat"}
 _COMPOSE_BATCHES = {"group_by_window", "directed_interleave", "window"}
@@ -68,6 +70,10 @@ class Planner:
     def __init__(self, case: Case, inspection: Inspection, context: FixContext) -> None:
         self._inspection, self._context, self._model = inspection, context, inspection.model
         self.chain = inspection.chain or Chain()
+        passes = inspection.passes
+        is_the_same = passes and passes.complete and passes.change not in ("content", "all")
+        if any(node.kind == "generator" for node in inspection.nodes) and not is_the_same:
+            self.chain = replace(self.chain, head_order=None)  # Its first elements say nothing about the rest.
         self.original = Rewrite(self.chain.unchanged)
         self._breakdown = break_down(case, inspection)
         self._steps, self._examples, self._payload = (
@@ -95,7 +101,8 @@ class Planner:
     def other_inputs(self) -> dict[str, Addition]:
         """Each is an alternative to the others, and to a rewrite inside the pipeline."""
         has_inner_cache = self._inspection.kind == "dataset" and self.chain.head_order
-        workers = {"workers": self._threads, "worker processes": self._processes}
+        workers: dict[str, Addition] = {f"{each} workers": functools.partial(self._threads, each) for each in THREADS}
+        workers["worker processes"] = self._processes
         return {**({} if has_inner_cache else {"cache": self._cache}), **(workers if self.chain.sequence else {})}
 
     def last_stages(self) -> dict[str, Addition]:
@@ -164,9 +171,9 @@ class Planner:
         rewrite = base.then("cache", (*base.recipe.steps, *steps, new_step("prefetch", AUTOTUNE)), helper)
         return replace(rewrite, stores=True)
 
-    def _threads(self, base: Rewrite) -> Rewrite:
+    def _threads(self, count: int, base: Rewrite) -> Rewrite:
         caution = "The PyDataset is now read by several threads at once. Check that its code allows that."
-        return self._with_workers(base.then("workers", caution=caution), helpers.with_workers(_THREADS, False))
+        return self._with_workers(base.then(f"{count} workers", caution=caution), helpers.with_workers(count, False))
 
     def _processes(self, base: Rewrite) -> Rewrite:
         _refuse_if(self.chain.sequence == "random", "each process would get a copy of the same random generator")
@@ -212,10 +219,11 @@ class Planner:
         time = self._breakdown
         _skip_if(time and time.shares.get("compute", 0.0) > 1 - _MIN_WAIT, "the step's own work is nearly all the time")
         most = min(self._steps, _MAX_STEPS_PER_EXECUTION)
-        count = max(each for each in range(1, most + 1) if self._steps % each == 0)
-        # Keras 3 finishes an execution even if that takes it past steps_per_epoch.
-        count = count if self._steps_given or 4 * count >= most else most
-        _refuse_if(count == 1, f"no count up to {most} divides the {self._steps:,} steps of an epoch")
+        # Keras 3 finishes an execution even if that takes it past steps_per_epoch or validation_steps.
+        limited = math.gcd(self._steps * self._steps_given, self._inspection.validation_steps)
+        count = max(each for each in range(1, most + 1) if (limited or self._steps) % each == 0)
+        count = count if limited or 4 * count >= most else most
+        _refuse_if(count == 1, f"no count up to {most} divides steps_per_epoch and validation_steps")
         unknown = self._inspection.nodes and self._inspection.nodes[0].length == -2 and not self._steps_given
         if unknown and self._model.keras == 2:
             _refuse_if("copy_to_device" in self._kinds, "Keras 2 needs steps_per_epoch for it here; give --steps")
@@ -225,7 +233,7 @@ class Planner:
             )
             base = base.appending("", new_step("apply", "with_known_length"), helpers.WITH_KNOWN_LENGTH)
         caution = f"Callbacks then see only one batch in {count}."
-        caution += " This number must divide steps_per_epoch." if self._steps_given else ""
+        caution += " This number must divide steps_per_epoch and validation_steps." if limited else ""
         return base.then("steps_per_execution", caution=caution, compile=(("steps_per_execution", str(count)),))
 
     def _xla(self, base: Rewrite) -> Rewrite:
@@ -254,6 +262,7 @@ class Planner:
         _skip_if(xla and self._model.jit, "the model is compiled with XLA already")
         _refuse_if(self._model.distributed, "it does not work under a distribution strategy")
         _refuse_if(self._inspection.has_class_weight, "fit cannot apply class_weight to it; add sample weights instead")
+        _refuse_if(self._inspection.validation_steps, "Keras would run more than validation_steps with it")
         change = self._replayable()
         self._require_rebatchable()
         uneven = self._inspection.kind != "sequence" and change == "batch-order" and self._examples % batches.rows
@@ -305,6 +314,8 @@ class Planner:
         inspection, passes = self._inspection, self._inspection.passes
         if random := next((probe for probe in inspection.maps if probe.varies), None):
             raise NotOffered(f"map({inspection.nodes[random.node].function}) is random, and this would freeze it")
+        if impure := next((call for call in self.chain.calls if call.effect != "pure"), None):
+            raise NotOffered(f"{impure.label} is random or depends on a variable, and this would freeze it")
         if not passes or not passes.complete:
             raise NotOffered("the data was not read to its end twice, so this might freeze or drop some of it")
         varies = passes.change in ("content", "all")

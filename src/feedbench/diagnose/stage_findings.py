@@ -13,6 +13,7 @@ from feedbench.report.numbers import size
 
 _SMALL_BYTES = 64 * 1024
 """On larger examples the work outweighs the call, and mapping by batch gains little."""
+_AFTER_A_SAMPLE = {"cache", "repeat", "concatenate", "directed_interleave"}
 _LEAST_SHARE, _LEAST_DISCARDED, _LEAST_WAIT = 0.25, 0.25, 0.05
 
 
@@ -38,10 +39,12 @@ def _leaky_split(inspection: Inspection) -> Finding | None:
                 and (node.count or 0) > 0
                 and (before.length < 0 or (node.count or 0) < before.length)
             )
-            # A script that takes a part and never uses the rest draws a new sample in each epoch, on purpose.
+            # Without the other part in sight, this may be a new sample in each epoch, or a run that resumes.
             is_batched = BATCHING & {nodes[each].kind for each in upstream(nodes, index)}
-            is_alone = inspection.is_whole_job or is_batched or {"cache", "repeat"} & {*kinds_after(nodes, index)}
-            if cuts and (before.is_split or node.kind == "skip" or not is_alone):
+            is_sampled = _AFTER_A_SAMPLE & {*kinds_after(nodes, index)} or (
+                inspection.is_whole_job and node.kind == "take"
+            )
+            if cuts and (before.is_split or not (is_batched or is_sampled)):
                 return Finding(
                     "leaky-split",
                     f"{node.kind}(){node.at} cuts the data after shuffle(){nodes[shuffle].at}, which gives "
@@ -55,7 +58,10 @@ def _leaky_split(inspection: Inspection) -> Finding | None:
 
 def _frozen_batches(inspection: Inspection) -> Finding | None:
     nodes, passes = inspection.nodes, inspection.passes
-    if passes and passes.complete and passes.change in ("order", "none"):
+    is_whole = passes and passes.complete
+    if (passes and is_whole and passes.change in ("order", "none", "all")) or not (
+        is_whole or (inspection.chain and inspection.chain.head_order == "fixed")
+    ):
         return None
     for batch in (index for index, node in enumerate(nodes) if node.kind in ("batch", "padded_batch")):
         after, before = downstream(nodes, batch), upstream(nodes, batch)
@@ -127,9 +133,10 @@ def _per_element(chain: Chain, stages: tuple[Stage, ...], wait: float | None) ->
     steps = rewrite.recipe.steps
     batch = next(place for place, step in enumerate(steps) if step.method == "batch")
     moved = [chain.calls[step.origin or 0] for step in steps[batch:] if (step.origin or 0) < (steps[batch].origin or 0)]
-    if all(
-        (call.example_bytes or 0) > _SMALL_BYTES or call.batch_form == "partly vectorised" for call in moved
-    ) or "cache" in {step.method for step in steps[batch:]}:
+    moved = [
+        call for call in moved if (call.example_bytes or 0) <= _SMALL_BYTES and call.batch_form != "partly vectorised"
+    ]
+    if not moved or any(step.method == "cache" for step in steps[batch:]):
         return None
     is_plain = all(call.batch_form == "as is" for call in moved)
     return Finding(

@@ -16,18 +16,40 @@ from feedbench.diagnose.rewrites.rewrite import Rewrite
 from feedbench.diagnose.rewrites.search import Search
 from feedbench.diagnose.trials import Clock, Trials
 from feedbench.measure.measurement import Measurement
+from feedbench.measure.prepared import PreparedPipeline
 from feedbench.model.findings import Remedy
 from feedbench.model.inspection import Inspection
-from feedbench.model.rewrites import TOLERANCE, Proof
+from feedbench.model.rewrites import TOLERANCE, Proof, Recipe
 from feedbench.model.runs import Case
 from feedbench.process.protocol import RewriteJob
-from feedbench.process.worker_handle import OutOfTime, WorkerError
+from feedbench.process.worker_handle import OutOfTime, Worker
 
 _SEARCH_SHARE, _SCREENING_SHARE = 0.3, 0.45
 """Of the time that is left when the stage begins."""
 _LONGEST_TRY_S = 30.0
 _LEAST_GAIN = 1.1
 """In the one round of the screening."""
+
+
+class _Trier:
+    """Starts a new worker if a rewrite has crashed or hung the last one."""
+
+    def __init__(self, prepared: PreparedPipeline, stack: contextlib.ExitStack) -> None:
+        self._prepared, self._stack = prepared, stack
+        self._worker: Worker[RewriteJob] | None = None
+
+    def example_s(self, recipe: Recipe) -> float:
+        return self._job().example_s(recipe)
+
+    def prove(self, recipe: Recipe) -> Proof:
+        return self._job().prove(recipe)
+
+    def _job(self) -> RewriteJob:
+        if not self._worker or self._worker.closed:
+            prepared = self._prepared
+            self._worker = self._stack.enter_context(prepared.pool.job(prepared.side, RewriteJob, prepared.pipeline))
+            self._worker.timeout_s = _LONGEST_TRY_S
+        return self._worker.job
 
 
 class Tuning:
@@ -38,9 +60,11 @@ class Tuning:
         self._planner = planner = Planner(case, inspection, context)
         compile_site = inspection.model.compile_site if inspection.model else None
         self._patcher = Patcher(planner.chain, compile_site, Path(context.pipeline.cwd))
+        self._texts = functools.cache(self._patcher.texts)
         self._search: Search | None = None
         self._trials: list[Trials] = []
         self._refused: list[Plan] = []
+        self._wrong_patches: dict[Recipe, str] = {}
         self.notes: list[str] = []
 
     def run(self, wants_patch: bool, say: Callable[[str], None]) -> None:
@@ -73,16 +97,10 @@ class Tuning:
         if not (self._inspection.chain and (self._inspection.kind == "dataset" or planner.chain.sequence)):
             return []
         say("Trying rewrites of the input")
-        try:
-            worker = stack.enter_context(prepared.pool.job(prepared.side, RewriteJob, prepared.pipeline))
-        except OutOfTime:
-            raise
-        except WorkerError as error:
-            self.notes.append(f"no rewrite was tried: {error.summary}")
-            return []
-        worker.timeout_s = _LONGEST_TRY_S
         stages = self._inspection.stages
-        self._search = search = Search(worker.job, planner.chain, stages, planner.room, self._after(_SEARCH_SHARE))
+        self._search = search = Search(
+            _Trier(prepared, stack), planner.chain, stages, planner.room, self._after(_SEARCH_SHARE)
+        )
         ways = [search.storing_nothing, search.with_a_cache] if planner.input_matters else [search.for_memory]
         found: list[Rewrite] = []
         for way in ways if self._inspection.kind == "dataset" else ():
@@ -159,10 +177,10 @@ class Tuning:
         if self._inspection.kind != "dataset" and rewrite.recipe.steps:
             return "the input is no tf.data.Dataset"
         try:
-            self._patcher.texts(rewrite.recipe)
+            self._texts(rewrite.recipe)
         except Unpatchable as reason:
             return str(reason)
-        return None
+        return self._wrong_patches.get(rewrite.recipe)
 
     def _is_proven(self, plan: Plan) -> bool:
         if not (plan.rewrite and (plan.replayed or plan.rewrite.recipe.wrapper)):
@@ -180,10 +198,10 @@ class Tuning:
 
     def _as_patch(self, plan: Plan) -> Plan:
         assert plan.rewrite
-        patched = replace(plan, patched=self._patcher.texts(plan.rewrite.recipe))
+        patched = replace(plan, patched=self._texts(plan.rewrite.recipe))
         prepared = self._measurement.prepared
         if difference := difference_of_patched(prepared, patched, self._planner.chain):
-            self.notes.append(f'"{plan.name}" gives no patch: {difference}')
+            self._wrong_patches[plan.rewrite.recipe] = difference
             return plan
         return patched
 
@@ -195,7 +213,7 @@ class Tuning:
             return remedy
         if reason := self._why_no_patch(rewrite):
             return replace(remedy, cautions=(*rewrite.cautions, f"This is no patch, because {reason}."))
-        return replace(remedy, cautions=rewrite.cautions, diff=self._patcher.diff(self._patcher.texts(rewrite.recipe)))
+        return replace(remedy, cautions=rewrite.cautions, diff=self._patcher.diff(self._texts(rewrite.recipe)))
 
     def _proof_text(self, plan: Plan) -> str:
         if not (proof := self._proof(plan)) or proof.problem:

@@ -28,13 +28,14 @@ BUDGET_S = 180.0
 _EPOCHS_IN_A_DIAGNOSIS = 40
 """An estimate: 12 to measure and inspect, and three per side in each of two rounds."""
 _AIM_SHARE = 1 / 2
-"""Fraction of the time budget used per second of epoch time, so that a fast pipeline gets a fast answer."""
+"""Work that only adds precision ends after this share of the budget."""
 _READING_EPOCHS = 3
 """The input may take this many times as long to read as the longest epoch, since a cache fills only once."""
 _LONGEST_SCRIPT_EPOCH_S, _LONGEST_SCRIPT_PASS_S = 2.0, 3.0
 """These bring a script's first findings within a minute."""
 _ROOM_FOR_A_WORKER = 2.0
-_CLOSING_S = 3.0
+_CLOSING_SHARE = 0.06
+"""Of the budget, for ending the workers and writing the output."""
 _BEYOND_THE_SAMPLE = "not checked beyond the sample: order, repeated examples and whether a cache fills"
 _PLAN = SamplingPlan(1, 2, seconds=1.5)
 
@@ -126,8 +127,8 @@ class _Workflow:
         prepared, case, began, budget_s = self._prepared, self._case, self._began, self._budget_s
         gpu, scan = "/GPU:0" if prepared.description.gpus else None, prepared.scan
         context = FixContext(prepared.pipeline, case.loop, scan.endless, self._sampled, gpu, scan.works_between_epochs)
-        aim_s = budget_s * min(1.0, _AIM_SHARE * max(1.0, min(case.value("epoch_s") or 0.0, self._longest_s)))
-        deadline = began + budget_s - _CLOSING_S + (self._setup_s if patch else 0.0)
+        aim_s = budget_s * _AIM_SHARE
+        deadline = began + budget_s * (1 - _CLOSING_SHARE) + (self._setup_s if patch else 0.0)
         tuning = Tuning(self._measurement, case, self._inspection, context, Clock(began + aim_s, deadline))
         try:
             with self._runner.pool.until(deadline):

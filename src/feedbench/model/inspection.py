@@ -251,6 +251,7 @@ class Inspection:
     empty_epochs: EmptyEpochs | None = None
     chain: Chain | None = None
     has_class_weight: bool = False
+    validation_steps: int = 0
     is_whole_job: bool = False
     """Whether all code up to the training has run, and not only a function that returns the input."""
     gaps: tuple[Gap, ...] = ()

@@ -7,8 +7,8 @@ Effect = Literal["pure", "reads", "random", "state"]
 """A stage's function `reads` if it depends on a variable, and has `state` if the order of its calls may matter."""
 BatchForm = Literal["as is", "vectorised", "partly vectorised"]
 """How a map takes a batch. In the last form, some ops run in a loop over the examples."""
-Order = Literal["fixed", "elements", "within batches"]
-"""What is shuffled anew in each pass."""
+Order = Literal["fixed", "elements", "groups", "within batches"]
+"""What is shuffled anew in each pass. The elements of a group, such as a file, keep their order."""
 Arguments = tuple[tuple[str, str], ...]
 """Parameter names with Python expressions."""
 
@@ -80,6 +80,7 @@ class Chain:
     """Where the user's code makes the source."""
     reader: str = ""
     """The class of a source that reads several files, one after another."""
+    sequence_class: str = ""
     sequence: Effect | None = None
     """What reading a batch does, if the input is a `PyDataset` that could have workers and has none."""
     free_disk_bytes: int = 0

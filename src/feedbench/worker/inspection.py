@@ -75,6 +75,7 @@ class Inspect(InspectionJob):
             uploaded_bytes=self._loaded.uploaded_bytes(),
             fit_shuffles=bool(self._source.keywords.get("shuffle", True)),
             is_whole_job=bool(self.pipeline.script),
+            validation_steps=int(self._source.keywords.get("validation_steps") or 0),
             has_class_weight=self._source.keywords.get("class_weight") is not None,
         )
 
@@ -141,7 +142,9 @@ class Inspect(InspectionJob):
             return describe_dataset(value, seconds)
         if self._source.kind != "sequence" or has_workers(value) or not hasattr(type(value), "workers"):
             return Chain()
-        return Chain(site=sites.sequence_site(value), sequence=sequence_effect(value))
+        return Chain(
+            site=sites.sequence_site(value), sequence_class=type(value).__name__, sequence=sequence_effect(value)
+        )
 
     def before_cache(self, index: int, seconds: float) -> Change:
         source = self._graph.inputs_of(index)[0]

@@ -82,7 +82,7 @@ def step_loop(
 
 def graph_loop(instrumented: InstrumentedModel, source: Input, steps: int | None, chunked: bool) -> Loop:
     if source.kind == "in-graph":
-        return in_graph_loop(instrumented, source.value.for_each_batch)
+        return in_graph_loop(instrumented, source.value.for_each_batch, True, getattr(source.value, "draw_order", None))
     if steps or chunked:
         return _chunked_loop(instrumented, source.dataset(), steps)
     return dataset_loop(instrumented, source.dataset())
@@ -139,7 +139,10 @@ def dataset_loop(instrumented: InstrumentedModel, dataset: Any) -> Loop:
 
 
 def in_graph_loop(
-    instrumented: InstrumentedModel, for_each_batch: Callable[[Callable[[Any], Any]], None], one_program: bool = True
+    instrumented: InstrumentedModel,
+    for_each_batch: Callable[[Callable[[Any], Any]], None],
+    one_program: bool = True,
+    before_epoch: Callable[[], None] | None = None,
 ) -> Loop:
     """With a model compiled for XLA, the whole epoch is `one_program`, or else each step is one."""
     # As a function of its own, the step is traced once and makes the optimiser's variables outside the loop.
@@ -151,6 +154,8 @@ def in_graph_loop(
 
     def train(pacer: Pacer) -> None:
         with instrumented.placed():
+            if before_epoch:
+                before_epoch()
             epoch()
 
     return by_epoch(train)

@@ -28,12 +28,16 @@ class ResidentData:
         keys = tf.random.stateless_uniform([count], self.seed.assign_add([0, 1]))
         return tf.abs(tf.cast(tf.math.top_k(keys, count).indices, tf.int64))  # `abs` keeps the result on a GPU.
 
-    def new_order(self) -> Any:
+    @tf.function  # Under XLA, the sort would be several times slower on a CPU.
+    def draw_order(self) -> None:
         order = tf.range(self.rows, dtype=tf.int64)
         if self.shuffle == "batches":
             starts = self.permutation(self.full)[:, None] * self.size
             order = tf.concat([tf.reshape(starts + order[: self.size], [-1]), order[self.full * self.size :]], 0)
-        return self.permutation(self.rows) if self.shuffle == "examples" else order
+        elif self.shuffle == "examples":
+            order = self.permutation(self.rows)
+        padding = tf.zeros(self.order.shape.num_elements() - self.rows, tf.int64)  # `tf.pad` would use the host.
+        self.order.assign(tf.reshape(tf.concat([order, padding], 0), self.order.shape))
 
     def take(self, rows: Any) -> Any:
         return tf.nest.map_structure(lambda column: column.sparse_read(rows), self.columns)
@@ -43,11 +47,6 @@ class ResidentData:
         xla, rest = model.jit_compile is True, self.rows % self.size
         step = tf.function(lambda batch: model.train_step(tf.nest.map_structure(tf.cast, batch, self.types)))
         last = tf.function(lambda: step(self.take(self.order[-1, self.full % self.per_call, :rest])), jit_compile=xla)
-
-        @tf.function
-        def start() -> None:
-            padding = tf.zeros(self.order.shape.num_elements() - self.rows, tf.int64)  # `tf.pad` would use the host.
-            self.order.assign(tf.reshape(tf.concat([self.new_order(), padding], 0), self.order.shape))
 
         @tf.function(jit_compile=xla)
         def several(call: Any, count: Any) -> Any:
@@ -60,7 +59,7 @@ class ResidentData:
         def train(call: int) -> Any:
             with tf.device(self.order.device):
                 if call == 0:
-                    start()
+                    self.draw_order()
                 count = min(self.per_call, self.full - call * self.per_call)
                 logs = several(tf.constant(call, tf.int64), tf.constant(count)) if count else None
                 return last() if rest and call == self.calls - 1 else logs

@@ -21,6 +21,8 @@ from feedbench.worker.tally import eager_rows, size_of
 
 _PASS_S, _TIMING_S = 0.25, 0.12
 _FEWEST_BATCHES = 4
+_SLOW_SHARE, _FEWEST_EXAMPLES = 2.0, 8
+"""Input that is this much slower than planned is tried on fewer batches."""
 _LARGEST_PASS_BYTES = 64 * 2**20
 _PROOF_PASSES = 2
 """A proof reads this many times the elements of a timed pass."""
@@ -76,16 +78,18 @@ class Rewriting(RewriteJob):
         elements, before = 5, -1
         while True:
             sample = sample_of(self._chain, self._unchanged, self._chain.source, elements, shuffled=True)
-            began, sizes = time.perf_counter(), []
+            began, sizes, seconds = time.perf_counter(), [], 0.0
             for batch in sample:
                 sizes.append((sum(map(size_of, leaves_of(batch))), eager_rows(batch)))
                 seconds = time.perf_counter() - began
             examples = sum(rows for _, rows in sizes)
-            share = max(seconds / _PASS_S, sum(size for size, _ in sizes) / _LARGEST_PASS_BYTES) if sizes else 0.0
-            has_ended = examples == before and self._head_has_fewer_than(elements)
-            if has_ended or (share > 0.5 and len(sizes) >= _FEWEST_BATCHES):
+            share = max(seconds / _PASS_S, sum(size for size, _ in sizes) / _LARGEST_PASS_BYTES)
+            is_cut = examples > 0 and "take" in self._chain.methods[self._chain.head :]
+            has_ended = examples == before and (is_cut or self._head_has_fewer_than(elements))
+            is_enough = len(sizes) >= _FEWEST_BATCHES or (share > _SLOW_SHARE and examples >= _FEWEST_EXAMPLES)
+            if has_ended or (share > 0.5 and is_enough):
                 return elements, len(sizes)
-            elements, before = round(elements * max(2, min(8, 1 / max(share, 1e-9)))) | 1, examples
+            elements, before = round(elements * max(2, min(8, 1 / max(share, 1 / 8)))) | 1, examples
 
     @property
     def _elements(self) -> int:

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import os
 import re
 from collections.abc import Collection, Iterator
 from pathlib import Path
@@ -10,6 +11,7 @@ import libcst as cst
 from libcst import metadata
 
 from feedbench.diagnose.patch.source_file import SourceFile
+from feedbench.model.pipeline import CODE_SUFFIXES
 
 _BRANCHES = (cst.If, cst.Else, cst.For, cst.While, cst.Try, cst.ExceptHandler, cst.IfExp, cst.MatchCase)
 _MOST_FILES = 2000
@@ -56,7 +58,7 @@ class Flow:
         return (
             len(uses) > 1
             or in_loop
-            or _is_called_elsewhere(self._file.path, function.name.value)
+            or _is_called_elsewhere(self._file.project, self._file.path, function.name.value)
             or any(
                 self.has_other_callers(self.function_of(use)) for use in uses if self.function_of(use) is not function
             )
@@ -69,6 +71,22 @@ class Flow:
         call = self._file.parent(use)
         is_plain = isinstance(call, cst.Call) and call.func is use and not self.conditions(call)
         return call if isinstance(call, cst.Call) and is_plain else None
+
+    def is_assigned_once_before(self, name: cst.Name) -> bool:
+        """Whether the variable has the same origin whichever way its function has run so far."""
+        nodes = (getattr(each, "node", name) for each in self._file.scope(name)[name.value])
+        earlier = [node for node in nodes if self._written_at(node) < self._file.start(name)]
+        return len(earlier) == 1 and not isinstance(earlier[0], cst.Param) and not self.conditions(earlier[0])
+
+    def has_attributes_read(self, value: cst.Call) -> bool:
+        """Whether the code reads something such as `class_names` from the variable that gets the value."""
+        parent = self._file.parent(value)
+        names = [each.target for each in parent.targets] if isinstance(parent, cst.Assign) else []
+        return any(
+            any(attribute.value.deep_equals(name) for name in names)
+            and getattr(self._file.parent(attribute), "func", None) is not attribute
+            for attribute in self._file.nodes(cst.Attribute)
+        )
 
     def means_the_same(self, arguments: cst.Call, host: cst.Call) -> bool:
         """Whether the names in a call's arguments have the same values at another call."""
@@ -142,10 +160,16 @@ class Flow:
 
 
 @functools.cache
-def _is_called_elsewhere(path: Path, name: str) -> bool:
-    """Whether a neighbouring module may call the function."""
-    word, module = re.compile(rb"(?<!def )\b%s\(" % re.escape(name.encode())), path.stem.encode()
-    others = (
-        each for each in itertools.islice(path.parent.rglob("*.py"), _MOST_FILES) if each != path and each.is_file()
-    )
-    return any(module in (content := each.read_bytes()) and word.search(content) for each in others)
+def _is_called_elsewhere(project: Path, path: Path, name: str) -> bool:
+    """Whether another file of the project may call the function. In a very large project, that is assumed."""
+    call, module = re.compile(rb"(?<!def )\b%s\(" % re.escape(name.encode())), path.stem.encode()
+    others = [each for each in itertools.islice(_code_files(project), _MOST_FILES + 1) if each != path]
+    contents = (each.read_bytes() for each in others if os.access(each, os.R_OK))
+    return len(others) >= _MOST_FILES or any(module in content and call.search(content) for content in contents)
+
+
+def _code_files(project: Path) -> Iterator[Path]:
+    for folder, folders, files in os.walk(project):
+        is_environment = "pyvenv.cfg" in files or "conda-meta" in folders
+        folders[:] = [] if is_environment else [name for name in folders if not name.startswith(".")]
+        yield from (Path(folder, name) for name in files if name.endswith(CODE_SUFFIXES))

@@ -106,18 +106,21 @@ class Patcher:
             raise Unpatchable("the input is built in library code")
         file = self._file(site)
         calls = file.calls_around(site.file, site.line)
-        if recipe.reader:
-            calls = [call for call in calls if _last_name(call) == self._chain.reader]
-        else:  # The call's result must be what the statement assigns or returns, or else its only call.
-            outermost = [call for call in calls if _is_whole_value(file, call)]
-            calls = outermost or [call for call in calls if isinstance(file.parent(call), cst.Arg)]
+        if recipe.reader or recipe.wrapper:
+            calls = [call for call in calls if _last_name(call) == (self._chain.reader or self._chain.sequence_class)]
+        else:
+            calls = [call for call in calls if _is_whole_value(file, call)]
         if len(calls) != 1:
             raise Unpatchable(f"the call that makes the input at {file.path.name}:{site.line} is ambiguous")
-        flow = Flow(file, ())
-        if (recipe.reader or (recipe.steps and not self._chain.calls)) and flow.has_other_callers(
-            flow.function_of(calls[0])
-        ):
+        flow = Flow(file, [each.node for each in self._stages])
+        if not recipe.wrapper and flow.has_other_callers(flow.function_of(calls[0])):
             raise Unpatchable("the function that makes the input has several callers")
+        if (
+            not flow.is_private(calls[0])
+            if recipe.reader
+            else not recipe.wrapper and flow.has_attributes_read(calls[0])
+        ):
+            raise Unpatchable("other code uses the dataset as it is now")
         return Located(file, calls[0])
 
     def _file(self, site: Site) -> SourceFile:
@@ -125,7 +128,7 @@ class Patcher:
         if not path.is_relative_to(self._folder):
             raise Unpatchable(f"{path.name} is outside the working folder")
         if path not in self._files:
-            self._files[path] = SourceFile(path)
+            self._files[path] = SourceFile(path, self._folder)
         return self._files[path]
 
 

@@ -109,11 +109,8 @@ class Placement:
         function = flows[last].function_of(calls[last].node)
         if not flows[last].has_other_callers(function):
             return True
-        scope = calls[0].file.scope(calls[0].node)
         start = calls[0].node.func.value if isinstance(calls[0].node.func, cst.Attribute) else None
-        is_given = isinstance(start, cst.Name) and any(
-            isinstance(getattr(each, "node", None), cst.Param) for each in scope[start.value]
-        )
+        is_given = isinstance(start, cst.Name) and not flows[0].is_assigned_once_before(start)
         return not is_given and all(
             flows[index].function_of(calls[index].node) is function
             and not self._has_a_local_function(calls[index], flows[index])

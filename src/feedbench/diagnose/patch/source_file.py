@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import libcst as cst
 from libcst import metadata
@@ -22,11 +22,12 @@ class Unpatchable(Exception):
 
 
 class SourceFile:
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self, path: Path, project: Path) -> None:
+        self.path, self.project = path, project
         self._first_lines: dict[str, int] = {}
         """Of each cell, by the name of its code."""
         self._magics: list[str] = []
+        self._nodes: dict[type, list[Any]] = {}
         try:
             self.text = path.read_bytes().decode()
             wrapper = metadata.MetadataWrapper(cst.parse_module(self._cells() if self._is_notebook else self.text))
@@ -39,7 +40,9 @@ class SourceFile:
 
     def nodes(self, kind: type[N]) -> list[N]:
         """In the order in which they end, which is the order in which calls are made."""
-        return sorted((node for node in self._places if isinstance(node, kind)), key=self.end)
+        if kind not in self._nodes:
+            self._nodes[kind] = sorted((node for node in self._places if isinstance(node, kind)), key=self.end)
+        return self._nodes[kind]
 
     def start(self, node: cst.CSTNode) -> tuple[int, int]:
         return self._places[node].start.line, self._places[node].start.column

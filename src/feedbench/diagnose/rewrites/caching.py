@@ -78,7 +78,10 @@ def _in_memory(chain: Chain, base: Rewrite, place: _Place, room: Room, needed: f
         if not room.batch_size or any("batch" in step.method for step in place.behind):
             raise NoCache("the batches cannot be made again from cached examples")
         new, helper = [new_step("apply", f"cache_examples({room.batch_size})")], helpers.CACHE_EXAMPLES
-    elif chain.head_order == "elements":  # The buffer shares the cache's memory.
+    elif chain.head_order != "fixed":  # The buffer shares the cache's memory.
+        mixing = (call for call in chain.calls[chain.head :] if call.reshuffles or "batch" in call.method)
+        if chain.head_order == "groups" and not getattr(next(mixing, None), "reshuffles", False):
+            raise NoCache("it would freeze the order of the files, and a new shuffle might break up sequences")
         new.append(new_step("shuffle", "tf.data.UNKNOWN_CARDINALITY"))
     caution = f"The cache takes about {size(needed)} of memory."
     return base.then("cache", (*place.before, *new, *place.behind), helper, caution)

@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 
+_DEFAULT_QUEUE = 10
+
 TEMPORARY_CACHE_FILE = '''\
 def temporary_cache_file():
     """A new file for each run, so that no run reads the data of an earlier one."""
@@ -47,4 +49,5 @@ def to_float32({"*" if is_tuple else ""}batch):
 
 def with_workers(count: int, processes: bool) -> str:
     setting = "    batches.use_multiprocessing = True\n" if processes else ""
+    setting += f"    batches.max_queue_size = {count}\n" if count > _DEFAULT_QUEUE else ""
     return f"def with_workers(batches):\n    batches.workers = {count}\n{setting}    return batches\n"

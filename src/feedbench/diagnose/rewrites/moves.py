@@ -12,7 +12,7 @@ Move = Callable[[Chain, Rewrite], Iterator[Rewrite]]
 """Gives alternatives, of which at most one is taken."""
 
 LARGE_BUFFER_BYTES = 64e6
-_THREADS = (8, 32)
+THREADS = (8, 32)
 _PASSED_BY_A_MAP = ("shuffle", "repeat", "prefetch", "with_options")
 _NOT_THREAD_SAFE = "{} is now called from several threads at once. Check that this Python code allows that."
 _UNSEEDED = "With parallel calls, a seed no longer fixes which example gets which random numbers."
@@ -125,7 +125,7 @@ def parallel_calls(chain: Chain, base: Rewrite) -> Iterator[Rewrite]:
 
 def more_threads(chain: Chain, base: Rewrite) -> Iterator[Rewrite]:
     """Parallel calls share one thread for each core, which is too few for Python code that waits."""
-    for count in _THREADS:
+    for count in THREADS:
         waiting = [
             index
             for index, call in enumerate(chain.calls)

@@ -180,7 +180,10 @@ def _order_of(graph: DatasetGraph) -> Order | None:
         if node.reshuffles or of_files != "fixed":
             if _CHOOSING & {*after} or not _can_be_batched_again(graph, after):
                 return None
-            orders.append("within batches" if "batch" in after else "elements")
+            in_groups = of_files != "fixed" or bool({"flat_map", "interleave", "unbatch"} & {*after})
+            if in_groups and "batch" in after:
+                return None
+            orders.append("within batches" if "batch" in after else "groups" if in_groups else "elements")
     return max(orders, key=get_args(Order).index)
 
 
