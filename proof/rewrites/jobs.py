@@ -1,4 +1,4 @@
-"""Nine training jobs as tutorials write them. Each has a twin that was tuned by hand before feedbench saw the job.
+"""Nine training jobs as tutorials write them. Each has a tuned twin, written before feedbench saw the job.
 
 They read the files that make_data.py writes to the working folder.
 """

@@ -1,4 +1,4 @@
-"""The speed of each patch beside the original job, tf.data's autotuning and a twin that was tuned by hand.
+"""The speed of each patch beside the original job, tf.data's autotuning and a tuned twin.
 
 python proof/rewrites/twins.py FOLDER [JOB...]
 """

@@ -114,7 +114,7 @@ def test_diagnose_finds_an_uploaded_dataset_and_measures_a_device_prefetch(proje
     (case,) = project.document("found.json")["cases"]
     findings, remedies = (
         {each["code"]: each for each in case["findings"]},
-        {each["name"]: each for each in case["remedies"]},
+        {each["name"].rpartition(" + ")[2]: each for each in case["remedies"]},
     )
     assert "keeps 2,101,248 bytes of arrays on the GPU" in findings["dataset-on-device"]["message"]
     assert 'prefetch_to_device("/GPU:0", 2)' in remedies["device prefetch"]["code"]

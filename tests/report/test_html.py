@@ -88,9 +88,7 @@ def test_a_run_with_sides_shows_its_own():
 def test_remedies_show_what_was_measured_or_why_not():
     text = words(section(html_page(runs.diagnosed_run()), "findings"))
 
-    assert (
-        "helps cache: 2.40x the speed (confidence interval 2.20x to 2.70x). H2D 4.00 MB an epoch. Needs 4.10 MB" in text
-    )
+    assert "helps cache: 2.4x the speed (at least 2.2x). H2D 4.00 MB an epoch. Needs 4.10 MB" in text
     assert "no gain shown prefetch" in text
     assert "not measured resident: the data does not fit" in text
 

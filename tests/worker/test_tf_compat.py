@@ -30,7 +30,7 @@ STAGES = (
 ITERATOR = ("MultiDeviceIterator", "_eager_reset")
 OTHERS = ("_create_concrete_function", "_maybe_symbolic_build", "list_local_devices", "_py_funcs")
 SCRIPTS = ("_functions", "StructuredFunctionWrapper", "_summary_state", "GLOBAL_STATE_TRACKER")
-NOT_REMOVED = ("_pywrap_file_io", "_input_structure", "_steps_per_execution", "_configure_steps_per_execution")
+NOT_REMOVED = ("get", "_pywrap_file_io", "_input_structure", "_steps_per_execution", "_configure_steps_per_execution")
 """These are read before a script could remove them, or only together with another one."""
 
 

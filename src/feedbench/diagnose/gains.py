@@ -57,7 +57,7 @@ def remedy_from(plan: Plan, original: Case, fixed: Case, speedup: Estimate | Non
     return Remedy(
         plan.name,
         plan.lines,
-        reason=None if speedup else "There was time for one round only, which gives no confidence interval.",
+        reason=None if speedup else "It was measured in one round only, which gives no confidence interval.",
         helps=is_faster or saves_memory,
         speedup=ratio,
         low=low,
