@@ -11,7 +11,7 @@ from feedbench.diagnose.patch.patcher import Patcher
 from feedbench.diagnose.rewrites import moves
 from feedbench.diagnose.rewrites.caching import NoCache, cached
 from feedbench.measure.request import pipeline_from
-from feedbench.process.protocol import RewriteJob
+from feedbench.process.protocol import InspectionJob, RewriteJob
 from support.diagnosed import DATA, examine
 
 pytestmark = [pytest.mark.tensorflow, pytest.mark.versions]
@@ -82,3 +82,13 @@ def test_a_map_is_called_once_for_each_batch(job):
     job = job("by_example")
     job.patch(moves.batch_first)
     assert [stage.calls for stage in job.examined.found.stages if "Map" in stage.name] == [pytest.approx(8, abs=2)]
+
+
+def test_the_records_of_files_that_are_too_long_to_count_are_estimated(pool, side, tmp_path):
+    (tmp_path / "lines.txt").write_text(("x" * 99 + "\n") * 50_000)
+    (tmp_path / "long.py").write_text(
+        "import tensorflow as tf\ndef lines(): return tf.data.TextLineDataset(['lines.txt'] * 2)"
+    )
+    pipeline = replace(pipeline_from("long.py:lines", base=tmp_path), cwd=str(tmp_path))
+    with pool.job(side, InspectionJob, pipeline) as worker:
+        assert worker.job.chain(seconds=0.0).head_elements == pytest.approx(100_000, rel=0.02)

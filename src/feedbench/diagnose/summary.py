@@ -20,9 +20,8 @@ _EXPLAINING = {
 
 def summary(diagnosis: Diagnosis) -> tuple[str, str, str]:
     case, breakdown = diagnosis.case, diagnosis.time
-    by_code = {finding.code: finding for finding in case.findings}
     codes = _EXPLAINING.get(breakdown.bound, ()) if breakdown else ()
-    cause = next((by_code[code] for code in codes if code in by_code and _is_large(by_code[code], breakdown)), None)
+    cause = next((each for each in case.findings if each.code in codes and _is_large(each, breakdown)), None)
     epoch = f"an epoch of {'about ' * diagnosis.sampled}{seconds(case.value('epoch_s') or 0)}"
     if breakdown:
         name = bound_name(breakdown.bound, diagnosis.step_time_s is not None)

@@ -1,6 +1,7 @@
 """Describes the chain of a pipeline, by trying each of its calls on a few elements."""
 
 import inspect
+import os
 import shutil
 import tempfile
 import time
@@ -62,7 +63,7 @@ def describe_dataset(dataset: Any, seconds: float) -> Chain:
         tuple(calls),
         chain.head,
         head_order=_order_of(graph),
-        head_elements=_count(head, seconds),
+        head_elements=_count(head, seconds) or _records_by_size(head, head_bytes),
         head_bytes=head_bytes,
         head_is_cached=_is_cached(graph),
         site=dataset_record.site_of(chain.source),
@@ -162,6 +163,21 @@ def _count(dataset: Any, seconds: float) -> int | None:
         if time.monotonic() > deadline:
             return None
     return groups * _COUNTED_AT_ONCE
+
+
+def _records_by_size(dataset: Any, record_bytes: float | None) -> int | None:
+    """An estimate for a reader of files that are not compressed."""
+    call = dataset_record.reader_call_of(dataset)
+    if not call or not record_bytes or isinstance(_files_of(call), tf.data.Dataset):
+        return None
+    options = (*call.arguments[1:], call.keywords.get("compression_type"))
+    if any(isinstance(each, str) and each for each in options):
+        return None
+    files = tf.nest.flatten(_as_list(_files_of(call)))
+    some = files[:: max(1, len(files) // _COUNTED_AT_ONCE)]
+    return round(
+        sum(tf.io.gfile.stat(os.fsdecode(each)).length for each in some) * len(files) / len(some) / record_bytes
+    )
 
 
 def _order_of(graph: DatasetGraph) -> Order | None:
