@@ -66,13 +66,15 @@ def test_records_is_bound_by_overhead_which_no_cache_removes(shipped):
     assert records.plans()["cache"].reason == "the data is cached already"
 
 
-def test_images_waits_for_its_decoding_and_may_not_be_cached(shipped):
+def test_images_waits_for_its_decoding_and_only_its_records_may_be_cached(shipped):
     images = shipped("images/sequential/fit", floor=True)
 
     assert images.faults == set()
     assert slowest(images.found.stages).function == "example"
     assert "input-bound" in images.advice
-    assert "is random" in images.plans()["cache"].reason
+    plans = images.plans()
+    assert "is random" in plans["resident data"].reason
+    assert [step.method for step in plans["cache"].rewrite.recipe.steps][:3] == ["cache", "shuffle", "map"]
 
 
 def test_the_double_buffer_of_generator_overlaps_nothing(shipped):

@@ -37,7 +37,7 @@ def test_a_fault_in_python_code_is_found_by_its_behaviour(delivered, name, fault
 
 
 @pytest.mark.parametrize(
-    ("name", "reason"), [("augmented_after_cache", "is random"), ("numpy_noise", "differ from epoch to epoch")]
+    ("name", "reason"), [("augmented_after_cache", "cached already"), ("numpy_noise", "differ from epoch to epoch")]
 )
 def test_augmentation_is_never_cached(delivered, name, reason):
     augmented = delivered(name)

@@ -8,13 +8,12 @@ from support.diagnosed import DATA
 
 pytestmark = [pytest.mark.tensorflow, pytest.mark.slow]
 
-EAGER = """
+DISTRIBUTED = """
     import habits
 
     def model():
-        net = habits.model()
-        net.compile("sgd", "mse", run_eagerly=True)
-        return net
+        with habits.tf.distribute.MirroredStrategy(["/CPU:0"]).scope():
+            return habits.model()
 
     def data():
         return habits.data().take(4)
@@ -48,17 +47,17 @@ def test_a_run_of_built_in_cases_alone_cannot_pass_checks_that_it_never_makes(pr
 
 def test_diagnose_claims_neither_an_absence_of_faults_nor_a_split_that_it_did_not_see(project):
     shutil.copy(DATA / "habits.py", project.root)
-    project.write("eager.py", EAGER)
+    project.write("distributed.py", DISTRIBUTED)
     quick = ("--no-remedies", "--json=out.json")
 
-    done = project.feedbench("diagnose", "eager.py:data", "--model=eager.py:model", *quick)
+    done = project.feedbench("diagnose", "distributed.py:data", "--model=distributed.py:model", *quick)
     assert done.returncode == 0, done.output
     assert "Bound by the step" in done.stdout
     assert "overhead 0%" not in done.stdout
     shares = project.document("out.json")["cases"][0]["diagnosis"]["shares"]
     assert (shares["overhead"], shares["compute"]) == (None, None)
 
-    done = project.feedbench("diagnose", "eager.py:data", "--fail-on=faults", *quick, env={"DTYPE": "float64"})
+    done = project.feedbench("diagnose", "distributed.py:data", "--fail-on=faults", *quick, env={"DTYPE": "float64"})
     assert done.returncode == 2, done.output
     assert "Faults: none found" not in done.stdout
     assert "Not checked for wide-dtype: there is no model" in done.stdout

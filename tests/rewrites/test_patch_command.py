@@ -34,21 +34,32 @@ model.fit(tf.data.Dataset.range(64).shuffle(64).map(example).batch(16).prefetch(
 """
 
 
-def test_the_patch_is_measured_applies_runs_and_gets_no_further_patch(project, side):
+COMMAND = ("diagnose", "train.py", "--patch", "fix.patch", "--json", "out.json")
+
+
+def test_the_patch_is_measured_on_a_copy_and_applies(project):
     script = project.write("train.py", SCRIPT)
-    command = ("diagnose", "train.py", "--patch", "fix.patch", "--json", "out.json", "--budget", "70s")
-    done = project.feedbench(*command)
+    done = project.feedbench(*COMMAND)
     assert done.returncode == 0, done.output
     assert script.read_text() == SCRIPT
     (case,) = project.document("out.json")["cases"]
     (patch,) = (remedy for remedy in case["remedies"] if remedy.get("ran_as_patch"))
     assert patch["diff"] == (project.root / "fix.patch").read_text() and patch["diff"] in done.stdout
     assert "measured on the patched copy" in done.stdout and "examples were compared" in patch["proof"]
-    assert any(remedy["helps"] and not remedy.get("stores") for remedy in case["remedies"]), done.stdout
     assert case["script"]["set_ups"] == 3
 
     assert project.run("git", "apply", "fix.patch").returncode == 0
+
+
+@pytest.mark.idle
+def test_a_fix_that_stores_nothing_is_given_too_and_the_patched_script_gets_no_further_patch(project):
+    project.write("train.py", SCRIPT)
+    done = project.feedbench(*COMMAND)
+    (case,) = project.document("out.json")["cases"]
+    assert {bool(remedy.get("stores")) for remedy in case["remedies"] if remedy["helps"]} == {True, False}, done.output
+    assert project.run("git", "apply", "fix.patch").returncode == 0
     (project.root / "fix.patch").unlink()
-    again = project.feedbench(*command)
+
+    again = project.feedbench(*COMMAND)
     assert (again.returncode, "No patch was written" in again.stdout) == (0, True), again.output
     assert not (project.root / "fix.patch").exists()

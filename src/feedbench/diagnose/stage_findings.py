@@ -40,7 +40,8 @@ def _leaky_split(inspection: Inspection) -> Finding | None:
                 and (before.length < 0 or (node.count or 0) < before.length)
             )
             # Without the other part in sight, this may be a new sample in each epoch, or a run that resumes.
-            is_batched = BATCHING & {nodes[each].kind for each in upstream(nodes, index)}
+            groupings = (nodes[each].kind for each in upstream(nodes, index))
+            is_batched = next((kind for kind in groupings if kind in (*BATCHING, "unbatch")), "unbatch") != "unbatch"
             is_sampled = _AFTER_A_SAMPLE & {*kinds_after(nodes, index)} or (
                 inspection.is_whole_job and node.kind == "take"
             )
