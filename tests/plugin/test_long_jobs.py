@@ -51,9 +51,9 @@ def worse(tmp_path_factory):
         ("every_third_epoch", "longer wait for input"),
         ("slow_shard_opening", "longer wait for input"),
         ("deleted_cache", "the stage cache was removed"),
-        ("slower_map", "the stage Map(load) got slower"),
-        ("many_steps", "Map(prepare) got slower"),
-        ("large_generator", "the stage Generator got slower"),
+        ("slower_map", "the stage Map(load) at gate_cases.py:161 got slower"),
+        ("many_steps", "Map(prepare) at gate_cases.py:169 got slower"),
+        ("large_generator", "the stage Generator at gate_cases.py:181 got slower"),
     ],
 )
 def test_a_slowdown_is_caught_and_its_cause_named(worse, case_id, cause):
