@@ -45,7 +45,6 @@ class FixContext:
     endless: bool = False
     sampled: bool = False
     gpu: str | None = None
-    works_between_epochs: bool = False
 
 
 class NotOffered(Exception):

@@ -126,7 +126,7 @@ class _Workflow:
     def _try_fixes(self, patch: bool) -> None:
         prepared, case, began, budget_s = self._prepared, self._case, self._began, self._budget_s
         gpu, scan = "/GPU:0" if prepared.description.gpus else None, prepared.scan
-        context = FixContext(prepared.pipeline, case.loop, scan.endless, self._sampled, gpu, scan.works_between_epochs)
+        context = FixContext(prepared.pipeline, case.loop, scan.endless, self._sampled, gpu)
         aim_s = budget_s * _AIM_SHARE
         deadline = began + budget_s * (1 - _CLOSING_SHARE) + (self._setup_s if patch else 0.0)
         tuning = Tuning(self._measurement, case, self._inspection, context, Clock(began + aim_s, deadline))

@@ -63,14 +63,14 @@ class Caches:
 
     def fills_within(self, number: int, seconds: float) -> bool:
         deadline = time.time() + seconds
-        _read_all(self._made[number].take_while(_no_autograph(lambda *_: tf.timestamp() < deadline)))
+        read_all(self._made[number].take_while(_no_autograph(lambda *_: tf.timestamp() < deadline)))
         return time.time() < deadline
 
     def fill(self, number: int) -> float:
         """Returns the seconds that this takes. If shortened, they are scaled to the full length where that is known."""
         began = time.perf_counter()
         if number not in self._switches:
-            _read_all(self._made[number])
+            read_all(self._made[number])
             return time.perf_counter() - began
         reads_on, length = self._switches[number]
         count = size = 0
@@ -91,8 +91,9 @@ def _repeated(cached: Any, length: int, reads_on: Any) -> Any:
     return passes.flat_map(_no_autograph(lambda _: cached))
 
 
-def _read_all(dataset: Any) -> None:
-    dataset.reduce(0, _no_autograph(lambda count, _: count + 1))
+def read_all(dataset: Any) -> int:
+    """Returns the number of elements."""
+    return int(dataset.reduce(0, _no_autograph(lambda count, _: count + 1)))
 
 
 def _is_read_to_its_end(nodes: tuple[Node, ...], cache: int) -> bool:

@@ -4,16 +4,18 @@ import functools
 import itertools
 import time
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from typing import Any
 
 import tensorflow as tf
 
 from feedbench.model.rewrites import Chain, Proof, Recipe, StageCall
 from feedbench.process.protocol import RewriteJob
+from feedbench.worker.caches import read_all
 from feedbench.worker.fingerprints import Fingerprints, leaves_of
 from feedbench.worker.inputs import as_tensors
 from feedbench.worker.loading import load
-from feedbench.worker.rewriting.comparison import difference, random_columns, randomness_difference
+from feedbench.worker.rewriting.comparison import proof_of
 from feedbench.worker.rewriting.facts import outline
 from feedbench.worker.rewriting.replay import RecordedChain
 from feedbench.worker.rewriting.samples import sample_of
@@ -56,13 +58,9 @@ class Rewriting(RewriteJob):
     def prove(self, recipe: Recipe) -> Proof:
         if not isinstance(self._value, tf.data.Dataset):
             return self._prove_threads()
-        old, new = self._original_passes, self._two_passes(recipe)
-        random = random_columns(*old)
-        problem = difference(old[0], new[0], random) or difference(old[1], new[1], random)
-        for place in random:
-            problem = problem or randomness_difference(old, new, place)
-        problem = problem or self._shuffling_difference(recipe) or self._reading_difference(recipe)
-        return Proof(sum(map(eager_rows, old[0])), self._is_whole, bool(random), problem)
+        proof = proof_of(self._original_passes, self._two_passes(recipe), self._is_whole)
+        problem = proof.problem or self._shuffling_difference(recipe) or self._reading_difference(recipe)
+        return replace(proof, problem=problem)
 
     @functools.cached_property
     def _chain(self) -> RecordedChain:
@@ -89,7 +87,7 @@ class Rewriting(RewriteJob):
             is_enough = len(sizes) >= _FEWEST_BATCHES or (share > _SLOW_SHARE and examples >= _FEWEST_EXAMPLES)
             if has_ended or (share > 0.5 and is_enough):
                 return elements, len(sizes)
-            elements, before = round(elements * max(2, min(8, 1 / max(share, 1 / 8)))) | 1, examples
+            elements, before = round(elements * max(2, 1 / max(share, 1 / 8))) | 1, examples
 
     @property
     def _elements(self) -> int:
@@ -102,7 +100,7 @@ class Rewriting(RewriteJob):
     def _head_has_fewer_than(self, elements: int) -> bool:
         head = Recipe(self._unchanged.steps[: self._chain.head])
         sample = sample_of(self._chain, head, self._chain.source, elements, shuffled=False)
-        return _count(sample) < elements
+        return read_all(sample) < elements
 
     @property
     def _proof_elements(self) -> int:
@@ -116,7 +114,7 @@ class Rewriting(RewriteJob):
     def _fixed_source(self) -> Any:
         """The same elements for every recipe, even if the source shuffles or draws them."""
         fixed = self._chain.source.take(self._proof_elements).cache()
-        _count(fixed)
+        read_all(fixed)
         return fixed
 
     @functools.cached_property
@@ -146,8 +144,8 @@ class Rewriting(RewriteJob):
                 hashes.add(batch)
             hashes.complete = True
         change = passes[0].change_to(passes[1])
-        too_few = (len(passes[0].elements) if change != "order" else len(passes[0].examples())) < _FEWEST_TO_SHUFFLE
-        return unknown if too_few and change != "order" else _MIXING.get(change, unknown)
+        too_few = change != "order" and len(passes[0].elements) < _FEWEST_TO_SHUFFLE
+        return unknown if too_few else _MIXING.get(change, unknown)
 
     def _reading_difference(self, recipe: Recipe) -> str | None:
         """Parallel reads give another order, so they can be compared only where the sample is all the data."""
@@ -164,12 +162,4 @@ class Rewriting(RewriteJob):
         old = first, [as_tensors(sequence[index]) for index in range(len(first))]
         with ThreadPoolExecutor(_THREADS) as pool:
             new = [list(map(as_tensors, pool.map(sequence.__getitem__, range(len(first))))) for _ in old]
-        random = random_columns(*old)
-        problem = difference(old[0], new[0], random) or difference(old[1], new[1], random)
-        for place in random:
-            problem = problem or randomness_difference(old, new, place)
-        return Proof(sum(map(eager_rows, first)), len(first) == len(sequence), bool(random), problem)
-
-
-def _count(dataset: Any) -> int:
-    return int(dataset.reduce(0, tf.autograph.experimental.do_not_convert(lambda count, _: count + 1)))
+        return proof_of(old, new, whole=len(first) == len(sequence))

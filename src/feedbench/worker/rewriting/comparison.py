@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from feedbench.model.rewrites import TOLERANCE
+from feedbench.model.rewrites import TOLERANCE, Proof
 from feedbench.worker.batch_layout import names_of
 from feedbench.worker.fingerprints import leaves_of
 from feedbench.worker.tally import eager_rows
@@ -15,6 +15,15 @@ Pass = Sequence[Any]
 
 _STANDARD_ERRORS = 5.0
 _FEWEST_RANDOM_EXAMPLES = 16
+
+
+def proof_of(old: Sequence[Pass], new: Sequence[Pass], whole: bool) -> Proof:
+    """`old` and `new` each hold two passes over the same examples in the same order."""
+    random = random_columns(old[0], old[1])
+    problem = difference(old[0], new[0], random) or difference(old[1], new[1], random)
+    for place in random:
+        problem = problem or randomness_difference(old, new, place)
+    return Proof(sum(map(eager_rows, old[0])), whole, bool(random), problem)
 
 
 def difference(old: Pass, new: Pass, leave_out: Collection[int] = ()) -> str | None:
