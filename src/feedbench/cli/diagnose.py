@@ -40,7 +40,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help="a script or a notebook; FILE:VARIABLE or FILE:FUNCTION for its input; or a case as records/cache/fit",
     )
     add("--call", type=int, metavar="N", help="of a script: the call to measure (default: the first that trains)")
-    add("--writable", action="append", metavar="DIR", help="a folder in which the script may really write")
+    add("--writable", action="append", metavar="DIR", help="a folder in which the job may really write")
+    add("--network", action="store_true", help="let the job use the network")
+    add("--no-isolation", action="store_true", help="let the job change your files, as it would alone")
     add("--model", metavar="TARGET", help="the compiled Keras model, a function that returns it, or one training step")
     add("--fit-kwargs", metavar="TARGET", help="a function that returns validation_data, callbacks and the like")
     add("--devices", type=int, default=1, metavar="N", help="the GPUs that a distribution strategy gets (default: 1)")
@@ -143,6 +145,8 @@ def _user_request(args: argparse.Namespace) -> Request:
         args=args.script_args,
         call=args.call,
         writable=args.writable,
+        network=args.network,
+        isolation=not args.no_isolation,
     )
     return Request(Case(args.target, group="diagnose"), pipeline)
 

@@ -12,7 +12,7 @@ from typing import Any
 from feedbench.measure.targets import Target, script_of, target_of
 from feedbench.model.errors import FeedbenchError
 from feedbench.model.layout import is_installed, project_of
-from feedbench.model.pipeline import KERAS_LOOPS, LOOPS, Pipeline, Script
+from feedbench.model.pipeline import KERAS_LOOPS, LOOPS, Access, Pipeline, Script
 from feedbench.model.quantities import parse_duration
 from feedbench.model.runs import Case
 
@@ -58,6 +58,8 @@ def pipeline_from(
     args: Sequence[Any] | None = None,
     call: int | None = None,
     writable: Sequence[Any] | None = None,
+    network: bool = False,
+    isolation: bool = True,
 ) -> Pipeline:
     """Validates the arguments. Paths are relative to `base`, and the worker keeps this process's working folder."""
     if loop not in LOOPS:
@@ -65,6 +67,9 @@ def pipeline_from(
     for name, count in (("steps", steps), ("batch_size", batch_size), ("call", call)):
         if count is not None and (isinstance(count, bool) or not isinstance(count, int) or count < 1):
             raise FeedbenchError(f"{name} must be a whole number of 1 or more, not {count!r}.")
+    for name, switch in (("network", network), ("isolation", isolation)):
+        if not isinstance(switch, bool):
+            raise FeedbenchError(f"{name} must be True or False, not {switch!r}.")
     step_time_s = None if step_time is None else parse_duration(step_time, "step time")
     if step_time_s is not None and model is not None:
         raise FeedbenchError("a step time stands in for a model. Give one or the other.")
@@ -76,7 +81,7 @@ def pipeline_from(
         input=target_of(input, base, may_be_script=True),
         model=None if model is None else target_of(model, base),
         fit_kwargs=None if fit_kwargs is None else target_of(fit_kwargs, base),
-        writable=tuple(os.path.abspath(each) for each in _words(writable, "writable")),  # noqa: PTH100 - It keeps links.
+        access=Access(isolation, network, tuple(map(os.path.abspath, _words(writable, "writable")))),
         loop=loop,
         steps=steps,
         batch_size=batch_size,

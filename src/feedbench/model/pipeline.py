@@ -26,6 +26,17 @@ class Script:
 
 
 @dataclass(frozen=True)
+class Access:
+    """What a user's job may reach outside its own processes."""
+
+    isolated: bool = True
+    """Whether its changes to files stay private."""
+    network: bool = False
+    writable: tuple[str, ...] = ()
+    """Folders in which it may really write."""
+
+
+@dataclass(frozen=True)
 class Pipeline:
     input: str
     """`/absolute/file.py:name` or `package.module:function`. Without a name, the input of the script's own call."""
@@ -41,8 +52,8 @@ class Pipeline:
     fit_kwargs: str | None = None
     """A function that returns further keywords for the Keras loop, such as `validation_data` and `callbacks`."""
     script: Script | None = None
-    writable: tuple[str, ...] = ()
-    """Folders in which a script or a callback may really write."""
+    access: Access | None = None
+    """None for a built-in case, which runs no code of the user's."""
     cwd: str = "."
     import_paths: tuple[str, ...] = ()
     relocated: tuple[str, str] | None = None

@@ -65,6 +65,8 @@ class Feed:
         args: Sequence[Any] | None = None,
         call: int | None = None,
         writable: Sequence[Any] | None = None,
+        network: bool = False,
+        isolation: bool = True,
     ) -> Result:
         """Measures a case (see docs/your-pipeline.md). A regression fails the test after the test returns."""
         __tracebackhide__ = True
@@ -87,6 +89,8 @@ class Feed:
                 args=args,
                 call=call,
                 writable=writable,
+                network=network,
+                isolation=isolation,
             )
         except FeedbenchError as error:
             problem = f"feed: {error}"

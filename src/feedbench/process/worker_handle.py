@@ -24,7 +24,6 @@ from feedbench.process.gpu_errors import no_room_on_gpu
 from feedbench.process.protocol import Call, FailureKind, Job, Reply, decoders_of
 
 _LOG_BYTES = 6000
-_LAST_LINES = 10
 _POLL_S = 0.25
 _STACK_DUMP_S = 0.3
 _FRAME = re.compile(r'^  File "(?P<file>.*)", line \d+ in .*$', re.MULTILINE)
@@ -54,6 +53,10 @@ class Absent(WorkerError):
     """The worker raised `AbsentTarget`."""
 
 
+class Exited(WorkerError):
+    """A script called `sys.exit` with an error. The end of `log` holds the cause."""
+
+
 class WorkerTimeout(WorkerError):
     pass
 
@@ -72,6 +75,7 @@ _ERRORS: dict[FailureKind, type[WorkerError]] = {
     "out-of-memory": OutOfMemory,
     "missing-module": MissingModule,
     "absent": Absent,
+    "exited": Exited,
 }
 
 
@@ -147,9 +151,6 @@ class Worker(Generic[J]):
         except TimeoutError:
             raise self._hung() from None
         self._signal(signal.SIGSTOP)
-        if reply.failure == "exited":
-            last = self.log().strip().splitlines()[-_LAST_LINES:]
-            raise WorkerError("\n".join([reply.message, *(["Its last output:", *last] if last else [])]))
         if reply.failure:
             raise _ERRORS.get(reply.failure, WorkerError)(reply.message, self.log())
         return reply.result

@@ -117,7 +117,7 @@ def enter(pipeline: Pipeline, use_logical_device: bool) -> Devices:
     if pipeline.relocated:
         redirect_imports(*pipeline.relocated)
     if pipeline.protects_files:
-        protect_files(pipeline.writable)
+        protect_files(pipeline.access.writable if pipeline.access else ())
     if pipeline.patched:
         patched_files.use(pipeline.patched)
     user_code.name_files_from(pipeline)
