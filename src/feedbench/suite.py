@@ -93,6 +93,7 @@ class BuiltInCase:
             import_paths=(str(suite_root()),),
             replicas=case.replicas,
             read_budget_s=None,
+            access=None,
         )
         return Request(
             runs.Case(self.id, group=self.workload.name, question=case.question),

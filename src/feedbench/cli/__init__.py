@@ -27,6 +27,7 @@ _COMMANDS = {
     "envs": "list or clear the cached environments",
 }
 _WORK_ANYWHERE = ("accept", "compare", "trace", "report", "merge", "envs")
+_ACCESS = {"network": "let each job use the network", "no-isolation": "let each job change your files"}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -69,9 +70,13 @@ def _parse(parser: argparse.ArgumentParser, words: list[str]) -> argparse.Namesp
         return args
     if parser.get_default("pytest_args") is None:
         return parser.parse_args(words)
+    for name, meaning in _ACCESS.items():
+        parser.add_argument(
+            f"--{name}", action="append_const", dest="access", const=f"--feedbench-{name}", help=meaning
+        )
     if parser.get_default("takes_pytest_options"):
         args, unknown = parser.parse_known_args(words[:split])
     else:
         args, unknown = parser.parse_args(words[:split]), []
-    args.pytest_args = unknown + words[split + 1 :]
+    args.pytest_args = [*(args.access or ()), *unknown, *words[split + 1 :]]
     return args

@@ -76,7 +76,9 @@ def _gpu_is_seen(description: EnvironmentInfo) -> list[SelfCheck]:
 def _copies(pool: WorkerPool, side: Side, description: EnvironmentInfo) -> list[SelfCheck]:
     name = f"H2D bytes ({'CUPTI' if description.gpus else 'logical device'})"
     params = {"batches": BATCHES * pool.devices, "batch_bytes": BATCH_BYTES}
-    pipeline = Pipeline("feedbench.worker.known_work:known_input", loop="step", params=params, replicas=True)
+    pipeline = Pipeline(
+        "feedbench.worker.known_work:known_input", loop="step", params=params, replicas=True, access=None
+    )
     try:
         copies = prepare(pool, side, pipeline, seeded=True).count_copies()
     except WorkerError as error:

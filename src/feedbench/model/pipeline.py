@@ -52,7 +52,7 @@ class Pipeline:
     fit_kwargs: str | None = None
     """A function that returns further keywords for the Keras loop, such as `validation_data` and `callbacks`."""
     script: Script | None = None
-    access: Access | None = None
+    access: Access | None = Access()
     """None for a built-in case, which runs no code of the user's."""
     cwd: str = "."
     import_paths: tuple[str, ...] = ()
@@ -80,10 +80,6 @@ class Pipeline:
     @property
     def is_own_loop(self) -> bool:
         return self.is_scripts_call and self.loop == "step"
-
-    @property
-    def protects_files(self) -> bool:
-        return bool(self.script or self.fit_kwargs)
 
     @property
     def emulates_fit(self) -> bool:

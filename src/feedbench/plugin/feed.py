@@ -76,6 +76,7 @@ class Feed:
             if not isinstance(limits or {}, Mapping):
                 raise FeedbenchError('limits must map metrics to percentages, as in {"epoch_s": "10%"}.')
             case = replace(blank_case(self._item), limits=limits_by_reading(limits or {}, "limits"))
+            option = self._item.config.option
             pipeline = pipeline_from(
                 input,
                 base=self._item.path.parent,
@@ -89,8 +90,8 @@ class Feed:
                 args=args,
                 call=call,
                 writable=writable,
-                network=network,
-                isolation=isolation,
+                network=option.feedbench_network or network,
+                isolation=not option.feedbench_no_isolation and isolation,
             )
         except FeedbenchError as error:
             problem = f"feed: {error}"

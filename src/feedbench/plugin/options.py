@@ -37,6 +37,10 @@ def add_to(parser: pytest.Parser) -> None:
         action="store_true",
         help="confirm a possible slowdown by rebuilding the baseline's packages and commit, and measuring interleaved",
     )
+    group.addoption("--feedbench-network", action="store_true", help="let every job use the network, as network=True")
+    group.addoption(
+        "--feedbench-no-isolation", action="store_true", help="let every job change your files, as isolation=False"
+    )
     # `versus` and `bisect` pass a file of their sides with this option.
     group.addoption("--feedbench-turns", help=argparse.SUPPRESS)
     parser.addini("feedbench_limits", "one [CASES:]METRIC=PERCENT a line; --feedbench-limit beats it", type="linelist")

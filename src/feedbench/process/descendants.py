@@ -32,6 +32,11 @@ def descendants(pid: int) -> list[int]:
     return [each for child in children for each in (child, *descendants(child))]
 
 
+def family_of(leader: int) -> list[int]:
+    """A worker and all that it started, even if the process between them has ended."""
+    return [leader, *descendants(leader), *_group_members(leader)]
+
+
 def end_worker(pid: int) -> None:
     """Ends a worker that leads a process group, and all that it started. The caller is its parent, and reaps it."""
     family = _running(descendants(pid))  # A child in a session of its own can be found only while the worker lives.

@@ -3,7 +3,6 @@
 import contextlib
 import math
 import os
-import shutil
 import tempfile
 import time
 from collections import Counter
@@ -14,11 +13,13 @@ from pathlib import Path
 from typing import Any, ParamSpec, cast
 
 from feedbench import nvml
+from feedbench.isolation.removal import remove
 from feedbench.model.errors import FeedbenchError
 from feedbench.model.layout import within_packages
 from feedbench.model.pipeline import CODE_SUFFIXES, Pipeline
 from feedbench.model.reading import Unavailable
 from feedbench.model.side import Side
+from feedbench.process.isolator import Isolator
 from feedbench.process.protocol import DescribeJob, EnvironmentInfo, Job
 from feedbench.process.server_handle import Server
 from feedbench.process.worker_handle import J, OutOfTime, Timeout, Worker, WorkerError
@@ -34,7 +35,8 @@ P = ParamSpec("P")
 class WorkerPool:
     def __init__(self, devices: int = 1, timeout: Timeout | None = None) -> None:
         self.devices = devices
-        self.scratch = Path(tempfile.mkdtemp(prefix="feedbench-"))
+        self.scratch = Path(tempfile.mkdtemp(prefix="feedbench-")).resolve()
+        self._isolator = Isolator(self.scratch)
         self._timeout = timeout or Timeout()
         self._servers: dict[tuple[Side, bool], Server] = {}
         self._infos: dict[Side, EnvironmentInfo] = {}
@@ -54,7 +56,7 @@ class WorkerPool:
     def close(self) -> None:
         while self._servers:
             self._servers.popitem()[1].close()
-        shutil.rmtree(self.scratch, ignore_errors=True)
+        remove(self.scratch)
 
     @contextmanager
     def until(self, cutoff: float) -> Iterator[None]:
@@ -116,13 +118,14 @@ class WorkerPool:
             replace(_for_side(side, each), devices=self.devices) if isinstance(each, Pipeline) else each
             for each in args
         ]
-        has_script = any(isinstance(each, Pipeline) and each.script for each in args)
+        pipeline = next((each for each in located if isinstance(each, Pipeline)), Pipeline("", access=None))
+        has_script, patched = bool(pipeline.script), bool(pipeline.patched)
         shares = has_script and self._sharing and cast(type[Job], interface).can_share_a_worker
-        patched = any(isinstance(each, Pipeline) and each.patched for each in args)
         if shares and patched in self._shared and not self._shared[patched].closed:
             worker = self._shared[patched].guest()
         else:
-            worker = server.worker(log)
+            access = pipeline.access
+            worker = self._isolator.worker(server, log, pipeline, access) if access else server.worker(log)
             self.script_runs[side] += has_script
             if shares:
                 self._shared[patched], worker = worker, worker.guest()

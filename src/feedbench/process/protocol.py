@@ -31,6 +31,8 @@ from feedbench.model.rewrites import Chain, Proof, Recipe, StageCall
 from feedbench.model.script_calls import ScriptCalls
 
 FailureKind = Literal["out-of-memory", "missing-module", "absent", "exited", "other"]
+IMPORT_LATER = "FEEDBENCH_IMPORT_LATER"
+"""A server with this variable is to become an isolated worker. The import starts threads, so it comes after that."""
 
 
 class ServerRequest(NamedTuple):
@@ -39,6 +41,11 @@ class ServerRequest(NamedTuple):
     fork: bool = True
     folder: str = ""
     end_pid: int | None = None
+    plan: Any = None
+    """The worker's `isolation.plan.Plan`, encoded.
+
+    The worker first sends its listener, or why it could not be isolated. After a reply, it says when it is ready.
+    """
 
 
 class Call(NamedTuple):
@@ -47,6 +54,8 @@ class Call(NamedTuple):
     name: str
     arguments: dict[str, Any]
     job: int = 0
+    notes: tuple[str, ...] = ()
+    """What the parent has seen of the job, for the job's warnings."""
 
 
 class Reply(NamedTuple):

@@ -8,7 +8,6 @@ import math
 import os
 import re
 import select
-import shutil
 import signal
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -17,11 +16,13 @@ from typing import Any, Generic, NamedTuple, TypeVar, cast
 
 import psutil
 
+from feedbench.isolation.removal import remove
 from feedbench.model.codec import encode
 from feedbench.model.errors import FeedbenchError
 from feedbench.process.channel import Channel
 from feedbench.process.gpu_errors import no_room_on_gpu
 from feedbench.process.protocol import Call, FailureKind, Job, Reply, decoders_of
+from feedbench.process.supervision import Supervision
 
 _LOG_BYTES = 6000
 _POLL_S = 0.25
@@ -111,6 +112,7 @@ class Worker(Generic[J]):
         self._numbers = itertools.count(1)
         self._guest_number = 0
         self._left = False
+        self.supervision: Supervision | None = None
         self.cutoff: Callable[[], float] = lambda: math.inf
         """The value of `time.monotonic` at which any call is given up."""
 
@@ -143,7 +145,9 @@ class Worker(Generic[J]):
             raise WorkerError("the worker ended during another of its jobs.")
         self._signal(signal.SIGCONT)
         try:
-            self._channel.send(call._replace(job=self._guest_number))
+            self._channel.send(
+                call._replace(job=self._guest_number, notes=self.supervision.notes() if self.supervision else ())
+            )
             self._await_reply()
             reply = Reply(*self._channel.receive(self.timeout_s)[0])
         except (EOFError, ConnectionError):
@@ -151,8 +155,12 @@ class Worker(Generic[J]):
         except TimeoutError:
             raise self._hung() from None
         self._signal(signal.SIGSTOP)
+        if reply.failure in ("exited", "other"):
+            reply = reply._replace(message=self._explained(reply.message))
         if reply.failure:
             raise _ERRORS.get(reply.failure, WorkerError)(reply.message, self.log())
+        if self.supervision and (refused := self.supervision.refused_change()):
+            raise WorkerError(refused, self.log())
         return reply.result
 
     @contextlib.contextmanager
@@ -186,10 +194,19 @@ class Worker(Generic[J]):
         if not self._ends:
             return None
         end = self._ends.pop()
-        self._channel.close()
-        status = end()
-        shutil.rmtree(self._folder, ignore_errors=True)
+        try:
+            if self.supervision:
+                self.supervision.keep_downloads()
+        finally:
+            self._channel.close()
+            status = end()
+            if self.supervision:
+                self.supervision.close()
+            remove(self._folder)
         return status
+
+    def _explained(self, message: str) -> str:
+        return self.supervision.explained(message) if self.supervision else message
 
     def _await_reply(self) -> None:
         """Also polls for the worker's death, since a child of the worker may keep the socket open."""
@@ -222,7 +239,7 @@ class Worker(Generic[J]):
         if status == -signal.SIGABRT and (on_gpu := no_room_on_gpu(log)):
             return OutOfMemory(on_gpu, log)
         how = f"crashed with {signal.Signals(-status).name}" if status < 0 else f"exited with status {status}"
-        return WorkerError(f"the worker {how}{_user_frames(log)}", log)
+        return WorkerError(self._explained(f"the worker {how}{_user_frames(log)}"), log)
 
     def _hung(self) -> WorkerError:
         with contextlib.suppress(ProcessLookupError):
@@ -234,7 +251,7 @@ class Worker(Generic[J]):
             f"the worker hung: it gave no answer within {self.timeout_s:g} s. "
             f"If it is only slow, raise {self._timeout_option}"
         )
-        return WorkerTimeout(message + _user_frames(log), log)
+        return WorkerTimeout(self._explained(message + _user_frames(log)), log)
 
 
 def _user_frames(log: str) -> str:

@@ -11,7 +11,7 @@ from typing import Any
 import tensorflow as tf
 
 from feedbench.model.inspection import Node, downstream, kinds_after
-from feedbench.worker import file_cache
+from feedbench.worker import clock, file_cache
 from feedbench.worker.dataset_graph import DatasetGraph
 from feedbench.worker.tally import size_of
 
@@ -68,19 +68,19 @@ class Caches:
 
     def fill(self, number: int) -> float:
         """Returns the seconds that this takes. If shortened, they are scaled to the full length where that is known."""
-        began = time.perf_counter()
+        began = clock.now()
         if number not in self._switches:
             read_all(self._made[number])
-            return time.perf_counter() - began
+            return clock.now() - began
         reads_on, length = self._switches[number]
         count = size = 0
         first = began
         for count, element in enumerate(self._made[number], start=1):
-            first = time.perf_counter() if count == 1 else first
+            first = clock.now() if count == 1 else first
             size += sum(map(size_of, tf.nest.flatten(element)))
-            if size > _SHORT_BYTES or time.perf_counter() - first > _SHORT_FILL_S:
+            if size > _SHORT_BYTES or clock.now() - first > _SHORT_FILL_S:
                 reads_on.assign(False)
-        return first - began + (time.perf_counter() - first) / max(1, count - 1) * (max(length, count) - 1)
+        return first - began + (clock.now() - first) / max(1, count - 1) * (max(length, count) - 1)
 
 
 def _repeated(cached: Any, length: int, reads_on: Any) -> Any:

@@ -4,13 +4,12 @@ import contextlib
 import copy
 import sys
 import threading
-import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import tensorflow as tf
 
-from feedbench.worker import notes, services
+from feedbench.worker import clock, isolated, notes, trackers
 from feedbench.worker.pacer import Pacer, is_training
 
 _EPOCH_HOOKS = ("on_epoch_begin", "on_epoch_end")
@@ -25,11 +24,10 @@ class TimedCallbacks:
         self._epochs = epochs
         self._timing = True
         self._running = threading.local()
-        self._left_out: set[int] = set()
         self.copies: list[Any] = []
         for callback in tf.nest.flatten(getattr(given, "callbacks", given) or []):
-            if service := services.service_of(callback):
-                _note_left_out(callback, f"reports to {service}")
+            if isolated.plan and isolated.plan.network and (service := trackers.service_of(callback)):
+                notes.add(f"the callback {type(callback).__name__} was left out, because it reports to {service}")
             else:
                 self.copies.append(self._timed_copy(callback))
 
@@ -64,14 +62,12 @@ class TimedCallbacks:
             if self.is_running:  # One hook calls another.
                 method(*arguments, **keywords)
                 return
-            if id(callback) in self._left_out:
-                return
             if per_epoch:
                 arguments = (self._epochs[arguments[0] % len(self._epochs)], *arguments[1:])
-            began = time.perf_counter()
+            began = clock.now()
             self._call(callback, method, arguments, keywords)
             if self._timing and is_training():  # Keras 3 runs some callbacks in other threads, beside the steps.
-                seconds, extras = time.perf_counter() - began, self.pacer.parts.extras
+                seconds, extras = clock.now() - began, self.pacer.parts.extras
                 times = extras.epoch_callbacks if per_epoch else extras.step_callbacks
                 times[name] = times.get(name, 0.0) + seconds
                 if per_epoch:
@@ -83,15 +79,8 @@ class TimedCallbacks:
         model = callback.model
         stopping, self._running.callback = getattr(model, "stop_training", False), True
         try:
-            services.call_offline(method, *arguments, **keywords)
-        except services.Offline:
-            self._left_out.add(id(callback))
-            _note_left_out(callback, "uses the network")
+            method(*arguments, **keywords)
         finally:
             self._running.callback = False
         if not stopping and getattr(model, "stop_training", False) and is_training():
             model.stop_training = False
-
-
-def _note_left_out(callback: Any, reason: str) -> None:
-    notes.add(f"the callback {type(callback).__name__} was left out, because it {reason}")

@@ -19,8 +19,7 @@ from feedbench.process import protocol
 from feedbench.process.channel import Channel
 from feedbench.process.descendants import END_SIGNAL
 from feedbench.process.gpu_errors import no_room_on_gpu
-from feedbench.worker import user_code
-from feedbench.worker.private_files import landlock
+from feedbench.worker import notes, user_code
 
 _MESSAGE_LINES = 30
 _OP_MESSAGE = re.compile(r"(\S.*)\n\s*\[\[\{\{(function_)?node ")
@@ -39,6 +38,8 @@ def serve(channel: Channel) -> NoReturn:
     with contextlib.suppress(EOFError, ConnectionError):
         while True:
             call, failure = protocol.Call(*channel.receive()[0]), None
+            for note in call.notes:
+                notes.add(note)
             try:
                 reply = protocol.Reply(encode(_answer(call, jobs)))
             except BaseException as error:  # User code may call sys.exit.
@@ -123,8 +124,6 @@ def describe_error(error: BaseException) -> str:
         cause = f"{on_gpu} ({cause})"
     elif _is_out_of_memory(error):
         cause = f"out of memory; use less data or a smaller batch ({cause})"
-    elif landlock.is_on() and "Permission denied" in str(error):
-        cause += " (feedbench keeps this code from changing your files; to allow a folder, name it as writable)"
     frames = [
         frame for frame in traceback.extract_tb(error.__traceback__) if user_code.is_outside_frameworks(frame.filename)
     ]

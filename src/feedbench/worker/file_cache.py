@@ -1,22 +1,26 @@
-"""Keeps workers from writing a user's file cache.
+"""Gives each dataset that a worker builds an empty file cache of its own, whatever the worker's isolation.
 
-Reading an unfilled `cache(path)` once leaves a lock file that breaks the user's next run.
+Reading an unfilled `cache(path)` once leaves a lock file that breaks the next dataset, or the user's next run.
 """
 
 import os
+import stat
 import tempfile
 from pathlib import Path
 from typing import Any
 
 import tensorflow as tf
 
-from feedbench.worker.private_files.mirror import is_mirrored
+from feedbench.isolation.mirror_state import is_mirrored
 
 _folder: list[str] = []
+_earlier: set[str] = set()
+"""The temporary files that were there before the job."""
 notes: dict[str, None] = {}
 
 
 def protect() -> None:
+    _earlier.update(entry.name for entry in Path(tempfile.gettempdir()).iterdir())
     cache, snapshot = tf.data.Dataset.cache, tf.data.Dataset.snapshot
 
     def private_cache(self: Any, filename: Any = "", name: str | None = None) -> Any:
@@ -47,13 +51,21 @@ def _redirect(filename: Any) -> Any:
             return tf.where(filename == "", filename, tf.strings.join([_private_folder(), "/", private]))
         filename = known
     path = os.fsdecode(filename)
-    if not path or (path.startswith(os.environ["FEEDBENCH_SCRATCH"]) and not is_mirrored(path)):
+    if not path or _is_temporary(path):
         return filename
     if is_complete(path):
         notes[f"the file cache {path} is complete, so it was only read, and the stages before it never ran"] = None
         return filename
     notes[f"the file cache {path} was left alone: a temporary one was filled in its place"] = None
     return str(Path(_private_folder(), f"{hash(path) % 2**62}"))
+
+
+def _is_temporary(path: str) -> bool:
+    """Whether the path is in a folder that feedbench has made, or that `tempfile.mkdtemp` has made in this worker."""
+    if path.startswith(os.environ["FEEDBENCH_SCRATCH"]) and not is_mirrored(path):
+        return True
+    top = next((each for each in Path(path).parents if each.parent == Path(tempfile.gettempdir())), None)
+    return bool(top and top.name not in _earlier and top.is_dir() and stat.S_IMODE(top.stat().st_mode) == 0o700)
 
 
 def _private_folder() -> str:

@@ -2,11 +2,11 @@
 
 import contextlib
 import ctypes
+import functools
 import gc
 import importlib
 import os
 import random
-import shutil
 import signal
 import socket
 import sys
@@ -15,9 +15,14 @@ import traceback
 from pathlib import Path
 from typing import NoReturn
 
+from feedbench.isolation import entry
+from feedbench.isolation.plan import Plan
+from feedbench.isolation.removal import remove
+from feedbench.model.codec import Decoders
 from feedbench.process.channel import Channel
 from feedbench.process.descendants import end_worker
-from feedbench.process.protocol import ServerRequest
+from feedbench.process.protocol import IMPORT_LATER, ServerRequest
+from feedbench.worker import isolated
 from feedbench.worker.commands import serve
 
 _PR_SET_PDEATHSIG = 1
@@ -29,7 +34,8 @@ def main(descriptor: int) -> None:
     channel = Channel(socket.socket(fileno=descriptor))
     workers: set[int] = set()
     try:
-        _preload()
+        if not os.environ.pop(IMPORT_LATER, ""):
+            _preload()
         channel.send("ready")
         while True:
             message, descriptors = channel.receive()
@@ -43,7 +49,7 @@ def main(descriptor: int) -> None:
                 if not request.fork:
                     channel.send(os.getpid())
                 channel.close()
-                _work(descriptors, request.folder)
+                _work(descriptors, request)
             workers.add(pid)
             for passed in descriptors:
                 os.close(passed)
@@ -52,9 +58,10 @@ def main(descriptor: int) -> None:
         # The parent was killed (it normally ends its servers), so only this process can clean up.
         for pid in workers:
             _end(pid)
-        shutil.rmtree(os.environ["FEEDBENCH_SCRATCH"], ignore_errors=True)
+        remove(os.environ["FEEDBENCH_SCRATCH"])
 
 
+@functools.cache
 def _preload() -> None:
     gc.disable()  # Collecting takes a fifth of the import's time, and finds almost nothing.
     import tensorflow as tf
@@ -68,9 +75,7 @@ def _preload() -> None:
     gc.enable()
 
 
-def _work(descriptors: list[int], folder: str) -> NoReturn:
-    import numpy as np
-
+def _work(descriptors: list[int], request: ServerRequest) -> NoReturn:
     try:
         commands, output, errors = descriptors
         with contextlib.suppress(PermissionError):  # A spawned worker is already a session leader.
@@ -83,16 +88,36 @@ def _work(descriptors: list[int], folder: str) -> NoReturn:
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
         with contextlib.suppress(OSError):  # When memory runs out, one case is lost and not the run.
             Path("/proc/self/oom_score_adj").write_text("1000")
+        os.environ["TMPDIR"] = tempfile.tempdir = request.folder  # The parent removes it, however the worker ends.
+        channel = Channel(socket.socket(fileno=commands))
+        if request.plan:
+            _isolate(Decoders({}, {}, {}).of(Plan)(request.plan), channel)
         # Forks would otherwise share one random state, and unseeded data would appear seeded.
         random.seed()
-        np.random.seed()
+        importlib.import_module("numpy.random").seed()
         sys.dont_write_bytecode = True
-        os.environ["TMPDIR"] = tempfile.tempdir = folder  # The parent removes it, however the worker ends.
-        serve(Channel(socket.socket(fileno=commands)))
+        serve(channel)
     except BaseException:
         traceback.print_exc(file=sys.__stderr__)
     finally:
         os._exit(1)
+
+
+def _isolate(plan: Plan, channel: Channel) -> None:
+    try:
+        listener = entry.enter(plan, channel.fileno())
+    except OSError as error:
+        channel.send(
+            error.strerror + (f" ({error.filename})" if error.filename else "") if error.strerror else str(error)
+        )
+        os._exit(1)
+    channel.send(None, [] if listener is None else [listener])
+    if listener is not None:
+        os.close(listener)
+    channel.receive()
+    _preload()
+    isolated.complete(plan)
+    channel.send("ready")
 
 
 def _end(pid: int) -> int:

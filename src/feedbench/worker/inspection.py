@@ -28,7 +28,7 @@ from feedbench.model.inspection import (
 )
 from feedbench.model.rewrites import Chain
 from feedbench.process.protocol import InspectionJob
-from feedbench.worker import memory_leak, resources, tf_compat
+from feedbench.worker import clock, memory_leak, resources, tf_compat
 from feedbench.worker.batch_layout import BatchLayout
 from feedbench.worker.dataset_graph import DatasetGraph
 from feedbench.worker.empty_epochs import empty_epochs
@@ -105,17 +105,17 @@ class Inspect(InspectionJob):
         batch_s = self._batch_s(seconds) if endless else None
         if batch_s and batch_s > _FAST_BATCH_S:
             return batch_s
-        began = time.perf_counter()
+        began = clock.now()
         count, ended = self._read(0, seconds, steps)
-        first_s = (time.perf_counter() - began) / count
+        first_s = (clock.now() - began) / count
         copies = self._is_dataset and any(node.kind == "copy_to_device" for node in self._graph.nodes)
         in_graph = self._is_dataset and not copies and first_s < _FAST_BATCH_S
         read = _in_graph(self._source.value if ended else self._source.value.take(count)) if in_graph else None
         times = [] if read else [first_s]
         while not times or (len(times) < _TIMED_PASSES and time.monotonic() < until):
-            began = time.perf_counter()
+            began = clock.now()
             count = read() if read else self._read(0, seconds, steps)[0]
-            times.append((time.perf_counter() - began) / count)
+            times.append((clock.now() - began) / count)
         return min(median(times), batch_s) if batch_s else median(times)
 
     def profile(self, seconds: float, folder: str, one_pass: bool, endless: bool) -> None:

@@ -10,7 +10,7 @@ import functools
 import time
 from typing import Any
 
-from feedbench.worker import tf_compat
+from feedbench.worker import clock, tf_compat
 from feedbench.worker.pacer import is_clock_stopped, is_training
 
 _POLL_S = 0.001
@@ -53,7 +53,7 @@ class TeardownTimer:
         waits = self.waits and (self.waits_untimed or not is_clock_stopped())
         quiet_polls, ended = 0, False
         while not ended and (waits or quiet_polls < _SURELY_QUIET):
-            began, cpu_s = time.perf_counter(), time.process_time()
+            began, cpu_s = clock.now(), time.process_time()
             ended = done.acquire(timeout=_POLL_S)
             if ended and not quiet_polls:
                 return
@@ -61,7 +61,7 @@ class TeardownTimer:
                 quiet_polls = 0
             elif quiet_polls or time.process_time() - cpu_s < _BUSY_SHARE * _POLL_S:
                 quiet_polls += 1
-                self._delay_s += time.perf_counter() - began
+                self._delay_s += clock.now() - began
 
 
 @functools.cache

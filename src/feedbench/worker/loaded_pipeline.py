@@ -19,7 +19,6 @@ from feedbench.worker.devices import Devices, configure
 from feedbench.worker.import_redirect import redirect_imports
 from feedbench.worker.inputs import Input
 from feedbench.worker.plain_step import is_step
-from feedbench.worker.private_files.protection import protect_files
 from feedbench.worker.rewriting import patched_files, sites
 from feedbench.worker.rewriting.replay import RecordedChain
 from feedbench.worker.stopwatch import Stopwatch
@@ -116,8 +115,6 @@ def enter(pipeline: Pipeline, use_logical_device: bool) -> Devices:
     sys.path[:0] = pipeline.import_paths
     if pipeline.relocated:
         redirect_imports(*pipeline.relocated)
-    if pipeline.protects_files:
-        protect_files(pipeline.access.writable if pipeline.access else ())
     if pipeline.patched:
         patched_files.use(pipeline.patched)
     user_code.name_files_from(pipeline)

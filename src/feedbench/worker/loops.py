@@ -8,6 +8,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from feedbench.worker import clock
 from feedbench.worker.devices import Devices
 from feedbench.worker.inputs import Input
 from feedbench.worker.instrumented_model import InstrumentedModel
@@ -110,9 +111,9 @@ def _chunked_loop(instrumented: InstrumentedModel, dataset: Any, steps: int | No
         iterators[:] = iterators or [iter(dataset)]
         total, count = 0, 1
         while count:
-            began = time.perf_counter()
+            began = clock.now()
             done = int(some(iterators[0], tf.constant(count)))
-            chunk *= 2 if count == chunk and time.perf_counter() - began < _CHUNK_S else 1
+            chunk *= 2 if count == chunk and clock.now() - began < _CHUNK_S else 1
             total += done
             if (done and pacer.step_done(done)) or done < count:
                 break

@@ -6,12 +6,12 @@ import math
 import queue
 import sys
 import threading
-import time
 from collections.abc import Callable, Generator
 from dataclasses import dataclass, field
 from typing import Any
 
 from feedbench.process.protocol import Extras
+from feedbench.worker import clock
 
 Loop = Callable[["Pacer"], Generator[bool, None, None] | None]
 """Trains, and tells the pacer of each step and epoch. `Pacer` describes the two kinds."""
@@ -114,11 +114,11 @@ class Pacer:
     def count_steps(self, steps: int = 1) -> bool:
         """Counts a step, or a group of steps. Returns whether the loop must pause."""
         self._steps_left -= steps
-        now = time.perf_counter()
+        now = clock.now()
         pausing = now >= self._deadline or self._steps_left <= 0
         if pausing:
             self._sync()
-            now = time.perf_counter()
+            now = clock.now()
         parts, seconds = self.parts, now - self._since
         if self._at_start:
             parts.first_s, parts.first_steps = parts.first_s + seconds, parts.first_steps + steps
@@ -131,10 +131,10 @@ class Pacer:
 
     def stop_clock(self) -> None:
         """Leaves the rest of this epoch untimed."""
-        _thread.stopped_s = time.perf_counter()
+        _thread.stopped_s = clock.now()
 
     def count_epoch(self) -> None:
-        seconds = (_thread.stopped_s or time.perf_counter()) - self._since
+        seconds = (_thread.stopped_s or clock.now()) - self._since
         if self._at_start:  # The loop announced no step, so its epoch has no parts.
             self.parts.first_s += seconds
         else:
@@ -180,7 +180,7 @@ class Pacer:
         _thread.training = True
         if self.profile or sys.getprofile():
             sys.setprofile(self.profile)
-        self._since = time.perf_counter()
+        self._since = clock.now()
         self._deadline = self._since + self._seconds
 
     def _train(self, loop: Loop) -> None:

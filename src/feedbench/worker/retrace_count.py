@@ -1,7 +1,6 @@
 """Counts how often each `tf.function` is traced. TensorFlow's own count is per object, and misses re-created ones."""
 
 import contextlib
-import time
 from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
@@ -9,7 +8,7 @@ from typing import Any
 import tensorflow as tf
 
 from feedbench.model.inspection import RetraceCount
-from feedbench.worker import tf_compat
+from feedbench.worker import clock, tf_compat
 
 
 class TraceCounter:
@@ -18,10 +17,10 @@ class TraceCounter:
 
     def watching(self) -> contextlib.AbstractContextManager[None]:
         def count(name: str, trace: Callable[[], Any]) -> Any:
-            outermost, began = tf.executing_eagerly(), time.perf_counter()
+            outermost, began = tf.executing_eagerly(), clock.now()
             traced = trace()
             if outermost:  # Within one trace, an optimiser may rightly trace its update once for each variable.
-                self._seconds[name].append(time.perf_counter() - began)
+                self._seconds[name].append(clock.now() - began)
             return traced
 
         return tf_compat.around_tracing(count)

@@ -11,6 +11,7 @@ import tensorflow as tf
 
 from feedbench.model.rewrites import Chain, Proof, Recipe, StageCall
 from feedbench.process.protocol import RewriteJob
+from feedbench.worker import clock
 from feedbench.worker.caches import read_all
 from feedbench.worker.fingerprints import Fingerprints, leaves_of
 from feedbench.worker.inputs import as_tensors
@@ -47,12 +48,12 @@ class Rewriting(RewriteJob):
         batches, marked = self._batches_in_a_pass, iter(sample.repeat())
         times: list[float] = []
         until = None
-        while not until or not times or time.perf_counter() < until:
-            began = time.perf_counter()
+        while not until or not times or clock.now() < until:
+            began = clock.now()
             examples = sum(map(eager_rows, itertools.islice(marked, batches)))
             if until:
-                times.append((time.perf_counter() - began) / examples)
-            until = until or time.perf_counter() + _TIMING_S
+                times.append((clock.now() - began) / examples)
+            until = until or clock.now() + _TIMING_S
         return sum(times) / len(times)
 
     def prove(self, recipe: Recipe) -> Proof:
@@ -76,10 +77,10 @@ class Rewriting(RewriteJob):
         elements, before = 5, -1
         while True:
             sample = sample_of(self._chain, self._unchanged, self._chain.source, elements, shuffled=True)
-            began, sizes, seconds = time.perf_counter(), [], 0.0
+            began, sizes, seconds = clock.now(), [], 0.0
             for batch in sample:
                 sizes.append((sum(map(size_of, leaves_of(batch))), eager_rows(batch)))
-                seconds = time.perf_counter() - began
+                seconds = clock.now() - began
             examples = sum(rows for _, rows in sizes)
             share = max(seconds / _PASS_S, sum(size for size, _ in sizes) / _LARGEST_PASS_BYTES)
             is_cut = examples > 0 and "take" in self._chain.methods[self._chain.head :]

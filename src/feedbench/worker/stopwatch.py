@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from importlib.machinery import SourceFileLoader
 from typing import Any
 
+from feedbench.worker import clock
 from feedbench.worker.resources import ActiveTime
 
 
@@ -18,11 +19,11 @@ class Stopwatch:
     def __enter__(self) -> "Stopwatch":
         self._active = ActiveTime()
         self._excluded_s = 0.0
-        self._began = time.perf_counter()
+        self._began = clock.now()
         return self
 
     def __exit__(self, *exception: object) -> None:
-        elapsed_s = time.perf_counter() - self._began
+        elapsed_s = clock.now() - self._began
         self.seconds = elapsed_s - self._excluded_s
         self.idle_s = max(0.0, min(self.seconds, elapsed_s - self._active.seconds()))
 

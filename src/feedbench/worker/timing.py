@@ -1,13 +1,12 @@
 """Implements `TimingJob`."""
 
 import math
-import time
 from dataclasses import replace
 
 import tensorflow as tf
 
 from feedbench.process.protocol import Stretch, TimingJob, Usage
-from feedbench.worker import notes, resources, tf_compat
+from feedbench.worker import clock, notes, resources, tf_compat
 from feedbench.worker.inputs import load_batch
 from feedbench.worker.iterator_teardown import teardown_timer
 from feedbench.worker.loaded_pipeline import OnlyOneModel
@@ -56,8 +55,8 @@ class Timing(TimingJob):
 
     def epochs(self, at_least_s: float = 0.0, slice_s: float | None = None) -> tuple[Stretch, ...]:
         epochs: list[Stretch] = []
-        until = time.perf_counter() + (0.0 if self._active else at_least_s)
-        while not epochs or time.perf_counter() < until:
+        until = clock.now() + (0.0 if self._active else at_least_s)
+        while not epochs or clock.now() < until:
             self._teardown.waits = not self._active
             self._begin()
             if not self._stream.run(seconds=math.inf if epochs else slice_s or math.inf):
@@ -67,17 +66,17 @@ class Timing(TimingJob):
 
     def untimed_epochs(self, at_least_s: float) -> int:
         self._teardown.waits = True
-        until = time.perf_counter() + at_least_s
-        while self._stream.run() and time.perf_counter() < until:
+        until = clock.now() + at_least_s
+        while self._stream.run() and clock.now() < until:
             pass
         return self._stream.take().steps
 
     def window(self, steps: int, slice_s: float | None = None) -> Stretch | None:
         self._teardown.waits = False
         self._begin()
-        until = time.perf_counter() + (slice_s or math.inf)
+        until = clock.now() + (slice_s or math.inf)
         while (left := steps - self._stream.pacer.parts.steady_steps) > 0:
-            if (seconds := until - time.perf_counter()) <= 0:
+            if (seconds := until - clock.now()) <= 0:
                 return None
             self._stream.run(seconds, left)
         return self._end(self._stream.take())
@@ -88,8 +87,8 @@ class Timing(TimingJob):
         if seconds is None:
             self._stream.run()
         else:
-            until = time.perf_counter() + seconds
-            while self._stream.run(until - time.perf_counter()) and time.perf_counter() < until:
+            until = clock.now() + seconds
+            while self._stream.run(until - clock.now()) and clock.now() < until:
                 pass
         return self._end(self._stream.take())
 

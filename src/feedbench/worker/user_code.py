@@ -8,10 +8,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from types import FrameType
 
+from feedbench.isolation.mirror_state import real_name
 from feedbench.model.layout import is_installed
 from feedbench.model.pipeline import Pipeline
 from feedbench.model.rewrites import Site
-from feedbench.worker.private_files.mirror import real_name
 
 _PACKAGE = str(Path(__file__).resolve().parents[1]) + os.sep
 _STANDARD_LIBRARY = str(Path(contextlib.__file__).parent)

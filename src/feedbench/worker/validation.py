@@ -1,13 +1,12 @@
 """Times the validation at the end of an epoch. A long one is cut short, and estimated from its first steps."""
 
 import math
-import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import tensorflow as tf
 
-from feedbench.worker import notes, tf_compat
+from feedbench.worker import clock, notes, tf_compat
 from feedbench.worker.dataset_graph import DatasetGraph
 from feedbench.worker.keras_steps import steps_per_call, until_enough
 from feedbench.worker.pacer import Pacer
@@ -57,7 +56,7 @@ class Validation:
         return _Run(steps, searches=self._is_first and (steps is None or cached), cached=cached)
 
     def _end(self, pacer: Pacer, run: "_Run") -> None:
-        seconds, extras = time.perf_counter() - run.began, pacer.parts.extras
+        seconds, extras = clock.now() - run.began, pacer.parts.extras
         pacer.leave_out(seconds)
         self._is_first = False
         if not run.cut:
@@ -76,14 +75,14 @@ class Validation:
 class _Run:
     def __init__(self, steps: int | None, searches: bool, cached: bool) -> None:
         self.steps, self.cached, self._searches = steps, cached, searches
-        self.began = time.perf_counter()
+        self.began = clock.now()
         self.done = 0
         self.step_s = 0.0
         self.cut = False
         self._first: tuple[float, int] | None = None
 
     def is_enough(self, steps: int) -> bool:
-        now, self.done = time.perf_counter(), self.done + steps
+        now, self.done = clock.now(), self.done + steps
         if self._first is None:  # The first step traces, and waits for buffers to fill.
             self._first = now, self.done
             return False

@@ -26,6 +26,7 @@ from tensorflow.python.client import device_lib  # noqa: E402
 from tensorflow.python.eager.polymorphic_function.polymorphic_function import Function  # noqa: E402
 from tensorflow.python.ops import math_ops  # noqa: E402
 
+from feedbench.isolation import entry  # noqa: E402
 from feedbench.worker import commands, fork_server, loops  # noqa: E402
 from feedbench.worker.instrumented_model import InstrumentedModel  # noqa: E402
 from feedbench.worker.resident_data import ResidentData  # noqa: E402
@@ -164,6 +165,13 @@ if tf.keras.Model.__module__.startswith("keras.src.engine"):
         """Keras 2 compares the length of a dataset as a tensor."""
         with tf.device("/CPU:0"):
             return original(*args)
+
+
+@around(entry, "enter")
+def keep_the_machine_real(original, plan, *args):
+    """The stand-in's files are its devices, which an isolated job keeps."""
+    object.__setattr__(plan, "writable", (*plan.writable, str(FOLDER.resolve())))
+    return original(plan, *args)
 
 
 def copied():

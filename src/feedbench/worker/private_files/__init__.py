@@ -1,1 +1,1 @@
-"""Keeps a script and its callbacks from changing the user's files."""
+"""Translates the paths that the kernel cannot keep private: URLs, and absolute paths where the job has a mirror."""

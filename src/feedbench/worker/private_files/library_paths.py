@@ -1,23 +1,23 @@
-"""Sends the paths of TensorFlow, Keras, HDF5 and SQLite through the mirror. Their code opens files without Python."""
+"""Translates the paths of TensorFlow, Keras, HDF5 and SQLite, whose code opens files without Python."""
 
 import contextlib
 import functools
-import glob
 import os
 import re
+import shutil
 from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
 
 from feedbench.worker import tf_compat
-from feedbench.worker.private_files.mirror import Mirror
+from feedbench.worker.private_files.paths import PrivatePaths
 from feedbench.worker.private_files.translation import Translate, replace_everywhere, translated, with_paths
 
-_LARGEST_COPY = 64 * 2**20
+_SQLITE_NAME = re.compile(r"(?P<scheme>file:(?://(?=/))?)?(?P<file>(?(scheme)[^?]*|.*))(?P<options>.*)", re.DOTALL)
 
 
-def install(mirror: Mirror) -> None:
+def install(private_paths: PrivatePaths) -> None:
     def each(translate: Translate) -> Callable[[Any], Any]:
         def convert(paths: Any) -> Any:
             if tf.is_tensor(paths) and hasattr(paths, "numpy") and paths.shape.rank == 0:
@@ -26,20 +26,22 @@ def install(mirror: Mirror) -> None:
 
         return convert
 
-    read, write, fill = each(mirror.to_read), each(mirror.to_write), each(functools.partial(_to_save, mirror))
-    read_all = functools.partial(_to_read, mirror)
+    read, write = each(private_paths.to_read), each(private_paths.to_change)
+    read_all = functools.partial(_to_read, private_paths)
     readers = (tf.data.TFRecordDataset, tf.data.TextLineDataset, tf.data.FixedLengthRecordDataset)
     table: list[tuple[Any, str, int, str, Callable[[Any], Any]]] = [
-        (tf.train.Checkpoint, "save", 1, "file_prefix", fill),
-        (tf.train.Checkpoint, "write", 1, "file_prefix", fill),
-        (tf.train.CheckpointManager, "__init__", 2, "directory", fill),
-        *((tf.keras.Model, name, 1, "filepath", fill) for name in ("save", "save_weights", "export")),
+        (tf.train.Checkpoint, "save", 1, "file_prefix", write),
+        (tf.train.Checkpoint, "write", 1, "file_prefix", write),
+        *((tf.train.Checkpoint, name, 1, "save_path", read) for name in ("restore", "read")),
+        (tf.train.CheckpointManager, "__init__", 2, "directory", write),
+        *((tf.keras.Model, name, 1, "filepath", write) for name in ("save", "save_weights", "export")),
         (tf.keras.Model, "load_weights", 1, "filepath", read),
-        (tf.keras.models, "save_model", 1, "filepath", fill),
-        (tf.saved_model, "save", 1, "export_dir", fill),
-        (tf.summary, "create_file_writer", 0, "logdir", fill),
-        (tf.profiler.experimental, "start", 0, "logdir", fill),
-        (tf.data.Dataset, "save", 1, "path", fill),
+        (tf.keras.models, "save_model", 1, "filepath", write),
+        (tf.saved_model, "save", 1, "export_dir", write),
+        (tf.saved_model, "load", 0, "export_dir", read),
+        (tf.summary, "create_file_writer", 0, "logdir", write),
+        (tf.profiler.experimental, "start", 0, "logdir", write),
+        (tf.data.Dataset, "save", 1, "path", write),
         (tf.io.TFRecordWriter, "__init__", 1, "path", write),
         (tf.io, "write_file", 0, "filename", write),
         (tf.io, "read_file", 0, "filename", read_all),
@@ -47,68 +49,60 @@ def install(mirror: Mirror) -> None:
     ]
     for owner, name, place, keyword, convert in table:
         if hasattr(owner, name):
-            wrapped = with_paths(mirror, getattr(owner, name), {(place, keyword): convert})
+            wrapped = with_paths(getattr(owner, name), {(place, keyword): convert})
             (setattr if isinstance(owner, type) else replace_everywhere)(owner, name, wrapped)
-    list_files = with_paths(mirror, tf.data.Dataset.list_files, {(0, "file_pattern"): read_all})
-    tf.data.Dataset.list_files = staticmethod(list_files)
+    for name, keyword in (("list_files", "file_pattern"), ("load", "path")):
+        setattr(
+            tf.data.Dataset, name, staticmethod(with_paths(getattr(tf.data.Dataset, name), {(0, keyword): read_all}))
+        )
     try:
-        _install_gfile(mirror)
+        _install_gfile(private_paths)
     except tf_compat.Moved as moved:
         moved.warn("tf.io.gfile has no private copy of your files")
-    _install_databases(mirror)
 
 
-def _to_save(mirror: Mirror, path: str) -> str:
-    """TensorFlow replaces the files of a checkpoint or a saved model, but writes a few small ones in place."""
-    private = mirror.to_fill(path)
-    for pattern in ("*.index", "/*.index", "/variables/*.index", "/fingerprint.pb"):
-        for file in glob.glob(glob.escape(private) + pattern):
-            mirror.to_write(file)
-    return private
-
-
-def _to_read(mirror: Mirror, paths: Any) -> Any:
+def _to_read(private_paths: PrivatePaths, paths: Any) -> Any:
     """Paths that are known only when the graph runs are translated there."""
-    if not mirror.changed_folders:
-        return paths
     if isinstance(paths, tf.data.Dataset):
-        return paths.map(lambda path: _to_read(mirror, path))
+        return paths.map(lambda path: _to_read(private_paths, path)) if private_paths.changed_folders else paths
     if tf.is_tensor(paths):
-        folders = "|".join(re.escape(folder.rstrip("/") + "/") for folder in sorted(mirror.changed_folders))
-        moved = tf.strings.regex_replace(paths, f"^({folders})", mirror.root + r"\1")
-        return tf.strings.regex_replace(moved, f"^{re.escape(mirror.root * 2)}", mirror.root)
-    return tf.nest.map_structure(lambda path: translated(path, mirror.to_read), paths)
+        if not private_paths.changed_folders:
+            return paths
+        folders = "|".join(re.escape(folder.rstrip("/") + "/") for folder in sorted(private_paths.changed_folders))
+        moved = tf.strings.regex_replace(paths, f"^({folders})", private_paths.root + r"\1")
+        return tf.strings.regex_replace(moved, f"^{re.escape(private_paths.root * 2)}", private_paths.root)
+    if isinstance(paths, list | tuple):
+        return [translated(path, private_paths.to_read) for path in paths]
+    return translated(paths, private_paths.to_read)
 
 
-def _install_gfile(mirror: Mirror) -> None:
-    read, write, replace, fill = mirror.to_read, mirror.to_write, mirror.to_replace, mirror.to_fill
+def _install_gfile(private_paths: PrivatePaths) -> None:
+    read, write = private_paths.to_read, private_paths.to_change
     reading = ("FileExists", "GetChildren", "GetMatchingFiles", "IsDirectory", "Stat", "BufferedInputStream")
     table: dict[str, tuple[Translate, ...]] = {
         **dict.fromkeys(reading, (read,)),
-        **dict.fromkeys(("CreateDir", "RecursivelyCreateDir"), (fill,)),
-        "WritableFile": (write,),
-        "DeleteFile": (replace,),
+        **dict.fromkeys(("CreateDir", "RecursivelyCreateDir", "WritableFile", "DeleteFile"), (write,)),
+        "DeleteRecursively": (write,),
         "CopyFile": (read, write),
-        "RenameFile": (replace, replace),
+        "RenameFile": (write, write),
     }
-    functions = tf_compat.file_functions((*table, "DeleteRecursively"))
+    functions = tf_compat.file_functions(tuple(table))
+    if private_paths.root:
+        functions.DeleteRecursively = _delete_without_following
     for name, translations in table.items():
-        paths = {(place, ""): functools.partial(translated, translate=each) for place, each in enumerate(translations)}
-        setattr(functions, name, with_paths(mirror, getattr(functions, name), dict(paths.items())))
-
-    def delete_recursively(path: bytes) -> None:
-        """TensorFlow's own would follow the mirror's links."""
-        try:
-            mirror.remove_tree(os.fsdecode(path))
-        except NotADirectoryError:
-            functions.DeleteFile(path)
-        except FileNotFoundError as error:
-            raise tf.errors.NotFoundError(None, None, str(error)) from None
-
-    functions.DeleteRecursively = delete_recursively
+        places = {(place, ""): functools.partial(translated, translate=each) for place, each in enumerate(translations)}
+        setattr(functions, name, with_paths(getattr(functions, name), dict(places.items())))
 
 
-def _install_databases(mirror: Mirror) -> None:
+def _delete_without_following(path: bytes) -> None:
+    """TensorFlow's own function would follow a mirror's links, and copy all that it then deletes."""
+    try:
+        shutil.rmtree(path) if os.path.isdir(path) and not os.path.islink(path) else os.remove(path)
+    except FileNotFoundError as error:
+        raise tf.errors.NotFoundError(None, None, str(error)) from None
+
+
+def install_databases(private_paths: PrivatePaths) -> None:
     with contextlib.suppress(ImportError):
         import h5py
 
@@ -116,18 +110,32 @@ def _install_databases(mirror: Mirror) -> None:
 
         @functools.wraps(open_hdf5)
         def open_private_hdf5(file: Any, name: Any, mode: str = "r", *options: Any, **more: Any) -> None:
-            write = functools.partial(mirror.to_write, keep_content=mode != "w")
-            open_hdf5(file, translated(name, mirror.to_read if mode == "r" else write), mode, *options, **more)
+            open_hdf5(
+                file,
+                translated(name, private_paths.to_read if mode == "r" else private_paths.to_change),
+                mode,
+                *options,
+                **more,
+            )
 
         h5py.File.__init__ = open_private_hdf5
     with contextlib.suppress(ImportError):
         import sqlite3
 
-        def database(path: str) -> str:
-            """Only a small one is copied. A large one is data, which is read in place."""
-            if path.startswith((":", "file:")) or (os.path.isfile(path) and os.path.getsize(path) > _LARGEST_COPY):
-                return path
-            return mirror.to_write(path)
+        convert = functools.partial(translated, translate=functools.partial(_to_connect, private_paths))
+        replace_everywhere(sqlite3, "connect", with_paths(sqlite3.connect, {(0, "database"): convert}))
 
-        convert = functools.partial(translated, translate=database)
-        replace_everywhere(sqlite3, "connect", with_paths(mirror, sqlite3.connect, {(0, "database"): convert}))
+
+def _to_connect(private_paths: PrivatePaths, name: str) -> str:
+    """SQLite resolves links itself, so the file must be a copy before SQLite sees it, unless it is only read."""
+    parts = _SQLITE_NAME.fullmatch(name)
+    assert parts
+    scheme, file, options = parts.groups("")
+    if file.startswith(":") or not file or "mode=memory" in options:
+        return name
+    if re.search("mode=ro|immutable=1", options) and not os.path.exists(f"{file}-wal"):
+        return scheme + private_paths.to_read(file) + options
+    private = private_paths.to_change(file)
+    with contextlib.suppress(OSError):
+        os.close(os.open(private, os.O_RDWR))
+    return scheme + private + options

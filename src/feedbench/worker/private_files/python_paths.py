@@ -1,4 +1,4 @@
-"""Sends the file functions of Python's standard library through the mirror."""
+"""Leads the absolute paths of Python's standard library into the mirror, and hides the mirror's links from it."""
 
 import builtins
 import bz2
@@ -8,53 +8,45 @@ import io
 import os
 import pathlib
 import shutil
+import stat
 import tarfile
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from feedbench.worker.private_files.mirror import Mirror
+from feedbench.isolation.mirror_state import real_entry
+from feedbench.worker.private_files.paths import MirroredPaths
 from feedbench.worker.private_files.translation import Translate, translated
 
 _CHANGING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
+_unlink, _lstat = os.unlink, os.lstat
 
 
-def install(mirror: Mirror) -> None:
-    read, write, replace = mirror.to_read, mirror.to_write, mirror.to_replace
-    paths: dict[str, tuple[Translate | None, ...]] = {
-        **dict.fromkeys(("stat", "lstat", "access", "listdir"), (read,)),
-        **dict.fromkeys(("remove", "unlink"), (replace,)),
-        **dict.fromkeys(("mkdir", "rmdir"), (mirror.to_fill,)),
-        **dict.fromkeys(("chmod", "chown", "truncate", "utime", "setxattr"), (write,)),
-        **dict.fromkeys(("rename", "replace"), (replace, replace)),
-        "symlink": (None, replace),
-        "link": (write, replace),
-        "chdir": (mirror.to_enter,),
+def install(paths: MirroredPaths) -> None:
+    read, change = paths.to_read, paths.to_change
+    table: dict[str, tuple[Translate | None, ...]] = {
+        **dict.fromkeys(("stat", "lstat", "access", "listdir", "readlink"), (read,)),
+        **dict.fromkeys(("remove", "unlink", "mkdir", "rmdir"), (change,)),
+        **dict.fromkeys(("chmod", "chown", "truncate", "utime", "setxattr"), (change,)),
+        **dict.fromkeys(("rename", "replace", "link"), (change, change)),
+        "symlink": (None, change),
+        "chdir": (paths.to_enter,),
     }
-    for name, translations in paths.items():
-        setattr(os, name, _with_paths(mirror, getattr(os, name), translations))
-    _replace_opening(mirror)
-    _hide_links(mirror)
-
-    remove_tree = shutil.rmtree
-
-    @functools.wraps(remove_tree)
-    def remove_private_tree(path: Any, *options: Any, **more: Any) -> None:
-        mirror.remove_tree(os.fsdecode(path), *options, **more)
-
-    shutil.rmtree = remove_private_tree  # type: ignore[assignment]
+    _hide_links(paths)
+    for name, translations in table.items():
+        setattr(os, name, _with_paths(getattr(os, name), translations))
+    _replace_opening(paths)
+    _replace_tree_removal(paths)
     if accessor := getattr(pathlib, "_NormalAccessor", None):  # Python 3.10 has kept the original functions there.
-        for name in (paths.keys() | {"scandir"}) & vars(accessor).keys():
+        for name in (table.keys() | {"scandir"}) & vars(accessor).keys():
             setattr(accessor, name, staticmethod(getattr(os, name)))
         accessor.open = staticmethod(io.open)
 
 
-def _with_paths(mirror: Mirror, function: Any, translations: tuple[Translate | None, ...]) -> Callable[..., Any]:
+def _with_paths(function: Any, translations: tuple[Translate | None, ...]) -> Callable[..., Any]:
     names = ("path",) if len(translations) == 1 else ("src", "dst")
 
     @functools.wraps(function)
     def call(*arguments: Any, **keywords: Any) -> Any:
-        if mirror.thread.direct:
-            return function(*arguments, **keywords)
         given = [*arguments, *(keywords.pop(name) for name in names[len(arguments) :] if name in keywords)]
         for place, (name, translate) in enumerate(zip(names[: len(given)], translations, strict=False)):
             if translate:
@@ -63,25 +55,21 @@ def _with_paths(mirror: Mirror, function: Any, translations: tuple[Translate | N
                 )
         return function(*given, **keywords)
 
+    call.__module__ = "os"  # Where `pickle` looks for it.
     return call
 
 
-def _replace_opening(mirror: Mirror) -> None:
+def _replace_opening(paths: MirroredPaths) -> None:
     open_file, open_descriptor = io.open, os.open
-
-    def translation(changes: bool, keeps_content: bool) -> Translate:
-        if mirror.thread.direct:
-            return str
-        return functools.partial(mirror.to_write, keep_content=keeps_content) if changes else mirror.to_read
 
     @functools.wraps(open_file)
     def open_private_file(file: Any, mode: str = "r", *options: Any, **more: Any) -> Any:
-        translate = translation(not set(mode).isdisjoint("wax+"), "w" not in mode)
+        translate = paths.to_change if mode.strip("rbt") else paths.to_read
         return open_file(translated(file, translate), mode, *options, **more)
 
     @functools.wraps(open_descriptor)
     def open_private_descriptor(path: Any, flags: int, mode: int = 0o777, *, dir_fd: int | None = None) -> int:
-        translate = translation(bool(flags & _CHANGING), not flags & os.O_TRUNC)
+        translate = paths.to_change if flags & _CHANGING else paths.to_read
         return open_descriptor(translated(path, translate, dir_fd), flags, mode, dir_fd=dir_fd)
 
     for module, name in ((builtins, "open"), (io, "open"), (tarfile, "bltn_open"), (bz2, "_builtin_open")):
@@ -89,45 +77,70 @@ def _replace_opening(mirror: Mirror) -> None:
     os.open = open_private_descriptor
 
 
-def _hide_links(mirror: Mirror) -> None:
-    """`os.walk` and `Path.rglob` do not enter links, and would miss data."""
-    scan, is_link = os.scandir, os.path.islink
+def _replace_tree_removal(paths: MirroredPaths) -> None:
+    remove_tree = shutil.rmtree
 
-    class Entries(contextlib.AbstractContextManager["Entries"]):
-        def __init__(self, path: Any) -> None:
-            with scan(translated(path, mirror.to_read)) as entries:
-                self._entries = iter([_Entry(entry, os.path.join(path, entry.name), mirror) for entry in entries])
+    @functools.wraps(remove_tree)
+    def remove_private_tree(path: Any, *options: Any, **more: Any) -> None:
+        """A folder that is still a link goes at once, however large it is."""
+        if more.get("dir_fd") is None:
+            path = paths.to_change(os.fsdecode(path))
+            if real_entry(path.rstrip("/")) and os.path.isdir(path):
+                _unlink(path.rstrip("/"))
+                return
+        remove_tree(path, *options, **more)
 
-        def __iter__(self) -> Iterator["_Entry"]:
-            return self
+    shutil.rmtree = remove_private_tree  # type: ignore[assignment]
 
-        def __next__(self) -> "_Entry":
-            return next(self._entries)
 
-        def __exit__(self, *exception: object) -> None:
-            self.close()
-
-        def close(self) -> None:
-            self._entries = iter([])
+def _hide_links(paths: MirroredPaths) -> None:
+    """`os.walk`, `Path.rglob` and `tarfile` do not enter links, and would miss data."""
+    scan, status_of = os.scandir, os.stat
 
     @functools.wraps(scan)
     def scan_without_links(path: Any = ".") -> Any:
-        if mirror.thread.direct or not isinstance(path, str | os.PathLike):
+        if not isinstance(path, str | os.PathLike):
             return scan(path)
-        return Entries(path) if mirror.has_links(os.fspath(path)) else scan(path)
+        private = translated(path, paths.to_read)
+        with scan(private) as entries:
+            moved = private is not path
+            return _Entries([_Entry(entry, path) if moved or entry.is_symlink() else entry for entry in entries])
 
-    @functools.wraps(is_link)
-    def is_users_link(path: Any) -> bool:
-        return is_link(path) and (mirror.thread.direct or not mirror.stands_for_real_entry(os.fsdecode(path)))
+    @functools.wraps(_lstat)
+    def link_status(path: Any, *, dir_fd: int | None = None) -> os.stat_result:
+        status = _lstat(path, dir_fd=dir_fd)
+        real = stat.S_ISLNK(status.st_mode) and dir_fd is None and real_entry(os.fsdecode(path))
+        return _lstat(real) if real else status
 
-    os.scandir, os.path.islink = scan_without_links, is_users_link
+    @functools.wraps(status_of)
+    def status(path: Any, *, dir_fd: int | None = None, follow_symlinks: bool = True) -> os.stat_result:
+        return status_of(path, dir_fd=dir_fd) if follow_symlinks else link_status(path, dir_fd=dir_fd)
+
+    os.scandir, os.lstat, os.stat = scan_without_links, link_status, status
+
+
+class _Entries(contextlib.AbstractContextManager["_Entries"]):
+    def __init__(self, entries: list[Any]) -> None:
+        self._entries = iter(entries)
+
+    def __iter__(self) -> Iterator[Any]:
+        return self
+
+    def __next__(self) -> Any:
+        return next(self._entries)
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._entries = iter([])
 
 
 class _Entry:
-    def __init__(self, entry: "os.DirEntry[str]", path: str, mirror: Mirror) -> None:
-        self.name, self.path, self.inode = entry.name, path, entry.inode
+    def __init__(self, entry: "os.DirEntry[str]", folder: Any) -> None:
+        self.name, self.path, self.inode = entry.name, os.path.join(folder, entry.name), entry.inode
         self._entry = entry
-        self._hidden = entry.is_symlink() and mirror.stands_for_real_entry(entry.path)
+        self._hidden = entry.is_symlink() and bool(real_entry(entry.path))
 
     def __fspath__(self) -> str:
         return self.path

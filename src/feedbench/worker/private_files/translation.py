@@ -6,11 +6,11 @@ import sys
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from feedbench.worker.private_files.mirror import Mirror
-
 Translate = Callable[[str], str]
 Parameter = tuple[int, str]
 """The place and the name of an argument."""
+
+_read_link = os.readlink
 
 
 def translated(path: Any, translate: Translate, folder_descriptor: int | None = None) -> Any:
@@ -18,18 +18,16 @@ def translated(path: Any, translate: Translate, folder_descriptor: int | None = 
     if not isinstance(path, str | bytes | os.PathLike) or not (text := os.fsdecode(path)):
         return path
     if folder_descriptor is not None:
-        text = os.path.join(os.readlink(f"/proc/self/fd/{folder_descriptor}"), text)
+        text = os.path.join(_read_link(f"/proc/self/fd/{folder_descriptor}"), text)
     new = translate(text)
     return path if new == text else os.fsencode(new) if isinstance(path, bytes) else new
 
 
-def with_paths(mirror: Mirror, function: Callable[..., Any], paths: Mapping[Parameter, Callable[[Any], Any]]) -> Any:
+def with_paths(function: Callable[..., Any], paths: Mapping[Parameter, Callable[[Any], Any]]) -> Any:
     """`paths` gives the conversion of each argument that holds a path."""
 
     @functools.wraps(function)
     def call(*arguments: Any, **keywords: Any) -> Any:
-        if mirror.thread.direct:
-            return function(*arguments, **keywords)
         given = list(arguments)
         for (place, name), convert in paths.items():
             if place < len(given):

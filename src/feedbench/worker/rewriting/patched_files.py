@@ -6,7 +6,7 @@ from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from typing import Any
 
-from feedbench.worker.private_files.mirror import real_name
+from feedbench.isolation.mirror_state import real_name
 
 _texts: dict[str, str] = {}
 

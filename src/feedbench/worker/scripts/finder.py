@@ -5,7 +5,6 @@ import functools
 import inspect
 import sys
 import threading
-import time
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from types import CodeType, FrameType
@@ -16,7 +15,7 @@ import tensorflow as tf
 from feedbench.model.errors import FeedbenchError
 from feedbench.model.pipeline import KERAS_LOOPS
 from feedbench.model.script_calls import TrainingCall
-from feedbench.worker import user_code
+from feedbench.worker import clock, user_code
 from feedbench.worker.scripts.iterators import Iterators
 from feedbench.worker.scripts.keras_call import KerasCall
 from feedbench.worker.scripts.later_calls import later_calls
@@ -100,10 +99,10 @@ class Finder:
     def _train_on_batch(self, original: Any, *arguments: Any, **keywords: Any) -> Any:
         if self._in_keras:
             return original(*arguments, **keywords)
-        began = time.perf_counter()
+        began = clock.now()
         with self._inside_keras():
             result = original(*arguments, **keywords)
-        self._step(time.perf_counter() - began, eager=bool(arguments[0].run_eagerly))
+        self._step(clock.now() - began, eager=bool(arguments[0].run_eagerly))
         return result
 
     def _gradient(self, original: Any, *arguments: Any, **keywords: Any) -> Any:
@@ -119,7 +118,7 @@ class Finder:
     def _function(self, original: Any, function: Any, *arguments: Any, **keywords: Any) -> Any:
         if self._in_keras or (tf.executing_eagerly() and threading.get_ident() != self._thread):
             return original(function, *arguments, **keywords)
-        began = time.perf_counter()
+        began = clock.now()
         self._functions.append(function)
         try:
             result = original(function, *arguments, **keywords)
@@ -128,7 +127,7 @@ class Finder:
         if function in self._training_functions:
             self._training_functions.update(self._functions)
             if not self._functions and tf.executing_eagerly():
-                self._step(time.perf_counter() - began, eager=False)
+                self._step(clock.now() - began, eager=False)
         return result
 
     def _run(self, original: Any, strategy: Any, *arguments: Any, **keywords: Any) -> Any:

@@ -7,7 +7,6 @@ import inspect
 import itertools
 import linecache
 import threading
-import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
@@ -15,7 +14,7 @@ from typing import Any
 import tensorflow as tf
 
 from feedbench.model.errors import FeedbenchError
-from feedbench.worker import user_code
+from feedbench.worker import clock, user_code
 from feedbench.worker.dataset_record import Rebuilder
 from feedbench.worker.devices import HOST, Devices
 from feedbench.worker.pacer import Pacer
@@ -156,7 +155,7 @@ class WholeHook(Hook):
             return
         if self._between_since is not None:
             # Validation has moved the pacer's clock on by its own time.
-            seconds = time.perf_counter() - self._between_since - self.pacer.left_out_s
+            seconds = clock.now() - self._between_since - self.pacer.left_out_s
             times, name = (
                 self.pacer.parts.extras.epoch_callbacks,
                 f"the code between epochs ({self._loop.epochs.source})",
@@ -174,7 +173,7 @@ class WholeHook(Hook):
         if kind is None:
             tf.test.experimental.sync_devices()
         if self._in_pass:
-            self._between_since = time.perf_counter() - self.pacer.left_out_s
+            self._between_since = clock.now() - self.pacer.left_out_s
         elif kind is None:  # The input is used up, and only a new start renews it.
             raise _StartAgain
 

@@ -11,10 +11,12 @@ import atexit
 import contextlib
 import inspect
 import linecache
+import multiprocessing.spawn
 import os
 import queue
 import signal
 import sys
+import tempfile
 import threading
 import types
 from collections.abc import Callable, Iterator, Sequence
@@ -27,7 +29,7 @@ import tensorflow as tf
 from feedbench.model.errors import FeedbenchError, ScriptExited
 from feedbench.model.pipeline import Pipeline, Script
 from feedbench.model.script_calls import ScriptCalls
-from feedbench.worker import notes, tf_compat, user_code
+from feedbench.worker import isolated, notes, tf_compat, user_code
 from feedbench.worker.devices import Devices
 from feedbench.worker.rewriting import patched_files
 from feedbench.worker.scripts import notebook
@@ -112,10 +114,8 @@ class ScriptRun:
         if self._path.suffix == ".ipynb":  # It stays in its folder, as in Jupyter.
             module.display = print  # type: ignore[attr-defined]
         else:
-            # A private copy, so that paths that are derived from `__file__` lead into the mirror.
             module.__file__ = str(Path.cwd() / self._path.name)
-            source = patched_files.content_of(self._path)
-            Path(module.__file__).write_bytes(source)
+            _show_to_children(Path(module.__file__), patched_files.content_of(self._path))
             os.chdir(working)
         root, packages = packages_of(self._path)
         module.__package__ = ".".join(packages) or None
@@ -129,7 +129,7 @@ class ScriptRun:
 
     def _parts(self) -> list[tuple[str, str | bytes]]:
         if self._path.suffix != ".ipynb":
-            return [(str(self._path), Path(vars(self._module)["__file__"]).read_bytes())]
+            return [(str(self._path), patched_files.content_of(self._path))]
         cells = notebook.cells_of(self._path, patched_files.content_of(self._path))
         for name, source in cells:
             linecache.cache[name] = (len(source), None, source.splitlines(keepends=True), name)
@@ -235,6 +235,19 @@ class ScriptRun:
                 f"{name} ended without training. {LOOKED_FOR}. Check the script's arguments, "
                 f"or name one of its datasets: {name}:VARIABLE."
             )
+
+
+def _show_to_children(file: Path, source: bytes) -> None:
+    """A spawned process reads the script again, and must get the side's or the patched text and not the file's."""
+    if file.is_file() and file.read_bytes() == source:
+        return
+    with contextlib.suppress(OSError):
+        if isolated.is_private(str(file)):
+            file.write_bytes(source)
+            return
+    (copy := Path(tempfile.mkdtemp(), file.name)).write_bytes(source)
+    preparation = multiprocessing.spawn.get_preparation_data
+    multiprocessing.spawn.get_preparation_data = lambda name: {**preparation(name), "init_main_from_path": str(copy)}
 
 
 def _note_late_settings(before: dict[str, str]) -> None:

@@ -1,0 +1,95 @@
+"""Starts the workers that run a user's code, with the best isolation that the kernel allows."""
+
+import contextlib
+import functools
+import os
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from feedbench.isolation import caches
+from feedbench.isolation.foreign_files import foreign_files, paths_in
+from feedbench.isolation.plan import Method, Plan
+from feedbench.model.pipeline import CODE_SUFFIXES, Access, Pipeline
+from feedbench.process.server_handle import IsolationRefused, Server
+from feedbench.process.supervision import NETWORK_OPTION, Supervision
+from feedbench.process.worker_handle import Worker, WorkerError
+
+_PROTECTING: tuple[Method, ...] = ("namespaces", "landlock")
+
+
+class Isolator:
+    def __init__(self, scratch: Path) -> None:
+        self._scratch = scratch
+        self._refusals: dict[tuple[Method, bool], str] = {}
+        self._working: set[tuple[Method, bool]] = set()
+        """By the method, and by whether the job has the network."""
+        self._supervisions: list[Supervision] = []
+        self._foreign = functools.cache(_foreign_files)
+
+    def worker(self, server: Server, errors: int | None, pipeline: Pipeline, access: Access) -> Worker[Any]:
+        """Raises WorkerError, before any of the user's code has run, if the kernel allows no method."""
+        self._supervisions = [each for each in self._supervisions if not each.closed]
+        for supervision in self._supervisions:  # The new worker then need not download the same again.
+            supervision.keep_downloads()
+        plan = self._plan(pipeline, access, server.variables)
+        methods: tuple[Method, ...] = _PROTECTING if access.isolated else ("none",)
+        for method in methods:
+            if (key := (method, access.network)) in self._refusals:
+                continue
+            try:
+                worker = server.worker(errors, replace(plan, method=method), pipeline.cwd)
+            except IsolationRefused as refusal:
+                if key in self._working:  # The times of a run are comparable only under one method.
+                    raise WorkerError(f"the job could not be isolated as before: {refusal}. Run again.") from None
+                self._refusals[key] = str(refusal)
+                continue
+            self._working.add(key)
+            self._supervisions += filter(None, [worker.supervision])
+            return worker
+        reasons = "; ".join(self._refusals[method, access.network] for method in methods)
+        if not access.isolated:
+            raise WorkerError(
+                f"the job was not run, because this system cannot keep it off the network ({reasons}). "
+                f"To let it use the network, add {NETWORK_OPTION}."
+            )
+        raise WorkerError(
+            f"the job was not run, because this system cannot keep it from changing your files ({reasons}). Allow user "
+            "namespaces, or let the job write as it would alone with --no-isolation (under pytest, isolation=False)."
+        )
+
+    def _plan(self, pipeline: Pipeline, access: Access, variables: Mapping[str, str]) -> Plan:
+        for folder in access.writable:
+            try:
+                Path(folder).mkdir(parents=True, exist_ok=True)
+            except OSError as error:
+                raise WorkerError(
+                    f"cannot make the writable folder {folder}: {error.strerror}. Name another."
+                ) from None
+        kernels = caches.kernel_caches(variables, self._scratch) if access.isolated else {}
+        gpu_service = variables.get("CUDA_MPS_PIPE_DIRECTORY", "/tmp/nvidia-mps")
+        folders = map(os.path.realpath, (str(self._scratch), *access.writable, *kernels.values(), gpu_service))
+        writable, temporary = tuple(sorted(set(filter(os.path.isdir, folders)))), str(self._scratch.parent)
+        named = (temporary, "/tmp", "/var/tmp", *paths_in(variables.values()))
+        foreign = self._foreign(pipeline.cwd, _words_of(pipeline), _files_of(pipeline), named)
+        return Plan("none", "", writable, access.network, temporary, kernels, foreign)
+
+
+def _words_of(pipeline: Pipeline) -> tuple[str, ...]:
+    values = (each for each in pipeline.params.values() if isinstance(each, str))
+    return (*(word.rpartition("=")[2] for word in (pipeline.script.args if pipeline.script else ())), *values)
+
+
+def _files_of(pipeline: Pipeline) -> tuple[str, ...]:
+    targets = filter(None, (pipeline.input, pipeline.model, pipeline.fit_kwargs))
+    return tuple(file for target in targets if (file := target.rpartition(":")[0]).endswith(CODE_SUFFIXES))
+
+
+def _foreign_files(cwd: str, words: tuple[str, ...], files: tuple[str, ...], named: tuple[str, ...]) -> tuple[str, ...]:
+    """A job is likely to write in its own folder, and where its arguments or its source point."""
+    paths = [cwd, *map(os.path.dirname, files), *(str(Path(cwd, word)) for word in words if "\0" not in word)]
+    for file in files:
+        with contextlib.suppress(OSError):  # The worker reports a missing file.
+            paths += paths_in([Path(file).read_text(errors="replace")])
+    return foreign_files(filter(os.path.isdir, paths), (*paths, *named))

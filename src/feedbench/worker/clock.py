@@ -1,0 +1,6 @@
+"""The clock of all that a worker times. Call it as `clock.now()`, since a worker that has a mirror replaces it."""
+
+import time
+from collections.abc import Callable
+
+now: Callable[[], float] = time.perf_counter

@@ -1,0 +1,42 @@
+"""This worker's isolation: what it was promised, and the part of it that needs TensorFlow to be imported."""
+
+import os
+import tempfile
+
+from feedbench.isolation import caches
+from feedbench.isolation.mirror_state import MirrorState, real_name
+from feedbench.isolation.plan import Plan
+from feedbench.worker import clock, trackers
+from feedbench.worker.private_files import python_paths
+from feedbench.worker.private_files.paths import MirroredPaths, PrivatePaths
+
+plan: Plan | None = None
+"""None in a worker that runs no code of the user's."""
+
+
+def complete(entered: Plan) -> None:
+    from feedbench.worker.private_files import library_paths  # It imports TensorFlow.
+
+    global plan
+    plan = entered
+    trackers.turn_off(plan.folder)
+    if plan.method == "namespaces":
+        library_paths.install(PrivatePaths(plan))
+    elif plan.method == "landlock":
+        state = MirrorState(plan.folder)
+        clock.now = state.now
+        paths = MirroredPaths(plan, state)
+        for name in caches.VARIABLES:  # Code in any language then finds the caches in the mirror.
+            if os.environ.get(name, "").startswith("/"):
+                os.environ[name] = paths.to_enter(os.environ[name])
+        tempfile.tempdir = os.environ["TMPDIR"]
+        # A child's Python and git would otherwise try to update their caches by absolute path.
+        os.environ.update(PYTHONDONTWRITEBYTECODE="1", GIT_OPTIONAL_LOCKS="0")
+        python_paths.install(paths)
+        library_paths.install(paths)
+        library_paths.install_databases(paths)
+
+
+def is_private(path: str) -> bool:
+    """Whether a change to the path stays within this worker."""
+    return plan is not None and plan.is_private(real_name(path))
