@@ -21,6 +21,10 @@ if __name__ == "__main__":
     if sys.version_info < (3, 10):  # noqa: UP036 - Any Python version may run this file.
         sys.exit("workers need Python 3.10 or later")
     _load_package()
+    from feedbench.model.tensorflow_builds import describe_conflict, installed_builds
     from feedbench.worker.fork_server import main
 
+    # Before TensorFlow is imported, which a mixture of two builds may not survive.
+    if conflict := describe_conflict(installed_builds()):
+        sys.exit(conflict)
     main(int(sys.argv.pop()))
