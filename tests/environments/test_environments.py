@@ -7,7 +7,6 @@ import signal
 import subprocess
 import sys
 import time
-import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -22,6 +21,7 @@ from feedbench.environments.rebuild import side_from_record
 from feedbench.environments.releases import releases_between
 from feedbench.model.errors import FeedbenchError
 from feedbench.model.runs import Software
+from support.wheels import wheel
 
 OTHER_MINOR = 12 if sys.version_info.minor != 12 else 11
 WAITS = """
@@ -30,22 +30,6 @@ if flag := os.environ.get("STALL_FLAG"):
     pathlib.Path(flag).touch()
     time.sleep(30)
 """
-
-
-def wheel(folder, name, version, *, requires=(), code="", tag="py3-none-any", python=">=3.9"):
-    stem = f"{name.replace('-', '_')}-{version}"
-    module = name.removesuffix("-cpu").replace("-", "_")
-    metadata = f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\nRequires-Python: {python}\n"
-    metadata += "Provides-Extra: and-cuda\n" + "".join(f"Requires-Dist: {line}\n" for line in requires)
-    files = {
-        f"{module}/__init__.py": f"__version__ = {version!r}\n{code}",
-        f"{stem}.dist-info/METADATA": metadata,
-        f"{stem}.dist-info/WHEEL": f"Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: {tag}\n",
-        f"{stem}.dist-info/RECORD": "",
-    }
-    with zipfile.ZipFile(folder / f"{stem}-{tag}.whl", "w") as archive:
-        for path, text in files.items():
-            archive.writestr(path, text or "".join(f"{file},,\n" for file in files))
 
 
 @pytest.fixture(scope="module")
@@ -62,6 +46,9 @@ def index(tmp_path_factory):
     for name, version in [("keras", "3.3.3"), ("keras", "3.9.0"), ("pillow", "10.0"), ("nvidia-cudnn", "9.0")]:
         wheel(folder, name, version)
     wheel(folder, "pytest", "9.0")
+    wheel(folder, "text-nightly", "1.0", requires=["tf-nightly"])
+    for name in ("tf-nightly", "tensorflow-cpu-aws"):
+        wheel(folder, name, "2.15.1", module="tensorflow/__init__.py")
     (folder / "dali_plugin-1.0.tar.gz").write_bytes(b"a source archive, which must never be opened")
     (folder / "uv.toml").write_text(f"no-index = true\nfind-links = [{json.dumps(str(folder))}]\n")
     return folder
@@ -151,6 +138,11 @@ def test_tf_keras_matches_tensorflow_and_brings_no_second_one():
 
     assert installed(side) == ["keras-3.9.0", "tensorflow-2.15.1", "tf_keras-2.15.0"]
     assert side.env == (("TF_USE_LEGACY_KERAS", "1"),)
+
+
+@pytest.mark.parametrize(("line", "others"), [("text-nightly", ["text_nightly-1.0"]), ("tensorflow-cpu-aws", [])])
+def test_a_projects_requirements_bring_no_second_tensorflow(line, others):
+    assert installed(build("2.19", extra=[line])) == ["tensorflow-2.19.0", *others]
 
 
 def test_the_side_beats_the_pins_of_a_requirements_file_and_an_edit_is_noticed():

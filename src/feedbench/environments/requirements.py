@@ -15,6 +15,8 @@ from feedbench.environments.pythons import Python
 from feedbench.model.progress import ProgressCallback
 
 _CONFLICTING_BUILDS = ("tensorflow", "tensorflow-cpu")
+# Where a release of `tensorflow` has no files of its own, it requires one of these in the matching version.
+_PLATFORM_BUILDS = frozenset({"tensorflow-cpu-aws", "tensorflow-intel", "tensorflow-macos"})
 _INDEX_OPTION = re.compile(r"-i|-f|--(index-url|extra-index-url|find-links|no-index|no-binary|only-binary)")
 
 
@@ -29,7 +31,7 @@ def distributions(gpu: bool) -> tuple[str, ...]:
 
 def other_requirements(request: Packages, extra_lines: Sequence[str]) -> list[str]:
     """The requirements other than TensorFlow. The side overrides a project's file, which often pins the same ones."""
-    taken = TENSORFLOW_NAMES | {requirement_name(line) for line in request.others}
+    taken = TENSORFLOW_NAMES | _PLATFORM_BUILDS | {requirement_name(line) for line in request.others}
     lines = [*request.others, *(line for line in extra_lines if requirement_name(line) not in taken)]
     # A worker imports the test module in which a pipeline is defined, and most of those import pytest.
     return lines if "pytest" in map(requirement_name, lines) else [*lines, "pytest"]
@@ -76,9 +78,9 @@ def _resolve(name: str, version: Version, others: Sequence[str], python: str, fo
     matched = f"tf-keras=={version.major}.{version.minor}.*"
     lines = [f"{name}=={version}", *(matched if line.replace("_", "-") == "tf-keras" else line for line in others)]
     # tf-keras and tensorflow-text require `tensorflow`, whose files would overwrite those of `tensorflow-cpu`.
-    # Both builds are resolved, so that such packages get a matching version, but only one is installed.
+    # Both builds are resolved, so that such packages get a matching version, but only the chosen build is installed.
     chosen = requirement_name(name)
-    options = [f"--no-emit-package={build}" for build in _CONFLICTING_BUILDS if build != chosen]
+    options = [f"--no-emit-package={build}" for build in sorted(TENSORFLOW_NAMES) if build != chosen]
     if chosen in _CONFLICTING_BUILDS:
         (folder / "twins.txt").write_text(
             "".join(f"{build}=={version}\n" for build in _CONFLICTING_BUILDS), encoding="utf-8"
