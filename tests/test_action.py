@@ -38,14 +38,14 @@ def pushed(repository, pipeline=None):
     return repository.shallow_checkout("refs/pull/7/merge")
 
 
-def python_that(repository, measures="", has_feedbench=True):
-    """A Python whose `-m feedbench` runs the shell code `measures`, and whose pip only prints its arguments."""
+def python_that(repository, measures="", has_feedbench=True, installs='echo "ran $(realpath "$1")"'):
+    """A Python that runs the shell code `measures` for `-m feedbench`, and `installs` for install.py."""
     path = repository.root.parent / "pretend python"
     path.write_text(
         f"""#!/bin/sh
         case "$*" in
           *--help) exit {int(not has_feedbench)};;
-          "-m pip"*) echo "pip got: $*";;
+          */install.py) {installs};;
           "-m feedbench"*) {measures};;
           *) exec '{sys.executable}' "$@";;
         esac
@@ -161,7 +161,14 @@ def test_arguments_are_split_into_words_and_never_run(repository, api):
 @pytest.mark.parametrize("has_feedbench", [True, False])
 def test_feedbench_is_installed_from_the_actions_checkout_if_it_is_absent(repository, api, has_feedbench):
     job = run_action(repository, repository.root, api, python=python_that(repository, has_feedbench=has_feedbench))
-    assert (f"pip got: -m pip install --quiet {ROOT}\n" in job.log) is not has_feedbench
+    assert (f"ran {ROOT / 'install.py'}\n" in job.log) is not has_feedbench
+
+
+def test_nothing_is_measured_after_a_failed_installation(repository, api):
+    python = python_that(repository, has_feedbench=False, installs="exit 1")
+    job = run_action(repository, repository.root, api, python=python)
+    assert (job.status, "measure" in job.steps) == (2, False)
+    assert "::error::feedbench could not be installed" in job.log
 
 
 def test_only_the_comment_step_has_the_token_and_no_expression_reaches_a_shell():

@@ -27,15 +27,7 @@ check() {
 install() {
   command -v "$PYTHON" >/dev/null || fail "The input python names no Python. Add actions/setup-python before this step."
   if "$PYTHON" -m feedbench pull-request --help >/dev/null 2>&1; then return; fi
-  local checkout
-  checkout=$(cd "$GITHUB_ACTION_PATH/../../.." && pwd)
-  if "$PYTHON" -m pip --version >/dev/null 2>&1; then
-    "$PYTHON" -m pip install --quiet "$checkout"
-  elif command -v uv >/dev/null; then
-    uv pip install --quiet --compile-bytecode --python "$(command -v "$PYTHON")" "$checkout"
-  else
-    fail "feedbench cannot be installed, because this Python has no pip and there is no uv. Install one of them."
-  fi
+  "$PYTHON" "$GITHUB_ACTION_PATH/../../../install.py" || fail "feedbench could not be installed. The step's log says why."
 }
 
 measure() {
