@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from support.github import ACTION, BOT, TOKEN, CommentsApi, run_action
+from support.github import ACTION, BOT, TOKEN, CommentsApi, Runner, run_action
 from support.knobs import PIPELINES, SIZED, add_knobs
 from support.project import ROOT
 from support.repository import Repository
@@ -74,7 +74,7 @@ def test_a_fork_is_judged_without_a_comment_and_its_code_never_sees_the_token(re
     repository.write("conftest.py", "import os, pathlib\npathlib.Path('seen.json').write_text(repr(os.environ))")
     checkout = pushed(repository, "bytes = 2")
     job = run_action(repository, checkout, api, context=FROM_A_FORK)
-    assert (job.status, job.steps, api.requests) == (1, ["check", "install", "measure"], []), job.log
+    assert (job.status, job.steps, api.requests) == (1, ["check", "namespaces", "install", "measure"], []), job.log
     assert "bytes doubled" in job.summary
     assert "::notice::feedbench posts no comment on a pull request from a fork" in job.log
     assert "GITHUB_SHA" in (checkout / "seen.json").read_text()
@@ -169,6 +169,41 @@ def test_nothing_is_measured_after_a_failed_installation(repository, api):
     job = run_action(repository, repository.root, api, python=python)
     assert (job.status, "measure" in job.steps) == (2, False)
     assert "::error::feedbench could not be installed" in job.log
+
+
+def test_githubs_own_runner_is_made_to_allow_namespaces(repository, api, tmp_path):
+    runner = Runner(tmp_path)
+    job = run_action(repository, repository.root, api, runner=runner, python=python_that(repository))
+    assert runner.changed_settings() == ["kernel.apparmor_restrict_unprivileged_userns=0"]
+    assert (job.status, "::notice::" in job.log) == (0, False), job.log
+
+
+@pytest.mark.parametrize("kind", ["github-hosted", "self-hosted"])
+def test_a_runner_whose_namespaces_work_is_left_alone(repository, api, tmp_path, kind):
+    runner = Runner(tmp_path, kind, unshare="true")
+    job = run_action(repository, repository.root, api, runner=runner, python=python_that(repository))
+    assert (job.status, runner.changed_settings(), "::notice::" in job.log) == (0, [], False), job.log
+
+
+@pytest.mark.parametrize(
+    ("machine", "container", "advice"),
+    [
+        ({"kind": "self-hosted"}, "", "its owner can allow them with: sudo sysctl -w kernel.apparmor_restrict"),
+        ({"kind": ""}, "", "its owner can allow them"),
+        ({}, "4f2a", "run the job without a container"),
+        ({"unshare": None}, "", "Install util-linux"),
+        ({"sudo": None}, "", "on which sudo works"),
+        ({"sudo": "exit 1"}, "", "on which sudo works"),
+        ({"sysctl": "true"}, "", "still refuses namespaces"),
+    ],
+)
+def test_a_runner_that_stays_restricted_gets_a_notice(repository, api, tmp_path, machine, container, advice):
+    runner, context = Runner(tmp_path, **machine), {"job.container.id": container}
+    job = run_action(repository, repository.root, api, context=context, runner=runner, python=python_that(repository))
+    assert (job.status, runner.changed_settings(), "measure" in job.steps) == (0, [], True), job.log
+    (notice,) = re.findall("::notice::.*", job.log)
+    assert "falls back to Landlock" in notice
+    assert advice in notice
 
 
 def test_only_the_comment_step_has_the_token_and_no_expression_reaches_a_shell():

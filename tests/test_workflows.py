@@ -170,6 +170,15 @@ def test_every_track_can_be_accepted():
     assert triggers["workflow_dispatch"]["inputs"]["accept"]["options"] == ["none", "all", *tracks]
 
 
+@pytest.mark.parametrize(
+    ("workflow", "job"), [("tests", "tests"), ("tests", "idle"), ("nightly", "cpu"), ("nightly", "gpu")]
+)
+def test_each_job_that_measures_allows_namespaces_first(workflow, job):
+    commands = [step["run"] for step in WORKFLOWS[workflow]["jobs"][job]["steps"] if "run" in step]
+
+    assert commands[0] == "bash .github/scripts/allow-namespaces.sh"
+
+
 def test_only_the_jobs_that_keep_the_store_or_comment_may_write_and_no_expression_reaches_a_shell():
     jobs = {name: (workflow, job) for workflow in WORKFLOWS.values() for name, job in workflow["jobs"].items()}
     granted = {name: job.get("permissions", workflow["permissions"]) for name, (workflow, job) in jobs.items()}

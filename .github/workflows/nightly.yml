@@ -56,6 +56,8 @@ jobs:
       - uses: actions/setup-python@v6
         with:
           python-version: "3.11" # Every TensorFlow from 2.15 to 2.22 has wheels for it.
+      - name: Allow unprivileged namespaces
+        run: bash .github/scripts/allow-namespaces.sh
       - name: Install tox
         run: python -m pip install "tox>=4.21"
       - name: Restore baselines and history

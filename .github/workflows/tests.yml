@@ -24,6 +24,8 @@ jobs:
       - uses: actions/setup-python@v6
         with:
           python-version: "3.11" # Both the oldest and the newest TensorFlow have wheels for it.
+      - name: Allow unprivileged namespaces
+        run: bash .github/scripts/allow-namespaces.sh
       - run: bash .ci/run
 
   idle:
@@ -36,5 +38,7 @@ jobs:
       - uses: actions/setup-python@v6
         with:
           python-version: "3.11"
+      - name: Allow unprivileged namespaces
+        run: bash .github/scripts/allow-namespaces.sh
       - run: pip install tox tox-uv
       - run: tox run -e idle

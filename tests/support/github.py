@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 import tempfile
 import threading
 from dataclasses import dataclass
@@ -65,6 +66,28 @@ class _Handler(BaseHTTPRequestHandler):
         pass
 
 
+class Runner:
+    """A machine whose `unshare`, `sudo` and `sysctl` are stand-ins. By default it is GitHub's Ubuntu 24.04."""
+
+    def __init__(self, folder, kind="github-hosted", **commands):
+        self.folder = Path(tempfile.mkdtemp(prefix="machine ", dir=folder))
+        self.variables = {"RUNNER_ENVIRONMENT": kind, "PATH": str(self.folder)}
+        (self.folder / "bash").symlink_to(shutil.which("bash"))
+        (self.folder / "settings").touch()
+        defaults = {
+            "unshare": '[[ $(<"$PATH/settings") == *kernel.apparmor_restrict_unprivileged_userns=0* ]]',
+            "sudo": '[[ $1 == -n ]] && AS_ROOT=1 "${@:2}"',
+            "sysctl": '[[ $AS_ROOT && $1 == -w ]] && echo "$2" >>"$PATH/settings"',
+        }
+        for name, code in (defaults | commands).items():
+            if code is not None:
+                (self.folder / name).write_text(f"#!/usr/bin/env bash\n{code}\n")
+                (self.folder / name).chmod(0o755)
+
+    def changed_settings(self):
+        return (self.folder / "settings").read_text().split()
+
+
 @dataclass
 class Job:
     status: int
@@ -74,9 +97,10 @@ class Job:
     outputs: dict[str, str]
 
 
-def run_action(project, checkout, api, event="pull_request", context=(), **inputs):
+def run_action(project, checkout, api, event="pull_request", context=(), runner=None, **inputs):
     """Runs the steps of action.yml as GitHub's runner would. An expression that it does not know is an error."""
     temp = Path(tempfile.mkdtemp(prefix="runner ", dir=project.root.parent))
+    runner = runner or Runner(temp)
     head = project.git("rev-parse", "HEAD", cwd=checkout)
     values = {
         "github.token": TOKEN,
@@ -84,6 +108,7 @@ def run_action(project, checkout, api, event="pull_request", context=(), **input
         "github.event.pull_request.head.sha": head,
         "github.event.pull_request.head.repo.full_name": "owner/project",
         "github.event.merge_group.base_sha": "",
+        "job.container.id": "",
         "toJSON(matrix)": "null",
         **{f"inputs.{name}": inputs.pop(name, spec["default"]) for name, spec in ACTION["inputs"].items()},
         **dict(context),
@@ -120,6 +145,8 @@ def run_action(project, checkout, api, event="pull_request", context=(), **input
         output = temp / step["id"]
         output.touch()
         own = {name: expand(value) for name, value in step["env"].items()}
+        if step["id"] == "namespaces":  # Its PATH holds only stand-ins, so it cannot change this machine.
+            own |= runner.variables
         done = project.run(
             *(step["shell"], "--noprofile", "--norc", "-eo", "pipefail", "-c", expand(step["run"])),
             cwd=checkout / expand(step.get("working-directory", ".")),

@@ -37,6 +37,12 @@ runs:
         COMMENT: ${{ inputs.comment }}
         HEAD_REPOSITORY: ${{ github.event.pull_request.head.repo.full_name }}
       run: bash "$GITHUB_ACTION_PATH/steps.sh" check
+    - name: Allow unprivileged namespaces
+      id: namespaces
+      shell: bash
+      env:
+        JOB_CONTAINER: ${{ job.container.id }}
+      run: bash "$GITHUB_ACTION_PATH/../../scripts/allow-namespaces.sh"
     - name: Install feedbench
       id: install
       shell: bash
