@@ -4,4 +4,4 @@ The public surface is the `feed` fixture, the pytest options, the `feedbench` co
 Every module in this package is private.
 """
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"

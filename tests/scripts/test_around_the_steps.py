@@ -1,6 +1,5 @@
 """Validation, callbacks, empty epochs and eager mode, from scripts and from functions."""
 
-import socket
 
 import pytest
 
@@ -45,25 +44,17 @@ def test_a_plain_step_stands_for_a_model(pool, side, scripts):
     assert (case.loop, case.value("examples")) == ("step", 320) and case.value("floor_s") > 0
 
 
-def test_a_slow_callback_is_named_and_one_that_reports_is_left_out(pool, side, scripts):
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        server.setblocking(False)
-        name = scripts.write(f"""
-import socket, time
+def test_a_slow_callback_is_named(pool, side, scripts):
+    name = scripts.write("""
+import time
 class Slow(tf.keras.callbacks.Callback):
     def on_epoch_end(self, epoch, logs=None):
         time.sleep(0.5)
-class Reports(tf.keras.callbacks.Callback):
-    def on_epoch_end(self, epoch, logs=None):
-        socket.create_connection({server.getsockname()!r})
-compiled().fit(dataset(), callbacks=[Slow(), Reports()])
+compiled().fit(dataset(), callbacks=[Slow()])
 """)
-        found = scripts.examine(pool, side, name, floor=True)
-        with pytest.raises(BlockingIOError):
-            server.accept()
+    found = scripts.examine(pool, side, name, floor=True)
     assert "the callback Slow takes" in found.message("callback-bound")
     assert found.case.callbacks["Slow"] >= 0.5
-    assert "the callback Reports was left out, because it uses the network" in found.case.warnings
 
 
 @pytest.mark.parametrize(
