@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 from feedbench.cli.storage import add_storage_option, open_store
+from feedbench.model.case_ids import CasesById
 from feedbench.model.runs import Run
 from feedbench.store.acceptance import entering
 from feedbench.store.document import to_document
@@ -34,14 +35,14 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _changes(before: Run | None, accepted: Run, after: Run) -> dict[str, list[str]]:
-    old = {case.id for case in before.cases} if before else set()
-    measured = set(entering(before, accepted))
-    new = {case.id for case in after.cases}
+    old = CasesById(before.cases if before else ())
+    measured = entering(before, accepted)
+    new = CasesById(after.cases)
     return {
-        "added": sorted(measured - old),
-        "replaced": sorted(measured & old),
-        "kept": sorted(new - measured),
-        "dropped": sorted(old - new),
+        "added": sorted(case_id for case_id in measured if case_id not in old),
+        "replaced": sorted(case_id for case_id in measured if case_id in old),
+        "kept": sorted(case_id for case_id in new if case_id not in measured),
+        "dropped": sorted(case_id for case_id in old if case_id not in new),
     }
 
 

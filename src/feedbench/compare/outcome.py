@@ -1,8 +1,8 @@
 """Decides what fails a case (verdicts and findings) and what fails a whole run."""
 
-from feedbench.compare.judge.coverage import BUILT_IN
 from feedbench.compare.reference import Reference
 from feedbench.compare.settings import Settings
+from feedbench.model.case_ids import BUILT_IN
 from feedbench.model.problem import Objection, Problem, nothing_compared
 from feedbench.model.runs import ABSENT, Case, Run
 from feedbench.model.verdict import Verdict

@@ -11,6 +11,7 @@ from feedbench.compare.judge.coverage import with_absent_cases
 from feedbench.compare.judge.differences import differences, main_differences
 from feedbench.compare.judge.limits import STORED_TIME, Limit, limits_for, unused_limits
 from feedbench.compare.stats.unpaired import StoredEstimator
+from feedbench.model.case_ids import CasesById
 from feedbench.model.errors import FeedbenchError
 from feedbench.model.layout import suite_root
 from feedbench.model.reading import Unavailable
@@ -31,8 +32,8 @@ class Reference:
     warnings: tuple[str, ...] = ()
 
     @cached_property
-    def cases(self) -> dict[str, Case]:
-        return {case.id: case for case in self.run.cases if case.status == "measured"} if self.run else {}
+    def cases(self) -> CasesById:
+        return CasesById(case for case in (self.run.cases if self.run else ()) if case.status == "measured")
 
     def judge(self, case: Case, header: Run, limits: Sequence[Limit], cases: int) -> Case:
         old = self.cases.get(case.id)

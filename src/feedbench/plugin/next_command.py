@@ -9,10 +9,10 @@ import pytest
 
 from feedbench.compare.confirm import same_software
 from feedbench.compare.judge.confirmation import TIME_VERDICTS, timed_interleaved
-from feedbench.compare.judge.coverage import BUILT_IN
 from feedbench.compare.reference import Reference
 from feedbench.compare.settings import Settings
 from feedbench.environments.git import commit_of
+from feedbench.model.case_ids import BUILT_IN
 from feedbench.model.errors import FeedbenchError
 from feedbench.model.layout import suite_root
 from feedbench.model.runs import Case, Run, Software

@@ -8,7 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from feedbench.compare.judge.coverage import BUILT_IN, EXCEPT, is_covered
+from feedbench.compare.judge.coverage import EXCEPT, is_covered
+from feedbench.model.case_ids import BUILT_IN, masked
 from feedbench.model.errors import FeedbenchError
 from feedbench.model.layout import is_suite, project_of
 from feedbench.model.runs import Case
@@ -35,8 +36,8 @@ def narrow(
         for item in set(ours) - set(kept):
             item.stash[_OTHER_SHARD] = True
     if plan := config.option.feedbench_turns:
-        only = json.loads(Path(plan).read_text())["only"]
-        kept = [item for item in kept if not only or test_id(item) in only]
+        only = set(map(masked, json.loads(Path(plan).read_text())["only"]))
+        kept = [item for item in kept if not only or masked(test_id(item)) in only]
     if dropped := set(ours if not plan else items) - set(kept):
         config.hook.pytest_deselected(items=[item for item in items if item in dropped])
         items[:] = [item for item in items if item not in dropped]

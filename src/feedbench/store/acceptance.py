@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from feedbench.model.case_ids import CasesById
 from feedbench.model.errors import FeedbenchError
 from feedbench.model.runs import Case, Exhibits, Run
 
@@ -25,20 +26,20 @@ def check_acceptable(run: Run, prune: bool) -> None:
         raise FeedbenchError(f"cannot accept the run {run.label or run.started}: {'. '.join(reason)}.")
 
 
-def entering(baseline: Run | None, run: Run) -> dict[str, Case]:
+def entering(baseline: Run | None, run: Run) -> CasesById:
     """The cases to update. A case from other hardware has no times, and must not erase the baseline's."""
-    timed = {case.id for case in baseline.cases if case.value(case.main_time) is not None} if baseline else set()
+    timed = CasesById(case for case in (baseline.cases if baseline else ()) if case.value(case.main_time) is not None)
     measured = (case for case in run.cases if case.status == "measured")
-    return {case.id: case for case in measured if case.value(case.main_time) is not None or case.id not in timed}
+    return CasesById(case for case in measured if case.value(case.main_time) is not None or case.id not in timed)
 
 
 def merge(baseline: Run | None, run: Run, prune: bool) -> Run:
     measured = entering(baseline, run)
-    present = {case.id for case in run.cases if not _is_missing(case)}
-    entries = {case.id: case for case in (baseline.cases if baseline else ()) if not prune or case.id in present}
+    present = CasesById(case for case in run.cases if not _is_missing(case))
+    entries = [case for case in (baseline.cases if baseline else ()) if not prune or case.id in present]
     others = {
         case.origin: baseline.software_of(case)
-        for case in entries.values()
+        for case in entries
         if baseline and case.origin and case.id not in measured
     }
     label = run.label or run.started
@@ -47,8 +48,9 @@ def merge(baseline: Run | None, run: Run, prune: bool) -> Run:
         # A run from another store may have the same label as an existing origin.
         while others.setdefault(origin, software) != software:
             origin += f" ({run.started})"
-        entries[case.id] = replace(case, verdicts={}, cause=None, xfailed=False, exhibits=Exhibits(), origin=origin)
-    return Run(run.suite, run.hardware, run.software, run.started, tuple(entries.values()), label=label, others=others)
+        entries.append(replace(case, verdicts={}, cause=None, xfailed=False, exhibits=Exhibits(), origin=origin))
+    cases = tuple(CasesById(entries).values())
+    return Run(run.suite, run.hardware, run.software, run.started, cases, label=label, others=others)
 
 
 def _is_missing(case: Case) -> bool:

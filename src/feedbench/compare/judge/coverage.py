@@ -6,20 +6,19 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
+from feedbench.model.case_ids import BUILT_IN, CasesById, masked
 from feedbench.model.runs import Case, Run
 from feedbench.model.verdict import Verdict
 
 EXCEPT = "!"
 """Marks a prefix that was left out on purpose, or whose test was skipped or failed."""
-BUILT_IN = "feedbench:"
-"""The prefix of the built-in suite's test ids, wherever it is installed."""
 
 
 def with_absent_cases(run: Run, baseline: Mapping[str, Case]) -> Run:
     """Accounts for every case of the baseline that the run did not measure: as skipped, missing or not selected."""
     if not run.complete or run.shard:
         return run
-    present = {case.id for case in run.cases}
+    present = CasesById(run.cases)
     added, unselected, placeholders = [], [], set()
     for old in (old for old in baseline.values() if old.id not in present):
         entry = Case(old.id, "skipped", "missing", old.group, test=old.test, kind=old.kind)
@@ -61,4 +60,6 @@ def is_covered(test: str, covers: tuple[str, ...]) -> bool:
 def _under(test: str, prefix: str) -> bool:
     if test.startswith(BUILT_IN) != prefix.startswith(BUILT_IN):
         return False
+    if prefix.endswith("]") and masked(prefix) == masked(test):
+        return True
     return prefix in ("", BUILT_IN, test) or test.startswith((f"{prefix}/", f"{prefix}::", f"{prefix}["))

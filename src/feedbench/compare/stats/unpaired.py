@@ -10,6 +10,7 @@ from feedbench.compare.stats.change_points import MEDIAN_GAP
 from feedbench.compare.stats.estimate import Estimate
 from feedbench.compare.stats.log_times import common_calibration, levels, log_epoch_ratios, squares, times_of
 from feedbench.compare.stats.sensitivity import excess_sensitivity
+from feedbench.model.case_ids import masked
 from feedbench.model.reading import Measured, Unavailable
 from feedbench.model.runs import Case, Run
 
@@ -69,7 +70,8 @@ class StoredEstimator:
         return estimate
 
     def _earlier(self, new: Case) -> list[Case]:
-        cases = (case for run in self.history for case in run.cases if case.id == new.id and case.samples)
+        ids = (new.id, masked(new.id))
+        cases = (case for run in self.history for case in run.cases if case.id in ids and case.samples)
         return [case for case in cases if case.value("steps") == new.value("steps")]
 
 
