@@ -56,7 +56,8 @@ def test_a_side_imports_what_the_project_puts_on_the_path_and_says_how_to_add_th
     done = project.feedbench("versus", "env:NEEDS=absent", "env:NEEDS=json", "--", "perf")
     missing_requirements, able = project.document("reports/versus.json")["cases"]
     assert (done.returncode, missing_requirements["status"], able["status"]) == (1, "failed", "measured"), done.output
-    assert "No module named 'absent'. Install it on this side (for a version, write" in missing_requirements["reason"]
+    assert "No module named '<hidden>'. Install it on this side (for a version, write" in missing_requirements["reason"]
+    assert "No module named 'absent'" in done.output
     assert able["verdicts"]["epoch_s"]["note"] == "the first side could not run it"
 
 

@@ -66,7 +66,7 @@ def test_a_variable_that_feeds_no_call_is_measured_alone(scan):
     [
         ("for x, y in dataset().take(1): print(x)", {}, "ended without training. feedbench looks for fit, evaluate"),
         (THREE_CALLS, {"call": 4}, "ended before its call 4. Its calls: evaluate at"),
-        ("import argparse\nargparse.ArgumentParser().parse_args()", {"args": ["--odd"]}, "unrecognized arguments"),
+        ("import argparse\nargparse.ArgumentParser().parse_args()", {"args": ["--odd"]}, "exited with status 2"),
         ("def load():\n    open('absent.csv')\nload()", {}, r'(?s)absent.csv.*train.py", line 5, in load'),
         (
             STEP + "@tf.function\ndef epoch(batches):\n    for x, y in batches:\n        step(x, y)\n"

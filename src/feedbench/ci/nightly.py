@@ -1,9 +1,11 @@
 """The end of a nightly job: list change points, accept the run and write the reports."""
 
+import os
 from dataclasses import replace
 from pathlib import Path
 
 from feedbench.ci.job_summary import add_to_job_summary
+from feedbench.ci.junit import stored_junit
 from feedbench.compare.judge.history import steps_by_case
 from feedbench.model.errors import FeedbenchError
 from feedbench.model.runs import Run
@@ -12,8 +14,9 @@ from feedbench.report.numbers import change
 from feedbench.report.publish import publish
 from feedbench.report.text import plain
 from feedbench.store.document import moment, start_time
-from feedbench.store.files import write_text
+from feedbench.store.files import read_run, write_text
 from feedbench.store.ownership import displacement_note
+from feedbench.store.secret_values import secrets_of_environment
 from feedbench.store.store import Store
 
 JUNIT, SUMMARY = "junit.xml", "summary.md"
@@ -63,10 +66,12 @@ def remove_reports(store: Store) -> None:
         path.unlink(missing_ok=True)
 
 
-def keep_junit(store: Store, written: Path) -> None:
-    """Copy the JUnit file to the store. It is absent if pytest did not start or had another --junitxml."""
+def keep_junit(store: Store, written: Path, result: Path) -> None:
+    """Put the JUnit file in the store. It is absent if pytest did not start or had another --junitxml."""
     if written.exists():
-        write_text(report_path(store.root, JUNIT), f"{written.read_text('utf-8')}\n{MARK}\n")
+        run = read_run(result) if result.exists() else None
+        if text := stored_junit(written.read_bytes(), run, secrets_of_environment(os.environ)):
+            write_text(report_path(store.root, JUNIT), f"{text}\n{MARK}\n")
 
 
 def _report_paths(store: Store) -> dict[str, Path]:

@@ -1,6 +1,7 @@
 """`feedbench bisect`: the first release or commit with a regression, measured interleaved."""
 
 import argparse
+import os
 import tempfile
 from collections.abc import Sequence
 from dataclasses import replace
@@ -20,6 +21,8 @@ from feedbench.report.text import gist, plain
 from feedbench.report.verdicts import verdict_text
 from feedbench.store.document import to_document
 from feedbench.store.files import read_run, write_json
+from feedbench.store.hiding import hide
+from feedbench.store.secret_values import secrets_of_environment
 
 _UNCLEAR = 2
 _LOG_LINES = 15
@@ -80,7 +83,7 @@ class _Search:
             try:
                 measured = self._compare(good, candidate)
             except InstallError as error:
-                return self._note(candidate, "skip", gist(str(error)))
+                return self._note(candidate, "skip", gist(str(error)), error.summary)
             return self._note(candidate, answer(symptoms, measured), _evidence(measured, symptoms))
 
         boundary = first_bad(list(self.names), probe)
@@ -101,8 +104,10 @@ class _Search:
             self._runs[first, second] = read_run(result)
         return self._runs[first, second]
 
-    def _note(self, candidate: str, verdict: Answer, why: str) -> Answer:
-        self.probes.append({"side": candidate, "answer": verdict, "evidence": why})
+    def _note(self, candidate: str, verdict: Answer, why: str, summary: str = "") -> Answer:
+        """`summary` is stored in place of a `why` that quotes a log."""
+        evidence = hide(summary, secrets_of_environment(os.environ)) if summary else why
+        self.probes.append({"side": candidate, "answer": verdict, "evidence": evidence})
         print(f"{verdict:<4}  {self.names[candidate]}  {plain(why)}", flush=True)
         return verdict
 

@@ -3,6 +3,7 @@
 import argparse
 import difflib
 import json
+import os
 import shlex
 import sys
 from pathlib import Path
@@ -13,12 +14,12 @@ from feedbench.diagnose.render import diagnosis_text
 from feedbench.diagnose.workflow import BUDGET_S, diagnose
 from feedbench.measure.options import MeasureOptions
 from feedbench.measure.request import Request, pipeline_from
-from feedbench.measure.runner import Runner
+from feedbench.measure.runner import Runner, last_output
 from feedbench.model.errors import FeedbenchError
 from feedbench.model.layout import project_of
 from feedbench.model.pipeline import CODE_SUFFIXES, LOOPS
 from feedbench.model.quantities import parse_duration
-from feedbench.model.runs import Case, Size, Suite
+from feedbench.model.runs import Case, Size, Suite, with_output
 from feedbench.model.side import Side
 from feedbench.plugin.settings import find_python
 from feedbench.process.pool import MOST_DEVICES
@@ -26,6 +27,8 @@ from feedbench.process.worker_handle import Timeout, WorkerError
 from feedbench.report.text import plain, plain_lines
 from feedbench.store import files
 from feedbench.store.document import to_document
+from feedbench.store.redaction import redacted
+from feedbench.store.secret_values import secrets_of_environment, secrets_of_job
 
 _PIPELINE_OPTIONS = ("model", "loop", "steps", "batch_size", "step_time", "param", "fit_kwargs", "call", "writable")
 _LEAST_BUDGET_S = 10.0
@@ -97,12 +100,13 @@ def run(args: argparse.Namespace) -> int:
                 runner, Side("diagnose", python), request, budget_s, not args.no_remedies, bool(args.patch)
             )
     except WorkerError as error:
-        raise FeedbenchError("\n".join(plain_lines(str(error)))) from None
+        raise FeedbenchError("\n".join(plain_lines(with_output(str(error), last_output(error))))) from None
     piped = any(path and path.is_relative_to("/dev") for path in (args.json, args.patch))
     print(file=sys.stderr, flush=True)
     print(diagnosis_text(diagnosis), file=sys.stderr if piped else sys.stdout, flush=True)
     if args.json:
-        files.write_json(args.json, to_document(diagnosis.run))
+        secrets = secrets_of_job(request.pipeline) | secrets_of_environment(os.environ)
+        files.write_json(args.json, to_document(redacted(diagnosis.run, secrets)))
     print(_write_patch(diagnosis.case, args.patch), end="", file=sys.stderr if piped else sys.stdout, flush=True)
     if not diagnosis.run.complete:
         raise KeyboardInterrupt

@@ -47,7 +47,7 @@ def run(args: argparse.Namespace) -> int:
         try:
             status = wait_for(pytest_command(arguments, store.root, built_in=not names_tests(args.pytest_args)))
         finally:
-            keep_junit(store, junit)
+            keep_junit(store, junit, result)
         if status not in (0, 1) or not result.exists():
             add_to_job_summary(could_not_measure(f"pytest ended with status {status}. See the log."))
             raise FeedbenchError(f"no run was judged: pytest ended with status {status}, and says why above.")

@@ -1,6 +1,7 @@
 """`feedbench pull-request`: judge the working tree against its merge base, and write the summary."""
 
 import argparse
+import os
 import tempfile
 from pathlib import Path
 
@@ -15,6 +16,8 @@ from feedbench.report.markdown import could_not_measure, markdown
 from feedbench.report.text import plain
 from feedbench.store.document import to_document
 from feedbench.store.files import check_writable, read_run, write_json, write_text
+from feedbench.store.hiding import hide
+from feedbench.store.secret_values import secrets_of_environment
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -36,7 +39,7 @@ def run(args: argparse.Namespace) -> int:
     try:
         status, result = _measure(_base(args.base), args.pytest_args)
     except FeedbenchError as error:
-        _publish(could_not_measure(error.summary), args.summary)
+        _publish(could_not_measure(hide(error.summary, secrets_of_environment(os.environ))), args.summary)
         raise
     if args.json:
         write_json(args.json, to_document(result))

@@ -20,10 +20,11 @@ from feedbench.model.runs import Case, Hardware, Run, Software
 from feedbench.model.side import Side
 from feedbench.process.pool import WorkerPool
 from feedbench.process.system import core_share
-from feedbench.process.worker_handle import MissingModule, WorkerError
+from feedbench.process.worker_handle import Exited, MissingModule, WorkerError
 
 _BUILT_IN_PASS_S, _BUILT_IN_EPOCH_S = 20.0, 5.0
 """Several built-in cases ask what filling a cache costs, which a whole first epoch shows best."""
+_LAST_LINES = 10
 
 
 class Runner:
@@ -101,4 +102,9 @@ class Runner:
         cause, *rest = str(error).split("\n")
         if isinstance(error, MissingModule) and self._has_sides:
             cause += ". Install it on this side (for a version, write '2.19 PACKAGE'), or put its folder on PYTHONPATH."
-        return replace(request.case, status="failed", reason="\n".join([cause, *rest]))
+        return replace(request.case, status="failed", reason="\n".join([cause, *rest]), output=last_output(error))
+
+
+def last_output(error: FeedbenchError) -> str:
+    """The end of a script's output, if that holds the cause of the error."""
+    return "\n".join(error.log.strip().splitlines()[-_LAST_LINES:]) if isinstance(error, Exited) else ""

@@ -17,6 +17,10 @@ ABSENT = "does not exist on this side"
 NO_BASELINE = "no baseline"
 
 
+def with_output(reason: str, output: str) -> str:
+    return f"{reason}\nIts last output:\n{output}" if output else reason
+
+
 @dataclass(frozen=True)
 class Suite:
     """The requested configuration. Runs of different suites are never compared."""
@@ -172,6 +176,12 @@ class Case:
     """The seconds per epoch of each callback, by name."""
     script: ScriptCalls | None = None
     diagnosis: TimeDiagnosis | None = None
+    output: str = ""
+    """The last lines of a script that exited with an error. They are for the terminal, and are never stored."""
+
+    @property
+    def full_reason(self) -> str:
+        return with_output(self.reason or "", self.output)
 
     @property
     def key(self) -> tuple[str, str | None]:

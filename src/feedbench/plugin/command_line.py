@@ -10,6 +10,7 @@ from feedbench.model.layout import suite_root
 
 _FLAGS = ("--benchmark-compare", "--benchmark-autosave", "--feedbench-confirm")
 _SAVE_OR_WRITE = ("--benchmark-save", "--benchmark-json", "--feedbench-json", "--junitxml", "--junit-xml")
+_NOT_FOR_A_JOB = ("--feedbench-", "--benchmark-", "--junit", "--import-mode", "-k", "-m", "-n", "-p", "-c")
 
 
 def suite_arguments() -> list[str]:
@@ -17,6 +18,17 @@ def suite_arguments() -> list[str]:
     root = str(suite_root())
     arguments = [str(suite_root() / "benchmarks"), "-c", os.devnull, "--rootdir", root, "--confcutdir", root]
     return [*arguments, "--import-mode=importlib", "-p", "no:cacheprovider", "--no-header"]
+
+
+def own_arguments(arguments: Sequence[str]) -> list[str]:
+    """The arguments that a project may have defined, and may pass on to its jobs: not paths, nor the usual options."""
+    return [
+        word
+        for before, word in zip(("", *arguments), arguments, strict=False)
+        if not word.startswith(_NOT_FOR_A_JOB)
+        and (word.startswith("-") or "=" in before or not before.startswith(_NOT_FOR_A_JOB))
+        and not os.path.exists(word.partition("::")[0])  # noqa: PTH110 - Path.exists raises for a long name.
+    ]
 
 
 def rewritten(arguments: list[str], saved_run: str | None, more: Sequence[str], without: Collection[str]) -> str:

@@ -126,8 +126,9 @@ class LazyPlugin:
         finally:
             if self._reporter:
                 with as_usage_error():
-                    unfinished = self._runner.unfinished() if self._runner and not finished else []
-                    self._reporter.close(session, finished, unfinished)
+                    if self._runner and not finished:
+                        self._reporter.add_unfinished(self._runner.unfinished(), self._runner.secrets)
+                    self._reporter.close(session, finished)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from feedbench.model.codec import Decoders
+from feedbench.store.secret_values import Secrets
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,8 @@ class MeasuredTest:
     feeds: bool
     failed_only_by_verdicts: bool
     unexpected_error: bool
+    secrets: Secrets
+    """Only those that `cases` show already, since other plugins write reports to files."""
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """Runs where test reports arrive: joins their cases into one run, saves it and prints it."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -19,6 +20,7 @@ from feedbench.model.errors import UNEXPECTED, FeedbenchError, describe_unexpect
 from feedbench.model.problem import Problem, nothing_compared
 from feedbench.model.runs import Case, Hardware, Run
 from feedbench.model.verdict import FAILING, Outcome
+from feedbench.plugin.command_line import own_arguments
 from feedbench.plugin.expectation import typed_gate_option
 from feedbench.plugin.next_command import next_command_notes
 from feedbench.plugin.payload import RunOpening, payload_of
@@ -33,6 +35,8 @@ from feedbench.report.verdicts import VerdictLine, problem_message
 from feedbench.store.benchmark_json import benchmark_json
 from feedbench.store.document import case_from_json, from_document, to_document
 from feedbench.store.files import write_json
+from feedbench.store.redaction import redacted
+from feedbench.store.secret_values import Secrets, secrets_of_arguments, secrets_of_environment
 from feedbench.store.store import Store
 
 _COLOURS: dict[Outcome | None, str] = {**dict.fromkeys(FAILING, "red"), "inconclusive": "yellow", "improved": "green"}
@@ -57,6 +61,9 @@ class ReporterPlugin:
         self._unexpected = False
         self._session: pytest.Session | None = None
         self._run: Run | None = None
+        """With the whole of every message, for the terminal."""
+        arguments = own_arguments(list(map(str, config.invocation_params.args)))
+        self._secrets = secrets_of_environment(os.environ) | secrets_of_arguments(arguments)
         self._written: list[str] = []
 
     def begin(self, opening: RunOpening, worker: str = "") -> None:
@@ -87,6 +94,7 @@ class ReporterPlugin:
             self._unfinished[measured.test] = not report.passed
             self._not_failed[measured.test] = [] if report.failed else cases
             self._unexpected |= measured.unexpected_error
+            self._secrets |= measured.secrets
             if measured.feeds:
                 self.progress.done(report, [case for case in cases if case.kind == "feed"])
 
@@ -96,11 +104,14 @@ class ReporterPlugin:
         if report.failed and not ((measured := payload_of(report).measured) and measured.failed_only_by_verdicts):
             self._failed.append(report.nodeid)
 
-    def close(self, session: pytest.Session, finished: bool, unfinished: Sequence[Case] = ()) -> None:
-        """`unfinished` are the cases of this process that were measured in part when the run stopped."""
-        self._session = session
+    def add_unfinished(self, unfinished: Sequence[Case], secrets: Secrets) -> None:
+        """Takes the cases of this process that were measured in part when the run stopped."""
+        self._secrets |= secrets
         for test in dict.fromkeys(case.test for case in unfinished):
             self._cases.setdefault(test, ("", [case for case in unfinished if case.test == test]))
+
+    def close(self, session: pytest.Session, finished: bool) -> None:
+        self._session = session
         self._adapter.take_over(
             any(case.kind == "benchmark" and case.red for _, cases in self._cases.values() for case in cases)
         )
@@ -122,17 +133,22 @@ class ReporterPlugin:
         ]
         problems = [*hidden, *problems_of(run, reference, settings)]
         self._fail(*problems)
-        self._run = run = with_problems(run, problems)
+        self._store(with_problems(run, problems), reference, settings, green=not session.testsfailed)
+
+    def _store(self, run: Run, reference: Reference | None, settings: Settings, green: bool) -> None:
+        self._run, stored = run, redacted(run, self._secrets)
         try:
             if settings.has_sides:
-                self._run = keep_sides(run, settings)
+                stored = keep_sides(stored, settings)
             elif not settings.disabled:
-                self._run, late = keep(run, reference, settings, green=not session.testsfailed)
+                stored, late = keep(stored, reference, settings, green)
                 self._fail(*late)
+            notes = (*run.notes, *stored.notes[len(run.notes) :])
+            self._run = replace(run, label=stored.label, notes=notes, problems=stored.problems)
         finally:  # Write the other outputs even if saving fails.
             if settings.json:
-                write_json(settings.json, to_document(self._run))
-            document = benchmark_json(self._run)
+                write_json(settings.json, to_document(stored))
+            document = benchmark_json(stored)
             self._written = [f"Wrote {path}" for path in self._adapter.write_histograms(document["benchmarks"])]
             if settings.benchmark_json:
                 document["benchmarks"] += self._adapter.own_benchmarks()

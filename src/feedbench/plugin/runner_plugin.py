@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import os
 import signal
 import sys
 import threading
@@ -37,6 +38,9 @@ from feedbench.process.system import require_linux
 from feedbench.report.text import gist
 from feedbench.report.verdicts import failure_message
 from feedbench.store.document import case_to_json, to_document
+from feedbench.store.hiding import secrets_in
+from feedbench.store.redaction import texts_of
+from feedbench.store.secret_values import Secrets, secrets_of_environment, secrets_of_job, secrets_of_params
 
 _OBJECTIONS = pytest.StashKey[list[Objection]]()
 """The objections that failed an otherwise passing test."""
@@ -51,6 +55,8 @@ class RunnerPlugin:
         self, config: pytest.Config, adapter: PytestBenchmarkAdapter, cases: int, uncollected: Uncollected
     ) -> None:
         self.say: ProgressCallback = lambda text: None
+        self.secrets = secrets_of_environment(os.environ)
+        """Of every job that this process has started."""
         self._config = config
         self._adapter = adapter
         self._cases = cases
@@ -141,11 +147,17 @@ class RunnerPlugin:
             cases, test = self._cases_of(item, call, report), blank_case(item).test
             feeds = uses_feed(item) or any(case.kind == "feed" for case in cases)
             only_red = {objection.kind for objection in item.stash.get(_OBJECTIONS, [])} == {"red"}
-            measured = MeasuredTest(test, tuple(map(case_to_json, cases)), feeds, only_red, self._unexpected)
+            shown = self._secrets_shown(item, cases)
+            measured = MeasuredTest(test, tuple(map(case_to_json, cases)), feeds, only_red, self._unexpected, shown)
             payload = replace(payload, measured=measured)
         if payload.opening or payload.measured:
             report.feedbench = encode(payload)
         return report
+
+    def _secrets_shown(self, item: pytest.Item, cases: Sequence[Case]) -> Secrets:
+        params = secrets_of_params(item.callspec.params if hasattr(item, "callspec") else {})
+        known = self.secrets | secrets_of_environment(os.environ) | Secrets(params.likely)
+        return secrets_in("\n".join(texts_of(cases)), known)
 
     def _cases_of(self, item: pytest.Item, call: pytest.CallInfo[None], report: pytest.TestReport) -> list[Case]:
         feeds = uses_feed(item) or not uses_benchmark(item)
@@ -197,6 +209,8 @@ class RunnerPlugin:
             where = "this test" if owner == case.test else owner
             pytest.fail(f"feed: {where} has a case {case.id!r} already. Give each call its own name=.", pytrace=False)
         self._owners[case.id] = case.test
+        if not request.built_in:
+            self.secrets |= secrets_of_job(request.pipeline) | secrets_of_environment(os.environ)
         try:
             cases = self._gate.measure(request)
         except Exception as error:  # The user's code runs in workers, so this is a bug in feedbench.

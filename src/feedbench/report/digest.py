@@ -92,7 +92,7 @@ def not_run(run: Run, *statuses: str) -> list[VerdictEntry]:
     entries = []
     for status in statuses:
         reasons = grouped(
-            (gist(case.reason or "no reason was recorded"), title(case))
+            (gist(case.full_reason or "no reason was recorded"), title(case))
             for case in run.cases
             if case.status == status and not (status == "skipped" and case.red)
         )

@@ -132,7 +132,7 @@ def failure_message(case: Case, objections: Sequence[Objection] = (Objection("re
     named = grouped((objection.kind, objection.name) for objection in objections)
     lines = [verdict_line(case, name) for name in by_urgency(case) if case.verdicts[name].fails]
     if case.status == "failed":
-        lines = plain_lines(f"{title(case)}: " * bool(case.side) + (case.reason or "the case failed")) + lines
+        lines = plain_lines(f"{title(case)}: " * bool(case.side) + (case.full_reason or "the case failed")) + lines
     if lines and case.cause:
         lines.append(f"Likely cause: {plain(case.cause)}")
     lines += [f"{verdict_line(case, name)} (--feedbench-require=verdict)" for name in named.get("required-verdict", ())]
