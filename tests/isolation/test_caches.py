@@ -83,7 +83,7 @@ def test_a_download_serves_later_workers_even_without_the_network(run_job, syste
     write(tmp_path, "keras/datasets/old.txt", "xdg/huggingface/token", "tmp/other")
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path / "tmp"))
     env = {"KERAS_HOME": str(tmp_path / "keras"), "XDG_CACHE_HOME": str(tmp_path / "xdg")}
-    before = state_of(tmp_path / "keras/datasets/old.txt", tmp_path / "xdg")
+    before = state_of(tmp_path / "keras/datasets/old.txt", tmp_path / "xdg/huggingface")
     with web_server() as server, WorkerPool() as pool:
         job = f"""
             import urllib.request
@@ -99,4 +99,4 @@ def test_a_download_serves_later_workers_even_without_the_network(run_job, syste
         run_job(system, job, pool, env)
     assert server.received == ["/new.txt", "/module"]
     assert files_in(tmp_path / "keras/datasets") == {"old.txt", "new.txt"}
-    assert state_of(tmp_path / "keras/datasets/old.txt", tmp_path / "xdg") == before
+    assert state_of(tmp_path / "keras/datasets/old.txt", tmp_path / "xdg/huggingface") == before

@@ -228,7 +228,7 @@ def test_a_fault_is_shown_and_fails_only_when_asked(project):
 
 @pytest.mark.parametrize("number", [signal.SIGINT, pytest.param(signal.SIGTERM, marks=pytest.mark.slow)])
 def test_an_interrupted_run_leaves_no_baseline_process_or_temporary_file(project, number):
-    tests = 'def test_one(feed): feed("knobs.py:sized")\ndef test_two(feed): feed("knobs.py:stuck")'
+    tests = 'def test_one(feed): feed("knobs.py:sized")\ndef test_two(feed): feed("knobs.py:stuck", writable=["."])'
     add_knobs(project).write("perf/test_feed.py", tests)
     start = ["pytest"] if number == signal.SIGINT else ["feedbench", "run", "perf"]
     command = [sys.executable, "-m", *start, "--benchmark-save=cut", *FEW]

@@ -21,7 +21,9 @@ class Job:
     def __init__(self, pool, side, folder, name):
         self._pool, self._side, self._folder = pool, side, folder
         shutil.copy(DATA / "counted_work.py", folder)
-        self._pipeline = replace(pipeline_from(f"counted_work.py:{name}", base=folder), cwd=str(folder))
+        self._pipeline = replace(
+            pipeline_from(f"counted_work.py:{name}", base=folder, writable=[folder]), cwd=str(folder)
+        )
         self._examine()
 
     def _examine(self):

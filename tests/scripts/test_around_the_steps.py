@@ -1,6 +1,5 @@
 """Validation, callbacks, empty epochs and eager mode, from scripts and from functions."""
 
-
 import pytest
 
 from support.diagnosed import examine, pipeline_in

@@ -61,6 +61,12 @@ def test_a_variable_that_feeds_no_call_is_measured_alone(scan):
     assert (found.found.calls.measured, found.examples) == (None, 64)
 
 
+def test_the_message_of_an_exit_is_output_and_so_no_part_of_the_error(scan):
+    with pytest.raises(WorkerError, match="exited with status 1") as error:
+        scan("raise SystemExit('quokka was refused')")
+    assert "quokka" not in str(error.value) and "quokka was refused" in error.value.log
+
+
 @pytest.mark.parametrize(
     ("source", "options", "expected"),
     [

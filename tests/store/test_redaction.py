@@ -112,8 +112,6 @@ def test_generated_tokens_are_hidden_without_being_known():
         ("the token quokka7 has expired", "the token <hidden> has expired"),
         ("Command '['x', '--password', 'quokka']' failed", "Command '['x', '--password', '<hidden>']' failed"),
         ("-----BEGIN RSA PRIVATE KEY-----\nquokka", "<hidden>"),
-        ('a.py exited with the message "it\'s quokka" before', "a.py exited with the message <hidden> before"),
-        ("it failed: a.py exited with the message 'quok", "it failed: a.py exited with the message <hidden>"),
         ('  File "a.py", line 2, in f\n    f("quokka")\n    ^^^\nOSError', '  File "a.py", line 2, in f\nOSError'),
     ],
 )

@@ -12,7 +12,7 @@ pytestmark = pytest.mark.tensorflow
 
 def records_read(pool, side, tally, strategy):
     """In the set-up, and then in each of three epochs."""
-    records = pipeline("records_read:strategy", params={"name": strategy, "tally": str(tally)})
+    records = pipeline("records_read:strategy", params={"name": strategy, "tally": str(tally)}, writable=[tally.parent])
     tally.touch()
     so_far = [0]
     with pool.job(side, TimingJob, records, endless=False) as worker:

@@ -35,6 +35,7 @@ def shards_in(folder):
 def test_shards_are_disjoint_and_complete(pool, side, devices, tmp_path, input, model, options):
     # The last batch is short, and there are more batches than devices but not a multiple of them.
     params, model_params = {"rows": 163, "batch": 16}, {"folder": str(tmp_path)}
+    options = {**options, "writable": [tmp_path]}
     sharded = pipeline(f"shards:{input}", f"shards:{model}", params=params, model_params=model_params, **options)
 
     assert trained(pool, side, sharded) == [(11, 163)] * 2

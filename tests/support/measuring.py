@@ -5,7 +5,7 @@ from functools import cache
 from feedbench.measure.measurement import Measurement
 from feedbench.measure.prepared import prepare
 from feedbench.measure.timing import SamplingPlan
-from feedbench.model.pipeline import Pipeline
+from feedbench.model.pipeline import Access, Pipeline
 from feedbench.model.runs import Case, Suite
 from feedbench.suite import built_in_cases as all_built_in_cases
 from support.project import ROOT
@@ -13,12 +13,13 @@ from support.project import ROOT
 DATA = ROOT / "tests" / "data"
 
 
-def pipeline(input, model=None, **options):
+def pipeline(input, model=None, writable=(), **options):
     """`input` and `model` are `file:function`, with the file in tests/data and without its suffix."""
 
     def target(name):
         return str(DATA / name.replace(":", ".py:"))
 
+    options.setdefault("access", Access(writable=tuple(map(str, writable))))
     return Pipeline(target(input), model and target(model), import_paths=(str(DATA), str(ROOT)), **options)
 
 

@@ -11,7 +11,7 @@ def contents(folder):
 
 @pytest.mark.parametrize("name", ["file_cached", "snapshotted"])
 def test_an_unfilled_cache_is_never_written(pool, side, tmp_path, name):
-    cached = pipeline(f"input_kinds:{name}", params={"path": str(tmp_path / "cache")})
+    cached = pipeline(f"input_kinds:{name}", params={"path": str(tmp_path / "cache")}, writable=[tmp_path])
 
     case = measured(pool, side, cached)
 
@@ -22,14 +22,18 @@ def test_an_unfilled_cache_is_never_written(pool, side, tmp_path, name):
 
 def test_a_complete_cache_is_only_read(pool, side, tmp_path):
     path = str(tmp_path / "cache")
-    surveyed(pool, side, pipeline("input_kinds:fills_own_cache", params={"path": path}))
+    surveyed(pool, side, pipeline("input_kinds:fills_own_cache", params={"path": path}, writable=[tmp_path]))
     before = contents(tmp_path)
 
-    case = measured(pool, side, pipeline("input_kinds:file_cached", params={"path": path, "rows": 500}))
+    case = measured(
+        pool, side, pipeline("input_kinds:file_cached", params={"path": path, "rows": 500}, writable=[tmp_path])
+    )
 
     assert case.value("examples") == 70
     assert (
-        surveyed(pool, side, pipeline("input_kinds:file_cached", params={"path": path})).prepared.scan.caches.filling
+        surveyed(
+            pool, side, pipeline("input_kinds:file_cached", params={"path": path}, writable=[tmp_path])
+        ).prepared.scan.caches.filling
         == ()
     )
     assert contents(tmp_path) == before

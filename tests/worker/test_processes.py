@@ -26,7 +26,8 @@ from feedbench.process.pool import WorkerPool
 from support.measuring import pipeline, surveyed
 
 with WorkerPool() as pool:
-    hanging = pipeline("bad_pipelines:litters", params={"report": sys.argv[2], "then": "hang"})
+    params, folder = {"report": sys.argv[2], "then": "hang"}, sys.argv[2].rpartition("/")[0]
+    hanging = pipeline("bad_pipelines:litters", params=params, writable=[folder])
     surveyed(pool, Side("test", sys.argv[1]), hanging)
 """
 NO_FORK = """
@@ -53,7 +54,8 @@ def test_a_workers_children_and_temporary_files_go_with_it(pool, side, tmp_path,
     report = tmp_path / "report"
 
     with suppress(WorkerError):
-        surveyed(pool, side, pipeline("bad_pipelines:litters", params={"report": str(report), "then": then}))
+        params = {"report": str(report), "then": then}
+        surveyed(pool, side, pipeline("bad_pipelines:litters", params=params, writable=[tmp_path]))
 
     worker, _, child, file = report.read_text().split(maxsplit=3)
     assert soon(lambda: gone(worker) and gone(child), within_s=10)
@@ -66,7 +68,8 @@ def test_shared_memory_is_freed_however_a_worker_ends(pool, side, tmp_path, then
     report = tmp_path / "report"
 
     with suppress(WorkerError):
-        surveyed(pool, side, pipeline("habits:shares_memory", params={"report": str(report), "then": then}))
+        params = {"report": str(report), "then": then}
+        surveyed(pool, side, pipeline("habits:shares_memory", params=params, writable=[tmp_path, "/dev/shm"]))
 
     (name,) = report.read_text().split()
     assert not Path("/dev/shm", name).exists()

@@ -22,9 +22,9 @@ _PROTECTING: tuple[Method, ...] = ("namespaces", "landlock")
 class Isolator:
     def __init__(self, scratch: Path) -> None:
         self._scratch = scratch
-        self._refusals: dict[tuple[Method, bool], str] = {}
-        self._working: set[tuple[Method, bool]] = set()
-        """By the method, and by whether the job has the network."""
+        self._refusals: dict[tuple[str, Method, bool], str] = {}
+        self._working: set[tuple[str, Method, bool]] = set()
+        """By the Python, the method, and whether the job has the network."""
         self._supervisions: list[Supervision] = []
         self._foreign = functools.cache(_foreign_files)
 
@@ -36,7 +36,7 @@ class Isolator:
         plan = self._plan(pipeline, access, server.variables)
         methods: tuple[Method, ...] = _PROTECTING if access.isolated else ("none",)
         for method in methods:
-            if (key := (method, access.network)) in self._refusals:
+            if (key := (server.python, method, access.network)) in self._refusals:
                 continue
             try:
                 worker = server.worker(errors, replace(plan, method=method), pipeline.cwd)
@@ -48,7 +48,7 @@ class Isolator:
             self._working.add(key)
             self._supervisions += filter(None, [worker.supervision])
             return worker
-        reasons = "; ".join(self._refusals[method, access.network] for method in methods)
+        reasons = "; ".join(self._refusals[server.python, method, access.network] for method in methods)
         if not access.isolated:
             raise WorkerError(
                 f"the job was not run, because this system cannot keep it off the network ({reasons}). "

@@ -39,7 +39,7 @@ class Server:
         self.fork = True
         """If false, the server itself becomes the worker, and the next worker needs a new server."""
         self.import_rss_bytes = 0
-        self._python = python
+        self.python = python
         self.variables = {**variables, "FEEDBENCH_SCRATCH": str(scratch), "TMPDIR": str(scratch)}
         self._scratch = scratch
         self._timeout = timeout
@@ -103,7 +103,7 @@ class Server:
             self.close()
             last = (self._log.read_text(errors="replace").strip().splitlines() or ["it printed nothing"])[-1]
             raise FeedbenchError(
-                f"{self._python} cannot start a worker: {last}. It needs Python 3.10 or later and a working TensorFlow."
+                f"{self.python} cannot start a worker: {last}. It needs Python 3.10 or later and a working TensorFlow."
             ) from None
         self._ready = True
         self.import_rss_bytes = psutil.Process(self._process.pid).memory_info().rss
@@ -127,7 +127,7 @@ class Server:
             try:
                 # In a separate session, Ctrl-C reaches only the parent, which then ends everything in order.
                 self._process = subprocess.Popen(
-                    [self._python, str(_BOOT), str(theirs.fileno())],
+                    [self.python, str(_BOOT), str(theirs.fileno())],
                     env={**self.variables, IMPORT_LATER: "1" if import_later else ""},
                     stdin=subprocess.DEVNULL,
                     stdout=log,
@@ -137,7 +137,7 @@ class Server:
                 )
             except OSError as error:
                 ours.close()
-                raise FeedbenchError(f"cannot start {self._python}: {error.strerror}. Give a Python's path.") from None
+                raise FeedbenchError(f"cannot start {self.python}: {error.strerror}. Give a Python's path.") from None
 
     def _request(self, request: ServerRequest, descriptors: list[int]) -> int:
         try:

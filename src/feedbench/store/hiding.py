@@ -16,8 +16,6 @@ _OURS = re.compile(
     r"|\bcommit [0-9a-f]{7,12}\b(?:\+edits)?(?: -> [0-9a-f]{7,12}\b)?"
 )
 _SOURCE_FILE = re.compile(r"(?<![\w.-])[\w.-]+\.(?:py|ipynb)\b(?::\d+)?")
-# Python prints the message of `sys.exit`, so it is part of the job's output. The message may have been cut.
-_EXIT_MESSAGE = re.compile(r"""(?<=exited with the message )(["'])(?:\\.|(?!\1).)*\1?""")
 _TRACEBACK_CODE = re.compile(r'^( *)(File ".*", line \d+.*)(?:\n\1  +(?!File ")\S.*)+', re.MULTILINE)
 _CUT = re.compile(r" ?\.\.\.|[.)]*$", re.MULTILINE)
 _PLAIN_WORD = re.compile(r"[A-Za-z_]+")
@@ -25,7 +23,7 @@ _PLAIN_WORD = re.compile(r"[A-Za-z_]+")
 
 def hide(text: str, secrets: Secrets, quotes_the_job: bool = True) -> str:
     """The text as it may be stored. In feedbench's own sentences, a plain word equals an argument only by chance."""
-    text = _TRACEBACK_CODE.sub(r"\1\2", _EXIT_MESSAGE.sub(HIDDEN, text))
+    text = _TRACEBACK_CODE.sub(r"\1\2", text)
     possible = (value for value in secrets.possible if quotes_the_job or not _PLAIN_WORD.fullmatch(value))
     spans = [*_outside(_SOURCE_FILE, text, _occurrences(text, possible)), *_likely_spans(text, secrets)]
     parts: list[str] = []

@@ -27,7 +27,12 @@ from feedbench.worker.commands import serve
 
 _PR_SET_PDEATHSIG = 1
 # Each would otherwise be imported again by every worker.
-_PRELOADED = ("feedbench.worker.timing", "feedbench.worker.counting", "feedbench.worker.input_scan")
+_PRELOADED = (
+    "feedbench.worker.timing",
+    "feedbench.worker.counting",
+    "feedbench.worker.input_scan",
+    "feedbench.worker.private_files.library_paths",
+)
 
 
 def main(descriptor: int) -> None:

@@ -13,15 +13,15 @@ _URL = re.compile(r"(?!ram:|file:)(\w+)://")
 class _Changes:
     def __init__(self) -> None:
         self.names: set[str] = set()
-        self._parents: set[str] = set()
+        self.folders: set[str] = set()
 
     def add(self, name: str) -> None:
         self.names.add(name)
-        self._parents.add(os.path.dirname(name))
+        self.folders.add(os.path.dirname(name))
 
     def affect(self, name: str) -> bool:
         """Whether reading or listing the name, which may be a pattern, meets a change."""
-        if (os.path.dirname(name.partition("*")[0]) if "*" in name else name) in self._parents:
+        if (os.path.dirname(name.partition("*")[0]) if "*" in name else name) in self.folders:
             return True
         while name and name not in self.names:
             name = name.rpartition("/")[0]
@@ -76,7 +76,10 @@ class MirroredPaths(PrivatePaths):
         for name in names:
             self._changes.add(name)
         full = _absolute(path)
-        return self.root + full if self._changes.affect(os.path.normpath(full)) and self._is_private(full) else path
+        name = os.path.normpath(full)
+        # The name may be only the start of changed files' names, as that of a checkpoint is.
+        changed = os.path.dirname(name) in self._changes.folders or self._changes.affect(name)
+        return self.root + full if changed and self._is_private(full) else path
 
     def to_change(self, path: str) -> str:
         if "://" in path and not path.startswith("file://"):

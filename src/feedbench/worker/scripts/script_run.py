@@ -205,10 +205,12 @@ class ScriptRun:
         name, seen = self._path.name, self._finder.seen
         if isinstance(outcome, SystemExit):
             if outcome.code and not (self._variables and all(each in vars(self._module) for each in self._variables)):
-                how = (
-                    f"status {outcome.code}" if isinstance(outcome.code, int) else f"the message {str(outcome.code)!r}"
+                if not isinstance(outcome.code, int):  # As Python does. The message may be secret, like all output.
+                    print(outcome.code, file=sys.__stdout__)
+                status = outcome.code if isinstance(outcome.code, int) else 1
+                raise ScriptExited(
+                    f"{name} exited with status {status} before it trained. Check the arguments that it gets."
                 )
-                raise ScriptExited(f"{name} exited with {how} before it trained. Check the arguments that it gets.")
         elif isinstance(outcome, BaseException):
             raise outcome
         elif outcome:
