@@ -91,6 +91,7 @@ def top():
 def run_all_jobs(system, top, group):
     project = lay_out(top)
     system.hand_over(top, *group)
+    project.run(*system.prefix, "git", "status")  # Otherwise pytest-benchmark's `git describe` refreshes the index.
     kept = (project.root, top / "disk", top / "tfds", top / "home/.keras")
     before, result = state_of(*kept), top / "out/result.json"
     with web_server() as tracker, database() as rows:
