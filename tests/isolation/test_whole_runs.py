@@ -99,7 +99,8 @@ def run_all_jobs(system, top, group):
         env = {"TRACKER": tracker.url, "DB_PORT": str(rows.port)}
         done = project.run(*system.prefix, sys.executable, "-m", "pytest", "-p", "no:cacheprovider", *options, env=env)
     assert result.exists(), done.output
-    assert state_of(*kept) == before
+    git = str(project.root / ".git")  # That command also makes a lock file there.
+    assert state_of(*kept) | {git: None} == before | {git: None}
     assert tracker.received == rows.received == []
     assert not list(Path("/dev/shm").glob(project.env["STAGE_PREFIX"] + "*")) and not list(project.scratch.iterdir())
     assert PASSWORD not in result.read_text()
