@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import os
+import re
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -71,8 +72,7 @@ class Isolator:
         gpu_service = variables.get("CUDA_MPS_PIPE_DIRECTORY", "/tmp/nvidia-mps")
         folders = map(os.path.realpath, (str(self._scratch), *access.writable, *kernels.values(), gpu_service))
         writable, temporary = tuple(sorted(set(filter(os.path.isdir, folders)))), str(self._scratch.parent)
-        named = (temporary, "/tmp", "/var/tmp", *paths_in(variables.values()))
-        foreign = self._foreign(pipeline.cwd, _words_of(pipeline), _files_of(pipeline), named)
+        foreign = self._foreign(pipeline.cwd, _words_of(pipeline), _files_of(pipeline), tuple(variables.items()))
         return Plan("none", "", writable, access.network, temporary, kernels, foreign)
 
 
@@ -86,10 +86,15 @@ def _files_of(pipeline: Pipeline) -> tuple[str, ...]:
     return tuple(file for target in targets if (file := target.rpartition(":")[0]).endswith(CODE_SUFFIXES))
 
 
-def _foreign_files(cwd: str, words: tuple[str, ...], files: tuple[str, ...], named: tuple[str, ...]) -> tuple[str, ...]:
-    """A job is likely to write in its own folder, and where its arguments or its source point."""
+def _foreign_files(
+    cwd: str, words: tuple[str, ...], files: tuple[str, ...], variables: tuple[tuple[str, str], ...]
+) -> tuple[str, ...]:
+    """A job is likely to write in its own folder, and where its arguments, its source or its variables point."""
     paths = [cwd, *map(os.path.dirname, files), *(str(Path(cwd, word)) for word in words if "\0" not in word)]
     for file in files:
         with contextlib.suppress(OSError):  # The worker reports a missing file.
-            paths += paths_in([Path(file).read_text(errors="replace")])
-    return foreign_files(filter(os.path.isdir, paths), (*paths, *named))
+            source = Path(file).read_text(errors="replace")
+            strings = set(re.findall(r"""["'](\w+)\\?["']""", source))
+            paths += paths_in([source, *(value for name, value in variables if name in strings)])
+    named = (*paths, "/tmp", "/var/tmp", *paths_in(value for _, value in variables))
+    return foreign_files(filter(os.path.isdir, paths), named)

@@ -125,7 +125,9 @@ def describe_error(error: BaseException) -> str:
     elif _is_out_of_memory(error):
         cause = f"out of memory; use less data or a smaller batch ({cause})"
     frames = [
-        frame for frame in traceback.extract_tb(error.__traceback__) if user_code.is_outside_frameworks(frame.filename)
+        frame
+        for frame in traceback.extract_tb(error.__traceback__)
+        if user_code.is_outside_frameworks(frame.filename) and frame.filename != "<string>"  # A job's own __init__.
     ]
     if not frames and len(lines) == 1:
         return cause
