@@ -9,7 +9,7 @@ from feedbench.measure.options import MeasureOptions
 from feedbench.measure.request import Request
 from feedbench.measure.runner import Runner
 from feedbench.measure.timing import SamplingPlan
-from feedbench.model.pipeline import Pipeline
+from feedbench.model.pipeline import Access, Pipeline
 from feedbench.model.runs import Case
 from feedbench.process.pool import WorkerPool
 from feedbench.process.worker_handle import WorkerError
@@ -134,7 +134,9 @@ def test_nothing_is_measured_between_the_epochs_that_nvml_watches(one_gpu, tmp_p
         f"resources._queued_ns = lambda: open({str(tmp_path / 'scanned')!r}, 'w').close() or {{}}\n"
         "def batches(): return [np.ones(1)]\n"
     )
-    measurement = surveyed(*one_gpu, Pipeline(f"{tmp_path}/scans.py:batches", loop="step"))
+    measurement = surveyed(
+        *one_gpu, Pipeline(f"{tmp_path}/scans.py:batches", loop="step", access=Access(writable=(str(tmp_path),)))
+    )
     with measurement.fresh_timer() as timer:
         timer.first_epoch()
         (tmp_path / "scanned").unlink()

@@ -230,3 +230,83 @@ def test_landlock_is_not_enough_without_seccomp_and_neither_is_no_isolation_with
     with pytest.raises(WorkerError, match=r"cannot keep it off the network .*--network"):
         run_job(system, "", isolation=False)
     run_job(system, "", isolation=False, network=True)
+
+
+@pytest.mark.parametrize("absolute", [False, True], ids=["a relative path", "an absolute path"])
+def test_a_writable_folder_can_be_removed_and_made_again(run_job, system, logs, absolute):
+    job = f"""
+        shutil.rmtree(out := {str(logs) if absolute else "logs"!r})
+        os.makedirs(out)
+        Path(out, "new").write_text("new")
+    """
+    run_job(system, job, writable=[logs])
+    assert os.listdir(logs) == ["new"]
+
+
+def test_what_a_job_keeps_in_a_writable_folder_holds_after_the_run(run_job, system, home, logs):
+    (home / "history.csv").write_text("earlier")
+    before = state_of(logs, home / "history.csv")
+    job = """
+        shutil.move("history.csv", "kept/history.csv")
+        shutil.move("logs/run", "kept/run")
+        os.symlink(os.path.abspath("logs/train.log"), "kept/link")
+        Path("kept/files.txt").write_text(os.path.abspath("logs/train.log"))
+    """
+    run_job(system, job, writable=[kept := home / "kept"])
+    assert [path.name for path in kept.rglob("*") if path.is_symlink()] == ["link"]
+    assert os.readlink(kept / "link") == (kept / "files.txt").read_text() == str(logs / "train.log")
+    assert (kept / "history.csv").read_text() == (kept / "run/events").read_text() == "earlier"
+    assert state_of(logs, home / "history.csv") == before
+
+
+def test_a_program_cannot_copy_the_links_of_a_mirror_into_a_writable_folder(run_job, home, logs):
+    with pytest.raises(WorkerError, match=r"tried to change .*kept/logs, and feedbench refused"):
+        run_job(LANDLOCK, 'os.system("cp -r logs kept/logs")', writable=[home / "kept"])
+    assert os.listdir(home / "kept") == []
+
+
+def test_a_rename_into_a_writable_folder_says_what_works(run_job, system, home, logs):
+    with pytest.raises(WorkerError, match=r"into or out of a writable folder.* Use shutil\.move"):
+        run_job(system, 'os.rename("logs/train.log", "kept/train.log")', writable=[home / "kept"])
+
+
+def test_a_tilde_in_a_writable_folder_is_the_home_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    assert pipeline_from("json:loads", base=tmp_path, writable=["~/kept"]).access.writable == (f"{tmp_path}/kept",)
+
+
+@pytest.mark.versions
+def test_imports_numpy_and_loaders_read_what_the_job_has_written(run_job, system, home):
+    (home / "settings.py").write_text("RATE = 1")
+    (home / "table.txt").write_text("1")
+    before = state_of(home)
+    job = f"""
+        import importlib, numpy as np
+        here = {str(home)!r}
+        Path("settings.py").write_text("RATE = 20")
+        Path("generated.py").write_text("RATE = 3")
+        importlib.invalidate_caches()
+        import generated, settings
+        assert (settings.RATE, generated.RATE) == (20, 3)
+        np.savetxt(f"{{here}}/table.txt", [5])
+        assert np.loadtxt(f"{{here}}/table.txt") == 5 and len(tf.io.matching_files(f"{{here}}/*.py")) == 2
+        model = tf.keras.Sequential([tf.keras.Input((1,)), tf.keras.layers.Dense(1)])
+        model.save(saved := f"{{here}}/model" + ".keras" * hasattr(tf.keras, "ops"))
+        tf.keras.models.load_model(saved)
+        tf.train.Checkpoint(value=tf.Variable(1)).write(f"{{here}}/checkpoint")
+        assert tf.train.list_variables(f"{{here}}/checkpoint")
+    """
+    run_job(system, job)
+    assert state_of(home) == before
+
+
+def test_an_error_that_the_mirror_may_have_caused_says_so(run_job, home):
+    job = f'Path("new").touch(); subprocess.run(["test", "-e", {str(home / "new")!r}], check=True)'
+    with pytest.raises(WorkerError, match="works in a mirror of links"):
+        run_job(LANDLOCK, job)
+
+
+def test_a_variable_that_the_job_has_set_is_in_its_output_and_not_in_its_error(run_job):
+    with pytest.raises(WorkerError) as error:
+        run_job(NAMESPACES, 'os.environ["DB"] = "quokka"[::-1]\nraise ValueError(os.environ["DB"] + " is refused")')
+    assert error.value.summary == "ValueError: <hidden> is refused" and "akkouq is refused" in error.value.log

@@ -8,7 +8,7 @@ import pytest
 from feedbench.isolation.mirror import Mirror
 from feedbench.isolation.mirror_state import MirrorState, real_entry
 from feedbench.isolation.plan import Plan
-from feedbench.isolation.removal import remove
+from feedbench.isolation.removal import REAL_ENTRIES, remove, remove_scratch
 from support.systems import state_of
 
 
@@ -50,3 +50,11 @@ def test_removing_a_mirror_opens_its_locked_folders_and_follows_no_link(mirror, 
     os.chmod(f"{mirror.root}{home}", 0)
     remove(tmp_path / "worker")
     assert not (tmp_path / "worker").exists() and state_of(home) == before
+
+
+def test_what_a_job_has_really_made_goes_with_the_scratch_folder(tmp_path, home):
+    """The fork server does this if its parent is killed."""
+    (worker := tmp_path / "scratch/worker-1").mkdir(parents=True)
+    (worker / REAL_ENTRIES).write_bytes(os.fsencode(home) + b"\0")
+    remove_scratch(tmp_path / "scratch")
+    assert list(tmp_path.iterdir()) == []

@@ -226,3 +226,9 @@ def test_the_stored_junit_file_has_only_the_stored_messages():
 
 def test_a_junit_file_that_was_cut_short_is_not_stored():
     assert stored_junit(JUNIT[:-5], None, NONE) is None
+
+
+def test_an_argument_is_hidden_in_a_file_name_and_in_another_case_but_a_source_line_stays():
+    secrets = secrets_of_arguments(["--name", "zebrafinch", "--password", "Quokka-hop"])
+    stored = hide("no /data/zebrafinch.py for QUOKKA-HOP at zebrafinch.py:12", secrets)
+    assert stored == "no /data/<hidden>.py for <hidden> at zebrafinch.py:12"

@@ -9,7 +9,9 @@ import os
 from typing import Literal, NamedTuple
 
 from feedbench.isolation.mirror import Mirror
+from feedbench.isolation.mirror_state import LINK_MARK, is_mirrored, real_entry
 from feedbench.isolation.plan import Plan, is_within
+from feedbench.isolation.removal import REAL_ENTRIES
 from feedbench.isolation.seccomp import HeldCall, Rule
 
 SHARED_MEMORY = "/dev/shm"
@@ -88,16 +90,32 @@ class _Change(NamedTuple):
 class FileChanges:
     def __init__(self, plan: Plan) -> None:
         self.refused: dict[str, None] = {}
-        self.in_shared_memory: set[str] = set()
-        """The entries that the job has made there."""
         self.mirror = Mirror(plan)
-        self._writable = ("/proc", *plan.writable)
+        self._writable, self._named = ("/proc", *plan.writable), plan.named
+        self._in_shared_memory: set[str] = set()
+        self._list_of_real_entries = os.path.join(plan.folder, REAL_ENTRIES)
 
     def decide(self, call: HeldCall) -> int | None:
         """Gives the answer for `Listener.answer`."""
-        for path in _PATHS[call.name]:
-            if error := self._prepare(_change_of(call, path), call.thread):
-                return error
+        changes = [_change_of(call, path) for path in _PATHS[call.name]]
+        if self._named and (error := self._keep_links_in_the_mirror(call, changes)):
+            return error
+        return next(filter(None, (self._prepare(change, call.thread) for change in changes)), None)
+
+    def _keep_links_in_the_mirror(self, call: HeldCall, changes: list[_Change]) -> int | None:
+        """In a writable folder, a mirror's link would lead to the original, or to nothing once the worker has ended."""
+        first, last = (self.mirror.resolve(each.path, call.thread, False) for each in (changes[0], changes[-1]))
+        if changes[0].action in ("delete", "move") and real_entry(first) in self._named:
+            return errno.EBUSY  # As in a namespace, where it is a mount.
+        if not is_within(last, self._named):
+            return None
+        if call.name.startswith("symlink"):
+            target = call.text(0)
+            if target.startswith(f"{LINK_MARK}/") or is_mirrored(target):
+                self.refused[last] = None
+                return errno.EACCES
+        elif self.mirror.holds(first):
+            return errno.EXDEV
         return None
 
     def _prepare(self, change: _Change, thread: int) -> int | None:
@@ -122,8 +140,10 @@ class FileChanges:
         if change.action == "open" and exists and not (os.path.isfile(entry) or os.path.isdir(entry)):
             return True  # A device or a pipe.
         if os.path.dirname(entry) == SHARED_MEMORY and change.may_create and not exists:
-            self.in_shared_memory.add(entry)
-        return "/".join(entry.split("/")[:4]) in self.in_shared_memory
+            self._in_shared_memory.add(entry)
+            with open(self._list_of_real_entries, "ab") as entries:
+                entries.write(os.fsencode(entry) + b"\0")
+        return "/".join(entry.split("/")[:4]) in self._in_shared_memory
 
     def _refuse(self, entry: str, change: _Change) -> int:
         """A call that would also have failed alone is not recorded."""

@@ -10,7 +10,6 @@ from collections.abc import Callable, Iterable
 from feedbench.isolation import network
 from feedbench.isolation.file_changes import FileChanges
 from feedbench.isolation.plan import Plan
-from feedbench.isolation.removal import remove
 from feedbench.isolation.seccomp import HeldCall, Listener
 
 
@@ -41,8 +40,6 @@ class Guard:
             os.close(descriptor)
         for lookup in self._network.lookups:
             lookup.close()
-        for entry in self._files.in_shared_memory if self._files else ():
-            remove(entry)
 
     def _answer_calls(self) -> None:
         while True:

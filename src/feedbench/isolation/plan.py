@@ -22,6 +22,8 @@ class Plan:
     """Environment variables for the job."""
     foreign: tuple[str, ...] = ()
     """See `foreign_files`."""
+    named: tuple[str, ...] = ()
+    """Those of `writable` that the user has named. What the job writes there outlasts the run."""
 
     def is_private(self, path: str) -> bool:
         """Whether a change to the path stays within the job."""

@@ -4,6 +4,23 @@ import contextlib
 import os
 import shutil
 import stat
+from pathlib import Path
+
+REAL_ENTRIES = "real-entries"
+"""A file in a worker's folder. It lists what the job has really made elsewhere, with a zero byte after each path."""
+
+
+def remove_worker_folder(folder: Path) -> None:
+    with contextlib.suppress(FileNotFoundError):
+        for entry in (folder / REAL_ENTRIES).read_bytes().split(b"\0")[:-1]:
+            remove(os.fsdecode(entry))
+    remove(folder)
+
+
+def remove_scratch(scratch: Path) -> None:
+    for folder in scratch.glob("worker-*"):
+        remove_worker_folder(folder)
+    remove(scratch)
 
 
 def remove(path: str | os.PathLike[str]) -> None:

@@ -81,7 +81,7 @@ def pipeline_from(
         input=target_of(input, base, may_be_script=True),
         model=None if model is None else target_of(model, base),
         fit_kwargs=None if fit_kwargs is None else target_of(fit_kwargs, base),
-        access=Access(isolation, network, tuple(map(os.path.abspath, _words(writable, "writable")))),
+        access=Access(isolation, network, _folders(writable)),
         loop=loop,
         steps=steps,
         batch_size=batch_size,
@@ -120,6 +120,10 @@ def _words(given: Sequence[Any] | None, name: str) -> tuple[str, ...]:
     ):
         raise FeedbenchError(f'{name} must be a list of words, as in {name}=["first", "second"].')
     return tuple(os.fsdecode(each) if isinstance(each, os.PathLike) else str(each) for each in words)
+
+
+def _folders(writable: Sequence[Any] | None) -> tuple[str, ...]:
+    return tuple(os.path.abspath(os.path.expanduser(each)) for each in _words(writable, "writable"))  # noqa: PTH100, PTH111
 
 
 def _import_paths(base: Path) -> tuple[str, ...]:

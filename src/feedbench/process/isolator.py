@@ -73,7 +73,8 @@ class Isolator:
         folders = map(os.path.realpath, (str(self._scratch), *access.writable, *kernels.values(), gpu_service))
         writable, temporary = tuple(sorted(set(filter(os.path.isdir, folders)))), str(self._scratch.parent)
         foreign = self._foreign(pipeline.cwd, _words_of(pipeline), _files_of(pipeline), tuple(variables.items()))
-        return Plan("none", "", writable, access.network, temporary, kernels, foreign)
+        named = tuple(map(os.path.realpath, access.writable))
+        return Plan("none", "", writable, access.network, temporary, kernels, foreign, named)
 
 
 def _words_of(pipeline: Pipeline) -> tuple[str, ...]:

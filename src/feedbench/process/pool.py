@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any, ParamSpec, cast
 
 from feedbench import nvml
-from feedbench.isolation.removal import remove
+from feedbench.isolation.removal import remove_scratch
 from feedbench.model.errors import FeedbenchError
 from feedbench.model.layout import within_packages
 from feedbench.model.pipeline import CODE_SUFFIXES, Pipeline
@@ -56,7 +56,7 @@ class WorkerPool:
     def close(self) -> None:
         while self._servers:
             self._servers.popitem()[1].close()
-        remove(self.scratch)
+        remove_scratch(self.scratch)
 
     @contextmanager
     def until(self, cutoff: float) -> Iterator[None]:

@@ -1,6 +1,7 @@
 """What the parent does for one isolated worker: it runs the guard, explains refusals and keeps downloads."""
 
 import os
+import re
 from collections.abc import Mapping, Sequence
 
 from feedbench.isolation import caches, sockets
@@ -12,15 +13,22 @@ from feedbench.process.descendants import family_of
 NETWORK_OPTION = "--network (under pytest, network=True)"
 _WRITABLE_OPTION = "--writable DIR (under pytest, writable=[DIR])"
 _MOST_NAMED = 5
-_OVERLAY_LIMITS = {
+_MAY_BE_THE_MIRROR = re.compile(
+    r"\bNotFoundError|[Ff]ailed to find|levels of symbolic links|CalledProcessError|subpath"
+)
+_MIRROR_HINT = (
+    "without namespaces, the job works in a mirror of links to your files, and a C library or a child program that "
+    "reads by an absolute path misses the job's changes. If that is the cause, allow user namespaces."
+)
+_LIMITS = {
     "Value too large for defined data type": "a file of another user or group, or below such a folder, has no private "
     f"copy. Name its folder in the job's arguments, or let the job really change it with {_WRITABLE_OPTION}",
-    "Invalid cross-device link": "an isolated job cannot rename a folder that existed before it, or rename across "
-    f"mounts. Use shutil.move, or let the job really change the folder with {_WRITABLE_OPTION}",
+    "Invalid cross-device link": "an isolated job cannot rename a folder that existed before it, and cannot rename "
+    "into or out of a writable folder, or between top-level folders. Use shutil.move",
     "Read-only file system": "what cannot have a private copy is read-only for an isolated job. To let the job really "
     f"change a folder, use {_WRITABLE_OPTION}",
-    "Device or resource busy": "an isolated job cannot remove a large entry of a folder that has a mount below it. "
-    f"To let the job really change the folder, use {_WRITABLE_OPTION}",
+    "Device or resource busy": "an isolated job cannot remove or rename a writable folder itself, or a large entry of "
+    f"a folder that has a mount below it. Name the folder above it with {_WRITABLE_OPTION}",
 }
 """By the C library's text for the error, which also reaches the output of a program that the job starts."""
 
@@ -46,12 +54,14 @@ class Supervision:
             f"or let the job really change the folder with {_WRITABLE_OPTION}."
         )
 
-    def explained(self, message: str) -> str:
+    def explained(self, message: str, log: str) -> str:
         """Adds to the first line of an error what the isolation may have had to do with it."""
         cause, *rest = message.split("\n")
         hints = [self.refused_change(), self._network_hint()]
-        if self._plan.method == "namespaces":
-            hints += (f"{hint}." for text, hint in _OVERLAY_LIMITS.items() if text in message)
+        if self._plan.method != "none":
+            hints += (f"{hint}." for text, hint in _LIMITS.items() if text in message + log)
+        if self._plan.method == "landlock" and not any(hints) and _MAY_BE_THE_MIRROR.search(message):
+            hints.append(_MIRROR_HINT)
         sentences = [hint[0].upper() + hint[1:] for hint in hints if hint]
         return "\n".join([" ".join([cause.rstrip(".") + ".", *sentences]), *rest]) if sentences else message
 

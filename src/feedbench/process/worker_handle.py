@@ -16,7 +16,7 @@ from typing import Any, Generic, NamedTuple, TypeVar, cast
 
 import psutil
 
-from feedbench.isolation.removal import remove
+from feedbench.isolation.removal import remove_worker_folder
 from feedbench.model.codec import encode
 from feedbench.model.errors import FeedbenchError
 from feedbench.process.channel import Channel
@@ -156,7 +156,7 @@ class Worker(Generic[J]):
             raise self._hung() from None
         self._signal(signal.SIGSTOP)
         if reply.failure in ("exited", "other"):
-            reply = reply._replace(message=self._explained(reply.message))
+            reply = reply._replace(message=self._explained(reply.message, self.log()))
         if reply.failure:
             raise _ERRORS.get(reply.failure, WorkerError)(reply.message, self.log())
         if self.supervision and (refused := self.supervision.refused_change()):
@@ -202,11 +202,11 @@ class Worker(Generic[J]):
             status = end()
             if self.supervision:
                 self.supervision.close()
-            remove(self._folder)
+            remove_worker_folder(self._folder)
         return status
 
-    def _explained(self, message: str) -> str:
-        return self.supervision.explained(message) if self.supervision else message
+    def _explained(self, message: str, log: str) -> str:
+        return self.supervision.explained(message, log) if self.supervision else message
 
     def _await_reply(self) -> None:
         """Also polls for the worker's death, since a child of the worker may keep the socket open."""
@@ -239,7 +239,7 @@ class Worker(Generic[J]):
         if status == -signal.SIGABRT and (on_gpu := no_room_on_gpu(log)):
             return OutOfMemory(on_gpu, log)
         how = f"crashed with {signal.Signals(-status).name}" if status < 0 else f"exited with status {status}"
-        return WorkerError(self._explained(f"the worker {how}{_user_frames(log)}"), log)
+        return WorkerError(self._explained(f"the worker {how}{_user_frames(log)}", log), log)
 
     def _hung(self) -> WorkerError:
         with contextlib.suppress(ProcessLookupError):
@@ -251,7 +251,7 @@ class Worker(Generic[J]):
             f"the worker hung: it gave no answer within {self.timeout_s:g} s. "
             f"If it is only slow, raise {self._timeout_option}"
         )
-        return WorkerTimeout(self._explained(message + _user_frames(log)), log)
+        return WorkerTimeout(self._explained(message + _user_frames(log), log), log)
 
 
 def _user_frames(log: str) -> str:

@@ -16,6 +16,7 @@ _OURS = re.compile(
     r"|\bcommit [0-9a-f]{7,12}\b(?:\+edits)?(?: -> [0-9a-f]{7,12}\b)?"
 )
 _SOURCE_FILE = re.compile(r"(?<![\w.-])[\w.-]+\.(?:py|ipynb)\b(?::\d+)?")
+_SOURCE_LINE = re.compile(r'(?<![\w.-])[\w.-]+\.(?:py|ipynb)(?::\d+|", line|::)|^[\w.-]+\.(?:py|ipynb)\b')
 _TRACEBACK_CODE = re.compile(r'^( *)(File ".*", line \d+.*)(?:\n\1  +(?!File ")\S.*)+', re.MULTILINE)
 _CUT = re.compile(r" ?\.\.\.|[.)]*$", re.MULTILINE)
 _PLAIN_WORD = re.compile(r"[A-Za-z_]+")
@@ -25,7 +26,12 @@ def hide(text: str, secrets: Secrets, quotes_the_job: bool = True) -> str:
     """The text as it may be stored. In feedbench's own sentences, a plain word equals an argument only by chance."""
     text = _TRACEBACK_CODE.sub(r"\1\2", text)
     possible = (value for value in secrets.possible if quotes_the_job or not _PLAIN_WORD.fullmatch(value))
-    spans = [*_outside(_SOURCE_FILE, text, _occurrences(text, possible)), *_likely_spans(text, secrets)]
+    # An argument may equal the name of a module by chance, and a long one in any other file name does not.
+    found = list(_outside(_SOURCE_LINE, text, _occurrences(text, possible)))
+    long = [
+        (start, end) for start, end in found if end - start >= LONG and not _SOURCE_FILE.fullmatch(text, start, end)
+    ]
+    spans = [*_outside(_SOURCE_FILE, text, found), *long, *_likely_spans(text, secrets)]
     parts: list[str] = []
     shown_from = 0
     for start, end in sorted(_outside(_OURS, text, spans)):

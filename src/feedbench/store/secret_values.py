@@ -156,6 +156,7 @@ def _forms(text: str) -> Iterator[str]:
     if len(decoded := unquote(text)) >= SHORTEST:
         yield decoded
     if len(text) >= LONG:
+        yield from (text.upper(), text.lower())
         yield base64.b64encode(data).decode().rstrip("=")
 
 

@@ -22,6 +22,7 @@ from feedbench.process.gpu_errors import no_room_on_gpu
 from feedbench.worker import notes, user_code
 
 _MESSAGE_LINES = 30
+_SETTING, _SHORTEST_SECRET = re.compile("(TF|XLA|KERAS|CUDA|MPL)"), 6
 _OP_MESSAGE = re.compile(r"(\S.*)\n\s*\[\[\{\{(function_)?node ")
 _FUNCTION_NODE = re.compile(r"\{\{function_node [^}]*\}\} ")
 _DISK_FULL = re.compile("No space left on device|Disk quota exceeded")
@@ -33,7 +34,7 @@ def serve(channel: Channel) -> NoReturn:
     faulthandler.register(signal.SIGUSR1, sys.stdout)
     signal.signal(END_SIGNAL, _exit_gracefully)
     os.register_at_fork(after_in_child=channel.close)
-    worker_pid = os.getpid()
+    worker_pid, variables = os.getpid(), dict(os.environ)
     jobs: dict[int, protocol.Job] = {}
     with contextlib.suppress(EOFError, ConnectionError):
         while True:
@@ -43,7 +44,8 @@ def serve(channel: Channel) -> NoReturn:
             try:
                 reply = protocol.Reply(encode(_answer(call, jobs)))
             except BaseException as error:  # User code may call sys.exit.
-                failure, reply = error, protocol.Reply(None, _kind_of(error), describe_error(error))
+                message = _without_own_variables(describe_error(error), variables)
+                failure, reply = error, protocol.Reply(None, _kind_of(error), message)
             _flush_output()
             if os.getpid() != worker_pid:  # The user's code forked, and the child has returned from that code.
                 os._exit(_exit_status(failure))
@@ -72,6 +74,17 @@ def _start(call: protocol.Call) -> protocol.Job:
 def _apply(function: Callable[..., Any], call: protocol.Call, hinted: Callable[..., Any] | None = None) -> Any:
     decoders = protocol.decoders_of(hinted or function)
     return function(**{name: decoders[name](value) for name, value in call.arguments.items()})
+
+
+def _without_own_variables(message: str, given: dict[str, str]) -> str:
+    """A variable that the job has set itself, as from a `.env` file, may be secret, and its parent does not know it."""
+    own = (value for name, value in os.environ.items() if value != given.get(name) and not _SETTING.match(name))
+    hidden = message
+    for value in (each for each in own if len(each) >= _SHORTEST_SECRET and not each.startswith("/")):
+        hidden = hidden.replace(value, "<hidden>")
+    if hidden != message:
+        print(message, file=sys.__stdout__)
+    return hidden
 
 
 def _kind_of(error: BaseException) -> protocol.FailureKind:

@@ -17,7 +17,7 @@ from typing import NoReturn
 
 from feedbench.isolation import entry
 from feedbench.isolation.plan import Plan
-from feedbench.isolation.removal import remove
+from feedbench.isolation.removal import remove_scratch
 from feedbench.model.codec import Decoders
 from feedbench.process.channel import Channel
 from feedbench.process.descendants import end_worker
@@ -63,7 +63,7 @@ def main(descriptor: int) -> None:
         # The parent was killed (it normally ends its servers), so only this process can clean up.
         for pid in workers:
             _end(pid)
-        remove(os.environ["FEEDBENCH_SCRATCH"])
+        remove_scratch(Path(os.environ["FEEDBENCH_SCRATCH"]))
 
 
 @functools.cache

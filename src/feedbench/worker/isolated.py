@@ -7,7 +7,7 @@ from feedbench.isolation import caches
 from feedbench.isolation.mirror_state import MirrorState, real_name
 from feedbench.isolation.plan import Plan
 from feedbench.worker import clock, trackers
-from feedbench.worker.private_files import python_paths
+from feedbench.worker.private_files import python_paths, writable_roots
 from feedbench.worker.private_files.paths import MirroredPaths, PrivatePaths
 
 plan: Plan | None = None
@@ -26,7 +26,8 @@ def complete(entered: Plan) -> None:
         state = MirrorState(plan.folder)
         clock.now = state.now
         paths = MirroredPaths(plan, state)
-        for name in caches.VARIABLES:  # Code in any language then finds the caches in the mirror.
+        # Code in any language then finds the caches in the mirror. But a path in a file that is kept must be real.
+        for name in ("TMPDIR",) if plan.named else caches.VARIABLES:
             if os.environ.get(name, "").startswith("/"):
                 os.environ[name] = paths.to_enter(os.environ[name])
         tempfile.tempdir = os.environ["TMPDIR"]
@@ -35,6 +36,10 @@ def complete(entered: Plan) -> None:
         python_paths.install(paths)
         library_paths.install(paths)
         library_paths.install_databases(paths)
+        if plan.named:
+            python_paths.show_real_working_folder()
+    if plan.named and plan.method != "none":
+        writable_roots.install(plan.named)
 
 
 def is_private(path: str) -> bool:

@@ -8,6 +8,7 @@ from feedbench.isolation.mirror_state import MirrorState, is_mirrored
 from feedbench.isolation.plan import Plan, is_within
 
 _URL = re.compile(r"(?!ram:|file:)(\w+)://")
+_working_folder = os.getcwd
 
 
 class _Changes:
@@ -79,22 +80,22 @@ class MirroredPaths(PrivatePaths):
         name = os.path.normpath(full)
         # The name may be only the start of changed files' names, as that of a checkpoint is.
         changed = os.path.dirname(name) in self._changes.folders or self._changes.affect(name)
-        return self.root + full if changed and self._is_private(full) else path
+        return self.root + full if changed and self.is_private(full) else path
 
     def to_change(self, path: str) -> str:
         if "://" in path and not path.startswith("file://"):
             return super().to_change(path)
         full = _absolute(path)
-        if is_mirrored(full) or not self._is_private(full):
+        if is_mirrored(full) or not self.is_private(full):
             return path
         self.changed_folders.add(os.path.dirname(os.path.normpath(full)))
         return self.root + full
 
     def to_enter(self, path: str) -> str:
         full = _absolute(path)
-        return path if is_mirrored(full) or not self._is_private(full) else self.root + full
+        return path if is_mirrored(full) or not self.is_private(full) else self.root + full
 
-    def _is_private(self, path: str) -> bool:
+    def is_private(self, path: str) -> bool:
         name = os.path.normpath(path)
         if name.startswith(SHARED_MEMORY) and is_within(name, self._in_shared_memory):
             return True
@@ -104,4 +105,4 @@ class MirroredPaths(PrivatePaths):
 def _absolute(path: str) -> str:
     """Keeps `..`, which only the kernel can follow through links."""
     path = path.removeprefix("file://")
-    return path if path.startswith("/") else os.path.join(os.getcwd(), path)
+    return path if path.startswith("/") else os.path.join(_working_folder(), path)

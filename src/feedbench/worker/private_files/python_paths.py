@@ -1,19 +1,18 @@
 """Leads the absolute paths of Python's standard library into the mirror, and hides the mirror's links from it."""
 
-import builtins
-import bz2
 import contextlib
 import functools
+import importlib
 import io
 import os
 import pathlib
 import shutil
 import stat
-import tarfile
+import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from feedbench.isolation.mirror_state import real_entry
+from feedbench.isolation.mirror_state import real_entry, real_name
 from feedbench.worker.private_files.paths import MirroredPaths
 from feedbench.worker.private_files.translation import Translate, translated
 
@@ -35,6 +34,7 @@ def install(paths: MirroredPaths) -> None:
     for name, translations in table.items():
         setattr(os, name, _with_paths(getattr(os, name), translations))
     _replace_opening(paths)
+    _replace_importing(paths)
     _replace_tree_removal(paths)
     if accessor := getattr(pathlib, "_NormalAccessor", None):  # Python 3.10 has kept the original functions there.
         for name in (table.keys() | {"scandir"}) & vars(accessor).keys():
@@ -72,9 +72,25 @@ def _replace_opening(paths: MirroredPaths) -> None:
         translate = paths.to_change if flags & _CHANGING else paths.to_read
         return open_descriptor(translated(path, translate, dir_fd), flags, mode, dir_fd=dir_fd)
 
-    for module, name in ((builtins, "open"), (io, "open"), (tarfile, "bltn_open"), (bz2, "_builtin_open")):
-        setattr(module, name, open_private_file)
+    # Modules such as tarfile keep the function under a name of their own, and NumPy keeps it in a table.
+    modules = (getattr(module, "__dict__", {}) for name, module in list(sys.modules.items()) if name != "_io")
+    of_numpy = importlib.import_module("numpy.lib._datasource")._file_openers._file_openers
+    for names in (*modules, of_numpy):
+        for name in [name for name, value in names.items() if value is open_file]:
+            names[name] = open_private_file
     os.open = open_private_descriptor
+
+
+def _replace_importing(paths: MirroredPaths) -> None:
+    """The import system has its own references to the functions of `os`."""
+    system: Any = sys.modules["importlib._bootstrap_external"]
+    read = system.FileLoader.get_data
+    system._os, system.FileLoader.get_data = os, lambda loader, path: read(loader, translated(path, paths.to_read))
+
+
+def show_real_working_folder() -> None:
+    working_folder = os.getcwd
+    os.getcwd = functools.wraps(working_folder)(lambda: real_name(working_folder()))
 
 
 def _replace_tree_removal(paths: MirroredPaths) -> None:
@@ -85,7 +101,9 @@ def _replace_tree_removal(paths: MirroredPaths) -> None:
         """A folder that is still a link goes at once, however large it is."""
         if more.get("dir_fd") is None:
             path = paths.to_change(os.fsdecode(path))
-            if real_entry(path.rstrip("/")) and os.path.isdir(path):
+            if (real := real_entry(path.rstrip("/"))) and not paths.is_private(real):
+                path = real
+            elif real and os.path.isdir(path):
                 _unlink(path.rstrip("/"))
                 return
         remove_tree(path, *options, **more)
