@@ -6,9 +6,10 @@ import time
 import pytest
 
 from feedbench.isolation.mirror import Mirror
-from feedbench.isolation.mirror_state import MirrorState, real_entry
+from feedbench.isolation.mirror_state import real_entry
 from feedbench.isolation.plan import Plan
 from feedbench.isolation.removal import REAL_ENTRIES, remove, remove_scratch
+from feedbench.isolation.shared_clock import SharedClock
 from support.systems import state_of
 
 
@@ -23,18 +24,18 @@ def test_the_workers_clock_stands_still_while_the_parent_makes_links(mirror, tmp
         (home / str(number)).touch()
     seconds, link = [100.0], os.symlink
     monkeypatch.setattr(time, "perf_counter", lambda: seconds[0])
-    workers_state, seen = MirrorState(str(tmp_path / "worker")), set()
+    clock, seen = SharedClock(str(tmp_path / "worker")), set()
 
     def slow_link(*arguments):
         seconds[0] += 1
-        seen.add(workers_state.now())
+        seen.add(clock.now())
         link(*arguments)
 
     monkeypatch.setattr(os, "symlink", slow_link)
     mirror.resolve(f"{mirror.root}{home}/checkpoint", os.getpid(), follow=True)
     assert seconds[0] > 120 and seen == {100.0}
     seconds[0] += 3
-    assert workers_state.now() == 103
+    assert clock.now() == 103
 
 
 def test_a_loop_of_links_is_an_error(mirror, home):

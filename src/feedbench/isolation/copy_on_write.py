@@ -29,6 +29,8 @@ def enter_view(plan: Plan, unprivileged: bool, sockets: Iterable[str]) -> None:
     """The `sockets` stay reachable, which they are not through an overlay. Raises OSError."""
     view = _View(plan, unprivileged)
     view.show("/")
+    for path in plan.data:
+        mounts.bind(path, view.root + path, read_only=True)
     for path in plan.writable:
         mounts.bind(path, view.root + path)
     for path in sockets:

@@ -1,10 +1,18 @@
 """Isolates this process, and all that it starts, for good."""
 
-import contextlib
 import os
 import tempfile
 
-from feedbench.isolation import copy_on_write, file_changes, landlock, namespaces, network, seccomp
+from feedbench.isolation import (
+    copy_on_write,
+    file_changes,
+    held_changes,
+    landlock,
+    mounts,
+    namespaces,
+    network,
+    seccomp,
+)
 from feedbench.isolation.plan import Plan
 
 
@@ -21,14 +29,21 @@ def enter(plan: Plan, channel: int) -> int | None:
     else:
         os.environ.setdefault("TFHUB_CACHE_DIR", os.path.join(plan.temporary, "tfhub_modules"))
     if plan.method == "namespaces":
-        here, sockets = os.getcwd(), network.reachable_sockets(plan)
-        with namespaces.entered(plan.network) as unprivileged:
-            copy_on_write.enter_view(plan, unprivileged, sockets)
-        os.chdir(here)
-        with contextlib.suppress(OSError):  # The listener only names the addresses here, so the job can do without.
-            return seccomp.hold(rules) if rules else None
-        return None
+        return _enter_namespaces(plan, rules + (held_changes.rules() if plan.data else []))
     if plan.method == "landlock":
         landlock.restrict_to((*plan.writable, file_changes.SHARED_MEMORY))
-        rules += file_changes.rules()
+        rules += held_changes.rules()
     return seccomp.hold(rules) if rules else None
+
+
+def _enter_namespaces(plan: Plan, rules: list[seccomp.Rule]) -> int | None:
+    here, sockets = os.getcwd(), network.reachable_sockets(plan)
+    with namespaces.entered(plan.network) as unprivileged:
+        copy_on_write.enter_view(plan, unprivileged, sockets)
+        os.chdir(here)
+        try:
+            return seccomp.hold(rules) if rules else None
+        except OSError:  # The job is isolated without a listener too, but nothing could take these mounts away.
+            for folder in plan.data:
+                mounts.detach(folder)
+            return None

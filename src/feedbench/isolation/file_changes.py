@@ -6,85 +6,20 @@ the error and go on with other data than it would have alone.
 
 import errno
 import os
-from typing import Literal, NamedTuple
 
+from feedbench.isolation.held_changes import Change, changes_of
 from feedbench.isolation.mirror import Mirror
 from feedbench.isolation.mirror_state import LINK_MARK, is_mirrored, real_entry
 from feedbench.isolation.plan import Plan, is_within
 from feedbench.isolation.removal import REAL_ENTRIES
-from feedbench.isolation.seccomp import HeldCall, Rule
+from feedbench.isolation.seccomp import HeldCall
 
 SHARED_MEMORY = "/dev/shm"
 """The C library makes semaphores there by absolute path. So the entries that a job makes are real, until it ends."""
 
-_WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
-_AT_WORKING_FOLDER, _AT_NO_FOLLOW, _AT_REMOVE_FOLDER = -100, 0x100, 0x200
 _OPTIONAL = ("/var/cache",)
 """Libraries such as fontconfig try to update a cache there, and do the same without."""
 _MOST_RECORDED = 100
-
-_Action = Literal["open", "create", "delete", "move", "replace", "alter", "enter"]
-
-
-class _Path(NamedTuple):
-    """A path that a call takes. The numbers are the places of arguments."""
-
-    action: _Action
-    text: int | None
-    descriptor: int | None = None
-    flags: int | None = None
-    follow: bool = False
-
-
-def _altering(*names: str, text: int | None, descriptor: int | None, follow: bool) -> dict[str, tuple[_Path, ...]]:
-    return dict.fromkeys(names, (_Path("alter", text, descriptor, follow=follow),))
-
-
-_PATHS: dict[str, tuple[_Path, ...]] = {
-    "open": (_Path("open", 0, flags=1),),
-    "openat": (_Path("open", 1, 0, flags=2),),
-    "creat": (_Path("open", 0),),
-    "chdir": (_Path("enter", 0, follow=True),),
-    **dict.fromkeys(("mkdir", "mknod"), (_Path("create", 0),)),
-    **dict.fromkeys(("mkdirat", "mknodat"), (_Path("create", 1, 0),)),
-    "symlink": (_Path("create", 1),),
-    "symlinkat": (_Path("create", 2, 1),),
-    "link": (_Path("alter", 0), _Path("create", 1)),
-    "linkat": (_Path("alter", 1, 0), _Path("create", 3, 2)),
-    "unlink": (_Path("delete", 0),),
-    "unlinkat": (_Path("delete", 1, 0, flags=2),),
-    "rmdir": (_Path("move", 0),),
-    "rename": (_Path("move", 0), _Path("replace", 1)),
-    **dict.fromkeys(("renameat", "renameat2"), (_Path("move", 1, 0), _Path("replace", 3, 2))),
-    **_altering(
-        "truncate", "chmod", "chown", "utime", "utimes", "setxattr", "removexattr", text=0, descriptor=None, follow=True
-    ),
-    **_altering("lchown", "lsetxattr", "lremovexattr", text=0, descriptor=None, follow=False),
-    **_altering("fchmod", "fchown", "fsetxattr", "fremovexattr", text=None, descriptor=0, follow=True),
-    **_altering("fchmodat", "futimesat", text=1, descriptor=0, follow=True),
-    "fchownat": (_Path("alter", 1, 0, flags=4, follow=True),),
-    "utimensat": (_Path("alter", 1, 0, flags=3, follow=True),),
-}
-_NEWER_CALLS = ("io_uring_setup", "openat2", "fchmodat2", "setxattrat", "removexattrat", "file_setattr")
-
-
-def rules() -> list[Rule]:
-    """A file that is opened only to read is not held."""
-    return [
-        *(
-            Rule(name, path.flags, _WRITING) if path.action == "open" else Rule(name)
-            for name, (path, *_) in _PATHS.items()
-        ),
-        *(Rule(name, absent=True) for name in _NEWER_CALLS),
-    ]
-
-
-class _Change(NamedTuple):
-    path: str
-    action: _Action
-    follow: bool
-    may_create: bool
-    keeps_content: bool = True
 
 
 class FileChanges:
@@ -97,12 +32,12 @@ class FileChanges:
 
     def decide(self, call: HeldCall) -> int | None:
         """Gives the answer for `Listener.answer`."""
-        changes = [_change_of(call, path) for path in _PATHS[call.name]]
+        changes = changes_of(call)
         if self._named and (error := self._keep_links_in_the_mirror(call, changes)):
             return error
         return next(filter(None, (self._prepare(change, call.thread) for change in changes)), None)
 
-    def _keep_links_in_the_mirror(self, call: HeldCall, changes: list[_Change]) -> int | None:
+    def _keep_links_in_the_mirror(self, call: HeldCall, changes: list[Change]) -> int | None:
         """In a writable folder, a mirror's link would lead to the original, or to nothing once the worker has ended."""
         first, last = (self.mirror.resolve(each.path, call.thread, False) for each in (changes[0], changes[-1]))
         if changes[0].action in ("delete", "move") and real_entry(first) in self._named:
@@ -118,7 +53,7 @@ class FileChanges:
             return errno.EXDEV
         return None
 
-    def _prepare(self, change: _Change, thread: int) -> int | None:
+    def _prepare(self, change: Change, thread: int) -> int | None:
         if change.action == "create" and os.path.lexists(change.path):
             return errno.EEXIST
         entry = self.mirror.resolve(change.path, thread, change.follow)
@@ -133,7 +68,7 @@ class FileChanges:
             return None
         return self._refuse(entry, change)
 
-    def _may_really_change(self, entry: str, change: _Change) -> bool:
+    def _may_really_change(self, entry: str, change: Change) -> bool:
         exists = os.path.lexists(entry)
         if is_within(entry, self._writable) or (entry.endswith(" (deleted)") and not exists):
             return True
@@ -145,7 +80,7 @@ class FileChanges:
                 entries.write(os.fsencode(entry) + b"\0")
         return "/".join(entry.split("/")[:4]) in self._in_shared_memory
 
-    def _refuse(self, entry: str, change: _Change) -> int:
+    def _refuse(self, entry: str, change: Change) -> int:
         """A call that would also have failed alone is not recorded."""
         places = (entry, self.mirror.root + entry)
         if not change.may_create and not any(map(os.path.lexists, places)):
@@ -161,18 +96,3 @@ class FileChanges:
         if allowed_alone and not is_device and not is_within(entry, _OPTIONAL) and len(self.refused) < _MOST_RECORDED:
             self.refused[entry] = None
         return errno.EACCES
-
-
-def _change_of(call: HeldCall, path: _Path) -> _Change:
-    text = "" if path.text is None else call.text(path.text)
-    descriptor = _AT_WORKING_FOLDER if path.descriptor is None else call.integer(path.descriptor)
-    start = f"/proc/{call.thread}/" + ("cwd" if descriptor == _AT_WORKING_FOLDER else f"fd/{descriptor}")
-    name, flags = os.path.join(start, text), 0 if path.flags is None else call.integer(path.flags)
-    if path.action == "open":
-        flags = os.O_CREAT | os.O_TRUNC if path.flags is None else flags
-        if flags & os.O_CREAT and flags & os.O_EXCL:
-            return _Change(name, "create", follow=False, may_create=True)
-        return _Change(name, "open", True, bool(flags & os.O_CREAT), keeps_content=not flags & os.O_TRUNC)
-    action = "move" if path.action == "delete" and flags & _AT_REMOVE_FOLDER else path.action
-    follow = not text or (path.follow and not flags & _AT_NO_FOLLOW)
-    return _Change(name, action, follow, may_create=action in ("create", "replace"))

@@ -8,18 +8,20 @@ import threading
 from collections.abc import Callable, Iterable
 
 from feedbench.isolation import network
+from feedbench.isolation.data_folders import DataFolders
 from feedbench.isolation.file_changes import FileChanges
 from feedbench.isolation.plan import Plan
 from feedbench.isolation.seccomp import HeldCall, Listener
 
 
 class Guard:
-    def __init__(self, plan: Plan, descriptor: int, processes: Callable[[], Iterable[int]]) -> None:
+    def __init__(self, plan: Plan, pid: int, descriptor: int, processes: Callable[[], Iterable[int]]) -> None:
         """`descriptor` is the worker's listener. `processes` gives the ids of the worker and of all that it started."""
         self._listener = Listener(descriptor)
         self._sealed = plan.method == "namespaces"
         self._network = network.Network(plan, self._listener, processes)
         self._files = FileChanges(plan) if plan.method == "landlock" else None
+        self._data = DataFolders(plan, pid, self._listener) if self._sealed and plan.data else None
         self._stop_signal, self._stop = os.pipe()
         self._thread = threading.Thread(target=self._answer_calls, name="feedbench-guard", daemon=True)
         self._thread.start()
@@ -40,6 +42,8 @@ class Guard:
             os.close(descriptor)
         for lookup in self._network.lookups:
             lookup.close()
+        if self._data:
+            self._data.close()
 
     def _answer_calls(self) -> None:
         while True:
@@ -63,8 +67,10 @@ class Guard:
     def _decide(self, call: HeldCall) -> int | None:
         """A call that cannot be understood fails, unless a namespace keeps it within the job anyway."""
         try:
-            if self._files and call.name not in network.CALLS:
-                return self._files.decide(call)
-            return self._network.decide(call)
+            if call.name in network.CALLS:
+                return self._network.decide(call)
+            if self._data:
+                self._data.prepare(call)
+            return self._files.decide(call) if self._files else None
         except Exception as error:
             return None if self._sealed else getattr(error, "errno", None) or errno.EPERM

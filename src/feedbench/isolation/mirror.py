@@ -14,6 +14,7 @@ import stat
 from feedbench.isolation import libc
 from feedbench.isolation.mirror_state import LINK_MARK, MirrorState, real_entry, real_name
 from feedbench.isolation.plan import Plan, is_within
+from feedbench.isolation.shared_clock import SharedClock
 
 _MOST_LINKS = 40
 """As in the kernel."""
@@ -22,7 +23,7 @@ _AT_WORKING_FOLDER, _EXCHANGE = -100, 2
 
 class Mirror:
     def __init__(self, plan: Plan) -> None:
-        self._state = MirrorState(plan.folder)
+        self._state, self._clock = MirrorState(plan.folder), SharedClock(plan.folder)
         self.root = self._state.root
         self._real = ("/proc", *plan.writable)
         self._spare = os.path.join(plan.folder, "mirror-spare")
@@ -63,7 +64,7 @@ class Mirror:
         real = real_entry(entry)
         if real is None or not (os.path.isdir(real) or os.path.isfile(real)):
             return
-        with self._state.clock_stopped():
+        with self._clock.stopped():
             try:
                 self._link_entries(real, following) if os.path.isdir(real) else self._copy(real, content)
                 # Another thread of the job may be reading, so the entry must never be absent.

@@ -1,18 +1,16 @@
-"""What a worker and its parent both know of a mirror: its place, what has changed in it, and how long that took."""
+"""What a worker and its parent both know of a mirror: its place, and what has changed in it."""
 
 import contextlib
 import io
-import mmap
 import os
-import time
-from collections.abc import Iterator
 from pathlib import Path
+
+from feedbench.isolation.shared_clock import shared_number
 
 LINK_MARK = "/."
 """Starts the target of each link that stands for a real entry. It tells them from the links that a user has made."""
 
 _NAME = "mirror-of-files"
-_CLOCK, _JOURNAL_BYTES = 0, 1
 
 
 def is_mirrored(path: str) -> bool:
@@ -38,33 +36,17 @@ class MirrorState:
     def __init__(self, folder: str) -> None:
         self.root = os.path.join(folder, _NAME)
         self._journal = Path(folder, "mirror-journal")
-        with Path(folder, "mirror-numbers").open("a+b") as file:
-            file.truncate(16)
-            self._numbers = memoryview(mmap.mmap(file.fileno(), 16)).cast("d")
-
-    def now(self) -> float:
-        """A clock that stands still while the parent works on the mirror."""
-        value = self._numbers[_CLOCK]  # The seconds that were left out, or minus the time at which the clock stands.
-        return -value if value < 0 else time.perf_counter() - value
-
-    @contextlib.contextmanager
-    def clock_stopped(self) -> Iterator[None]:
-        stands_at = self.now()
-        self._numbers[_CLOCK] = -stands_at
-        try:
-            yield
-        finally:
-            self._numbers[_CLOCK] = time.perf_counter() - stands_at
+        self._journal_bytes = shared_number(Path(folder, "mirror-journal-bytes"))
 
     def add_change(self, name: str) -> None:
         with self._journal.open("ab") as journal:
             journal.write(os.fsencode(name) + b"\0")
             size = journal.tell()
-        self._numbers[_JOURNAL_BYTES] = size
+        self._journal_bytes[0] = size
 
     def changes_after(self, start: int) -> tuple[list[str], int]:
         """The real names of the entries that have changed since a place in the journal, and the journal's end."""
-        end = int(self._numbers[_JOURNAL_BYTES])
+        end = int(self._journal_bytes[0])
         if start == end:
             return [], end
         with io.FileIO(self._journal) as journal:  # Not `open`, which the worker has replaced.

@@ -8,6 +8,7 @@ from pathlib import Path
 from feedbench.isolation import libc
 
 _BIND, _MOVE, _RECURSIVE, _UNBINDABLE, _PRIVATE = 1 << 12, 1 << 13, 1 << 14, 1 << 17, 1 << 18
+_DETACH = 2
 _MOUNT_SETATTR, _AT_WORKING_FOLDER, _AT_RECURSIVE, _READ_ONLY = 442, -100, 0x8000, 1
 
 
@@ -40,6 +41,10 @@ def bind(source: str, target: str, read_only: bool = False) -> None:
         libc.call(
             "syscall", _MOUNT_SETATTR, _AT_WORKING_FOLDER, target, _AT_RECURSIVE, change, len(change), name="mount"
         )
+
+
+def detach(target: str) -> None:
+    libc.call("umount2", target, _DETACH)
 
 
 def memory(target: str) -> None:

@@ -22,6 +22,8 @@ class Plan:
     """Environment variables for the job."""
     foreign: tuple[str, ...] = ()
     """See `foreign_files`."""
+    data: tuple[str, ...] = ()
+    """See `data_folders`."""
     named: tuple[str, ...] = ()
     """Those of `writable` that the user has named. What the job writes there outlasts the run."""
 

@@ -9,9 +9,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from feedbench.isolation import caches
+from feedbench.isolation import caches, mounts
+from feedbench.isolation.data_folders import data_folders
 from feedbench.isolation.foreign_files import foreign_files, paths_in
-from feedbench.isolation.plan import Method, Plan
+from feedbench.isolation.plan import Method, Plan, is_within
 from feedbench.model.pipeline import CODE_SUFFIXES, Access, Pipeline
 from feedbench.process.server_handle import IsolationRefused, Server
 from feedbench.process.supervision import NETWORK_OPTION, Supervision
@@ -27,7 +28,7 @@ class Isolator:
         self._working: set[tuple[str, Method, bool]] = set()
         """By the Python, the method, and whether the job has the network."""
         self._supervisions: list[Supervision] = []
-        self._foreign = functools.cache(_foreign_files)
+        self._surveyed = functools.cache(_surveyed)
 
     def worker(self, server: Server, errors: int | None, pipeline: Pipeline, access: Access) -> Worker[Any]:
         """Raises WorkerError, before any of the user's code has run, if the kernel allows no method."""
@@ -72,9 +73,11 @@ class Isolator:
         gpu_service = variables.get("CUDA_MPS_PIPE_DIRECTORY", "/tmp/nvidia-mps")
         folders = map(os.path.realpath, (str(self._scratch), *access.writable, *kernels.values(), gpu_service))
         writable, temporary = tuple(sorted(set(filter(os.path.isdir, folders)))), str(self._scratch.parent)
-        foreign = self._foreign(pipeline.cwd, _words_of(pipeline), _files_of(pipeline), tuple(variables.items()))
+        job = (pipeline.cwd, _words_of(pipeline), _files_of(pipeline), tuple(variables.items()), writable)
+        foreign, data = self._surveyed(*job) if access.isolated else ((), ())
+        data = tuple(filter(os.path.isdir, data))
         named = tuple(map(os.path.realpath, access.writable))
-        return Plan("none", "", writable, access.network, temporary, kernels, foreign, named)
+        return Plan("none", "", writable, access.network, temporary, kernels, foreign, data, named)
 
 
 def _words_of(pipeline: Pipeline) -> tuple[str, ...]:
@@ -87,15 +90,27 @@ def _files_of(pipeline: Pipeline) -> tuple[str, ...]:
     return tuple(file for target in targets if (file := target.rpartition(":")[0]).endswith(CODE_SUFFIXES))
 
 
-def _foreign_files(
-    cwd: str, words: tuple[str, ...], files: tuple[str, ...], variables: tuple[tuple[str, str], ...]
-) -> tuple[str, ...]:
-    """A job is likely to write in its own folder, and where its arguments, its source or its variables point."""
+def _surveyed(
+    cwd: str,
+    words: tuple[str, ...],
+    files: tuple[str, ...],
+    variables: tuple[tuple[str, str], ...],
+    writable: tuple[str, ...],
+) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """The plan's `foreign` and `data`. A job works in its folder, and where its arguments and its source point."""
     paths = [cwd, *map(os.path.dirname, files), *(str(Path(cwd, word)) for word in words if "\0" not in word)]
     for file in files:
         with contextlib.suppress(OSError):  # The worker reports a missing file.
             source = Path(file).read_text(errors="replace")
             strings = set(re.findall(r"""["'](\w+)\\?["']""", source))
+            paths += (str(Path(cwd, each)) for each in re.findall(r"""["'](\.\./[\w./*-]+)""", source))
             paths += paths_in([source, *(value for name, value in variables if name in strings)])
     named = (*paths, "/tmp", "/var/tmp", *paths_in(value for _, value in variables))
-    return foreign_files(filter(os.path.isdir, paths), named)
+    foreign = foreign_files(filter(os.path.isdir, paths), named)
+    patterns = (os.path.dirname(path.partition("*")[0]) for path in paths if "*" in path)  # noqa: PTH120
+    searched = filter(
+        os.path.isdir, (*paths, *patterns, str(Path(dict(variables).get("KERAS_HOME", "~/.keras")).expanduser()))
+    )
+    kept_apart = (os.path.realpath(cwd), *writable, *map(os.path.dirname, mounts.types_by_path()))
+    real = ("/dev", "/proc", "/sys", *writable)
+    return foreign, tuple(each for each in data_folders(searched, kept_apart) if not is_within(each, real))

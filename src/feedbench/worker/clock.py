@@ -1,4 +1,4 @@
-"""The clock of all that a worker times. Call it as `clock.now()`, since a worker that has a mirror replaces it."""
+"""The clock of all that a worker times. Call it as `clock.now()`, since an isolated worker may replace it."""
 
 import time
 from collections.abc import Callable

@@ -6,6 +6,7 @@ import tempfile
 from feedbench.isolation import caches
 from feedbench.isolation.mirror_state import MirrorState, real_name
 from feedbench.isolation.plan import Plan
+from feedbench.isolation.shared_clock import SharedClock
 from feedbench.worker import clock, trackers
 from feedbench.worker.private_files import python_paths, writable_roots
 from feedbench.worker.private_files.paths import MirroredPaths, PrivatePaths
@@ -20,12 +21,12 @@ def complete(entered: Plan) -> None:
     global plan
     plan = entered
     trackers.turn_off(plan.folder)
+    if plan.method == "landlock" or plan.data:
+        clock.now = SharedClock(plan.folder).now
     if plan.method == "namespaces":
         library_paths.install(PrivatePaths(plan))
     elif plan.method == "landlock":
-        state = MirrorState(plan.folder)
-        clock.now = state.now
-        paths = MirroredPaths(plan, state)
+        paths = MirroredPaths(plan, MirrorState(plan.folder))
         # Code in any language then finds the caches in the mirror. But a path in a file that is kept must be real.
         for name in ("TMPDIR",) if plan.named else caches.VARIABLES:
             if os.environ.get(name, "").startswith("/"):
