@@ -38,7 +38,7 @@ def patch(folder: Path, job: str) -> tuple[str, float]:
     diff, document = folder / f"{job}.patch", folder / f"{job}.json"
     for earlier in (diff, folder / "patched.py"):
         earlier.unlink(missing_ok=True)
-    options = (f"--model=jobs.py:{MODELS[job]}", f"--patch={diff}", f"--json={document}")
+    options = (f"--model=jobs.py:{MODELS[job]}", f"--patch={diff}", "--unsafe-fixes", f"--json={document}")
     began = time.monotonic()
     with (folder / f"{job}.txt").open("w") as log:
         command = [sys.executable, "-m", "feedbench", "diagnose", f"jobs.py:{job}", *options]

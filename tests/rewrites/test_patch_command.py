@@ -34,7 +34,7 @@ model.fit(tf.data.Dataset.range(64).shuffle(64).map(example).batch(16).prefetch(
 """
 
 
-COMMAND = ("diagnose", "train.py", "--patch", "fix.patch", "--json", "out.json")
+COMMAND = ("diagnose", "train.py", "--patch", "fix.patch", "--json", "out.json", "--unsafe-fixes")
 
 
 def test_the_patch_is_measured_on_a_copy_and_applies(project):
@@ -46,7 +46,8 @@ def test_the_patch_is_measured_on_a_copy_and_applies(project):
     (patch,) = (remedy for remedy in case["remedies"] if remedy.get("ran_as_patch"))
     assert patch["diff"] == (project.root / "fix.patch").read_text() and patch["diff"] in done.stdout
     assert "measured on the patched copy" in done.stdout and "examples were compared" in patch["proof"]
-    assert case["script"]["set_ups"] == 3
+    assert case["script"]["set_ups"] == 5
+    assert "Unsafe: it assumes that" in done.stdout and "# This assumes that" in patch["diff"]
 
     assert project.run("git", "apply", "fix.patch").returncode == 0
 
@@ -63,3 +64,12 @@ def test_a_fix_that_stores_nothing_is_given_too_and_the_patched_script_gets_no_f
     again = project.feedbench(*COMMAND)
     assert (again.returncode, "No patch was written" in again.stdout) == (0, True), again.output
     assert not (project.root / "fix.patch").exists()
+
+
+def test_a_fix_that_rests_on_an_assumption_is_shown_but_enters_no_patch_by_default(project):
+    project.write("train.py", SCRIPT)
+    done = project.feedbench(*COMMAND[:-1], "--fixes", "cache")
+    (case,) = project.document("out.json")["cases"]
+    (cache,) = (remedy for remedy in case["remedies"] if remedy.get("speedup"))
+    assert cache["name"] == "cache" and "the same result in every epoch" in cache["assumptions"][0]
+    assert "add --unsafe-fixes" in done.stdout and not (project.root / "fix.patch").exists()

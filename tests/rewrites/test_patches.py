@@ -10,6 +10,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from feedbench.diagnose.patch.patcher import Patcher
+from feedbench.diagnose.patch.program import Program
 from feedbench.diagnose.patch.source_file import Unpatchable
 from feedbench.diagnose.rewrites import helpers, moves
 from feedbench.diagnose.rewrites.caching import Room, cached
@@ -70,7 +71,7 @@ def patched(folder, source, recipe_of, form="as is"):
     file = folder / "train.py"
     file.write_bytes(source.encode())
     chain = chain_of(run([(file, source)])["train"], form)
-    patcher = Patcher(chain, None, folder)
+    patcher = Patcher(chain, Program(folder))
     texts = patcher.texts(recipe_of(chain))
     assert file.read_bytes() == source.encode()
     return texts[str(file)], patcher.diff(texts)
@@ -139,7 +140,7 @@ def test_a_cache_is_not_put_behind_what_another_caller_adds(tmp_path):
 def test_a_librarys_dataset_is_not_replaced_if_the_code_needs_it_as_it_is(tmp_path, source):
     (file := tmp_path / "train.py").write_text(source)
     with pytest.raises(Unpatchable):
-        Patcher(Chain(site=Site(str(file), 1)), None, tmp_path).texts(Recipe((Step("cache"),)))
+        Patcher(Chain(site=Site(str(file), 1)), Program(tmp_path)).texts(Recipe((Step("cache"),)))
 
 
 def test_helpers_are_defined_and_tensorflow_is_imported(tmp_path):
@@ -164,23 +165,69 @@ def test_helpers_are_defined_and_tensorflow_is_imported(tmp_path):
 def test_compile_options_replace_or_follow_the_users(tmp_path, call, expected):
     (file := tmp_path / "train.py").write_text(f"model.compile{call}\n")
     recipe = Recipe(compile=(("run_eagerly", "False"), ("jit_compile", "True")))
-    assert Patcher(Chain(), Site(str(file), 1), tmp_path).texts(recipe) == {str(file): f"model.compile{expected}\n"}
+    assert Patcher(Chain(), Program(tmp_path), Site(str(file), 1)).texts(recipe) == {
+        str(file): f"model.compile{expected}\n"
+    }
 
 
 def test_a_py_dataset_gets_its_workers_where_it_is_made(tmp_path):
     (file := tmp_path / "train.py").write_text("history = model.fit(Batches(x, y), epochs=2)\n")
     recipe = Recipe(wrapper="with_workers", helpers=(helpers.with_workers(8, False),))
-    (text,) = Patcher(Chain(site=Site(str(file), 1), sequence_class="Batches"), None, tmp_path).texts(recipe).values()
+    (text,) = (
+        Patcher(Chain(site=Site(str(file), 1), sequence_class="Batches"), Program(tmp_path)).texts(recipe).values()
+    )
     assert text.endswith("history = model.fit(with_workers(Batches(x, y)), epochs=2)\n")
 
 
-def test_a_notebook_keeps_its_magics_and_its_other_cells(tmp_path):
-    sources = (["%%bash\n", "ls"], ["%matplotlib inline\n", "ds = source().map(parse)"], ["train = ds.batch(8)"])
-    cells = [{"cell_type": "markdown", "source": ["é"]}, *({"cell_type": "code", "source": each} for each in sources)]
-    (file := tmp_path / "a.ipynb").write_text(json.dumps({"cells": cells}, indent=1, ensure_ascii=False) + "\n")
-    chain = chain_of(run(cells_of(file, file.read_bytes()))["train"])
-    (text,) = Patcher(chain, None, tmp_path).texts(batch_first(chain)).values()
-    assert text == file.read_text().replace(".map(parse)", ".batch(8).map(parse)").replace("ds.batch(8)", "ds")
+@pytest.mark.parametrize(
+    "saved",
+    [
+        lambda notebook: json.dumps(notebook, indent=1, ensure_ascii=False) + "\n",
+        lambda notebook: json.dumps(notebook, separators=(",", ":")).replace("<", "\\u003c"),
+        lambda notebook: "\ufeff" + json.dumps(notebook, indent=2).replace("\n", "\r\n"),
+    ],
+    ids=["by Jupyter", "without spaces", "with a BOM and CRLF"],
+)
+def test_a_notebook_keeps_its_magics_its_other_cells_and_the_form_in_which_it_was_saved(tmp_path, saved):
+    sources = (
+        ["%%bash\n", "ls"],
+        ["%matplotlib inline\n", "1 < 2\n", "ds = source().map(parse)"],
+        "train = ds.batch(8)",
+    )
+    code = ({"cell_type": "code", "outputs": [{"source": "a"}], "source": each} for each in sources)
+    old = saved({"cells": [{"cell_type": "markdown", "source": ["é"]}, *code]}).encode()
+    (file := tmp_path / "a.ipynb").write_bytes(old)
+    chain = chain_of(run(cells_of(file, old))["train"])
+    (text,) = Patcher(chain, Program(tmp_path)).texts(batch_first(chain)).values()
+    assert text.encode() == old.replace(b".map(parse)", b".batch(8).map(parse)").replace(b"ds.batch(8)", b"ds")
+
+
+@pytest.mark.parametrize(
+    "old",
+    [
+        "\ufefftrain = source().map(parse).batch(8)\r\n# é\r\n".encode(),
+        "# coding: latin-1\ntrain = source().map(parse).batch(8)  # é\n".encode("latin-1"),
+    ],
+    ids=["a BOM and CRLF", "Latin-1"],
+)
+def test_a_script_keeps_its_encoding_and_git_applies_the_patch_in_a_folder_of_the_same_name(tmp_path, old):
+    (file := tmp_path / "job/job/train.py").parent.mkdir(parents=True)
+    file.write_bytes(old)
+    subprocess.run(["git", "init", "-q"], cwd=tmp_path, check=True)
+    chain = chain_of(run([(file, old.decode("latin-1" if old.startswith(b"#") else "utf-8-sig"))])["train"])
+    patcher = Patcher(chain, Program(tmp_path / "job"))
+    diff = patcher.diff(patcher.texts(batch_first(chain))).encode(errors="surrogateescape")
+    subprocess.run(["git", "apply", "-p1", "-"], input=diff, cwd=tmp_path / "job", check=True, capture_output=True)
+    assert file.read_bytes() == old.replace(b".map(parse).batch(8)", b".batch(8).map(parse)")
+
+
+def test_a_line_that_grows_too_long_is_broken_and_a_cache_gets_its_size_in_a_comment(tmp_path):
+    name = "a_rather_long_name_for_the_number_of_examples"
+    text, _ = patched(tmp_path, f"{name} = 8\nif True:\n    train = source().map(parse).batch({name})\n", with_a_cache)
+    assert text.endswith(
+        "    # Prepare the data once. The cache keeps about 8 B in memory for each example.\n"
+        f"    train = (\n        source()\n        .map(parse)\n        .batch({name})\n        .cache()\n    )\n"
+    )
 
 
 LINKS = ("chain", "same name", "new name", "peek", "function", "condition")

@@ -8,6 +8,7 @@ import pytest
 
 from feedbench.diagnose.fixes import FixContext, Planner
 from feedbench.diagnose.patch.patcher import Patcher
+from feedbench.diagnose.patch.program import Program
 from feedbench.diagnose.rewrites import moves
 from feedbench.diagnose.rewrites.caching import NoCache, cached
 from feedbench.measure.request import pipeline_from
@@ -38,7 +39,7 @@ class Job:
             return []
 
     def patch(self, move):
-        rewrite, patcher = self.offered(move)[-1], Patcher(self.planner.chain, None, self._folder)
+        rewrite, patcher = self.offered(move)[-1], Patcher(self.planner.chain, Program(self._folder))
         with self._pool.job(self._side, RewriteJob, self._pipeline) as worker:
             proof = worker.job.prove(rewrite.recipe)
         assert proof.problem is None and proof.examples >= 16

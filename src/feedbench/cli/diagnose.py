@@ -11,6 +11,7 @@ from typing import get_args
 
 from feedbench.diagnose.codes import parse_codes
 from feedbench.diagnose.render import diagnosis_text
+from feedbench.diagnose.selection import FIXES, selection_of
 from feedbench.diagnose.workflow import BUDGET_S, diagnose
 from feedbench.measure.options import MeasureOptions
 from feedbench.measure.request import Request, pipeline_from
@@ -63,6 +64,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     add("--no-remedies", action="store_true", help="stop after the findings")
     add("--patch", type=Path, metavar="FILE", help="write the best fix as a diff of your source, for `git apply`")
+    add("--unsafe-fixes", action="store_true", help="let the patch hold fixes that rest on an unchecked assumption")
+    add("--fixes", action="append", default=[], metavar="NAMES", help=f"try only these: {', '.join(FIXES)}")
     add("--fail-on", action="append", default=[], metavar="CODES", help="exit with 1 on these, or on any of `faults`")
     add("--python", metavar="PATH", help="run the pipeline with this Python's TensorFlow")
     add("--json", type=Path, metavar="FILE", help="also write the result document, which `feedbench report` reads")
@@ -75,6 +78,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     fail_on = parse_codes(args.fail_on, "--fail-on")
+    fixes = selection_of(args.fixes, args.unsafe_fixes)
     budget_s = parse_duration(args.budget, "--budget")
     if budget_s < _LEAST_BUDGET_S:
         raise FeedbenchError(f"--budget is {args.budget}. Give {_LEAST_BUDGET_S:g}s or more.")
@@ -97,7 +101,12 @@ def run(args: argparse.Namespace) -> int:
     try:
         with runner.pool:
             diagnosis = diagnose(
-                runner, Side("diagnose", python), request, budget_s, not args.no_remedies, bool(args.patch)
+                runner,
+                Side("diagnose", python),
+                request,
+                budget_s,
+                None if args.no_remedies else fixes,
+                bool(args.patch),
             )
     except WorkerError as error:
         raise FeedbenchError("\n".join(plain_lines(with_output(str(error), last_output(error))))) from None
@@ -107,7 +116,12 @@ def run(args: argparse.Namespace) -> int:
     if args.json:
         secrets = secrets_of_job(request.pipeline) | secrets_of_environment(os.environ)
         files.write_json(args.json, to_document(redacted(diagnosis.run, secrets)))
-    print(_write_patch(diagnosis.case, args.patch), end="", file=sys.stderr if piped else sys.stdout, flush=True)
+    print(
+        _write_patch(diagnosis.case, args.patch, fixes.unsafe),
+        end="",
+        file=sys.stderr if piped else sys.stdout,
+        flush=True,
+    )
     if not diagnosis.run.complete:
         raise KeyboardInterrupt
     if failing := [finding.code for finding in diagnosis.case.findings if finding.code in fail_on]:
@@ -121,16 +135,22 @@ def run(args: argparse.Namespace) -> int:
     return int(bool(failing))
 
 
-def _write_patch(case: Case, file: Path | None) -> str:
+def _write_patch(case: Case, file: Path | None, unsafe: bool) -> str:
     """Returns what to say about it."""
     helpful = [remedy for remedy in case.remedies if remedy.helps and remedy.diff]
     if not file:
-        return "\nTo get the diff as a file, measured on a patched copy, add --patch FILE.\n" if helpful else ""
+        return "\nTo check a diff on the whole program, and get it as a file, add --patch FILE.\n" if helpful else ""
     if not (patch := next((remedy for remedy in helpful if remedy.ran_as_patch), None)):
         old = f" {file} is from an earlier run." if file.is_file() else ""
-        return plain(f"No patch was written, since no change to the source was shown to help.{old}").join("\n\n")
-    files.write_text(file, patch.diff)
-    return plain(f"Wrote the patch. Apply it in this folder with: git apply {shlex.quote(str(file))}").join("\n\n")
+        is_unsafe = any(remedy.assumptions for remedy in helpful) and not unsafe
+        why = (
+            "each change that helps rests on an assumption. If it holds, add --unsafe-fixes"
+            if is_unsafe
+            else "no change to the source was shown to help"
+        )
+        return plain(f"No patch was written, since {why}.{old}").join("\n\n")
+    files.write_text(file, patch.diff, errors="surrogateescape")
+    return plain(f"Wrote the patch. Apply it in this folder with: git apply -p1 {shlex.quote(str(file))}").join("\n\n")
 
 
 def _user_request(args: argparse.Namespace) -> Request:

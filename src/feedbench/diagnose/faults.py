@@ -122,6 +122,8 @@ def _multiplied(repeats: Repeats, intended: int) -> bool:
 def working_caches(inspection: Inspection) -> list[int]:
     """The indices of the caches that fill. A cache that never fills cannot freeze the data."""
     caches = [index for index, node in enumerate(inspection.nodes) if node.kind == "cache"]
+    if inspection.validation_fills_cache:
+        return caches
     return [] if inspection.reread else [index for index in caches if not _cut_short(inspection.nodes, index)]
 
 
@@ -218,7 +220,7 @@ def _cache_never_filled(inspection: Inspection, breakdown: Breakdown | None) -> 
     nodes = inspection.nodes
     caches = [index for index, node in enumerate(nodes) if node.kind == "cache"]
     cut = [index for index in caches if _cut_short(nodes, index) and "cache" not in kinds_after(nodes, index)]
-    if inspection.reread is False or not (inspection.reread or cut):
+    if inspection.reread is False or inspection.validation_fills_cache or not (inspection.reread or cut):
         return None
     cache = (cut or caches)[0]
     if nodes[cache].length == -1:

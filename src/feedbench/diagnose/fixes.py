@@ -4,21 +4,23 @@ import functools
 import math
 import os
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from feedbench.diagnose import snippets
 from feedbench.diagnose.advice import reads_ahead
 from feedbench.diagnose.breakdown import break_down
 from feedbench.diagnose.faults import MOST_XLA_SHAPES, working_caches
 from feedbench.diagnose.plan import Plan
+from feedbench.diagnose.program_facts import KerasUse
 from feedbench.diagnose.rewrites import helpers
-from feedbench.diagnose.rewrites.caching import Room
+from feedbench.diagnose.rewrites.caching import PYTHON_IS_PURE, Room, with_size
 from feedbench.diagnose.rewrites.lines import lines_to_paste, new_order, only_appends
 from feedbench.diagnose.rewrites.moves import THREADS
 from feedbench.diagnose.rewrites.rewrite import AUTOTUNE, Rewrite, new_step
+from feedbench.diagnose.selection import NOT_CHOSEN, Selection
 from feedbench.model.inspection import Batches, Change, Inspection, kinds_after
 from feedbench.model.pipeline import KERAS_LOOPS, Pipeline
-from feedbench.model.rewrites import SELECTING, Chain
+from feedbench.model.rewrites import SELECTING, Chain, ValidationData
 from feedbench.model.runs import Case
 
 Addition = Callable[[Rewrite], Rewrite]
@@ -30,6 +32,9 @@ _COPIES_WHILE_FILLING = 2.5
 """Covers the batches, the data built from them, and the model."""
 _DEVICE_HEADROOM = 2.25
 """Covers the concatenated columns, the variables that they are copied to, and the model."""
+_VALIDATION_HEADROOM = 4.0
+"""A cache of the training data may take half of the memory."""
+_XLA_IS_THE_SAME = "XLA keeps the model's meaning, although it rounds differently and ignores the seeds of random ops"
 _MAX_STEPS_PER_EXECUTION = 128
 _CHEAP = {"shuffle", "batch", "prefetch", "repeat", "take", "options", "assert_cardinality"}
 _KEEP_A_PASS = {"batch", "padded_batch", "map", "prefetch", "options", "copy_to_device", "repeat"}
@@ -45,6 +50,8 @@ class FixContext:
     endless: bool = False
     sampled: bool = False
     gpu: str | None = None
+    keras: KerasUse = field(default_factory=KerasUse)
+    selection: Selection = field(default_factory=Selection)
 
 
 class NotOffered(Exception):
@@ -112,6 +119,26 @@ class Planner:
         eager = {"leave eager mode": self._leave_eager_mode} if self._model and self._model.eager else {}
         return {**eager, "steps_per_execution": self._steps_per_execution, "XLA": self._xla}
 
+    def cache_of_the_batches(self, base: Rewrite) -> Rewrite:
+        """For a dataset whose stages cannot be edited."""
+        return replace(self._cache(base), names=("cache of the batches",))
+
+    def validation_cache(self, describe: Callable[[], ValidationData], base: Rewrite) -> Rewrite:
+        """`describe` raises NotOffered."""
+        share = self._breakdown.shares.get("validation", 0.0) if self._breakdown else 0.0
+        _skip_if(share < _MIN_WAIT, f"validation takes less than {_MIN_WAIT:.0%} of the epoch")
+        _refuse_if(
+            self._inspection.validation_steps, "with validation_steps, a validation may not read all of the cache"
+        )
+        data = describe()
+        self._require_memory(_VALIDATION_HEADROOM, self._inspection.free_bytes, "memory", data.bytes)
+        rewrite = base.then("validation cache")
+        rewrite = replace(
+            rewrite, recipe=replace(rewrite.recipe, validation="python" if data.python else "pure"), stores=True
+        )
+        rewrite = with_size(rewrite, data.bytes, data.examples, "in memory", "validation")
+        return rewrite.assuming(PYTHON_IS_PURE, "validation") if data.python else rewrite
+
     def plan_with(self, name: str, addition: Addition, base: Rewrite) -> Plan:
         return self._or_reason(name, lambda: self.plan(addition(base)))
 
@@ -124,7 +151,20 @@ class Planner:
         else:
             lines = self._as_dataset(self._fit_shuffles and not rewrite.stores) if has_steps else ""
             lines += lines_to_paste(self.chain, recipe)
-        return Plan(rewrite.name, lines, stores=rewrite.stores, rewrite=rewrite, replayed=is_dataset and has_steps)
+        _skip_if(not self._context.selection.allows(*rewrite.names), NOT_CHOSEN)
+        # Lines that make a dataset of other input write its sizes out, and replace the way in which Keras reads it.
+        assumptions = (
+            *rewrite.assumptions,
+            *["later batches have the shapes of the first"] * (has_steps and not is_dataset),
+        )
+        return Plan(
+            rewrite.name,
+            lines,
+            stores=rewrite.stores,
+            rewrite=rewrite,
+            replayed=is_dataset and has_steps,
+            assumptions=assumptions,
+        )
 
     def own_code(self) -> Iterator[Plan]:
         """The fixes that are no recipe, since they change how the loop gets its batches."""
@@ -135,6 +175,7 @@ class Planner:
 
     def _or_reason(self, name: str, build: Callable[[], Plan]) -> Plan:
         try:
+            _skip_if(not self._context.selection.allows(name), NOT_CHOSEN)
             _skip_if(self._inspection.kind == "in-graph", "the input brings its own loop")
             is_own_loop = self._context.pipeline.is_own_loop
             _skip_if(is_own_loop and self._inspection.kind != "dataset", "no single dataset feeds the loop")
@@ -146,7 +187,18 @@ class Planner:
         _skip_if(reads_ahead(self._inspection, self._context.loop), "batches are read ahead already")
         self._require_a_wait()
         self._require_appendable()
-        return base.appending("prefetch", new_step("prefetch", AUTOTUNE))
+        return self._reading_ahead(base.appending("prefetch", new_step("prefetch", AUTOTUNE)))
+
+    def _reading_ahead(self, rewrite: Rewrite) -> Rewrite:
+        may_follow = self._runs_python or any(call.effect in ("reads", "state") for call in self.chain.calls)
+        return rewrite.assuming("no batch depends on the training steps just before it") if may_follow else rewrite
+
+    @property
+    def _runs_python(self) -> bool:
+        nodes = self._inspection.nodes
+        return self._inspection.kind not in ("dataset", "arrays") or any(
+            n.python or n.kind == "generator" for n in nodes
+        )
 
     def _cache(self, base: Rewrite) -> Rewrite:
         """For input that only two whole passes can show to be the same in each epoch."""
@@ -161,27 +213,30 @@ class Planner:
         # A cache that is not read past its last element is kept only if it knows its length.
         length = new_step("apply", f"tf.data.experimental.assert_cardinality({self._steps})")
         steps = [new_step("take", str(self._steps)), length] if self._steps_given else []
-        steps += [
-            new_step("apply", f"cache_examples({self._batches.rows})") if change == "order" else new_step("cache")
-        ]
+        steps += [new_step("apply", "cache_examples") if change == "order" else new_step("cache")]
         steps += [new_step("shuffle", "tf.data.UNKNOWN_CARDINALITY")] if change == "batch-order" else []
         steps += [new_step("repeat")] if self._context.endless else []
         helper = helpers.CACHE_EXAMPLES if change == "order" else ""
         rewrite = base.then("cache", (*base.recipe.steps, *steps, new_step("prefetch", AUTOTUNE)), helper)
-        return replace(rewrite, stores=True)
+        rewrite = with_size(replace(rewrite, stores=True), self._payload, self._examples, "in memory")
+        rewrite = rewrite.assuming(f"an epoch always has {self._steps:,} steps") if self._steps_given else rewrite
+        return rewrite.assuming(PYTHON_IS_PURE) if self._runs_python else rewrite
 
     def _threads(self, count: int, base: Rewrite) -> Rewrite:
-        caution = "The PyDataset is now read by several threads at once. Check that its code allows that."
-        return self._with_workers(base.then(f"{count} workers", caution=caution), helpers.with_workers(count, False))
+        rewrite = base.then(f"{count} workers").assuming("the PyDataset is safe to read from several threads at once")
+        return self._with_workers(rewrite, helpers.with_workers(count, False))
 
     def _processes(self, base: Rewrite) -> Rewrite:
         _refuse_if(self.chain.sequence == "random", "each process would get a copy of the same random generator")
         helper = helpers.with_workers(max(2, len(os.sched_getaffinity(0))), True)
-        return self._with_workers(base.then("worker processes"), helper)
+        rewrite = base.then("worker processes").assuming("forked copies of the PyDataset give the same batches")
+        return self._with_workers(rewrite, helper)
 
     def _with_workers(self, rewrite: Rewrite, helper: str) -> Rewrite:
         self._require_a_wait()
-        _refuse_if(self.chain.sequence == "state", "a batch depends on the batches that were read before it")
+        _refuse_if(
+            self.chain.sequence == "state", "a batch depends on those before it, or on a global seed that it sets"
+        )
         return replace(rewrite, recipe=replace(rewrite.recipe, wrapper="with_workers", helpers=(helper,)))
 
     def _device_prefetch(self, base: Rewrite) -> Rewrite:
@@ -191,7 +246,8 @@ class Planner:
         _skip_if(any(column.dtype == "string" for column in self._batches.columns), "strings stay on the host")
         self._require_appendable()
         step = new_step("apply", f'tf.data.experimental.prefetch_to_device("{self._context.gpu}", 2)')
-        return base.appending("device prefetch", step).then("", caution="prefetch_to_device must stay the last stage.")
+        rewrite = base.appending("device prefetch", step).remarking("prefetch_to_device must stay the last stage.")
+        return self._reading_ahead(rewrite.assuming(f"the job always runs on {self._context.gpu}"))
 
     def _narrow(self, base: Rewrite) -> Rewrite:
         narrowed, batches = self._model.narrowed if self._model else (), self._batches
@@ -207,22 +263,30 @@ class Planner:
         if not self._model.eager:
             return base
         _refuse_if(self._model.all_eager, "run_functions_eagerly is on, which takes a change in your own code")
-        return base.then("leave eager mode", compile=(("run_eagerly", "False"),))
+        _refuse_if(
+            self._model.draws_in_python, "the step draws a random number in Python, which a graph does only once"
+        )
+        rewrite = base.then("leave eager mode", compile=(("run_eagerly", "False"),))
+        return rewrite.assuming("the step reads no Python value that changes, since a graph keeps the first", "compile")
 
     def _steps_per_execution(self, base: Rewrite) -> Rewrite:
         base = self._leave_eager_mode(base)
         assert self._model
         _skip_if(self._context.loop not in KERAS_LOOPS, "it is an option of fit")
         _skip_if(self._model.steps_per_execution > 1, "the model has it already")
+        _skip_if(not self._context.selection.allows("steps_per_execution"), NOT_CHOSEN)
+        use = self._context.keras
+        _refuse_if("steps_per_execution" in use.options, "the source sets it itself")
+        self._require_no_batch_callback()
         _skip_if(self._steps < 2, "an epoch is one step")
         time = self._breakdown
         _skip_if(time and time.shares.get("compute", 0.0) > 1 - _MIN_WAIT, "the step's own work is nearly all the time")
         most = min(self._steps, _MAX_STEPS_PER_EXECUTION)
         # Keras 3 finishes an execution even if that takes it past steps_per_epoch or validation_steps.
-        limited = math.gcd(self._steps * self._steps_given, self._inspection.validation_steps)
+        limited = math.gcd(self._steps * self._steps_given, self._inspection.validation_steps, *use.step_limits)
         count = max(each for each in range(1, most + 1) if (limited or self._steps) % each == 0)
         count = count if limited or 4 * count >= most else most
-        _refuse_if(count == 1, f"no count up to {most} divides steps_per_epoch and validation_steps")
+        _refuse_if(count == 1, f"no count up to {most} divides each steps_per_epoch, validation_steps and steps")
         unknown = self._inspection.nodes and self._inspection.nodes[0].length == -2 and not self._steps_given
         if unknown and self._model.keras == 2:
             _refuse_if("copy_to_device" in self._kinds, "Keras 2 needs steps_per_epoch for it here; give --steps")
@@ -231,27 +295,42 @@ class Planner:
                 "Keras 2 needs a known length for it",
             )
             base = base.appending("", new_step("apply", "with_known_length"), helpers.WITH_KNOWN_LENGTH)
-        caution = f"Callbacks then see only one batch in {count}."
-        caution += " This number must divide steps_per_epoch and validation_steps." if limited else ""
-        return base.then("steps_per_execution", caution=caution, compile=(("steps_per_execution", str(count)),))
+        rewrite = base.then("steps_per_execution", compile=(("steps_per_execution", str(count)),))
+        remark = (
+            f"Keras runs {count} steps in one call. A callback sees one of them, and any `steps` must be a multiple."
+        )
+        rewrite = rewrite.remarking(remark, "compile")
+        if use.has_other_limits or not use.calls:
+            rewrite = rewrite.assuming(
+                f"each steps_per_epoch, validation_steps and steps is a multiple of {count}", "compile"
+            )
+        if use.by_batch or not use.calls:
+            mention = f", although the source has {use.by_batch}" if use.by_batch else ""
+            rewrite = rewrite.assuming(f"no callback acts on single batches{mention}", "compile")
+        if self._model.keras == 2 and use.calls > 1:
+            rewrite = rewrite.assuming(
+                "all data that the model gets has a known length, which Keras 2 needs", "compile"
+            )
+        return rewrite
 
     def _xla(self, base: Rewrite) -> Rewrite:
         """Together with `steps_per_execution` where that is possible."""
         _skip_if(self._context.loop not in KERAS_LOOPS, "it is an option of fit")
         self._require_xla(may_be_eager=True)
         _skip_if(self._model and self._model.jit, "the model is compiled with it already")
+        _refuse_if("jit_compile" in self._context.keras.options, "the source sets jit_compile itself")
         try:
             base = self._steps_per_execution(base)
         except NotOffered:
             base = self._leave_eager_mode(base)
-        return base.then("XLA", compile=(("jit_compile", "True"),))
+        return base.then("XLA", compile=(("jit_compile", "True"),)).assuming(_XLA_IS_THE_SAME, "compile")
 
     def _xla_loop(self) -> Plan:
         self._require_xla()
         _skip_if(self._model and self._model.jit, "the model is compiled with it already")
         _refuse_if(self._context.sampled, "its loop runs an epoch in one call, and an epoch is too long")
         lines = self._as_dataset() + snippets.xla_loop(self._context.pipeline.steps, self._context.endless)
-        return Plan("XLA", lines, own_loop=True)
+        return Plan("XLA", lines, own_loop=True, assumptions=(_XLA_IS_THE_SAME,))
 
     def _resident(self, name: str, xla: bool) -> Plan:
         self._require_a_model()
@@ -259,6 +338,9 @@ class Planner:
         context, batches = self._context, self._batches
         _skip_if(context.loop in KERAS_LOOPS[1:], "it is for training")
         _skip_if(xla and self._model.jit, "the model is compiled with XLA already")
+        _skip_if(xla and not context.selection.allows("XLA"), NOT_CHOSEN)
+        _refuse_if(xla and "jit_compile" in context.keras.options, "the source sets jit_compile itself")
+        self._require_no_batch_callback()
         _refuse_if(self._model.distributed, "it does not work under a distribution strategy")
         _refuse_if(self._inspection.has_class_weight, "fit cannot apply class_weight to it; add sample weights instead")
         _refuse_if(self._inspection.validation_steps, "Keras would run more than validation_steps with it")
@@ -279,7 +361,15 @@ class Planner:
             rewrite = rewrite.appending("", new_step("map", "to_float32"), helpers.to_float32(places, batches.is_tuple))
         lines = self._as_dataset() + lines_to_paste(Chain(), rewrite.recipe)
         lines += snippets.resident(change, batches.rows, xla, context.loop == "fit", context.endless)
-        return Plan(name, lines, own_loop=context.loop != "fit", stores=True)
+        assumptions: tuple[str, ...] = (
+            "the data is the same in every epoch and every run, and the model trains on no other data",
+        )
+        assumptions += (_XLA_IS_THE_SAME,) if xla else ()
+        return Plan(name, lines, own_loop=context.loop != "fit", stores=True, assumptions=assumptions)
+
+    def _require_no_batch_callback(self) -> None:
+        if names := self._inspection.batch_callbacks:
+            raise NotOffered(f"the callback {names[0]} acts on single batches, and would see only some of them")
 
     @property
     def _batches(self) -> Batches:
@@ -313,6 +403,10 @@ class Planner:
         inspection, passes = self._inspection, self._inspection.passes
         if random := next((probe for probe in inspection.maps if probe.varies), None):
             raise NotOffered(f"map({inspection.nodes[random.node].function}) is random, and this would freeze it")
+        _refuse_if(
+            any(probe.draws_when_traced for probe in inspection.maps),
+            "a map is meant to be random, and this would freeze it",
+        )
         if impure := next((call for call in self.chain.calls if call.effect != "pure"), None):
             raise NotOffered(f"{impure.label} is random or depends on a variable, and this would freeze it")
         if not passes or not passes.complete:
@@ -353,8 +447,8 @@ class Planner:
         few = max(2, min(MOST_XLA_SHAPES, batches.count // 4))
         _skip_if(batches.shapes > few, f"XLA would compile for each of {batches.shapes:,} batch shapes")
 
-    def _require_memory(self, copies: float, free: int | None, where: str) -> None:
+    def _require_memory(self, copies: float, free: int | None, where: str, data: float | None = None) -> None:
         if free is None:
             raise NotOffered(f"it is not known how much of {where} is free")
-        needed = copies * self._payload
+        needed = copies * (self._payload if data is None else data)
         _refuse_if(needed > free, f"it needs {needed / 1e9:,.2f} GB of {where}, and {free / 1e9:,.2f} GB is free")

@@ -66,6 +66,7 @@ def remedy_from(plan: Plan, original: Case, fixed: Case, speedup: Estimate | Non
         extra_memory_bytes=None if memory is None else round(memory),
         extra_first_epoch_s=extra_first_s,
         break_even_epochs=break_even,
+        assumptions=plan.assumptions,
     )
 
 

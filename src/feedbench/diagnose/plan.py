@@ -21,6 +21,7 @@ class Plan:
     rewrite: Rewrite | None = None
     replayed: bool = False
     """Whether the dataset is built again by the recipe. Otherwise `lines` are run."""
+    assumptions: tuple[str, ...] = ()
     patched: Mapping[str, str] = field(default_factory=dict, compare=False)
     """If given, these texts of the user's files are run instead."""
 

@@ -12,17 +12,24 @@ _LEAST_GAIN_OVER_A_PATCH = 1.25
 
 
 def shown_in_full(remedies: Sequence[Remedy]) -> list[Remedy]:
-    """The fastest, the best patch, and the fastest that stores nothing. Code to paste must clearly beat the patch."""
+    """The patch, the fastest fix, and the fastest that stores nothing. An unsafe fix must clearly beat the patch."""
     helpful = [remedy for remedy in remedies if remedy.helps]
-    patch = next((each for each in helpful if each.ran_as_patch), None) or next(
-        (each for each in helpful if each.diff), None
+    patches = (
+        *(each for each in helpful if each.ran_as_patch),
+        *(each for each in helpful if each.diff and not each.assumptions),
     )
-    fastest = next(iter(helpful), None)
+    patch, fastest = next(iter(patches), None), next(iter(helpful), None)
     if patch and fastest and (fastest.speedup or 0) < _LEAST_GAIN_OVER_A_PATCH * (patch.speedup or 0):
         fastest = patch
-    return list(
-        dict.fromkeys(filter(None, (fastest, patch, next((each for each in helpful if not each.stores), None))))
-    )
+    lean = next((each for each in helpful if not each.stores), None)
+    return list(dict.fromkeys(filter(None, (patch, fastest, lean))))
+
+
+def assumption_text(remedy: Remedy) -> str:
+    if not remedy.assumptions:
+        return ""
+    how = " A patch holds it only with --unsafe-fixes." if remedy.diff and not remedy.ran_as_patch else ""
+    return f"Unsafe: it assumes that {', and that '.join(remedy.assumptions)}.{how}"
 
 
 def fixes_text(remedies: Sequence[Remedy], emulated: bool) -> list[str]:
@@ -33,7 +40,7 @@ def fixes_text(remedies: Sequence[Remedy], emulated: bool) -> list[str]:
     lines = ["Fixes, each measured interleaved with the original" + " (emulated step)" * emulated if shown else "Fixes"]
     for number, remedy in enumerate(shown, start=1):
         lines += _text(f"{number}. {remedy.name}: {_speed(remedy)}", 1)
-        for sentence in filter(None, (_costs(remedy), remedy.proof, *remedy.cautions)):
+        for sentence in filter(None, (assumption_text(remedy), _costs(remedy), remedy.proof, *remedy.cautions)):
             lines += _text(sentence, 2)
         how = "" if remedy.diff else "Paste this once `model` and `dataset` (for arrays, `x` and `y`) exist:"
         lines += _text(how, 2) if how and "# Build the dataset in this order" not in remedy.code else []
@@ -43,7 +50,13 @@ def fixes_text(remedies: Sequence[Remedy], emulated: bool) -> list[str]:
     elif all(each.stores for each in shown):
         lines += _text("No fix that stores nothing was shown to help.", 1)
     if others:
-        lines += _text("Also measured: " + "; ".join(f"{each.name} {gain(each.speedup or 0)}" for each in others), 1)
+        lines += _text(
+            "Also measured: "
+            + "; ".join(
+                f"{each.name} {gain(each.speedup or 0)}{' (unsafe)' * bool(each.assumptions)}" for each in others
+            ),
+            1,
+        )
     refused = ((each.reason or "", each.name) for each in remedies if each.speedup is None and each.applies)
     for reason, names in grouped(refused).items():
         lines += _text(f"Not offered: {', '.join(names)}: {reason}", 1)

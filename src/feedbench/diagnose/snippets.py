@@ -20,6 +20,7 @@ def from_sequence(signature: str, shuffled: bool) -> str:
     indices = "tf.random.shuffle(tf.range(len(source))).numpy()" if shuffled else "range(len(source))"
     return f"""\
 def read_batches(source=dataset):
+    getattr(source, "on_epoch_begin", lambda: None)()
     for index in {indices}:
         yield source[index]
     source.on_epoch_end()

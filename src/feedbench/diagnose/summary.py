@@ -68,7 +68,8 @@ def _next(diagnosis: Diagnosis, cause: Finding | None) -> str:
     # A fix that was measured comes first, unless removing the cause promises much more.
     promised = 1 / max(1 - (cause.cost or 0.0), 1e-9) if cause else 1.0
     if best and best.speedup and (best.speedup**2 >= promised or best.speedup > 2):
-        return f'use the fix "{best.name}" below, which is {gain(best.speedup)} as fast.'
+        if_it_holds = ", if its assumption holds for your job" if best.assumptions else ""
+        return f'use the fix "{best.name}" below, which is {gain(best.speedup)} as fast{if_it_holds}.'
     if finding := cause or next(iter(faults), None):
         return finding.change[0].lower() + finding.change[1:]
     if not diagnosis.time:

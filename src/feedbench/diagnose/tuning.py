@@ -2,24 +2,24 @@
 
 import contextlib
 import functools
+import itertools
 import time
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from pathlib import Path
 
-from feedbench.diagnose.fixes import Addition, FixContext, NotOffered, Planner
-from feedbench.diagnose.patch.patcher import Patcher
-from feedbench.diagnose.patch.source_file import Unpatchable
-from feedbench.diagnose.patch.verification import difference_of_patched
+from feedbench.diagnose.fixes import Addition, FixContext, NotOffered
+from feedbench.diagnose.offers import Offers
 from feedbench.diagnose.plan import Plan
 from feedbench.diagnose.rewrites.rewrite import Rewrite
 from feedbench.diagnose.rewrites.search import Search
+from feedbench.diagnose.selection import NOT_CHOSEN
 from feedbench.diagnose.trials import Clock, Trials
 from feedbench.measure.measurement import Measurement
 from feedbench.measure.prepared import PreparedPipeline
+from feedbench.model.errors import FeedbenchError
 from feedbench.model.findings import Remedy
 from feedbench.model.inspection import Inspection
-from feedbench.model.rewrites import TOLERANCE, Proof, Recipe
+from feedbench.model.rewrites import TOLERANCE, Proof, Recipe, ValidationData
 from feedbench.model.runs import Case
 from feedbench.process.protocol import RewriteJob
 from feedbench.process.worker_handle import OutOfTime, Worker
@@ -29,6 +29,7 @@ _SEARCH_SHARE, _SCREENING_SHARE = 0.3, 0.45
 _LONGEST_TRY_S = 30.0
 _LEAST_GAIN = 1.1
 """In the one round of the screening."""
+_MOST_PATCHES_CHECKED = 3
 
 
 class _Trier:
@@ -44,6 +45,17 @@ class _Trier:
     def prove(self, recipe: Recipe) -> Proof:
         return self._job().prove(recipe)
 
+    def cache_bytes(self, recipe: Recipe, elements: int) -> float | None:
+        return self._job().cache_bytes(recipe, elements)
+
+    def validation_data(self) -> ValidationData:
+        try:
+            return self._job().validation_data()
+        except OutOfTime:
+            raise
+        except FeedbenchError as error:
+            raise NotOffered(error.summary[:200]) from None
+
     def _job(self) -> RewriteJob:
         if not self._worker or self._worker.closed:
             prepared = self._prepared
@@ -57,30 +69,46 @@ class Tuning:
         self, measurement: Measurement, case: Case, inspection: Inspection, context: FixContext, clock: Clock
     ) -> None:
         self._measurement, self._case, self._inspection, self._clock = measurement, case, inspection, clock
-        self._planner = planner = Planner(case, inspection, context)
-        compile_site = inspection.model.compile_site if inspection.model else None
-        self._patcher = Patcher(planner.chain, compile_site, Path(context.pipeline.cwd))
-        self._texts = functools.cache(self._patcher.texts)
+        self._offers, self._selection = Offers(measurement.prepared, case, inspection, context), context.selection
+        self._planner = self._offers.planner
         self._search: Search | None = None
         self._trials: list[Trials] = []
         self._refused: list[Plan] = []
-        self._wrong_patches: dict[Recipe, str] = {}
+        self._lesser_patches: list[Plan] = []
+        """Parts of the best patch, to fall back on if that is wrong."""
         self.notes: list[str] = []
 
     def run(self, wants_patch: bool, say: Callable[[str], None]) -> None:
         with contextlib.suppress(OutOfTime), contextlib.ExitStack() as stack:
-            inputs = self._search_inputs(stack, say)
-            if not (finalists := self._screen(inputs, say)):
+            trier = _Trier(self._measurement.prepared, stack)
+            inputs = self._search_inputs(trier, say)
+            if not (finalists := self._screen(inputs, functools.cache(trier.validation_data), say)):
                 return
             finalists = [plan for plan in finalists if self._is_proven(plan)]
+            lesser = [plan for plan in self._lesser_patches if plan.rewrite and self._is_proven(plan)] * wants_patch
             stack.close()
-            best = next((plan for plan in finalists if plan.rewrite and self._is_patchable(plan.rewrite)), None)
-            if wants_patch and best:
-                say("Checking the patched copy")
-                finalists = [self._as_patch(plan) if plan is best else plan for plan in finalists]
+            if wants_patch:
+                finalists = self._with_a_patch(finalists, lesser, say)
             say("Measuring the best fixes")
             self._trials.append(final := Trials(self._measurement, self._case, self._clock))
             final.run(self._inspection, finalists, say)
+
+    def _with_a_patch(self, finalists: list[Plan], lesser: list[Plan], say: Callable[[str], None]) -> list[Plan]:
+        """The patched copy comes first, so that it is measured even if time is short."""
+        offers, patched = self._offers, None
+        candidates = (plan for plan in (*finalists, *lesser) if plan.rewrite and offers.is_for_the_patch(plan.rewrite))
+        for plan in itertools.islice(candidates, _MOST_PATCHES_CHECKED):
+            say(f"Checking the patched copy: {plan.name}")
+            if patched := offers.verified(plan):
+                break
+            if plan.rewrite and (reason := offers.why_wrong(plan.rewrite)):
+                self._refused.append(Plan(plan.name, reason=reason))
+            else:  # The original does not run far enough, so no other patch could be checked either.
+                break
+        others = (
+            plan for plan in finalists if plan != patched and not (plan.rewrite and offers.why_wrong(plan.rewrite))
+        )
+        return self._distinct([*filter(None, [patched]), *others])
 
     def remedies(self) -> tuple[Remedy, ...]:
         """Helpful fixes come first, by speed-up, and unmeasured fixes come last."""
@@ -91,38 +119,41 @@ class Tuning:
                     found[plan.name] = self._described(plan, remedy)
         return tuple(sorted(found.values(), key=lambda remedy: (not remedy.helps, -(remedy.speedup or 0))))
 
-    def _search_inputs(self, stack: contextlib.ExitStack, say: Callable[[str], None]) -> list[Rewrite]:
-        """The best rewrites with and without a cache, and if those cannot be patched, the best that can."""
-        prepared, planner = self._measurement.prepared, self._planner
+    def _search_inputs(self, trier: _Trier, say: Callable[[str], None]) -> list[Rewrite]:
+        """The best rewrites with and without a cache, and if those may not enter the patch, the best that may."""
+        planner = self._planner
         if not (self._inspection.chain and (self._inspection.kind == "dataset" or planner.chain.sequence)):
             return []
         say("Trying rewrites of the input")
         stages = self._inspection.stages
-        self._search = search = Search(
-            _Trier(prepared, stack), planner.chain, stages, planner.room, self._after(_SEARCH_SHARE)
-        )
+        self._search = search = Search(trier, planner.chain, stages, planner.room, self._after(_SEARCH_SHARE))
         ways = [search.storing_nothing, search.with_a_cache] if planner.input_matters else [search.for_memory]
         found: list[Rewrite] = []
         for way in ways if self._inspection.kind == "dataset" else ():
-            best = way(lambda _: True)
+            best = way(self._is_chosen)
             found += [best, *([] if not best.names or self._is_patchable(best) else [way(self._is_patchable)])]
         self._refused += [Plan(name, reason=why, applies=applies) for name, (why, applies) in search.refused.items()]
         if search.is_cut_short:
             self.notes.append("not all rewrites were tried; raise --budget")
         return [each for each in dict.fromkeys(found) if each.names]
 
-    def _screen(self, inputs: Sequence[Rewrite], say: Callable[[str], None]) -> list[Plan]:
+    def _screen(
+        self, inputs: Sequence[Rewrite], validation: Callable[[], ValidationData], say: Callable[[str], None]
+    ) -> list[Plan]:
         """Measures each input, and each addition to the fastest of them. Returns the best combinations."""
         planner, search = self._planner, self._search
         base = max(inputs, key=search.speed, default=planner.original) if search else planner.original
         of_inputs = self._distinct(map(planner.plan, sorted(inputs, key=lambda each: each is not base)))
         of_inputs += [planner.plan_with(name, each, planner.original) for name, each in planner.other_inputs().items()]
+        if any(each.stores for each in inputs) and not any(each.stores and self._is_patchable(each) for each in inputs):
+            of_inputs.append(planner.plan_with("cache of the batches", planner.cache_of_the_batches, planner.original))
         option_of_data = (
             search.best_option(base)
             if search and planner.input_matters and self._inspection.kind == "dataset"
             else None
         )
         last_stages = ({"tf.data options": option_of_data} if option_of_data else {}) | planner.last_stages()
+        last_stages["validation cache"] = cache_validation = functools.partial(planner.validation_cache, validation)
         stages, options = (
             {each: planner.plan_with(name, each, base) for name, each in additions.items()}
             for additions in (last_stages, planner.options())
@@ -140,7 +171,10 @@ class Tuning:
 
         level = next((screening.gain(plan) for plan in of_inputs if plan.rewrite is base), 0.0) or 1.0
         additions = [each for each, plan in stages.items() if has_helped(plan, level)]
+        if cache_validation not in additions and screening.gain(stages[cache_validation]) > level:
+            additions.append(cache_validation)  # Its share of the epoch grows once the other fixes have helped.
         option: list[Addition] = []
+        good_options = [each for each, plan in options.items() if has_helped(plan, level)]
         for each, plan in options.items():
             if has_helped(plan, level):
                 option, level = [each], screening.gain(plan)
@@ -154,9 +188,16 @@ class Tuning:
         bases = [*(plan.rewrite for plan in helpful if plan.rewrite), planner.original]
         patchable = next(each for each in bases if not each.names or self._is_patchable(each))
         lean = next(each for each in bases if not each.stores)
-        combined = [self._combined(each, option, additions) for each in (bases[0], patchable, lean)]
-        if not (combined[1] and combined[1].rewrite and self._is_patchable(combined[1].rewrite)):
-            combined.append(self._combined(patchable, [], []))
+        for_the_patch = [each for each in (*option, *reversed(good_options)) if self._may_add(patchable, each)][:1]
+        patch_stages = [each for each in additions if self._may_add(patchable, each)]
+        combined = [
+            self._combined(patchable, for_the_patch, patch_stages),
+            *(self._combined(each, option, additions) for each in (bases[0], lean)),
+        ]
+        if not (combined[0] and combined[0].rewrite and self._is_patchable(combined[0].rewrite)):
+            combined.insert(0, self._combined(patchable, [], []))
+        parts = (self._combined(patchable, [], patch_stages), self._combined(planner.original, for_the_patch, []))
+        self._lesser_patches = [plan for plan in parts if plan and plan not in combined]
         fastest_code = max(own_code, key=screening.gain)
         return self._distinct([*filter(None, combined), *([fastest_code] if has_helped(fastest_code, 1.0) else [])])
 
@@ -170,17 +211,19 @@ class Tuning:
         except NotOffered:
             return None
 
-    def _is_patchable(self, rewrite: Rewrite) -> bool:
-        return self._why_no_patch(rewrite) is None
-
-    def _why_no_patch(self, rewrite: Rewrite) -> str | None:
-        if self._inspection.kind != "dataset" and rewrite.recipe.steps:
-            return "the input is no tf.data.Dataset"
+    def _may_add(self, base: Rewrite, addition: Addition) -> bool:
         try:
-            self._texts(rewrite.recipe)
-        except Unpatchable as reason:
-            return str(reason)
-        return self._wrong_patches.get(rewrite.recipe)
+            return self._is_patchable(addition(base))
+        except NotOffered:
+            return False
+
+    def _is_chosen(self, rewrite: Rewrite) -> bool:
+        if not (is_chosen := self._selection.allows(*rewrite.names)):
+            self._refused.append(Plan(rewrite.names[-1], reason=NOT_CHOSEN, applies=False))
+        return is_chosen
+
+    def _is_patchable(self, rewrite: Rewrite) -> bool:
+        return self._selection.allows(*rewrite.names) and self._offers.is_for_the_patch(rewrite)
 
     def _is_proven(self, plan: Plan) -> bool:
         if not (plan.rewrite and (plan.replayed or plan.rewrite.recipe.wrapper)):
@@ -196,24 +239,11 @@ class Tuning:
     def _proof(self, plan: Plan) -> Proof | None:
         return self._search.proof_of(plan.rewrite) if self._search and plan.rewrite else None
 
-    def _as_patch(self, plan: Plan) -> Plan:
-        assert plan.rewrite
-        patched = replace(plan, patched=self._texts(plan.rewrite.recipe))
-        prepared = self._measurement.prepared
-        if difference := difference_of_patched(prepared, patched, self._planner.chain):
-            self._wrong_patches[plan.rewrite.recipe] = difference
-            return plan
-        return patched
-
     def _described(self, plan: Plan, remedy: Remedy) -> Remedy:
         if not remedy.speedup:
             return remedy
         remedy = replace(remedy, stores=plan.stores, proof=self._proof_text(plan), ran_as_patch=bool(plan.patched))
-        if not (rewrite := plan.rewrite):
-            return remedy
-        if reason := self._why_no_patch(rewrite):
-            return replace(remedy, cautions=(*rewrite.cautions, f"This is no patch, because {reason}."))
-        return replace(remedy, cautions=rewrite.cautions, diff=self._patcher.diff(self._texts(rewrite.recipe)))
+        return self._offers.described(plan, remedy)
 
     def _proof_text(self, plan: Plan) -> str:
         if not (proof := self._proof(plan)) or proof.problem:

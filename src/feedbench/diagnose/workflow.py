@@ -10,6 +10,7 @@ from feedbench.diagnose.checks import PASS_S, inspect, whole_pass_s
 from feedbench.diagnose.diagnosis import Diagnosis
 from feedbench.diagnose.fixes import FixContext
 from feedbench.diagnose.in_tests import with_findings
+from feedbench.diagnose.selection import Selection
 from feedbench.diagnose.summary import summary
 from feedbench.diagnose.trials import Clock
 from feedbench.diagnose.tuning import Tuning
@@ -37,20 +38,28 @@ _ROOM_FOR_A_WORKER = 2.0
 _CLOSING_SHARE = 0.06
 """Of the budget, for ending the workers and writing the output."""
 _BEYOND_THE_SAMPLE = "not checked beyond the sample: order, repeated examples and whether a cache fills"
+_CHECKING_SHARE, _PATCH_SET_UPS = 1 / 3, 3
+"""A patch adds this share of the budget, and the set-ups of the patched copy and of the two whole runs."""
+_SAFE_FIXES = Selection()
 _PLAN = SamplingPlan(1, 2, seconds=1.5)
 
 
 def diagnose(
-    runner: Runner, side: Side, request: Request, budget_s: float = BUDGET_S, remedies: bool = True, patch: bool = False
+    runner: Runner,
+    side: Side,
+    request: Request,
+    budget_s: float = BUDGET_S,
+    fixes: Selection | None = _SAFE_FIXES,
+    patch: bool = False,
 ) -> Diagnosis:
-    """Raises FeedbenchError where the pipeline cannot be run."""
+    """With None for `fixes`, it tries none. Raises FeedbenchError where the pipeline cannot be run."""
     began = time.monotonic()
     runner.say("Starting TensorFlow")
     runner.pool.warm_up(side)
     if refused := runner.check_requirements(request, side):
         raise FeedbenchError(f"{request.case.id} {refused.reason}.")
     with runner.pool.sharing_a_worker():
-        return _Workflow(runner, side, request, began, budget_s).run(remedies, patch)
+        return _Workflow(runner, side, request, began, budget_s).run(fixes, patch)
 
 
 class _Workflow:
@@ -77,12 +86,12 @@ class _Workflow:
         self._sampled = bool(self._measurement.pace.windowed or prepared.scan.nominal or prepared.scan.caches.shortened)
         self._case, self._inspection = self._measurement.fill(request.case), Inspection()
 
-    def run(self, remedies: bool, patch: bool) -> Diagnosis:
+    def run(self, fixes: Selection | None, patch: bool) -> Diagnosis:
         try:
             self._inspect()
             self._count_copies()
-            if remedies:
-                self._try_fixes(patch)
+            if fixes:
+                self._try_fixes(fixes, patch)
         except KeyboardInterrupt:
             self._warn("interrupted: this is what had been measured by then")
             return self._diagnosis(complete=False)
@@ -123,12 +132,16 @@ class _Workflow:
             self._measurement.count_copies(dummy_model=self._inspection.has_plain_model)
         self._conclude()
 
-    def _try_fixes(self, patch: bool) -> None:
+    def _try_fixes(self, fixes: Selection, patch: bool) -> None:
         prepared, case, began, budget_s = self._prepared, self._case, self._began, self._budget_s
         gpu, scan = "/GPU:0" if prepared.description.gpus else None, prepared.scan
-        context = FixContext(prepared.pipeline, case.loop, scan.endless, self._sampled, gpu)
+        context = FixContext(prepared.pipeline, case.loop, scan.endless, self._sampled, gpu, selection=fixes)
         aim_s = budget_s * _AIM_SHARE
-        deadline = began + budget_s * (1 - _CLOSING_SHARE) + (self._setup_s if patch else 0.0)
+        deadline = (
+            began
+            + budget_s * (1 - _CLOSING_SHARE)
+            + patch * (budget_s * _CHECKING_SHARE + _PATCH_SET_UPS * self._setup_s)
+        )
         tuning = Tuning(self._measurement, case, self._inspection, context, Clock(began + aim_s, deadline))
         try:
             with self._runner.pool.until(deadline):

@@ -89,5 +89,7 @@ class Remedy:
     proof: str = ""
     """What was compared to show that the data stays the same."""
     cautions: tuple[str, ...] = ()
+    assumptions: tuple[str, ...] = ()
+    """What must hold for training to stay the same, and could not be checked. With any, the fix is unsafe."""
     applies: bool = True
     """False if it was not tried only because the pipeline has no use for it."""

@@ -168,6 +168,8 @@ class ModelProbe:
     all_eager: bool = False
     """Whether `tf.config.run_functions_eagerly` is on."""
     compile_site: Site | None = None
+    draws_in_python: bool = False
+    """Whether an eager step uses a random generator of Python or NumPy."""
 
 
 @dataclass(frozen=True)
@@ -252,6 +254,12 @@ class Inspection:
     chain: Chain | None = None
     has_class_weight: bool = False
     validation_steps: int = 0
+    validation_fills_cache: bool = False
+    """Whether the validation reads a cache of the training data to its end."""
+    batch_callbacks: tuple[str, ...] = ()
+    """The callbacks that act on single batches."""
+    files: tuple[str, ...] = ()
+    """The user's files that the job has run or imported."""
     is_whole_job: bool = False
     """Whether all code up to the training has run, and not only a function that returns the input."""
     gaps: tuple[Gap, ...] = ()

@@ -1,7 +1,8 @@
 """A pipeline as the chain of calls that built it, and recipes that build it in another way."""
 
-from dataclasses import dataclass
-from typing import Literal
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Literal, get_args
 
 Effect = Literal["pure", "reads", "random", "state"]
 """A stage's function `reads` if it depends on a variable, and has `state` if the order of its calls may matter."""
@@ -9,6 +10,7 @@ BatchForm = Literal["as is", "vectorised", "partly vectorised"]
 """How a map takes a batch. In the last form, some ops run in a loop over the examples."""
 Order = Literal["fixed", "elements", "groups", "within batches"]
 """What is shuffled anew in each pass. The elements of a group, such as a file, keep their order."""
+Place = Literal["input", "validation", "compile"]
 Arguments = tuple[tuple[str, str], ...]
 """Parameter names with Python expressions."""
 
@@ -26,6 +28,10 @@ def vectorised(function):
         return tf.vectorized_map(lambda example: function(*example), batch, warn=False)
     return of_batch
 '''
+
+
+def strongest(effects: Iterable[Effect]) -> Effect:
+    return max(effects, key=get_args(Effect).index)
 
 
 @dataclass(frozen=True)
@@ -52,6 +58,11 @@ class StageCall:
     """As TensorFlow sees it, which then leaves a map serial."""
     effect: Effect = "pure"
     python: bool = False
+    seeded: bool = False
+    """Whether a seed may fix its random numbers."""
+    drops_rows: bool = False
+    """Whether a `batch` leaves out a short last batch."""
+    has_cycle_length: bool = False
     batch_form: BatchForm | None = None
     columns: tuple[str, ...] = ()
     """Those that a map passes on unchanged, or that a filter reads."""
@@ -76,6 +87,7 @@ class Chain:
     head_bytes: float | None = None
     """For each of them."""
     head_is_cached: bool = False
+    head_runs_python: bool = False
     site: Site | None = None
     """Where the user's code makes the source."""
     reader: str = ""
@@ -109,6 +121,10 @@ class Recipe:
     compile: Arguments = ()
     helpers: tuple[str, ...] = ()
     """The definitions of the functions that the expressions use."""
+    validation: Literal["", "pure", "python"] = ""
+    """If given, the validation data is cached. It says what makes that data."""
+    remarks: tuple[tuple[Place, str], ...] = field(default=(), compare=False)
+    """Comments for the patch."""
 
 
 @dataclass(frozen=True)
@@ -121,3 +137,12 @@ class Proof:
     random: bool = False
     """Whether some columns are random, so that only their statistics could be compared."""
     problem: str | None = None
+
+
+@dataclass(frozen=True)
+class ValidationData:
+    """A validation set that gave the same examples in two whole passes."""
+
+    bytes: float
+    examples: int
+    python: bool

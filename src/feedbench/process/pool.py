@@ -77,9 +77,9 @@ class WorkerPool:
             self._sharing = False
             self.end_shared_worker()
 
-    def end_shared_worker(self) -> None:
-        while self._shared:
-            self._shared.popitem()[1].close()
+    def end_shared_worker(self, patched_only: bool = False) -> None:
+        for patched in [each for each in self._shared if each or not patched_only]:
+            self._shared.pop(patched).close()
 
     def warm_up(self, *sides: Side, counting: bool = True) -> None:
         """Imports TensorFlow on all sides in parallel, and waits until every import has finished."""

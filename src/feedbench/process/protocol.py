@@ -27,8 +27,9 @@ from feedbench.model.inspection import (
     ValidationOverrun,
 )
 from feedbench.model.pipeline import Pipeline
-from feedbench.model.rewrites import Chain, Proof, Recipe, StageCall
+from feedbench.model.rewrites import Chain, Proof, Recipe, StageCall, ValidationData
 from feedbench.model.script_calls import ScriptCalls
+from feedbench.model.whole_run import WholeRun
 
 FailureKind = Literal["out-of-memory", "missing-module", "absent", "exited", "other"]
 IMPORT_LATER = "FEEDBENCH_IMPORT_LATER"
@@ -448,8 +449,32 @@ class RewriteJob(Job):
         """The seconds per example, after any cache has filled."""
 
     @abstractmethod
+    def cache_bytes(self, recipe: Recipe, elements: int) -> float | None:
+        """What a cache after the recipe would hold of that many elements. None if that cannot be bounded."""
+
+    @abstractmethod
+    def validation_data(self) -> ValidationData:
+        """Raises FeedbenchError with the reason why it must not be cached."""
+
+    @abstractmethod
     def prove(self, recipe: Recipe) -> Proof:
-        """Compares the data with the original's. For a `PyDataset`, the recipe reads it with several threads."""
+        """Compares the data with the original's. For a `PyDataset`, the recipe reads it with several workers."""
+
+
+@dataclass
+class WholeRunJob(Job):
+    """Runs a script to its end. Each `fit` has a few epochs of about `steps`, which is a multiple of `group`."""
+
+    module = "whole_run"
+    can_share_a_worker = False
+    pipeline: Pipeline
+    steps: int
+    group: int
+    chance: int = 0
+    """It is added to each seed of TensorFlow."""
+
+    @abstractmethod
+    def run(self) -> WholeRun: ...
 
 
 @dataclass

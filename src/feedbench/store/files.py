@@ -29,8 +29,8 @@ def write_json(path: Path, data: Any) -> None:
     write_text(path, json.dumps(data, indent=2, allow_nan=False) + "\n")
 
 
-def write_text(path: Path, text: str) -> None:
-    path, content = Path(path), text.encode("utf-8", "backslashreplace")
+def write_text(path: Path, text: str, errors: str = "backslashreplace") -> None:
+    path, content = Path(path), text.encode("utf-8", errors)
     try:
         if (descriptor := _descriptor(path)) is not None:
             sys.stdout.flush()

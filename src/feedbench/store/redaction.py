@@ -23,7 +23,7 @@ _KEPT = {
 """The fields that hold feedbench's own words, versions, and names from the source code."""
 _IDS = {"id", "test", "cases", "covers", "failed_tests", "unselected"}
 _SIDES = {"side", "against", "differences"}
-_OWN_SENTENCES = {"cause", "message", "change", "proof", "cautions", "unranked"}
+_OWN_SENTENCES = {"cause", "message", "change", "proof", "cautions", "assumptions", "unranked"}
 _PROBLEM = "feedbench::"
 _REPEAT = re.compile(r" \(\d+\)$")
 """Ends the label of a side that was given twice."""

@@ -58,7 +58,7 @@ class Caches:
         return {
             numbers[id(dataset)]: index
             for index, dataset in enumerate(graph.datasets)
-            if id(dataset) in numbers and _is_read_to_its_end(graph.nodes, index)
+            if id(dataset) in numbers and is_read_to_its_end(graph.nodes, index)
         }
 
     def fills_within(self, number: int, seconds: float) -> bool:
@@ -96,7 +96,7 @@ def read_all(dataset: Any) -> int:
     return int(dataset.reduce(0, _no_autograph(lambda count, _: count + 1)))
 
 
-def _is_read_to_its_end(nodes: tuple[Node, ...], cache: int) -> bool:
+def is_read_to_its_end(nodes: tuple[Node, ...], cache: int) -> bool:
     """A cache that is only partly read is thrown away. Filling it would hide that fault."""
     if nodes[cache].length == -1 or "cache" in kinds_after(nodes, cache):
         return False

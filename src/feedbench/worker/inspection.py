@@ -28,8 +28,10 @@ from feedbench.model.inspection import (
 )
 from feedbench.model.rewrites import Chain
 from feedbench.process.protocol import InspectionJob
-from feedbench.worker import clock, memory_leak, resources, tf_compat
+from feedbench.worker import clock, memory_leak, resources, tf_compat, user_code
 from feedbench.worker.batch_layout import BatchLayout
+from feedbench.worker.caches import is_read_to_its_end
+from feedbench.worker.callbacks import acts_on_batches, listed
 from feedbench.worker.dataset_graph import DatasetGraph
 from feedbench.worker.empty_epochs import empty_epochs
 from feedbench.worker.fingerprints import Fingerprints
@@ -76,6 +78,11 @@ class Inspect(InspectionJob):
             fit_shuffles=bool(self._source.keywords.get("shuffle", True)),
             is_whole_job=bool(self.pipeline.script),
             validation_steps=int(self._source.keywords.get("validation_steps") or 0),
+            validation_fills_cache=self._validation_fills_cache(),
+            batch_callbacks=tuple(
+                type(each).__name__ for each in listed(self._source.keywords.get("callbacks")) if acts_on_batches(each)
+            ),
+            files=user_code.own_files(),
             has_class_weight=self._source.keywords.get("class_weight") is not None,
         )
 
@@ -224,6 +231,17 @@ class Inspect(InspectionJob):
                 return None
             growths.append(Growth("epoch" if per == "epoch" else "rebuild", kept, least_bytes))
         return tuple(growths)
+
+    def _validation_fills_cache(self) -> bool:
+        data = self._source.keywords.get("validation_data")
+        if not (self._is_dataset and isinstance(data, tf.data.Dataset)) or self._source.keywords.get(
+            "validation_steps"
+        ):
+            return False
+        graph = DatasetGraph(data)
+        caches = (index for index, node in enumerate(graph.nodes) if node.kind == "cache")
+        read_whole = (graph.datasets[index] for index in caches if is_read_to_its_end(graph.nodes, index))
+        return any(cache is each for cache in read_whole for each in self._graph.datasets)
 
     @property
     def _is_dataset(self) -> bool:

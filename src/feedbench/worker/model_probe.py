@@ -10,6 +10,7 @@ from feedbench.worker import tf_compat
 from feedbench.worker.batch_layout import names_of
 from feedbench.worker.keras_steps import STEP_NAMES
 from feedbench.worker.plain_step import PlainStep
+from feedbench.worker.rewriting.effects import RandomGenerators
 
 _PASS_ON = {"Identity", "Reshape", "ExpandDims", "Squeeze", "StridedSlice", "EnsureShape", "ConcatV2", "Pack"}
 _SHAPE_ONLY = {"Shape", "ShapeN", "Size", "Rank", "ZerosLike", "OnesLike"}
@@ -49,8 +50,17 @@ def probe_model(model: Any, batch: Any, loop: str) -> ModelProbe:
         keras=tf_compat.keras_major(),
         narrowed=tuple(wide),
         untraced=untraced,
+        draws_in_python=eager and not distributed and _draws_in_python(getattr(model, step_name), batch),
         all_eager=tf.config.functions_run_eagerly(),
     )
+
+
+def _draws_in_python(step: Callable[[Any], Any], batch: Any) -> bool:
+    """A graph would draw such a number only once."""
+    step(batch)  # Building the model draws its seeds.
+    generators = RandomGenerators()
+    step(batch)
+    return generators.have_moved()
 
 
 def _narrowed(model_step: Callable[[Any], Any], batch: Any) -> list[str]:

@@ -2,13 +2,13 @@
 
 import contextlib
 import functools
+import os
 import shutil
 import time
 from pathlib import Path
 
 from feedbench.model.errors import FeedbenchError
-
-_CGROUP = Path("/sys/fs/cgroup")
+from feedbench.worker.control_groups import room_in_groups, slurm_limit_bytes
 
 
 class ActiveTime:
@@ -47,11 +47,12 @@ def resident_at_start() -> int | None:
 
 
 def free_memory_bytes() -> int | None:
-    """The free memory of the host, or of the container if that is less. The page cache counts as free."""
+    """The free memory of the host, or of the container or Slurm job if that is less. The page cache counts as free."""
     limits = [memory_status("MemAvailable", "/proc/meminfo")]
-    with contextlib.suppress(OSError, ValueError, KeyError):
-        used = dict(line.split() for line in (_CGROUP / "memory.stat").read_text().splitlines())
-        limits.append(int((_CGROUP / "memory.max").read_text()) - int(used["anon"]))
+    with contextlib.suppress(OSError):
+        limits += room_in_groups(Path("/proc/self/cgroup").read_text())
+    if of_slurm := slurm_limit_bytes(os.environ):
+        limits.append(of_slurm - (memory_status("VmRSS") or 0))
     return min((limit for limit in limits if limit is not None), default=None)
 
 

@@ -3,24 +3,27 @@
 import functools
 import itertools
 import time
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import Any
 
 import tensorflow as tf
 
-from feedbench.model.rewrites import Chain, Proof, Recipe, StageCall
+from feedbench.model.errors import FeedbenchError
+from feedbench.model.rewrites import Chain, Proof, Recipe, StageCall, ValidationData
 from feedbench.process.protocol import RewriteJob
 from feedbench.worker import clock
 from feedbench.worker.caches import read_all
+from feedbench.worker.dataset_graph import DatasetGraph
 from feedbench.worker.fingerprints import Fingerprints, leaves_of
-from feedbench.worker.inputs import as_tensors
 from feedbench.worker.loading import load
+from feedbench.worker.rewriting.cache_size import held_bytes
 from feedbench.worker.rewriting.comparison import proof_of
-from feedbench.worker.rewriting.facts import outline
+from feedbench.worker.rewriting.facts import order_of, outline
+from feedbench.worker.rewriting.parallel_reading import proof_of_workers
 from feedbench.worker.rewriting.replay import RecordedChain
 from feedbench.worker.rewriting.samples import sample_of
 from feedbench.worker.tally import eager_rows, size_of
+from feedbench.worker.validation import SEARCH_S
 
 _PASS_S, _TIMING_S = 0.25, 0.12
 _FEWEST_BATCHES = 4
@@ -31,13 +34,14 @@ _PROOF_PASSES = 2
 """A proof reads this many times the elements of a timed pass."""
 _MIXING = {"none": 0, "batch-order": 1, "order": 2}
 _FEWEST_TO_SHUFFLE = 8
-_THREADS = 8
+_LONGEST_SIZING_S = 10.0
 
 
 class Rewriting(RewriteJob):
     def __post_init__(self) -> None:
         self._loaded = load(self.pipeline)
-        self._value = self._loaded.source().value
+        source = self._loaded.source()
+        self._value, self._validation = source.value, source.keywords.get("validation_data")
 
     def outline(self) -> tuple[StageCall, ...]:
         return outline(self._chain) if isinstance(self._value, tf.data.Dataset) else ()
@@ -56,9 +60,37 @@ class Rewriting(RewriteJob):
             until = until or clock.now() + _TIMING_S
         return sum(times) / len(times)
 
+    def cache_bytes(self, recipe: Recipe, elements: int) -> float | None:
+        first = functools.partial(sample_of, self._chain, recipe, self._chain.source, shuffled=False)
+        return held_bytes(first, elements, _LONGEST_SIZING_S)
+
+    def validation_data(self) -> ValidationData:
+        if not isinstance(self._validation, tf.data.Dataset):
+            raise FeedbenchError("the validation data is no tf.data.Dataset")
+        graph = DatasetGraph(self._validation)
+        if any(node.kind == "cache" for node in graph.nodes):
+            raise FeedbenchError("the validation data is cached already")
+        if order_of(graph) is None:
+            raise FeedbenchError("the validation data may differ from epoch to epoch, and this would freeze it")
+        passes, until = (Fingerprints(batched=True), Fingerprints(batched=True)), time.monotonic() + 2 * SEARCH_S
+        size = 0
+        for hashes in passes:
+            for batch in self._validation:
+                hashes.add(batch)
+                size += sum(map(size_of, leaves_of(batch)))
+                if time.monotonic() > until:
+                    raise FeedbenchError(f"a validation takes over {SEARCH_S:g} s, so its size was not measured")
+            hashes.complete = True
+        if passes[0].change_to(passes[1]) in ("content", "all"):
+            raise FeedbenchError("the validation data differs from epoch to epoch, and this would freeze it")
+        python = any(node.python or node.kind == "generator" for node in graph.nodes)
+        return ValidationData(size / 2, passes[0].repeats().examples, python)
+
     def prove(self, recipe: Recipe) -> Proof:
         if not isinstance(self._value, tf.data.Dataset):
-            return self._prove_threads()
+            return proof_of_workers(
+                self._value, "use_multiprocessing" in "".join(recipe.helpers), _PROOF_PASSES * _PASS_S
+            )
         proof = proof_of(self._original_passes, self._two_passes(recipe), self._is_whole)
         problem = proof.problem or self._shuffling_difference(recipe) or self._reading_difference(recipe)
         return replace(proof, problem=problem)
@@ -155,12 +187,3 @@ class Rewriting(RewriteJob):
         sources = (self._chain.source, self._chain.source_for(recipe))
         old, new = (sorted(each.as_numpy_iterator()) for each in sources)
         return None if old == new else "it reads other records"
-
-    def _prove_threads(self) -> Proof:
-        sequence, until = self._value, time.monotonic() + _PROOF_PASSES * _PASS_S
-        indices = itertools.takewhile(lambda index: index < 2 or time.monotonic() < until, range(len(sequence)))
-        first = [as_tensors(sequence[index]) for index in indices]
-        old = first, [as_tensors(sequence[index]) for index in range(len(first))]
-        with ThreadPoolExecutor(_THREADS) as pool:
-            new = [list(map(as_tensors, pool.map(sequence.__getitem__, range(len(first))))) for _ in old]
-        return proof_of(old, new, whole=len(first) == len(sequence))

@@ -28,6 +28,7 @@ class SequenceBatches:
         self._as_fit = as_fit
 
     def __iter__(self) -> Iterator[Any]:
+        getattr(self._sequence, "on_epoch_begin", lambda: None)()  # Keras 2 has no such hook.
         indices = itertools.count() if self._length == np.inf else range(int(self._length or 0))
         if self._as_fit and has_workers(self._sequence):
             yield from self._read_ahead(indices, self._sequence.workers, self._sequence.use_multiprocessing)
@@ -38,10 +39,10 @@ class SequenceBatches:
     def _read_ahead(self, indices: Iterable[int], workers: int, processes: bool) -> Iterator[Any]:
         pool: Executor
         if processes:
-            pool = ProcessPoolExecutor(workers, multiprocessing.get_context("fork"), _inherit, (self._sequence,))
+            pool = ProcessPoolExecutor(workers, multiprocessing.get_context("fork"), inherit, (self._sequence,))
         else:
             pool = ThreadPoolExecutor(workers)
-        read = _read_inherited if processes else self._sequence.__getitem__
+        read = read_inherited if processes else self._sequence.__getitem__
         waiting: deque[Future[Any]] = deque()
         try:
             for index in indices:
@@ -54,10 +55,10 @@ class SequenceBatches:
             pool.shutdown(wait=False, cancel_futures=True)
 
 
-def _inherit(sequence: Any) -> None:
+def inherit(sequence: Any) -> None:
     np.random.seed()  # As in Keras, or every process would draw the same augmentation.
     _inherited[:] = [sequence]
 
 
-def _read_inherited(index: int) -> Any:
+def read_inherited(index: int) -> Any:
     return _inherited[0][index]

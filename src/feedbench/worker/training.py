@@ -40,6 +40,7 @@ class Training:
         fix_loop = None
         if pipeline.pasted:
             self._input, fix_loop = apply_fix(pipeline, self._input, first.model, first.placed)
+            self._keywords = {name: self._input.keywords[name] for name in self._keywords}
         self.stream = Stream(fix_loop or self._new_loop(), self.models, loaded, self._steps or 1)
 
     @property

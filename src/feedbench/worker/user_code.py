@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import os
+import sys
 import traceback
 from collections.abc import Iterator
 from pathlib import Path
@@ -32,6 +33,14 @@ def is_outside_frameworks(filename: str) -> bool:
         return False
     path = Path(filename)
     return _FRAMEWORKS.isdisjoint(path.parts[:-1]) if is_installed(path) else not filename.startswith(_STANDARD_LIBRARY)
+
+
+def own_files() -> tuple[str, ...]:
+    """The user's script, and each module of the user's that has been imported."""
+    modules = (vars(module).get("__file__") for module in list(sys.modules.values()) if hasattr(module, "__dict__"))
+    files = (real_name(file) for file in modules if isinstance(file, str) and file.endswith(".py"))
+    own = (file for file in files if is_outside_frameworks(file) and not is_installed(Path(file)))
+    return tuple(dict.fromkeys((*([_pipeline.script.file] if _pipeline.script else []), *own)))
 
 
 def frames_from(frame: FrameType | None) -> Iterator[FrameType]:

@@ -1,17 +1,21 @@
 """Changes to a syntax tree, which leave the rest of the text as it is."""
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import libcst as cst
 from libcst import matchers
 
-from feedbench.diagnose.patch.source_file import SourceFile, Unpatchable
+from feedbench.diagnose.patch import layout
+from feedbench.diagnose.patch.source_file import SourceFile, Unpatchable, code_of
 from feedbench.diagnose.rewrites.lines import call_text
 from feedbench.model.rewrites import ORIGINAL, Arguments, Step
 
 Edit = Callable[[cst.Call], cst.BaseExpression]
 """Gets a call in which the calls that it holds are edited already."""
+Remarks = Sequence[tuple[cst.Call, str]]
+"""Each becomes a comment above the statement of its call."""
 
 _NO_SPACE = cst.AssignEqual(cst.SimpleWhitespace(""), cst.SimpleWhitespace(""))
 
@@ -33,9 +37,9 @@ def with_arguments(call: cst.Call, changes: Arguments, parameters: Sequence[str]
         elif arguments and arguments[-1].star == "**":  # The dict may have this key too.
             given = arguments[-1].value
             items = (
-                _code(given)[1:-1].rstrip(", \n")
+                code_of(given)[1:-1].rstrip(", \n")
                 if isinstance(given, cst.Dict) and given.elements
-                else f"**{_code(given)}"
+                else f"**{code_of(given)}"
             )
             merged = cst.parse_expression(f'{{{items}, "{name}": {code}}}')
             arguments[-1] = arguments[-1].with_changes(value=merged)
@@ -85,19 +89,33 @@ def chained(start: cst.BaseExpression, calls: Sequence[cst.Call], like: cst.Call
     return value.with_changes(lpar=(*like.lpar, *value.lpar), rpar=(*value.rpar, *like.rpar))
 
 
-def edited(file: SourceFile, edits: Mapping[cst.Call, Edit], helpers: Sequence[str]) -> str:
+def edited(file: SourceFile, edits: Mapping[cst.Call, Edit], helpers: Sequence[str], remarks: Remarks) -> str:
     """The file's text with the edits, and with the helpers before the first top-level statement that changes."""
-    module = file.module.visit(_Editor(file, edits, helpers))
+    module = file.module.visit(_Editor(file, edits, helpers, remarks))
     return file.text_of(module)
 
 
 class _Editor(cst.CSTTransformer):
-    def __init__(self, file: SourceFile, edits: Mapping[cst.Call, Edit], helpers: Sequence[str]) -> None:
-        self._file, self._edits, self._helpers = file, edits, helpers
+    def __init__(
+        self, file: SourceFile, edits: Mapping[cst.Call, Edit], helpers: Sequence[str], remarks: Remarks
+    ) -> None:
+        self._file, self._edits, self._helpers, self._remarks = file, edits, helpers, remarks
+        self._width = layout.width_of(file.module.code)
         self._changed = {each for call in edits for each in file.ancestors(call)}
 
     def leave_Call(self, original_node: cst.Call, updated_node: cst.Call) -> cst.BaseExpression:
         return self._edits[original_node](updated_node) if original_node in self._edits else updated_node
+
+    def leave_SimpleStatementLine(
+        self, original_node: cst.SimpleStatementLine, updated_node: cst.SimpleStatementLine
+    ) -> cst.SimpleStatementLine:
+        if original_node not in self._changed:
+            return updated_node
+        room = self._width - self._file.start(original_node)[1]
+        if len(code_of(updated_node.body[0])) > len(code_of(original_node.body[0])):
+            updated_node = layout.within(updated_node, room, self._file.module.default_indent)
+        remarks = [text for call, text in self._remarks if original_node in self._file.ancestors(call)]
+        return layout.with_remarks(updated_node, remarks, room)
 
     def leave_IndentedBlock(
         self, original_node: cst.IndentedBlock, updated_node: cst.IndentedBlock
@@ -129,10 +147,15 @@ class _Editor(cst.CSTTransformer):
             name = function.name.value
             if name not in scope:
                 definitions += [function] if name in code else []
-            elif not any(_code(getattr(each, "node", module)) == _code(function) for each in scope[name]):
+            elif not any(code_of(getattr(each, "node", module)) == code_of(function) for each in scope[name]):
                 raise Unpatchable(f"{self._file.path.name} already uses the name {name}")
-        needs_tf = code.count("tf.") > module.code.count("tf.") or any("tf." in _code(each) for each in definitions)
-        return [cst.parse_statement("import tensorflow as tf")] * (needs_tf and "tf" not in scope) + definitions
+        needs_tf = code.count("tf.") > module.code.count("tf.") or any("tf." in code_of(each) for each in definitions)
+        needs_os = len(re.findall(r"\bos\.", code)) > len(re.findall(r"\bos\.", module.code))
+        imports = {
+            "import os": needs_os and "os" not in scope,
+            "import tensorflow as tf": needs_tf and "tf" not in scope,
+        }
+        return [*(cst.parse_statement(line) for line, is_needed in imports.items() if is_needed), *definitions]
 
     def _tidied(self, originals: Sequence[Any], statements: Sequence[Any]) -> list[Any]:
         """Leaves out a statement that has become `ds = ds`. Its comments go to the next statement."""
@@ -163,7 +186,3 @@ def _does_nothing(statement: cst.CSTNode) -> bool:
     return isinstance(assignment, cst.Assign) and all(
         each.target.deep_equals(assignment.value) for each in assignment.targets
     )
-
-
-def _code(node: cst.CSTNode) -> str:
-    return cst.Module([]).code_for_node(node).strip()

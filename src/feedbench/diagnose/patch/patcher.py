@@ -2,55 +2,118 @@
 
 import difflib
 import functools
-import os
 import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import libcst as cst
 
 from feedbench.diagnose.patch.edits import Edit, chained, edited, new_call, with_arguments
 from feedbench.diagnose.patch.flow import Flow
-from feedbench.diagnose.patch.placement import Located, Placement, Slot
-from feedbench.diagnose.patch.source_file import SourceFile, Unpatchable, path_of
+from feedbench.diagnose.patch.origins import Observed, require_same_in_every_run
+from feedbench.diagnose.patch.placement import Placement, Slot, shuffles, stores
+from feedbench.diagnose.patch.program import Program
+from feedbench.diagnose.patch.source_file import SourceFile, Unpatchable
+from feedbench.diagnose.patch.stage_calls import Located, calls_of, stages_of
+from feedbench.diagnose.patch.values import Code, Values, last_name
+from feedbench.diagnose.rewrites.lines import only_appends
 from feedbench.model.rewrites import Chain, Recipe, Site, Step
 
-_APPLIED = ("assert_cardinality", "copy_to_device")
+_PLAIN = (cst.Name, cst.Attribute, cst.Call, cst.Subscript)
+"""A method can follow these without brackets."""
 
 
 class Patcher:
-    def __init__(self, chain: Chain, compile_site: Site | None, folder: Path) -> None:
-        """Only files within `folder` are changed."""
-        self._chain, self._compile_site, self._folder = chain, compile_site, folder
-        self._files: dict[Path, SourceFile] = {}
+    def __init__(
+        self, chain: Chain, program: Program, compile_site: Site | None = None, fit_site: Site | None = None
+    ) -> None:
+        """Only files within the program's folder are changed."""
+        self._chain, self._program, self._compile_site, self._fit_site = chain, program, compile_site, fit_site
+        self._values = Values(program)
 
     def texts(self, recipe: Recipe) -> dict[str, str]:
-        """The new text of each file that changes, by its path. Raises Unpatchable."""
-        edits: defaultdict[SourceFile, dict[cst.Call, Edit]] = defaultdict(dict)
-        if self._chain.calls and recipe.steps != self._chain.unchanged.steps:
-            for call, edit in self._stage_edits(recipe.steps):
-                edits[call.file][call.node] = edit
-        if recipe.reader or recipe.wrapper or (recipe.steps and not self._chain.calls):
-            source = self._source(recipe)
-            edits[source.file][source.node] = functools.partial(_source_edit, recipe, bool(self._chain.calls))
+        """The new content of each file that changes, as `SourceFile.as_saved` gives it. Raises Unpatchable."""
+        of_input, of_others = self._input_edits(recipe), list[tuple[Located, Edit]]()
+        anchors = {"input": of_input[0][0]} if of_input else {}
+        if recipe.validation:
+            of_others.append(self._validation_edit(recipe))
+            anchors["validation"] = of_others[-1][0]
         if recipe.compile:
-            (call,) = self._named("compile", [self._compile_site], "the model is compiled by a library")
-            edits[call.file][call.node] = lambda node: with_arguments(node, recipe.compile)
-        return {str(file.path): edited(file, each, recipe.helpers) for file, each in edits.items()}
+            if not self._compile_site:
+                raise Unpatchable("the model is compiled by a library")
+            (anchors["compile"],) = calls_of(self._program, "compile", [self._compile_site])
+            of_others.append((anchors["compile"], lambda node: with_arguments(node, recipe.compile)))
+        edits: defaultdict[SourceFile, dict[cst.Call, Edit]] = defaultdict(dict)
+        for call, edit in (*of_input, *of_others):
+            if not call.file.path.is_relative_to(self._program.folder):
+                raise Unpatchable(f"{call.file.path.name} is outside the working folder")
+            earlier = edits[call.file].get(call.node)
+            edits[call.file][call.node] = functools.partial(_one_after_the_other, earlier, edit) if earlier else edit
+        remarks = [(anchors[place].node, text) for place, text in recipe.remarks if place in anchors]
+        return {
+            str(file.path): file.as_saved(edited(file, each, recipe.helpers, remarks)) for file, each in edits.items()
+        }
 
     def diff(self, texts: Mapping[str, str]) -> str:
-        """As `git apply` takes it in the folder."""
+        """As `git apply -p1` takes it in the folder."""
         lines: list[str] = []
         for path, text in sorted(texts.items()):
-            name = Path(path).relative_to(self._folder).as_posix()
-            old, new = (re.findall(r"[^\n]*\n|[^\n]+", each) for each in (self._files[Path(path)].text, text))
+            name = Path(path).relative_to(self._program.folder).as_posix()
+            file = self._program.file(Path(path))
+            old, new = (re.findall(r"[^\n]*\n|[^\n]+", each) for each in (file.as_saved(file.text), text))
             end = "\t" if " " in name else ""
             lines += difflib.unified_diff(old, new, f"a/{name}{end}", f"b/{name}{end}")
         return "".join(line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n" for line in lines)
 
+    def _input_edits(self, recipe: Recipe) -> list[tuple[Located, Edit]]:
+        """The edit that holds a new cache comes first."""
+        chain, edits = self._chain, list[tuple[Located, Edit]]()
+        try:
+            if chain.calls and recipe.steps != chain.unchanged.steps:
+                edits += self._stage_edits(recipe.steps)
+            if recipe.reader or recipe.wrapper or (recipe.steps and not chain.calls):
+                edits.append((self._source(recipe), functools.partial(_source_edit, recipe, bool(chain.calls))))
+        except Unpatchable:
+            if not (self._fit_site and only_appends(chain, recipe)) or recipe.wrapper:
+                raise
+            return [self._at_the_training_call(recipe)]
+        return edits
+
+    def _at_the_training_call(self, recipe: Recipe) -> tuple[Located, Edit]:
+        steps = recipe.steps[len(self._chain.calls) :]
+        return self._argument_edit("x", steps, replace(self._observed, shuffled=any(map(shuffles, steps))))
+
+    def _validation_edit(self, recipe: Recipe) -> tuple[Located, Edit]:
+        observed = Observed(python=recipe.validation == "python", order_matters=False)
+        return self._argument_edit("validation_data", [Step("cache")], observed)
+
+    def _argument_edit(self, name: str, steps: Sequence[Step], observed: Observed) -> tuple[Located, Edit]:
+        """Adds the steps to an argument of `fit`, where no other code can notice them."""
+        if not self._fit_site:
+            raise Unpatchable("the call of fit is not in the measured code")
+        (fit,) = calls_of(self._program, "fit", [self._fit_site])
+        names = [each.keyword.value if each.keyword else "" for each in fit.node.args]
+        names[:1] = ["x"] if names[:1] == [""] and not fit.node.args[0].star else names[:1]
+        if name not in names or not isinstance(value := fit.node.args[names.index(name)].value, _PLAIN):
+            raise Unpatchable(f"the argument {name} of fit at {fit.file.place_of(fit.node)} cannot be extended")
+        if not self._values.runs_at_most_once(Code(fit.file, fit.node)):
+            raise Unpatchable(f"the code at {fit.file.place_of(fit.node)} also runs for other data")
+        require_same_in_every_run(self._values, Code(fit.file, value), observed)
+
+        def edit(node: cst.Call) -> cst.Call:
+            arguments, place = list(node.args), names.index(name)
+            extended = chained(arguments[place].value, list(map(new_call, steps)), cst.Call(cst.Name("_")))
+            arguments[place] = arguments[place].with_changes(value=extended)
+            return node.with_changes(args=arguments)
+
+        return fit, edit
+
     def _stage_edits(self, steps: Sequence[Step]) -> list[tuple[Located, Edit]]:
-        calls, slots = self._stages, self._placement.slots(steps)
+        calls = self._stages
+        observed = replace(self._observed, shuffled=any(step.origin is None and shuffles(step) for step in steps))
+        slots = Placement(calls, self._values, observed).slots(steps)
 
         def written(step: Step) -> cst.Call:
             if step.origin is None:
@@ -68,53 +131,36 @@ class Patcher:
                 if slots.get(place, Slot(step.origin or 0, False)).call == index
             ]
             if here != [Step(self._chain.calls[index].method, index)]:
-                edits.append((call, functools.partial(edit, index, here)))
+                has_cache = any(step.origin is None and stores(step) for step in here)
+                edits.insert(0 if has_cache else len(edits), (call, functools.partial(edit, index, here)))
         return edits
 
     @functools.cached_property
-    def _placement(self) -> Placement:
-        return Placement(self._stages)
-
-    @functools.cached_property
     def _stages(self) -> list[Located]:
-        """Several calls of one method in one statement are told apart by their order."""
-        groups: defaultdict[tuple[str, cst.Call | None], list[int]] = defaultdict(list)
-        for index, call in enumerate(self._chain.calls):
-            around = self._file(call.site).calls_around(call.site.file, call.site.line)
-            groups["apply" if call.method in _APPLIED else call.method, next(iter(around), None)].append(index)
-        found: dict[int, Located] = {}
-        for (method, _), indices in groups.items():
-            sites = [self._chain.calls[index].site for index in indices]
-            found |= dict(zip(indices, self._named(method, sites, ""), strict=True))
-        return [found[index] for index in sorted(found)]
+        return stages_of(self._program, self._chain)
 
-    def _named(self, name: str, sites: Sequence[Site | None], without_a_site: str) -> list[Located]:
-        if not (site := sites[0]):
-            raise Unpatchable(without_a_site)
-        file = self._file(site)
-        calls = [
-            call
-            for call in file.calls_around(site.file, site.line)
-            if isinstance(call.func, cst.Attribute) and call.func.attr.value == name
-        ]
-        if len(calls) != len(sites):
-            raise Unpatchable(f"the call of {name} at {file.path.name}:{site.line} is ambiguous, or is made in a loop")
-        return [Located(file, call) for call in calls]
+    @property
+    def _observed(self) -> Observed:
+        return Observed({each.node for each in self._stages}, python=self._chain.head_runs_python)
 
     def _source(self, recipe: Recipe) -> Located:
         if not (site := self._chain.site):
             raise Unpatchable("the input is built in library code")
-        file = self._file(site)
+        file = self._program.file(self._program.path(site.file))
         calls = file.calls_around(site.file, site.line)
         if recipe.reader or recipe.wrapper:
-            calls = [call for call in calls if _last_name(call) == (self._chain.reader or self._chain.sequence_class)]
+            calls = [
+                call for call in calls if last_name(call.func) == (self._chain.reader or self._chain.sequence_class)
+            ]
         else:
             calls = [call for call in calls if _is_whole_value(file, call)]
         if len(calls) != 1:
             raise Unpatchable(f"the call that makes the input at {file.path.name}:{site.line} is ambiguous")
-        flow = Flow(file, [each.node for each in self._stages])
-        if not recipe.wrapper and flow.has_other_callers(flow.function_of(calls[0])):
+        flow = Flow(file, [each.node for each in self._stages], self._values)
+        if not recipe.wrapper and flow.is_shared(calls[0]):
             raise Unpatchable("the function that makes the input has several callers")
+        if not self._chain.calls and any(map(stores, recipe.steps)):
+            require_same_in_every_run(self._values, Code(file, calls[0]), self._observed)
         if (
             not flow.is_private(calls[0])
             if recipe.reader
@@ -123,13 +169,9 @@ class Patcher:
             raise Unpatchable("other code uses the dataset as it is now")
         return Located(file, calls[0])
 
-    def _file(self, site: Site) -> SourceFile:
-        path = Path(os.path.normpath(self._folder / path_of(site.file)))
-        if not path.is_relative_to(self._folder):
-            raise Unpatchable(f"{path.name} is outside the working folder")
-        if path not in self._files:
-            self._files[path] = SourceFile(path, self._folder)
-        return self._files[path]
+
+def _one_after_the_other(first: Edit, second: Edit, call: cst.Call) -> cst.BaseExpression:
+    return second(cst.ensure_type(first(call), cst.Call))
 
 
 def _source_edit(recipe: Recipe, has_stages: bool, call: cst.Call) -> cst.BaseExpression:
@@ -138,11 +180,6 @@ def _source_edit(recipe: Recipe, has_stages: bool, call: cst.Call) -> cst.BaseEx
         value = cst.Call(cst.Name(recipe.wrapper), [cst.Arg(value)])
     like = call.with_changes(func=cst.Name("_"))
     return chained(value, [] if has_stages else list(map(new_call, recipe.steps)), like)
-
-
-def _last_name(call: cst.Call) -> str:
-    name = call.func.attr if isinstance(call.func, cst.Attribute) else call.func
-    return name.value if isinstance(name, cst.Name) else ""
 
 
 def _is_whole_value(file: SourceFile, call: cst.Call) -> bool:

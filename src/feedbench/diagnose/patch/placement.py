@@ -8,16 +8,13 @@ import libcst as cst
 from libcst import metadata
 
 from feedbench.diagnose.patch.flow import Flow
-from feedbench.diagnose.patch.source_file import SourceFile, Unpatchable
+from feedbench.diagnose.patch.origins import Observed, require_same_in_every_run
+from feedbench.diagnose.patch.source_file import Unpatchable
+from feedbench.diagnose.patch.stage_calls import Located
+from feedbench.diagnose.patch.values import Code, Values
 from feedbench.model.rewrites import Step
 
 _MOST_MOVED = 4
-
-
-@dataclass(frozen=True)
-class Located:
-    file: SourceFile
-    node: cst.Call
 
 
 @dataclass(frozen=True, order=True)
@@ -28,15 +25,18 @@ class Slot:
 
 
 class Placement:
-    def __init__(self, calls: Sequence[Located]) -> None:
-        self._calls = calls
+    def __init__(self, calls: Sequence[Located], values: Values, head: Observed) -> None:
+        """`head` describes what comes before the calls that can move."""
+        self._calls, self._values, self._head = calls, values, head
+        self._refusal = ""
         nodes = {each.node for each in calls}
-        self._flows = [Flow(each.file, nodes) for each in calls]
+        self._flows = [Flow(each.file, nodes, values) for each in calls]
         self._private = [flow.is_private(each.node) for flow, each in zip(self._flows, calls, strict=True)]
 
     def slots(self, steps: Sequence[Step]) -> Mapping[int, Slot]:
         """The slot of each step that is new or moves, by its place in `steps`. As few calls as possible move."""
         self._check_meaning(steps)
+        self._refusal = ""
         own = [place for place, step in enumerate(steps) if step.origin is not None]
         # A map is the likeliest to have long arguments, which are best left where they are.
         own.sort(key=lambda place: steps[place].method == "map")
@@ -44,7 +44,8 @@ class Placement:
             for moved in itertools.combinations(own, count):
                 if (slots := self._fitted(steps, moved)) is not None:
                     return slots
-        raise Unpatchable("other code uses the dataset between these stages, or they run under different conditions")
+        in_general = "other code uses the dataset between these stages, or they run under different conditions"
+        raise Unpatchable(self._refusal or in_general)
 
     def _fitted(self, steps: Sequence[Step], moved: Sequence[int]) -> dict[int, Slot] | None:
         staying = {
@@ -53,7 +54,7 @@ class Placement:
         if list(staying.values()) != sorted(staying.values()):
             return None
         slots: dict[int, Slot] = {}
-        lowest = Slot(0, False)
+        lowest, reshuffles = Slot(0, False), any(step.origin is None and shuffles(step) for step in steps)
         for place, step in enumerate(steps):
             if place in staying:
                 lowest = Slot(staying[place], True)
@@ -61,76 +62,80 @@ class Placement:
             following = next((origin for other, origin in staying.items() if other > place), None)
             highest = Slot(len(self._calls) - 1, True) if following is None else Slot(following, False)
             possible = [Slot(call, after) for call in range(len(self._calls)) for after in (False, True)]
-            slot = next((each for each in possible if lowest <= each <= highest and self._fits(step, each)), None)
+            if step.origin is None and step.method == "shuffle":  # It must run whenever the cache before it does.
+                highest = lowest
+            fitting = (each for each in possible if lowest <= each <= highest and self._fits(step, each, reshuffles))
+            slot = next(fitting, None)
             if not slot:
                 return None
             slots[place] = lowest = slot
         return slots
 
-    def _fits(self, step: Step, slot: Slot) -> bool:
+    def _fits(self, step: Step, slot: Slot, reshuffles: bool) -> bool:
         host, flow = self._calls[slot.call], self._flows[slot.call]
+        conditions = host.file.conditions(host.node)
         if step.origin is None:
-            is_last = slot.call == len(self._calls) - 1
-            if flow.conditions(host.node) != flow.conditions(self._calls[-1].node) and flow.conditions(host.node):
+            is_last, last = slot.call == len(self._calls) - 1, self._calls[-1]
+            is_unnoticed = step.method == "cache" and not reshuffles
+            if conditions and conditions != last.file.conditions(last.node) and not is_unnoticed:
                 return False
-            if slot.after and not (is_last or self._private[slot.call]):
+            if slot.after and not (is_last or self._private[slot.call] or is_unnoticed):
                 return False
-            if _shuffles(step) and flow.has_other_callers(flow.function_of(host.node)):
-                return False  # Another caller may need its order, as for predictions.
-            return not _stores(step) or self._is_self_contained(slot.call + slot.after)
+            if (stores(step) or shuffles(step) or step.method == "map") and flow.is_shared(host.node):
+                # Another caller may need its order or its types, and nobody has sized its data.
+                self._refusal = f"the code at {host.file.place_of(host.node)} also runs for other data"
+                return False
+            return not stores(step) or self._may_cache(slot)
         own = self._calls[step.origin]
         crossed = range(step.origin, slot.call) if step.origin < slot.call else range(slot.call, step.origin)
         return (
             own.file is host.file
-            and flow.conditions(own.node) == flow.conditions(host.node)
+            and own.file.conditions(own.node) == conditions
             and all(self._private[index] for index in crossed)
             and flow.means_the_same(own.node, host.node)
         )
 
     def _check_meaning(self, steps: Sequence[Step]) -> None:
         """Another caller of the same function may build it from other functions, or leave a stage out."""
+        for step in steps:
+            if step.origin is not None and step.arguments:
+                self._require_one_function(self._calls[step.origin], self._flows[step.origin])
         origins = [step.origin for step in steps if step.origin is not None]
         for first, second in itertools.combinations(origins, 2):
             if first < second:
                 continue
             pair = [(self._calls[index], self._flows[index]) for index in (first, second)]
             for call, flow in pair:
-                if flow.has_other_callers(flow.function_of(call.node)) and self._has_a_local_function(call, flow):
-                    raise Unpatchable("a stage gets its function from a caller, and there are several callers")
-            if _method(pair[0][0]) == "batch" and {*pair[0][1].conditions(pair[0][0].node)} - {
-                *pair[1][1].conditions(pair[1][0].node)
-            }:
+                self._require_one_function(call, flow)
+            of_first, of_second = ({*call.file.conditions(call.node)} for call, _ in pair)
+            if _method(pair[0][0]) == "batch" and of_first - of_second:
                 raise Unpatchable("the data is batched only under a condition")
 
-    def _is_self_contained(self, end: int) -> bool:
-        """Whether every caller that reaches the first `end` calls builds them in the same way."""
-        calls, flows = self._calls, self._flows
-        last = min(end, len(calls) - 1)
-        function = flows[last].function_of(calls[last].node)
-        if not flows[last].has_other_callers(function):
-            return True
-        start = calls[0].node.func.value if isinstance(calls[0].node.func, cst.Attribute) else None
-        is_given = isinstance(start, cst.Name) and not flows[0].is_assigned_once_before(start)
-        return not is_given and all(
-            flows[index].function_of(calls[index].node) is function
-            and not self._has_a_local_function(calls[index], flows[index])
-            and (index == len(calls) - 1 or self._private[index])
-            for index in range(end)
-        )
+    def _may_cache(self, slot: Slot) -> bool:
+        host = self._calls[slot.call]
+        dataset = host.node if slot.after else cst.ensure_type(host.node.func, cst.Attribute).value
+        try:
+            require_same_in_every_run(self._values, Code(host.file, dataset), self._head)
+        except Unpatchable as reason:
+            self._refusal = str(reason)
+            return False
+        return True
 
     @staticmethod
-    def _has_a_local_function(call: Located, flow: Flow) -> bool:
-        local = (each.scope for _, assignments in flow.outer_names(call.node) for each in assignments)
-        return _method(call) in ("map", "filter") and any(isinstance(scope, metadata.FunctionScope) for scope in local)
+    def _require_one_function(call: Located, flow: Flow) -> None:
+        assignments = (each for _, assignments in flow.outer_names(call.node) for each in assignments)
+        local = (each for each in assignments if isinstance(each.scope, metadata.FunctionScope))
+        if _method(call) in ("map", "filter", "interleave") and any(local) and flow.is_shared(call.node):
+            raise Unpatchable("a stage gets its function from a caller, and there are several callers")
 
 
 def _method(call: Located) -> str:
     return call.node.func.attr.value if isinstance(call.node.func, cst.Attribute) else ""
 
 
-def _stores(step: Step) -> bool:
+def stores(step: Step) -> bool:
     return step.method == "cache" or any("cache" in code for _, code in step.arguments)
 
 
-def _shuffles(step: Step) -> bool:
+def shuffles(step: Step) -> bool:
     return step.method == "shuffle" or any("cache_examples" in code for _, code in step.arguments)

@@ -1,18 +1,23 @@
 """One of the user's files as a syntax tree. A notebook's code cells are read as one module."""
 
+import io
+import itertools
 import json
 import re
+import tokenize
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, TypeVar
 
 import libcst as cst
-from libcst import metadata
+from libcst import matchers, metadata
 
+from feedbench.diagnose.patch.notebook_text import with_sources
 from feedbench.worker.scripts.notebook import without_magics
 
 N = TypeVar("N", bound=cst.CSTNode)
 
+_BRANCHES = (cst.If, cst.Else, cst.For, cst.While, cst.Try, cst.ExceptHandler, cst.IfExp, cst.MatchCase)
 _CELL = "# feedbench: cell {}\n"
 _MAGIC = re.compile(r".*  # feedbench: magic (\d+)$")
 
@@ -22,20 +27,24 @@ class Unpatchable(Exception):
 
 
 class SourceFile:
-    def __init__(self, path: Path, project: Path) -> None:
-        self.path, self.project = path, project
+    def __init__(self, path: Path) -> None:
+        self.path = path
         self._first_lines: dict[str, int] = {}
         """Of each cell, by the name of its code."""
         self._magics: list[str] = []
         self._nodes: dict[type, list[Any]] = {}
         try:
-            self.text = path.read_bytes().decode()
+            content = path.read_bytes()
+            self._encoding = tokenize.detect_encoding(
+                io.BytesIO(content[:3] if self._is_notebook else content).readline
+            )[0]
+            self.text = content.decode(self._encoding)
             wrapper = metadata.MetadataWrapper(cst.parse_module(self._cells() if self._is_notebook else self.text))
             self._places = wrapper.resolve(metadata.PositionProvider)
             self._parents = wrapper.resolve(metadata.ParentNodeProvider)
             self._scopes = wrapper.resolve(metadata.ScopeProvider)
-        except (OSError, ValueError, RecursionError, cst.ParserSyntaxError):
-            raise Unpatchable(f"{path.name} cannot be read as Python code in UTF-8") from None
+        except (OSError, ValueError, SyntaxError, LookupError, RecursionError, cst.ParserSyntaxError):
+            raise Unpatchable(f"{path.name} cannot be read as Python code") from None
         self.module = wrapper.module
 
     def nodes(self, kind: type[N]) -> list[N]:
@@ -65,6 +74,48 @@ class SourceFile:
             each for each in self.ancestors(node) if isinstance(each, cst.BaseSmallStatement | cst.BaseStatement)
         )
 
+    def function_of(self, node: cst.CSTNode) -> cst.FunctionDef | None:
+        return next((each for each in self.ancestors(node) if isinstance(each, cst.FunctionDef)), None)
+
+    def conditions(self, node: cst.CSTNode) -> tuple[cst.CSTNode, ...]:
+        """The branches and loops that the node is in, within its function."""
+        conditions: list[cst.CSTNode] = []
+        around = itertools.takewhile(lambda each: not isinstance(each, cst.FunctionDef), self.ancestors(node))
+        for inner, outer in itertools.pairwise((node, *around)):
+            if isinstance(outer, _BRANCHES):  # Each side of a choice is a condition of its own.
+                conditions.append(inner if isinstance(outer, cst.If | cst.IfExp) else outer)
+        return tuple(conditions)
+
+    def written_at(self, node: cst.CSTNode) -> tuple[int, int]:
+        """An assignment takes effect at the end of its statement."""
+        statement = self.statement(node) if isinstance(node, cst.Name) else node
+        return self.end(statement if isinstance(statement, cst.BaseSmallStatement) else node)
+
+    def within(self, node: cst.CSTNode, kind: type[N]) -> list[N]:
+        """The node itself counts."""
+        return [each for each in matchers.findall(node, matchers.MatchIfTrue(lambda _: True)) if isinstance(each, kind)]
+
+    def reads_of(self, definition: cst.Name | None, name: str) -> list[cst.BaseExpression]:
+        """Where a function's or a class's name is read. Without its definition, it is one that this file imports."""
+        if definition:
+            assignments = list(self.scope(definition)[name])
+        else:
+            aliases = (each.evaluated_alias for each in self.nodes(cst.ImportAlias) if each.evaluated_name == name)
+            names = {name, *aliases}
+            reads = (each for each in self.nodes(cst.Name) if each.value in names)
+            return [each for each in reads if any(access.node is each for access in self.scope(each).accesses[each])]
+        return list({access.node: None for each in assignments for access in each.references})
+
+    def place_of(self, node: cst.CSTNode) -> str:
+        """As a user knows it: `train.py:12`, or `train.ipynb[3]:5`."""
+        line = self.start(node.func.attr if isinstance(getattr(node, "func", None), cst.Attribute) else node)[0]  # type: ignore[attr-defined]
+        name, first = max(
+            ((n, f) for n, f in self._first_lines.items() if f < line),
+            key=lambda cell: cell[1],
+            default=(str(self.path), 0),
+        )
+        return f"{Path(name).name}:{line - first}"
+
     def calls_around(self, file: str, line: int) -> list[cst.Call]:
         """All calls of the statement that has a call on that line."""
         line += self._first_lines.get(file, 0)
@@ -77,26 +128,22 @@ class SourceFile:
     def text_of(self, module: cst.Module) -> str:
         if not self._is_notebook:
             return module.code
-        notebook = json.loads(self.text)
-        layouts = (
-            {"indent": indent, "ensure_ascii": escapes} for indent in (1, 2, 4, None) for escapes in (False, True)
-        )
-        layout = next((each for each in layouts if json.dumps(notebook, **each) == self.text.rstrip("\n")), None)  # type: ignore[arg-type]
-        if not layout:
-            raise Unpatchable(f"writing {self.path.name} would change the layout of its JSON")
         old, new = (re.split(_CELL.format(r"\d+"), each.code)[1:] for each in (self.module, module))
-        cells = (cell for cell in notebook["cells"] if cell["cell_type"] == "code")
         if len(old) != len(new):
             raise Unpatchable(f"the change would join cells of {self.path.name}")
-        for cell, before, now in zip(cells, old, new, strict=True):
+        cells = (index for index, cell in enumerate(json.loads(self.text)["cells"]) if cell["cell_type"] == "code")
+        sources = {}
+        for index, before, now in zip(cells, old, new, strict=True):
             if before != now:
-                lines = (
-                    self._magics[int(found[1])] if (found := _MAGIC.match(each)) else each
-                    for each in now[:-1].split("\n")
+                lines = now[:-1].split("\n")
+                sources[index] = "\n".join(
+                    self._magics[int(found[1])] if (found := _MAGIC.match(each)) else each for each in lines
                 )
-                source = "\n".join(lines)
-                cell["source"] = source.splitlines(keepends=True) if isinstance(cell["source"], list) else source
-        return json.dumps(notebook, **layout) + self.text[len(self.text.rstrip("\n")) :]  # type: ignore[arg-type]
+        return with_sources(self.text, sources)
+
+    def as_saved(self, text: str) -> str:
+        """The bytes of the text in this file's encoding, with its BOM, as UTF-8 with surrogate escapes."""
+        return text.encode(self._encoding, "backslashreplace").decode("utf-8", "surrogateescape")
 
     @property
     def _is_notebook(self) -> bool:
@@ -122,3 +169,7 @@ class SourceFile:
 def path_of(file: str) -> Path:
     """`file` may name a cell, as `train.ipynb[3]`."""
     return Path(re.sub(r"(?<=\.ipynb)\[\d+\]$", "", file))
+
+
+def code_of(node: cst.CSTNode) -> str:
+    return cst.Module([]).code_for_node(node).strip()

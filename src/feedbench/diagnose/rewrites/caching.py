@@ -1,18 +1,19 @@
 """Places a cache after the last stage that gives the same in each epoch, with shuffles and random maps behind it."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 from feedbench.diagnose.rewrites import helpers
 from feedbench.diagnose.rewrites.moves import bytes_before, call_of, can_append
 from feedbench.diagnose.rewrites.rewrite import Rewrite, new_step
-from feedbench.model.rewrites import REGROUPING, Chain, Step
+from feedbench.model.rewrites import REGROUPING, Chain, Place, Recipe, Step
 from feedbench.report.numbers import size
 
 _HEADROOM = 2.0
-"""The size of the data is estimated from a few elements, and the model needs memory too."""
+"""The model, the buffers and the validation need memory too."""
 _BYTES_PER_ELEMENT = 500
 """What a cache in memory needs for each element, beside its data."""
+PYTHON_IS_PURE = "the Python code that makes the cached data gives the same result in every epoch"
 _BY_POSITION = ("shard", "take", "skip", "batch", *REGROUPING)
 
 
@@ -30,6 +31,8 @@ class Room:
     elements: int | None
     """Those that leave the head of the chain in one pass."""
     batch_size: int | None
+    measure: Callable[[Recipe, int], float | None] | None = None
+    """Gives what a cache after a recipe holds, as `RewriteJob.cache_bytes`. Without it, the sample's sizes count."""
 
 
 @dataclass(frozen=True)
@@ -51,13 +54,15 @@ def cached(chain: Chain, base: Rewrite, room: Room) -> list[Rewrite]:
         raise NoGain("the data is cached already")
     if room.free_bytes is None or room.elements is None:
         raise NoCache("it is not known how much memory is free, or how large the data is")
-    elements, last = room.elements, places[-1]
+    elements = room.elements
+    places = _sized(places, base, room, elements)
+    last = places[-1]
 
     def needed(place: _Place) -> float:
         return (place.element_bytes + _BYTES_PER_ELEMENT) * elements
 
     fitting = [place for place in places if _HEADROOM * needed(place) <= room.free_bytes]
-    rewrites = [_in_memory(chain, base, place, room, needed(place)) for place in fitting[-1:]]
+    rewrites = [_in_memory(chain, base, place, room) for place in fitting[-1:]]
     # A buffer behind a file holds copies, so it must not be larger than the user's own.
     if last not in fitting and chain.head_order == "fixed" and _HEADROOM * needed(last) <= chain.free_disk_bytes:
         calls = (call_of(chain, step) for step in last.behind if step.method == "shuffle")
@@ -65,26 +70,61 @@ def cached(chain: Chain, base: Rewrite, room: Room) -> list[Rewrite]:
         buffered = sum(min(elements, each) if each > 0 else elements for each in sizes)
         if _HEADROOM * buffered * last.element_bytes <= room.free_bytes:
             steps = (*last.before, new_step("cache", "temporary_cache_file()"), *last.behind)
-            caution = f"The cache takes about {size(needed(last))} in the folder for temporary files."
-            rewrites.append(base.then("cache on disk", steps, helpers.TEMPORARY_CACHE_FILE, caution))
+            on_disk = base.then("cache on disk", steps, helpers.TEMPORARY_CACHE_FILE)
+            rewrites.append(_described(chain, on_disk, last, room, "in the folder for temporary files"))
     if not rewrites:
         raise NoCache(f"it needs {size(_HEADROOM * needed(last))} of memory, and {size(room.free_bytes)} is free")
     return [replace(each, stores=True) for each in rewrites]
 
 
-def _in_memory(chain: Chain, base: Rewrite, place: _Place, room: Room, needed: float) -> Rewrite:
+def _in_memory(chain: Chain, base: Rewrite, place: _Place, room: Room) -> Rewrite:
     new, helper = [new_step("cache")], ""
     if chain.head_order == "within batches":
         if not room.batch_size or any("batch" in step.method for step in place.behind):
             raise NoCache("the batches cannot be made again from cached examples")
-        new, helper = [new_step("apply", f"cache_examples({room.batch_size})")], helpers.CACHE_EXAMPLES
+        new, helper = [new_step("apply", "cache_examples")], helpers.CACHE_EXAMPLES
     elif chain.head_order != "fixed":  # The buffer shares the cache's memory.
         mixing = (call for call in chain.calls[chain.head :] if call.reshuffles or "batch" in call.method)
         if chain.head_order == "groups" and not getattr(next(mixing, None), "reshuffles", False):
             raise NoCache("it would freeze the order of the files, and a new shuffle might break up sequences")
         new.append(new_step("shuffle", "tf.data.UNKNOWN_CARDINALITY"))
-    caution = f"The cache takes about {size(needed)} of memory."
-    return base.then("cache", (*place.before, *new, *place.behind), helper, caution)
+    return _described(chain, base.then("cache", (*place.before, *new, *place.behind), helper), place, room, "in memory")
+
+
+def _described(chain: Chain, rewrite: Rewrite, place: _Place, room: Room, where: str) -> Rewrite:
+    is_batched = chain.head_order == "within batches" or not any(
+        "batch" in step.method for step in rewrite.recipe.steps[chain.head :]
+    )
+    examples = (room.elements or 1) * ((room.batch_size or 1) if is_batched else 1)
+    rewrite = with_size(rewrite, place.element_bytes * (room.elements or 1), examples, where)
+    calls = (call_of(chain, step) for step in place.before)
+    if chain.head_runs_python or any(call and call.python for call in calls):
+        return rewrite.assuming(PYTHON_IS_PURE)
+    return rewrite
+
+
+def with_size(rewrite: Rewrite, total: float, examples: int, where: str, place: Place = "input") -> Rewrite:
+    each = f"about {size(total / max(examples, 1))} {where} for each example"
+    name = "validation cache" if place == "validation" else "cache"
+    caution = f"The {name} keeps {each}, and {size(total)} for the data that was measured."
+    return rewrite.then("", caution=caution).remarking(f"Prepare the data once. The cache keeps {each}.", place)
+
+
+def _sized(places: list[_Place], base: Rewrite, room: Room, elements: int) -> list[_Place]:
+    """Measures them from the last on, until one fits. Leaves out those whose size has no bound."""
+    sized: list[_Place] = []
+    for place in reversed(places):
+        total = (
+            room.measure(replace(base.recipe, steps=place.before), elements)
+            if room.measure
+            else place.element_bytes * elements
+        )
+        sized[:0] = [] if total is None else [replace(place, element_bytes=total / elements)]
+        if total is not None and _HEADROOM * (total + _BYTES_PER_ELEMENT * elements) <= (room.free_bytes or 0):
+            break
+    if not sized:
+        raise NoCache("the examples differ in size, and are too many to measure, so the cache's size has no bound")
+    return sized
 
 
 def _places(chain: Chain, base: Rewrite) -> Iterator[_Place]:

@@ -14,14 +14,15 @@ def temporary_cache_file():
 '''
 
 CACHE_EXAMPLES = '''\
-def cache_examples(batch_size):
-    """Caches the examples of shuffled batches, and shuffles all of them in each epoch."""
-    def transform(batches):
-        whole = tf.nest.flatten(batches.element_spec)[0].shape[0] is not None
-        cached = batches.unbatch().cache().shuffle(tf.data.UNKNOWN_CARDINALITY).batch(batch_size, whole)
-        length = batches.cardinality()
-        return cached.apply(tf.data.experimental.assert_cardinality(length)) if length > 0 else cached
-    return transform
+def cache_examples(batches):
+    """Caches the examples of shuffled batches, and shuffles them all in each epoch."""
+    batch_size = tf.nest.flatten(batches.take(1).get_single_element())[0].shape[0]
+    whole = tf.nest.flatten(batches.element_spec)[0].shape[0] is not None
+    examples = batches.unbatch().cache().shuffle(tf.data.UNKNOWN_CARDINALITY)
+    cached, length = examples.batch(batch_size, whole), batches.cardinality()
+    if length > 0:
+        cached = cached.apply(tf.data.experimental.assert_cardinality(length))
+    return cached
 '''
 
 WITH_KNOWN_LENGTH = '''\

@@ -16,7 +16,9 @@ def lines_to_paste(chain: Chain, recipe: Recipe) -> str:
 
 
 def model_lines(recipe: Recipe) -> str:
-    return "".join(f"model.{name} = {code}\n" for name, code in recipe.compile)
+    """For the parts of a recipe that do not concern the training data."""
+    of_validation = "validation_data = validation_data.cache()\n" if recipe.validation else ""
+    return of_validation + "".join(f"model.{name} = {code}\n" for name, code in recipe.compile)
 
 
 def new_order(chain: Chain, recipe: Recipe) -> str:

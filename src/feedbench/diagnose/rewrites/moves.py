@@ -1,6 +1,7 @@
 """The rewrites that store nothing. Each gives only recipes that keep the data, judging by the chain's description."""
 
 import functools
+import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
@@ -14,8 +15,6 @@ Move = Callable[[Chain, Rewrite], Iterator[Rewrite]]
 LARGE_BUFFER_BYTES = 64e6
 THREADS = (8, 32)
 _PASSED_BY_A_MAP = ("shuffle", "repeat", "prefetch", "with_options")
-_NOT_THREAD_SAFE = "{} is now called from several threads at once. Check that this Python code allows that."
-_UNSEEDED = "With parallel calls, a seed no longer fixes which example gets which random numbers."
 _OPTIONS: dict[str, dict[str, object]] = {
     "options_without_autotuning": {"autotune.enabled": False},
     "options_with_parallel_batch": {"experimental_optimization.parallel_batch": True},
@@ -30,6 +29,13 @@ def call_of(chain: Chain, step: Step) -> StageCall | None:
 def is_movable_map(call: StageCall | None) -> bool:
     """Whether it may be called for other elements, or in another order."""
     return call is not None and call.method == "map" and call.effect != "state"
+
+
+def _with_passed_maps(chain: Chain, rewrite: Rewrite, passed: Sequence[Step]) -> Rewrite:
+    """Those maps are now called for other elements, or in another order."""
+    for call in (call for step in passed if (call := call_of(chain, step)) and call.python):
+        rewrite = rewrite.assuming(f"no call of the Python code of {call.function} depends on an earlier one")
+    return rewrite
 
 
 def earliest_place(chain: Chain, steps: Sequence[Step], place: int) -> int:
@@ -50,6 +56,7 @@ def select_first(chain: Chain, base: Rewrite) -> Iterator[Rewrite]:
         steps = rewrite.recipe.steps
         if steps[place].method in SELECTING and (new := earliest_place(chain, steps, place)) < place:
             rewrite = rewrite.then(f"{steps[place].method} first", _moved(steps, place, new))
+            rewrite = _with_passed_maps(chain, rewrite, steps[new:place])
     if rewrite is not base:
         yield rewrite
 
@@ -62,7 +69,9 @@ def shuffle_first(chain: Chain, base: Rewrite) -> Iterator[Rewrite]:
             sizes = {each: buffer_bytes(chain, steps, place, each) for each in (*places, place)}
             best = min(places, key=lambda each: sizes[each] or 0.0)
             if (now := sizes[place]) and (new := sizes[best]) is not None and new < now / 2:
-                rewrite = base.then("shuffle first", _moved(steps, place, best))
+                rewrite = _with_passed_maps(
+                    chain, base.then("shuffle first", _moved(steps, place, best)), steps[best:place]
+                )
                 yield replace(rewrite, saved_bytes=base.saved_bytes + now - new)
 
 
@@ -113,7 +122,7 @@ def serial_maps(chain: Chain) -> list[int]:
         index
         for index, call in enumerate(chain.calls)
         if (call.method == "interleave" or (call.method == "map" and call.stateful))
-        and call.parallel_calls in (None, 1)
+        and call.parallel_calls is None
         and call.effect != "state"
     ]
 
@@ -145,7 +154,7 @@ def parallel_reads(chain: Chain, base: Rewrite) -> Iterator[Rewrite]:
     )
     is_positional = any(call.method in ("shard", "take", "skip") for call in chain.calls)
     if chain.reader and (first := next(calls, None)) and first.reshuffles and not is_positional:
-        rewrite = base.then("parallel reads")
+        rewrite = base.then("parallel reads").assuming("the order of the records before the shuffle does not matter")
         yield replace(rewrite, recipe=replace(rewrite.recipe, reader=(("num_parallel_reads", AUTOTUNE),)))
 
 
@@ -168,14 +177,26 @@ def can_append(chain: Chain) -> bool:
 
 
 def _parallel(chain: Chain, base: Rewrite, indices: Sequence[int], count: str) -> Rewrite:
-    steps = [
-        with_argument(step, "num_parallel_calls", count) if step.origin in indices else step
-        for step in base.recipe.steps
-    ]
-    rewrite = base.then("parallel calls", steps)
+    def changed(step: Step) -> Step:
+        call = call_of(chain, step)
+        if call and call.method == "interleave" and not call.has_cycle_length:
+            # The default is the number of cores, and a third of that once the calls are parallel.
+            cores = (
+                "os.cpu_count()" if os.cpu_count() == len(os.sched_getaffinity(0)) else "len(os.sched_getaffinity(0))"
+            )
+            step = with_argument(step, "cycle_length", cores)
+        return with_argument(step, "num_parallel_calls", count)
+
+    rewrite = base.then(
+        "parallel calls", [changed(step) if step.origin in indices else step for step in base.recipe.steps]
+    )
     for call in (chain.calls[index] for index in indices):
-        rewrite = rewrite.then("", caution=_NOT_THREAD_SAFE.format(call.label) if call.python else "")
-        rewrite = rewrite.then("", caution=_UNSEEDED if call.effect == "random" else "")
+        if call.python:
+            rewrite = rewrite.assuming(
+                f"the Python code of {call.function} is safe to call from several threads at once"
+            )
+        if call.effect == "random" and call.seeded:
+            rewrite = rewrite.assuming("a seed need not fix which example gets which random numbers")
     return rewrite
 
 

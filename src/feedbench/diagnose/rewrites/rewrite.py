@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from feedbench.model.rewrites import Arguments, Recipe, Step
+from feedbench.model.rewrites import Arguments, Place, Recipe, Step
 
 AUTOTUNE = "tf.data.AUTOTUNE"
 FIRST_PARAMETERS = {
@@ -26,6 +26,8 @@ class Rewrite:
     saved_bytes: float = 0.0
     """By how much the shuffle buffers shrink."""
     cautions: tuple[str, ...] = ()
+    assumptions: tuple[str, ...] = ()
+    """With any, the rewrite is unsafe. Each completes the sentence "It assumes that"."""
 
     @property
     def name(self) -> str:
@@ -46,6 +48,16 @@ class Rewrite:
             compile=(*self.recipe.compile, *compile),
         )
         return replace(self, recipe=recipe, names=_with(self.names, name), cautions=_with(self.cautions, caution))
+
+    def assuming(self, assumption: str, place: Place = "input") -> "Rewrite":
+        return replace(
+            self.remarking(f"This assumes that {assumption}.", place), assumptions=_with(self.assumptions, assumption)
+        )
+
+    def remarking(self, remark: str, place: Place = "input") -> "Rewrite":
+        """The remark becomes a comment in the patch."""
+        remarks = tuple(dict.fromkeys((*self.recipe.remarks, (place, remark))))
+        return replace(self, recipe=replace(self.recipe, remarks=remarks))
 
     def appending(self, name: str, step: Step, helper: str = "") -> "Rewrite":
         """The new stage goes before a last prefetch, which must stay last."""

@@ -1,5 +1,6 @@
 """Searches for the fastest safe combination of rewrites, by timing the input alone."""
 
+import functools
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -12,6 +13,7 @@ from feedbench.model.errors import FeedbenchError
 from feedbench.model.inspection import MAP_STAGES, Stage
 from feedbench.model.rewrites import Chain, Proof, Recipe
 from feedbench.process.worker_handle import OutOfTime
+from feedbench.report.numbers import gain
 
 _LEAST_GAIN = 1.15
 _LEAST_GAIN_OF_AN_OPTION = 1.3
@@ -24,12 +26,15 @@ class Trier(Protocol):
 
     def prove(self, recipe: Recipe) -> Proof: ...
 
+    def cache_bytes(self, recipe: Recipe, elements: int) -> float | None: ...
+
 
 class Search:
     """Adds one rewrite after another. Each must be proven together with the earlier ones, and must gain enough."""
 
     def __init__(self, trier: Trier, chain: Chain, stages: Sequence[Stage], room: Room, deadline: float) -> None:
-        self._trier, self._chain, self._room, self._deadline = trier, chain, room, deadline
+        self._trier, self._chain, self._deadline = trier, chain, deadline
+        self._room = replace(room, measure=functools.cache(trier.cache_bytes))
         self.original = Rewrite(chain.unchanged)
         self.refused: dict[str, tuple[str, bool]] = {}
         """By the name of a rewrite: the reason, and whether the rewrite could have helped."""
@@ -62,6 +67,11 @@ class Search:
         except NoCache as reason:
             self.refused["cache"] = str(reason), not isinstance(reason, NoGain)
             return self.original
+        except OutOfTime:
+            raise
+        except FeedbenchError as error:
+            self.refused["cache"] = f"its size could not be measured: {error.summary[:200]}", True
+            return self.original
         best = self._best_of(selected, list(filter(allowed, candidates)), _LEAST_GAIN)
         if not best.stores:
             return self.original
@@ -79,7 +89,7 @@ class Search:
 
     def proof_of(self, rewrite: Rewrite) -> Proof | None:
         """The model's options do not concern the data."""
-        return self._proofs.get(replace(rewrite.recipe, compile=()))
+        return self._proofs.get(replace(rewrite.recipe, compile=(), validation=""))
 
     def is_proven(self, rewrite: Rewrite) -> bool:
         if not (proof := self.proof_of(rewrite)):
@@ -89,7 +99,7 @@ class Search:
                 raise
             except FeedbenchError as error:
                 proof = Proof(problem=f"its data could not be compared: {error.summary[:200]}")
-            self._proofs[replace(rewrite.recipe, compile=())] = proof
+            self._proofs[replace(rewrite.recipe, compile=(), validation="")] = proof
         if proof.problem:
             self.refused[rewrite.name] = proof.problem, True
         return not proof.problem
@@ -102,16 +112,19 @@ class Search:
         for each in sorted(gains, key=gains.__getitem__, reverse=True):
             if gains[each] >= least_gain and self.is_proven(each):
                 return each
+            if 0 < gains[each] < least_gain:
+                self.refused.setdefault(each.name, (f"it made the input alone only {gain(gains[each])} as fast", False))
         return base
 
     def _gain(self, base: Rewrite, rewrite: Rewrite) -> float:
         """A small gain may be noise, so both sides are timed again."""
         if time.monotonic() > self._deadline:
             self.is_cut_short = True
+            self.refused.setdefault(rewrite.name, ("there was no time to try it; raise --budget", False))
             return 0.0
         try:
-            gain = self._ratio(base, rewrite, 1)
-            return gain if not _LEAST_GAIN <= gain < _CLEAR_GAIN else self._ratio(base, rewrite, _TIMINGS)
+            first = self._ratio(base, rewrite, 1)
+            return first if not _LEAST_GAIN <= first < _CLEAR_GAIN else self._ratio(base, rewrite, _TIMINGS)
         except OutOfTime:
             raise
         except FeedbenchError as error:

@@ -37,6 +37,8 @@ def batch_form(sample: Any, mapped: Any, effect: Effect) -> BatchForm | None:
         return None
     if not all(spec.shape.is_fully_defined() for spec in tf.nest.flatten(sample.element_spec)):
         return None
+    if not _has_static_shapes(graph):
+        return None
     vectorised = names_in([VECTORISED])["vectorised"](function)
     forms: tuple[tuple[BatchForm, Any], ...] = (("as is", function), ("vectorised", vectorised))
     for form, of_batch in forms:
@@ -54,6 +56,23 @@ def batch_form(sample: Any, mapped: Any, effect: Effect) -> BatchForm | None:
         except Exception:  # A function written for one example may fail in any way on a batch.
             continue
     return None
+
+
+def _has_static_shapes(graph: Any) -> bool:
+    """Otherwise an example beyond the sample may have a shape that its batch cannot hold, as an image may."""
+
+    def is_pinned(tensor: Any) -> bool:
+        """Whether the original fails on an example of any other shape."""
+        users = [op for op in tensor.consumers() if op.type not in ("Shape", "Size")]
+        return tensor.shape.is_fully_defined() or all(
+            op.type in ("EnsureShape", *["Reshape"] * (tensor.shape.rank == 1))
+            and op.outputs[0].shape.is_fully_defined()
+            if op.type not in ("Cast", "Identity")
+            else is_pinned(op.outputs[0])
+            for op in users
+        )
+
+    return all(is_pinned(tensor) for op in _needed_ops(graph) for tensor in op.outputs)
 
 
 def _looped(form: BatchForm, sample: Any, of_batch: Any) -> BatchForm:

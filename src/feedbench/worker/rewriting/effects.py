@@ -1,5 +1,7 @@
 """What the function of a stage does besides computing its result from its argument."""
 
+import contextlib
+import functools
 import gc
 import random
 import re
@@ -9,7 +11,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from feedbench.model.rewrites import Effect
+from feedbench.model.rewrites import Effect, strongest
 from feedbench.worker import tf_compat
 from feedbench.worker.fingerprints import hash_of, leaves_of
 
@@ -20,7 +22,6 @@ _HARMLESS = re.compile(
 _READING = re.compile("ReadVariableOp|ResourceGather(Nd)?|VariableShape")
 _RANDOM = re.compile("Random.*|.*TruncatedNormal|Multinomial|SampleDistortedBoundingBox.*|RngReadAndSkip|Shuffle.*")
 _PYTHON = ("PyFunc", "PyFuncStateless", "EagerPyFunc")
-_BY_STRENGTH: tuple[Effect, ...] = ("pure", "reads", "random", "state")
 
 
 def op_types(graph: Any) -> set[str]:
@@ -49,7 +50,7 @@ def effect_of(graph: Any, results: Callable[[Sequence[int]], list[Any]], count: 
             effects.append("reads" if _READING.fullmatch(name) else "state")
     if runs_python(graph) and "state" not in effects:
         effects.append(python_effect(results, count) if count > 1 else "state")
-    return max(effects, key=_BY_STRENGTH.index)
+    return strongest(effects)
 
 
 def python_effect(results: Callable[[Sequence[int]], list[Any]], count: int) -> Effect:
@@ -60,12 +61,31 @@ def python_effect(results: Callable[[Sequence[int]], list[Any]], count: int) -> 
 
     hashes([0])  # The first call may make temporary files, whose names are random.
     generators = RandomGenerators()
-    first = hashes(range(count))
+    with _seeds_set() as seeded:
+        first = hashes(range(count))
+    if seeded:  # Calls that run at once would disturb each other's numbers.
+        return "state"
     if not generators.have_moved():
         return "pure" if first == hashes(range(count)[::-1]) == hashes([*range(1, count), 0]) else "state"
     hashes([0])  # A counter may have a period of `count`.
     generators.set_back()
     return "random" if first == hashes(range(count)) else "state"
+
+
+@contextlib.contextmanager
+def _seeds_set() -> Iterator[list[str]]:
+    """Gives the calls within the block that set the state of a global generator."""
+    calls: list[str] = []
+
+    def noting(function: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
+        calls.append(function.__name__)
+        return function(*arguments, **keywords)
+
+    with contextlib.ExitStack() as restoring:
+        for module, name in ((random, "seed"), (random, "setstate"), (np.random, "seed"), (np.random, "set_state")):
+            restoring.callback(setattr, module, name, original := getattr(module, name))
+            setattr(module, name, functools.partial(noting, original))
+        yield calls
 
 
 class RandomGenerators:

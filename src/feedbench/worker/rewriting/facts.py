@@ -62,10 +62,11 @@ def describe_dataset(dataset: Any, seconds: float) -> Chain:
     return Chain(
         tuple(calls),
         chain.head,
-        head_order=_order_of(graph),
+        head_order=order_of(graph),
         head_elements=_count(head, seconds) or _records_by_size(head, head_bytes),
         head_bytes=head_bytes,
         head_is_cached=_is_cached(graph),
+        head_runs_python=any(node.python or node.kind == "generator" for node in graph.nodes),
         site=dataset_record.site_of(chain.source),
         reader=_serial_reader(chain.source),
         free_disk_bytes=shutil.disk_usage(tempfile.gettempdir()).free,
@@ -105,6 +106,8 @@ def _call(chain: RecordedChain, index: int) -> StageCall:
         parallel_calls=_number(arguments.get("num_parallel_calls")),
         reshuffles=node.reshuffles,
         stateful=node.stateful,
+        drops_rows=bool(arguments.get("drop_remainder")),
+        has_cycle_length=arguments.get("cycle_length") is not None,
     )
 
 
@@ -180,7 +183,7 @@ def _records_by_size(dataset: Any, record_bytes: float | None) -> int | None:
     )
 
 
-def _order_of(graph: DatasetGraph) -> Order | None:
+def order_of(graph: DatasetGraph) -> Order | None:
     nodes, orders = graph.nodes, list[Order](["fixed"])
     for index, (node, dataset) in enumerate(zip(nodes, graph.datasets, strict=True)):
         if "cache" in (after := kinds_after(nodes, index)):
@@ -207,7 +210,7 @@ def _order_of_files(dataset: Any) -> Order | None:
     """A reader may get the names of its files from another dataset."""
     call = dataset_record.reader_call_of(dataset)
     files = _files_of(call) if call else None
-    return _order_of(DatasetGraph(files)) if isinstance(files, tf.data.Dataset) else "fixed"
+    return order_of(DatasetGraph(files)) if isinstance(files, tf.data.Dataset) else "fixed"
 
 
 def _can_be_batched_again(graph: DatasetGraph, after: Sequence[str]) -> bool:

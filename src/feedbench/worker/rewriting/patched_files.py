@@ -1,19 +1,21 @@
 """Runs the user's code with a patch applied, although the files on disk stay as they are."""
 
+import io
 import linecache
 from collections.abc import Mapping
 from importlib.machinery import SourceFileLoader
+from importlib.util import decode_source
 from pathlib import Path
 from typing import Any
 
 from feedbench.isolation.mirror_state import real_name
 
-_texts: dict[str, str] = {}
+_texts: dict[str, bytes] = {}
 
 
 def use(texts: Mapping[str, str]) -> None:
-    """`texts` holds the new content of each file, by its path."""
-    _texts.update(texts)
+    """`texts` holds the new bytes of each file by its path, as UTF-8 with surrogate escapes."""
+    _texts.update({path: text.encode("utf-8", "surrogateescape") for path, text in texts.items()})
     get_code, update_cache = SourceFileLoader.get_code, linecache.updatecache
 
     def patched_code(loader: Any, name: str) -> Any:
@@ -24,7 +26,7 @@ def use(texts: Mapping[str, str]) -> None:
         """AutoGraph and tracebacks read the source through this."""
         if (text := _texts.get(real_name(file))) is None:
             return update_cache(file, *more)
-        linecache.cache[file] = (len(text), None, lines := text.splitlines(keepends=True), file)
+        linecache.cache[file] = (len(text), None, lines := io.StringIO(decode_source(text)).readlines(), file)
         return lines
 
     SourceFileLoader.get_code = patched_code  # type: ignore[method-assign, assignment]
@@ -32,4 +34,4 @@ def use(texts: Mapping[str, str]) -> None:
 
 
 def content_of(path: Path) -> bytes:
-    return _texts[str(path)].encode() if str(path) in _texts else path.read_bytes()
+    return _texts[str(path)] if str(path) in _texts else path.read_bytes()

@@ -2,6 +2,7 @@
 
 import contextlib
 import inspect
+import os
 import tempfile
 from collections.abc import Iterable
 from typing import Any
@@ -72,7 +73,7 @@ def run_code(code: str, names: dict[str, Any]) -> dict[str, Any]:
     # AutoGraph reads a function's source from its file. The file is removed with the worker's folder.
     with tempfile.NamedTemporaryFile("w", encoding="utf-8", prefix="remedy", suffix=".py", delete=False) as file:
         file.write(code)
-    names = {"__name__": "pasted", "tf": tf, **names}
+    names = {"__name__": "pasted", "os": os, "tf": tf, **names}
     exec(compile(code, file.name, "exec"), names)
     return names
 

@@ -1,7 +1,6 @@
 """Reads in the source which calls may follow the one in progress, since nothing after the measured call may run."""
 
 import ast
-import sys
 from collections.abc import Iterator, Sequence
 from types import FrameType
 
@@ -41,10 +40,8 @@ def _following(frame: FrameType, repeats: bool) -> Iterator[ast.stmt]:
 
 def _definitions(files: Sequence[str]) -> dict[str, list[Code]]:
     """The user's functions and methods, by name."""
-    modules = (vars(module).get("__file__") for module in list(sys.modules.values()) if hasattr(module, "__dict__"))
-    own = [file for file in modules if isinstance(file, str) and "-packages" not in file and file.endswith(".py")]
     definitions: dict[str, list[Code]] = {}
-    for file in dict.fromkeys((*files, *filter(user_code.is_outside_frameworks, own))):
+    for file in dict.fromkeys((*files, *(each for each in user_code.own_files() if each.endswith(".py")))):
         for node in ast.walk(syntax.tree_of(file)):
             if isinstance(node, syntax.Function):
                 definitions.setdefault(node.name, []).extend((file, statement) for statement in node.body)

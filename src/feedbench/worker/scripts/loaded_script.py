@@ -64,7 +64,10 @@ class LoadedScript(LoadedPipeline):
         try:
             if self._keras_call:
                 value = self.rewritten(self._renewed(self._keras_call.value))
-                return Input(value, self.pipeline, self._keras_call.keywords)
+                keywords = dict(self._keras_call.keywords)
+                if isinstance(data := keywords.get("validation_data"), tf.data.Dataset):  # It may share a cache.
+                    keywords["validation_data"] = self.rebuilder.rebuild(data, new_caches=False)
+                return Input(value, self.pipeline, keywords)
             if not self.own_loop:
                 source = self._call_input()
                 if source.kind == "dataset":

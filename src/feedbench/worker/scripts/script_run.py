@@ -3,22 +3,14 @@
 The script runs in a thread that then waits for ever. So its `with` blocks stay open and its `finally` blocks never run.
 """
 
-import __future__
-
-import ast
 import asyncio
 import atexit
 import contextlib
 import inspect
-import linecache
-import multiprocessing.spawn
 import os
 import queue
-import signal
 import sys
-import tempfile
 import threading
-import types
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from types import FrameType
@@ -29,14 +21,12 @@ import tensorflow as tf
 from feedbench.model.errors import FeedbenchError, ScriptExited
 from feedbench.model.pipeline import Pipeline, Script
 from feedbench.model.script_calls import ScriptCalls
-from feedbench.worker import isolated, notes, tf_compat, user_code
+from feedbench.worker import notes, tf_compat, user_code
 from feedbench.worker.devices import Devices
-from feedbench.worker.rewriting import patched_files
-from feedbench.worker.scripts import notebook
 from feedbench.worker.scripts.finder import Call, Finder
+from feedbench.worker.scripts.main_module import MainModule
 from feedbench.worker.scripts.own_loop import OwnLoop
 from feedbench.worker.stopwatch import Stopwatch
-from feedbench.worker.targets import packages_of
 from feedbench.worker.uploads import uploads
 
 _READ_AT_IMPORT = ("TF_", "CUDA_VISIBLE", "KERAS_BACKEND", "OMP_")
@@ -58,12 +48,12 @@ class ScriptRun:
         self._settings: Callable[[], None] = lambda: None
         self._device, self._strategy = "", None
         self._outcome: queue.SimpleQueue[Call | BaseException | None] = queue.SimpleQueue()
-        self._module = self._main_module(pipeline)
-        parts = self._parts()
-        self._finder = Finder([name for name, _ in parts], script.call, self._has_variables, self._stop)
+        self._main = MainModule(pipeline, script)
+        self._module = self._main.module
+        self._finder = Finder(self._main.files, script.call, self._has_variables, self._stop)
         environment = dict(os.environ)
         with Stopwatch() as self.setup, self.setup.without_compiling():
-            threading.Thread(target=self._run, args=(parts,), name="script", daemon=True).start()
+            threading.Thread(target=self._run, name="script", daemon=True).start()
             outcome = self._outcome.get()
         self._finder.finish()
         self.uploaded_bytes = uploads().kept_bytes
@@ -103,69 +93,18 @@ class ScriptRun:
                 scopes.enter_context(tf.device(self._device))
             yield
 
-    def _main_module(self, pipeline: Pipeline) -> types.ModuleType:
-        module, folder = types.ModuleType("__main__"), self._path.parent
-        if not self._path.is_file():
-            raise FeedbenchError(f"there is no file {self._path} on this side. Check the target.")
-        if pipeline.relocated and self._path.is_relative_to(pipeline.relocated[1]):  # Data may be untracked.
-            folder = Path(pipeline.relocated[0], folder.relative_to(pipeline.relocated[1]))
-        working = Path.cwd()
-        os.chdir(folder if folder.is_dir() else self._path.parent)
-        if self._path.suffix == ".ipynb":  # It stays in its folder, as in Jupyter.
-            module.display = print  # type: ignore[attr-defined]
-        else:
-            module.__file__ = str(Path.cwd() / self._path.name)
-            _show_to_children(Path(module.__file__), patched_files.content_of(self._path))
-            os.chdir(working)
-        root, packages = packages_of(self._path)
-        module.__package__ = ".".join(packages) or None
-        sys.path[:0] = [str(self._path.parent), *([str(root)] if packages else [])]
-        sys.argv = [module.__dict__.get("__file__", self._path.name), *self._script.args]
-        self._boot_module, sys.modules["__main__"] = sys.modules["__main__"], module
-        os.environ["MPLBACKEND"] = "Agg"
-        # Only the main thread may set a handler, and a handler that saves a checkpoint must not run.
-        signal.signal = lambda number, handler: signal.getsignal(number)  # type: ignore[assignment]
-        return module
-
-    def _parts(self) -> list[tuple[str, str | bytes]]:
-        if self._path.suffix != ".ipynb":
-            return [(str(self._path), patched_files.content_of(self._path))]
-        cells = notebook.cells_of(self._path, patched_files.content_of(self._path))
-        for name, source in cells:
-            linecache.cache[name] = (len(source), None, source.splitlines(keepends=True), name)
-        return list(cells)
-
-    def _run(self, parts: Sequence[tuple[str, str | bytes]]) -> None:
+    def _run(self) -> None:
         try:
             asyncio.set_event_loop(asyncio.new_event_loop())
             self._finder.start()
             with self._devices_as_on_a_gpu():
-                flags = 0
-                for name, statements in self._pieces(parts):
-                    code = compile(ast.Module(statements, []), name, "exec", flags, dont_inherit=True)
-                    flags = code.co_flags & __future__.annotations.compiler_flag
-                    exec(code, vars(self._module))
-                    if self.has_only_functions:
-                        break
+                self._main.run(stop_at_guard=lambda: self.has_only_functions)
         except BaseException as error:
             if threading.current_thread() is threading.main_thread():  # The script has forked, and this is the child.
                 raise
             self._outcome.put(error)
         else:
             self._outcome.put(None)
-
-    def _pieces(self, parts: Sequence[tuple[str, str | bytes]]) -> Iterator[tuple[str, list[ast.stmt]]]:
-        """If the variables turn out to be functions, the block under `if __name__ == "__main__":` must not run."""
-        for name, source in parts:
-            statements = ast.parse(source, name).body
-            guards = (
-                place
-                for place, each in enumerate(statements)
-                if isinstance(each, ast.If) and "__main__" in ast.unparse(each.test)
-            )
-            guard = next(guards, len(statements))
-            yield name, statements[:guard]
-            yield name, statements[guard:]
 
     @contextlib.contextmanager
     def _devices_as_on_a_gpu(self) -> Iterator[None]:
@@ -237,19 +176,6 @@ class ScriptRun:
                 f"{name} ended without training. {LOOKED_FOR}. Check the script's arguments, "
                 f"or name one of its datasets: {name}:VARIABLE."
             )
-
-
-def _show_to_children(file: Path, source: bytes) -> None:
-    """A spawned process reads the script again, and must get the side's or the patched text and not the file's."""
-    if file.is_file() and file.read_bytes() == source:
-        return
-    with contextlib.suppress(OSError):
-        if isolated.is_private(str(file)):
-            file.write_bytes(source)
-            return
-    (copy := Path(tempfile.mkdtemp(), file.name)).write_bytes(source)
-    preparation = multiprocessing.spawn.get_preparation_data
-    multiprocessing.spawn.get_preparation_data = lambda name: {**preparation(name), "init_main_from_path": str(copy)}
 
 
 def _note_late_settings(before: dict[str, str]) -> None:

@@ -1,0 +1,61 @@
+"""Corrects the description of a chain by what its functions could do, although they did not do it in the sample."""
+
+from dataclasses import replace
+
+from feedbench.diagnose.patch.program import Program
+from feedbench.diagnose.patch.source_file import Unpatchable
+from feedbench.diagnose.patch.stage_calls import stages_of
+from feedbench.diagnose.patch.traits import Traits, traits_of
+from feedbench.diagnose.patch.values import Code, Values
+from feedbench.model.inspection import Inspection
+from feedbench.model.rewrites import REGROUPING, SELECTING, Chain, Effect, StageCall, strongest
+
+_WITH_A_FUNCTION = ("map", "filter", "interleave", "flat_map", "apply")
+
+
+def with_dormant_effects(inspection: Inspection, program: Program, seeded: bool) -> Chain:
+    """`seeded` is whether the program may set TensorFlow's seed."""
+    chain = inspection.chain or Chain()
+    try:
+        values, stages = Values(program), stages_of(program, chain)
+        traits = [
+            traits_of(values, Code(stage.file, stage.node)) if call.method in _WITH_A_FUNCTION else Traits()
+            for call, stage in zip(chain.calls, stages, strict=True)
+        ]
+    except Unpatchable:
+        traits = [Traits(branches=True, unknown=call.method in _WITH_A_FUNCTION) for call in chain.calls]
+    # Such a map is meant to be random, and will be once its fault is mended.
+    frozen = {inspection.nodes[probe.node].source for probe in inspection.maps if probe.draws_when_traced}
+    calls = tuple(
+        _corrected(
+            call, replace(each, unknown=each.unknown or (call.method == "map" and call.source in frozen)), seeded
+        )
+        for call, each in zip(chain.calls, traits, strict=True)
+    )
+    is_in_head = any(new.effect != old.effect for new, old in zip(calls[: chain.head], chain.calls, strict=False))
+    head_varies = is_in_head or bool(frozen - {call.source for call in calls[chain.head :]})
+    passes = inspection.passes
+    varies = bool(passes and passes.complete and passes.change in ("content", "all")) and not _explains_variation(chain)
+    return replace(chain, calls=calls, head_order=None if head_varies or varies else chain.head_order)
+
+
+def _explains_variation(chain: Chain) -> bool:
+    """Whether a stage that stays behind a cache makes two passes differ. If none does, something unseen varies."""
+    shuffled, batched = chain.head_order != "fixed", chain.head_order == "within batches"
+    for call in chain.calls[chain.head :]:
+        by_chance = call.method in (*SELECTING, *REGROUPING) or call.drops_rows or (batched and call.method == "map")
+        if call.effect != "pure" or (shuffled and by_chance and not call.python):
+            return True
+        shuffled, batched = shuffled or call.reshuffles, batched or call.method == "batch"
+    return False
+
+
+def _corrected(call: StageCall, traits: Traits, seeded: bool) -> StageCall:
+    effects: list[Effect] = [call.effect]
+    effects += ["random"] if traits.random else []
+    effects += ["reads"] if traits.variable else []
+    effects += ["state"] if traits.unknown or (traits.python and not call.python) else []
+    effect = strongest(effects)
+    if traits.branches or effect != call.effect:  # Only the code that ran was tried on a batch.
+        call = replace(call, batch_form=None, columns=("?",) if call.method == "filter" else ())
+    return replace(call, effect=effect, seeded=seeded or traits.seeded)

@@ -1,0 +1,105 @@
+"""Decides what may be done with a fix: whether it can be written into the source, and whether it is right there."""
+
+import functools
+from dataclasses import replace
+from pathlib import Path
+
+from feedbench.diagnose.dormant import with_dormant_effects
+from feedbench.diagnose.fixes import FixContext, Planner
+from feedbench.diagnose.patch.keras_use import keras_use
+from feedbench.diagnose.patch.patcher import Patcher
+from feedbench.diagnose.patch.program import Program
+from feedbench.diagnose.patch.source_file import Unpatchable
+from feedbench.diagnose.patch.verification import Unverified, WholeProgram, difference_of_patched
+from feedbench.diagnose.plan import Plan
+from feedbench.diagnose.program_facts import KerasUse
+from feedbench.diagnose.rewrites.rewrite import Rewrite
+from feedbench.measure.prepared import PreparedPipeline
+from feedbench.model.findings import Remedy
+from feedbench.model.inspection import Inspection
+from feedbench.model.rewrites import Recipe, Site
+from feedbench.model.runs import Case
+
+_FOR_EVERY_RUN = "it is applied only where the data is built as it was measured"
+
+
+class Offers:
+    def __init__(self, prepared: PreparedPipeline, case: Case, inspection: Inspection, context: FixContext) -> None:
+        self._prepared, self._kind, self._selection = prepared, inspection.kind, context.selection
+        program = Program(Path(context.pipeline.cwd), inspection.files)
+        compile_site = inspection.model.compile_site if inspection.model else None
+        try:
+            use = keras_use(program, compile_site)
+        except Unpatchable:
+            use = KerasUse(seeded=True)
+        chain = with_dormant_effects(inspection, program, use.seeded) if inspection.chain else None
+        self.planner = Planner(case, replace(inspection, chain=chain), replace(context, keras=use))
+        self._patcher = Patcher(self.planner.chain, program, compile_site, _site_of_fit(prepared))
+        self._texts = functools.cache(self._patcher.texts)
+        step_s = (case.value("epoch_s") or 1.0) / (case.value("steps") or 1)
+        self._whole = WholeProgram(prepared, step_s) if prepared.pipeline.script else None
+        self.wrong: dict[Recipe, str] = {}
+        """What a check of the patched program has shown."""
+        self._unverified: dict[Recipe, str] = {}
+
+    def is_for_the_patch(self, rewrite: Rewrite) -> bool:
+        is_safe = not rewrite.assumptions and rewrite.recipe not in self._unverified
+        return (is_safe or self._selection.unsafe) and not self.why_wrong(rewrite) and not self.why_no_patch(rewrite)
+
+    def why_no_patch(self, rewrite: Rewrite) -> str | None:
+        if self._kind != "dataset" and rewrite.recipe.steps:
+            return "the input is no tf.data.Dataset"
+        try:
+            self._texts(rewrite.recipe)
+        except Unpatchable as reason:
+            return str(reason)
+        return None
+
+    def why_wrong(self, rewrite: Rewrite) -> str | None:
+        """A recipe is wrong if it holds all of one that is."""
+        recipe, unchanged = rewrite.recipe, self.planner.original.recipe
+        for wrong, reason in self.wrong.items():
+            of_input = (wrong.steps, wrong.reader, wrong.wrapper)
+            same_input = of_input in ((recipe.steps, recipe.reader, recipe.wrapper), (unchanged.steps, (), ""))
+            if same_input and {*wrong.compile} <= {*recipe.compile} and wrong.validation in ("", recipe.validation):
+                return reason
+        return None
+
+    def verified(self, plan: Plan) -> Plan | None:
+        """The plan as a patched copy. None if that is wrong, or if it turns out to be unsafe and must be safe."""
+        assert plan.rewrite
+        recipe = plan.rewrite.recipe
+        patched = replace(plan, patched=self._texts(recipe))
+        problem = None
+        try:
+            problem = self._whole.difference(patched) if self._whole else None
+        except Unverified as assumption:
+            self._unverified[recipe] = str(assumption)
+        if not problem and self.is_for_the_patch(plan.rewrite):
+            self._prepared.pool.end_shared_worker(patched_only=True)  # It runs the text of an earlier patch.
+            problem = difference_of_patched(self._prepared, patched, self.planner.chain)
+        if problem:
+            self.wrong[recipe] = problem
+        return patched if self.is_for_the_patch(plan.rewrite) else None
+
+    def described(self, plan: Plan, remedy: Remedy) -> Remedy:
+        """Adds the diff, and what its user must know."""
+        if not (rewrite := plan.rewrite):
+            return remedy
+        if reason := self.why_wrong(rewrite):
+            return Remedy(plan.name, reason=reason)
+        unverified = [self._unverified[rewrite.recipe]] if rewrite.recipe in self._unverified else []
+        remedy = replace(remedy, cautions=rewrite.cautions, assumptions=(*remedy.assumptions, *unverified))
+        if reason := self.why_no_patch(rewrite):
+            cautions = (*rewrite.cautions, f"This is no patch, because {reason}.")
+            return replace(remedy, cautions=cautions, assumptions=(*remedy.assumptions, _FOR_EVERY_RUN))
+        if plan.patched and self._whole and not unverified:
+            whole = "The original and the patched script both ran to their end, shortened, and did the same."
+            remedy = replace(remedy, proof=f"{remedy.proof} {whole}".strip())
+        return replace(remedy, diff=self._patcher.diff(self._texts(rewrite.recipe)))
+
+
+def _site_of_fit(prepared: PreparedPipeline) -> Site | None:
+    call = prepared.scan.found.calls.measured if prepared.scan.found else None
+    file, _, line = call.source.rpartition(":") if call and call.kind == "fit" else ("", "", "")
+    return Site(str(Path(prepared.pipeline.cwd, file)), int(line)) if file else None

@@ -1,0 +1,57 @@
+"""What any run of the program may ask of Keras, as far as the options of `compile` depend on it."""
+
+import ast
+import contextlib
+import re
+
+from feedbench.diagnose.patch.program import Program
+from feedbench.diagnose.patch.source_file import Unpatchable
+from feedbench.diagnose.program_facts import KerasUse
+from feedbench.model.pipeline import KERAS_LOOPS
+from feedbench.model.rewrites import Site
+
+_STEP_LIMITS = ("steps", "steps_per_epoch", "validation_steps")
+_OPTIONS = ("steps_per_execution", "jit_compile")
+_BY_BATCH = re.compile(
+    r"""on_\w*batch_(?:begin|end)|TerminateOnNaN|SwapEMAWeights|make_train_function|profile_batch"""
+    r"""|(?:save|update)_freq(?!\s*=\s*\\?["']epoch)"""
+)
+_LIKE_A_CALLBACK = re.compile(r"Callback$|[a-z]Logger$|Checkpoint$")
+_HARMLESS = {"Callback", "LambdaCallback", "CSVLogger", "ProgbarLogger", "getLogger", "ModelCheckpoint", "Checkpoint"}
+_SEEDING = re.compile(r"set_seed|set_random_seed|seed_everything|enable_op_determinism|TF_DETERMINISTIC_OPS")
+
+
+def keras_use(program: Program, compile_site: Site | None) -> KerasUse:
+    """Raises Unpatchable."""
+    texts = program.texts()
+    trees = []
+    for path, text in texts.items():
+        with contextlib.suppress(SyntaxError, ValueError, Unpatchable):  # Such a file cannot run either.
+            trees.append(
+                ast.parse(program.file(path).module.code if path.suffix == ".ipynb" else text.lstrip("\ufeff"))
+            )
+    nodes = [node for tree in trees for node in ast.walk(tree)]
+    calls = [node for node in nodes if isinstance(node, ast.Call)]
+    loops = [call for call in calls if isinstance(call.func, ast.Attribute) and call.func.attr in KERAS_LOOPS]
+    limits = [each.value for call in loops for each in call.keywords if each.arg in (None, *_STEP_LIMITS)]
+    own_classes = {node.name for node in nodes if isinstance(node, ast.ClassDef)}
+    names = {getattr(call.func, "attr", None) or getattr(call.func, "id", "") for call in calls}
+    code = "\n".join(map(ast.unparse, trees))
+    by_batch = [*_BY_BATCH.findall(code), *sorted(filter(_LIKE_A_CALLBACK.search, names - own_classes - _HARMLESS))]
+    return KerasUse(
+        calls=len(loops) + sum(each.arg == "validation_data" for call in loops for each in call.keywords),
+        step_limits=tuple(each.value for each in limits if isinstance(each, ast.Constant) and type(each.value) is int),
+        has_other_limits=not all(isinstance(each, ast.Constant) for each in limits),
+        by_batch=next(iter(by_batch), ""),
+        options=_written_options(program, compile_site, code),
+        seeded=bool(_SEEDING.search(code)),
+    )
+
+
+def _written_options(program: Program, site: Site | None, code: str) -> tuple[str, ...]:
+    """A dict of options may be built anywhere."""
+    calls = program.file(program.path(site.file)).calls_around(site.file, site.line) if site else []
+    arguments = [each for call in calls for each in call.args]
+    keywords = {each.keyword.value for each in arguments if each.keyword}
+    anywhere = not site or any(each.star == "**" for each in arguments)
+    return tuple(name for name in _OPTIONS if name in keywords or (anywhere and name in code) or f".{name} = " in code)

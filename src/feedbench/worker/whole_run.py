@@ -1,0 +1,169 @@
+"""Implements `WholeRunJob`."""
+
+import contextlib
+import functools
+import inspect
+import itertools
+import traceback
+import weakref
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from feedbench.model.pipeline import KERAS_LOOPS
+from feedbench.model.whole_run import Received, Use, WholeRun
+from feedbench.process.protocol import WholeRunJob
+from feedbench.worker import callbacks, file_cache, user_code
+from feedbench.worker.loaded_pipeline import enter
+from feedbench.worker.rewriting.received import received
+from feedbench.worker.scripts.later_calls import later_calls
+from feedbench.worker.scripts.main_module import MainModule
+
+_EPOCHS = 3
+_MOST_USES_OF_A_LINE = 3
+
+
+class WholeRunner(WholeRunJob):
+    def __post_init__(self) -> None:
+        self._uses: list[Use] = []
+        self._lines: Counter[str] = Counter()
+        self._caches = 0
+        self._is_inside = False
+        self._received: weakref.WeakKeyDictionary[Any, Received] = weakref.WeakKeyDictionary()
+
+    def run(self) -> WholeRun:
+        assert self.pipeline.script
+        enter(self.pipeline, use_logical_device=False)
+        file_cache.reset()
+        main = MainModule(self.pipeline, self.pipeline.script)
+        self._watch()
+        try:
+            main.run(stop_at_guard=lambda: False)
+        except BaseException as error:
+            if not (isinstance(error, SystemExit) and not error.code):
+                frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+                own = [frame for frame in frames if user_code.caller_of(frame) is frame] or frames
+                has_more = bool(later_calls(own[-1], main.files, repeats=False))
+                return WholeRun(
+                    tuple(self._uses), self._caches, type(error).__name__, user_code.calling_line(own[-1]), has_more
+                )
+        return WholeRun(tuple(self._uses), self._caches)
+
+    def _watch(self) -> None:
+        set_seed, cache = tf.random.set_seed, tf.data.Dataset.cache
+        tf.random.set_seed = lambda seed: set_seed((seed and seed + self.chance) or self.chance + 1)
+        tf.keras.utils.set_random_seed(1)
+
+        def counted_cache(*arguments: Any, **keywords: Any) -> Any:
+            self._caches += not self._is_inside
+            return cache(*arguments, **keywords)
+
+        tf.data.Dataset.cache = tf.autograph.experimental.do_not_convert(counted_cache)
+        for loop in KERAS_LOOPS:
+            _replace(tf.keras.Model, loop, functools.partial(self._keras_call, loop))
+        for name in ("__iter__", "as_numpy_iterator"):
+            _replace(tf.data.Dataset, name, self._iteration)
+
+    @contextlib.contextmanager
+    def _inside(self) -> Iterator[None]:
+        self._is_inside = True
+        try:
+            yield
+        finally:
+            self._is_inside = False
+
+    def _begin(self, kind: str, data: dict[str, Any]) -> int | None:
+        """Records a use before it runs, since it may fail. None for a line that has been recorded often enough."""
+        source = user_code.calling_line(inspect.currentframe())
+        self._lines[source] += 1
+        if self._lines[source] > _MOST_USES_OF_A_LINE:
+            return None
+        datasets = {name: each for name, each in data.items() if isinstance(each, tf.data.Dataset)}
+        for dataset in datasets.values():
+            if dataset not in self._received:
+                self._received[dataset] = received(dataset, self.steps)
+        self._uses.append(Use(kind, source, {name: self._received[each] for name, each in datasets.items()}))
+        return len(self._uses) - 1
+
+    def _iteration(self, original: Callable[..., Any], dataset: Any) -> Any:
+        if self._is_inside or not tf.executing_eagerly() or not user_code.direct_site(inspect.currentframe()):
+            return original(dataset)
+        with self._inside():
+            is_recorded = self._begin("loop", {"dataset": dataset}) is not None
+            if self.pipeline.is_own_loop:  # Other loops may have to agree with what `predict` returns.
+                dataset = dataset.take(self.steps if is_recorded else 1)
+            return original(dataset)
+
+    def _keras_call(self, loop: str, original: Callable[..., Any], model: Any, *arguments: Any, **keywords: Any) -> Any:
+        if self._is_inside:
+            return original(model, *arguments, **keywords)
+        _, *bound = inspect.signature(original).bind(model, *arguments, **keywords).arguments.items()
+        given = dict(bound)
+        given |= given.pop("kwargs", {})
+        counts, results, epochs = Counter[str](), dict[str, float](), given.get("epochs", 1)
+        with self._inside():
+            place = self._begin(loop, {name: given.get(name) for name in ("x", "validation_data")})
+            steps_before = _iterations(model)
+            with callbacks.counting(given.get("callbacks"), counts) as last:
+                value = original(model, **self._shortened(loop, given, place is not None) | {"callbacks": last})
+        counts["the steps that are trained"] = _iterations(model) - steps_before
+        if loop == "fit":
+            for name, values in getattr(value, "history", {}).items():
+                results |= {f"{name} in epoch {n}": _total(each) for n, each in enumerate(values, start=1)}
+                values += values[-1:] * (
+                    epochs - given.get("initial_epoch", 0) - len(values)
+                )  # For the script's plots.
+            results["the weights"] = sum(_total(np.abs(each)) for each in model.get_weights() if each.dtype.kind == "f")
+        elif loop == "predict":
+            counts["the rows that are returned"] = int(tf.nest.flatten(value)[0].shape[0])
+        if place is not None:
+            self._uses[place] = replace(self._uses[place], counts=dict(counts), results=results)
+        return value
+
+    def _shortened(self, loop: str, given: dict[str, Any], is_recorded: bool) -> dict[str, Any]:
+        """The script needs all that `predict` returns."""
+        given = dict(given)
+        if loop == "fit":
+            given["epochs"] = min(
+                given.get("epochs", 1), given.get("initial_epoch", 0) + (_EPOCHS if is_recorded else 1)
+            )
+        limits = {"fit": {"x": "steps_per_epoch", "validation_data": "validation_steps"}, "evaluate": {"x": "steps"}}
+        for name, limit in limits.get(loop, {}).items():
+            data, batch_size = given.get(name), given.get("batch_size") or 32
+            if given.get(limit) and given[limit] > 0:  # The remainder shows whether the steps come in groups.
+                given[limit] = min(int(given[limit]), self.steps + int(given[limit]) % self.group)
+            elif isinstance(data, tf.data.Dataset):
+                given[name] = data.take(self.steps) if not 0 <= int(data.cardinality()) <= self.steps else data
+            elif data is not None and _length(data, batch_size) > self.steps:
+                given[limit] = self.steps
+                given["batch_size"] = given.get("batch_size") or (batch_size if _rows(data) else None)
+        return given
+
+
+def _replace(owner: type, name: str, hook: Callable[..., Any]) -> None:
+    original = getattr(owner, name)
+    setattr(
+        owner, name, functools.wraps(original)(lambda *arguments, **keywords: hook(original, *arguments, **keywords))
+    )
+
+
+def _iterations(model: Any) -> int:
+    iterations = getattr(getattr(model, "optimizer", None), "iterations", 0)
+    return int(iterations.numpy()) if hasattr(iterations, "numpy") else 0
+
+
+def _total(value: Any) -> float:
+    return float(np.nan_to_num(np.sum(np.asarray(value, "float64"))))
+
+
+def _rows(data: Any) -> int:
+    return next(itertools.chain(getattr(tf.nest.flatten(data)[0], "shape", ()), [0]))
+
+
+def _length(data: Any, batch_size: int) -> float:
+    """In batches. A generator ends by itself, or has a limit."""
+    return len(data) if isinstance(data, tf.keras.utils.Sequence) else _rows(data) / batch_size

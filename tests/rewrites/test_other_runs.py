@@ -1,0 +1,178 @@
+"""What the source shows about the runs that were not measured."""
+
+import textwrap
+
+import libcst as cst
+import pytest
+
+from feedbench.diagnose.dormant import with_dormant_effects
+from feedbench.diagnose.patch.keras_use import keras_use
+from feedbench.diagnose.patch.origins import Observed, require_same_in_every_run
+from feedbench.diagnose.patch.program import Program
+from feedbench.diagnose.patch.source_file import Unpatchable
+from feedbench.diagnose.patch.traits import Traits, traits_of
+from feedbench.diagnose.patch.values import Code, Values, last_name
+from feedbench.diagnose.selection import selection_of
+from feedbench.model.errors import FeedbenchError
+from feedbench.model.inspection import Inspection, Passes, Repeats
+from feedbench.model.rewrites import Chain, Site, StageCall
+from feedbench.worker.control_groups import room_in_groups, slurm_limit_bytes
+
+IMPORTS = "import functools, tensorflow as tf, numpy as np, other_library\n"
+HELPER = """
+def make(training=False):
+    ds = tf.data.Dataset.range(9).map(lambda x: x + 1)
+    if training:
+        ds = ds.shuffle(9)
+    return ds.batch(3)
+"""
+
+
+@pytest.fixture
+def read(tmp_path):
+    def last_call(source, name, **others):
+        """The program, and the last call of that name."""
+        for module, text in {"train": source, **others}.items():
+            (tmp_path / f"{module}.py").write_text(IMPORTS + textwrap.dedent(text))
+        program = Program(tmp_path, ["train.py"])
+        file = program.file(tmp_path / "train.py")
+        return program, Code(file, [call for call in file.nodes(cst.Call) if last_name(call.func) == name][-1])
+
+    return last_call
+
+
+@pytest.mark.parametrize(
+    ("source", "expected"),
+    [
+        ("x = np.random.rand(3)\nds.map(lambda i: tf.gather(x, i))", Traits()),
+        ("def f(x):\n    return tf.image.random_crop(x) if FLAG else x\nds.map(f)", Traits(branches=True, random=True)),
+        ("def f(x):\n    return x / 2 if FLAG else x\nds.map(f)", Traits(branches=True)),
+        ("def f(x):\n    return other_library.f(x) if FLAG else x\nds.map(f)", Traits(branches=True, unknown=True)),
+        ("def f(x, on):\n    return tf.random.normal([]) if on else x\nds.map(lambda x: f(x, False))", Traits()),
+        ("def f(x, on):\n    return tf.random.normal([]) if on else x\nds.map(functools.partial(f, on=0))", Traits()),
+        ("g = (lambda x: tf.random.normal([])) if FLAG else tf.abs\nds.map(g)", Traits(branches=True, random=True)),
+        ("from jitter import shake\nds.map(lambda x: shake(x))", Traits(branches=True, random=True)),
+        (
+            "steps = []\nif FLAG:\n    steps.append(tf.keras.layers.RandomFlip())\nnet = tf.keras.Sequential(steps)\n"
+            "ds.map(lambda x: net(x))",
+            Traits(branches=True, random=True),
+        ),
+        (
+            "def f(x):\n    return np.random.rand()\nds.map(lambda x: tf.numpy_function(f, [x]))",
+            Traits(random=True, python=True),
+        ),
+        ("v = tf.Variable(1)\nds.map(lambda x: x * v)", Traits(variable=True)),
+        ("class A:\n    def f(self, x):\n        return self.rng.uniform()\nds.map(A().f)", Traits(random=True)),
+    ],
+)
+def test_a_functions_branches_count_whether_or_not_they_ran(read, source, expected):
+    program, stage = read(source, "map", jitter="def shake(x):\n    return tf.random.uniform([]) if FLAG else x")
+    assert traits_of(Values(program), stage) == expected
+
+
+@pytest.mark.parametrize(
+    ("calls", "once"),
+    [
+        ("a, b = make(True), make()", True),
+        ("a, b = make(training=True), make(FLAG)", False),
+        ("a, b = make(True), make(True)", False),
+        ("sets = {name: make(True) for name in NAMES}", False),
+        ("for fold in range(5):\n    make(True)", False),
+        ("sets = list(map(make, FLAGS))", False),
+        ("def main():\n    make(True)\nif __name__ == '__main__':\n    app.run(main)", True),
+        ("def fold():\n    make(True)\nfold()\nfold()", False),
+    ],
+)
+def test_a_branch_of_a_helper_runs_once_only_if_one_caller_can_reach_it(read, calls, once):
+    program, shuffle = read(HELPER + calls, "shuffle")
+    assert Values(program).runs_at_most_once(shuffle) == once
+
+
+def test_a_caller_in_another_file_counts(read):
+    program, shuffle = read(HELPER + "make(True)", "shuffle", tune="from train import make as build\nbuild(True)")
+    assert not Values(program).runs_at_most_once(shuffle)
+
+
+@pytest.mark.parametrize(
+    ("source", "refusal"),
+    [
+        (HELPER + "fit(make())", None),
+        (HELPER + "sets = {name: make(name == 'a') for name in 'ab'}\nfit(sets['b'])", None),
+        (HELPER + "def both():\n    return make(True), make()\na, b = both()\nfit(b)", None),
+        (HELPER + "fit(make(FLAG))", "what shuffle at train.py:6 does"),
+        (HELPER + "sets = {name: make(name == 'a') for name in 'ab'}\nfit(sets['a'])", "what shuffle"),
+        (HELPER + "ds = make()\nif FLAG:\n    ds = ds.map(lambda x: tf.random.normal([]))\nfit(ds)", "what map"),
+        (HELPER + "ds = make()\nif FLAG:\n    ds = ds.repeat()\nfit(ds)", "what repeat"),
+        (HELPER + "ds = make()\nif FLAG:\n    ds = other_library.mix(ds)\nfit(ds)", "only under a condition"),
+        ("fit(tf.data.Dataset.list_files('*', shuffle=FLAG))", "shuffle at train.py:2 may differ"),
+        ("sets = {}\nsets['a'] = load()\nfit(sets['a'])", "does not show where"),
+    ],
+)
+def test_a_dataset_is_cached_only_if_no_run_can_make_it_vary(read, source, refusal):
+    program, fit = read(source, "fit")
+    try:
+        require_same_in_every_run(Values(program), fit.at(fit.node.args[0].value), Observed())
+    except Unpatchable as reason:
+        assert refusal and refusal in str(reason)
+    else:
+        assert refusal is None
+
+
+def test_a_dormant_branch_keeps_a_map_from_a_cache_and_from_a_batch_and_unexplained_variation_rules_caches_out(read):
+    program, _ = read("def f(x):\n    return tf.random.normal([]) if FLAG else x\nds.map(f)", "map")
+    chain = Chain((StageCall("map", Site("train.py", 4), "train.py:4", batch_form="as is"),), head_order="fixed")
+    corrected = with_dormant_effects(Inspection(chain=chain), program, seeded=False)
+    assert (corrected.calls[0].effect, corrected.calls[0].batch_form, corrected.head_order) == ("random", None, "fixed")
+    varied = Inspection(chain=chain, passes=Passes(True, "content", Repeats(9, 9, 1, 1.0)))
+    assert with_dormant_effects(varied, program, seeded=False).head_order is None
+
+
+@pytest.mark.parametrize(
+    ("source", "name", "expected"),
+    [
+        ("m.fit(a, callbacks=[ModelCheckpoint(save_freq='epoch')])", "by_batch", ""),
+        ("if FLAG:\n    calls.append(LambdaCallback(on_batch_end=f))", "by_batch", "on_batch_end"),
+        ("if FLAG:\n    calls.append(other_library.MetricsLogger())", "by_batch", "MetricsLogger"),
+        ("m.fit(a, steps_per_epoch=40)\nm.predict(b, steps=6)", "step_limits", (40, 6)),
+        ("m.predict(b, steps=n // 8)", "has_other_limits", True),
+        ("m.fit(a, **more)", "has_other_limits", True),
+        ("tf.keras.utils.set_random_seed(1)", "seeded", True),
+        ("", "options", ("jit_compile",)),
+    ],
+)
+def test_the_calls_of_keras_are_read_in_every_file_of_the_program(read, source, name, expected):
+    program, _ = read("m.compile(jit_compile=False)", "compile", later="import train\n" + source)
+    assert getattr(keras_use(program, Site("train.py", 2)), name) == expected
+
+
+def test_fixes_are_chosen_by_name_and_a_wrong_name_is_an_error():
+    chosen = selection_of(["Cache, steps_per_execution"], unsafe=False)
+    assert chosen.allows("cache on disk", "steps_per_execution") and not chosen.allows("cache", "XLA")
+    with pytest.raises(FeedbenchError, match=r"no fix 'prefech'\. Did you mean prefetch\?"):
+        selection_of(["prefech"], unsafe=False)
+
+
+@pytest.mark.parametrize(
+    ("membership", "group", "limit", "used"),
+    [
+        ("0::/slurm/job_7/step_0", "slurm/job_7", "memory.max", "anon"),
+        ("4:cpu:/a\n3:memory:/slurm/job_7/step_0", "memory/slurm/job_7", "memory.limit_in_bytes", "total_rss"),
+        ("3:memory:/docker/12ab", "memory", "memory.limit_in_bytes", "total_rss"),
+    ],
+    ids=["Slurm with version 2", "Slurm with version 1", "a container with version 1"],
+)
+def test_the_limit_of_any_control_group_above_the_process_counts(tmp_path, membership, group, limit, used):
+    (tmp_path / group / "step_0").mkdir(parents=True)
+    for folder, value in ((group, "5000"), (f"{group}/step_0", "max")):
+        (tmp_path / folder / limit).write_text(value + "\n")
+        (tmp_path / folder / "memory.stat").write_text(f"cache 900\n{used} 1000\n")
+    assert list(room_in_groups(membership, tmp_path)) == [4000]
+
+
+def test_slurms_variables_give_a_limit_too():
+    assert slurm_limit_bytes({"SLURM_MEM_PER_CPU": "100", "SLURM_CPUS_ON_NODE": "4"}) == 400 * 2**20
+    assert [slurm_limit_bytes(each) for each in ({"SLURM_MEM_PER_NODE": "8"}, {"SLURM_MEM_PER_NODE": "0"}, {})] == [
+        2**23,
+        None,
+        None,
+    ]

@@ -1,0 +1,182 @@
+"""Scripts whose training a careless patch would change, and the fixes that they still get."""
+
+import importlib.util
+import re
+import shutil
+import subprocess
+from dataclasses import replace
+
+import pytest
+
+from feedbench.diagnose.rewrites.rewrite import new_step
+from support.diagnosed import DATA
+from support.fixing import Fixing, added_lines
+
+pytestmark = [pytest.mark.tensorflow, pytest.mark.slow, pytest.mark.xdist_group("patches")]
+
+STORING = ("cache", "cache of the batches", "resident data")
+
+
+@pytest.fixture(scope="module")
+def data(tmp_path_factory, side):
+    if not importlib.util.find_spec("cv2"):
+        pytest.skip("these scripts need the extra test-habits")
+    folder = tmp_path_factory.mktemp("patches")
+    subprocess.run([side.python, DATA / "patches/make_data.py"], cwd=folder, check=True, capture_output=True)
+    return folder / "data"
+
+
+@pytest.fixture
+def fixing(pool, side, data, tmp_path):
+    def examine(name, **options):
+        shutil.copy(DATA / f"patches/{name}.py", tmp_path)
+        (tmp_path / "data").symlink_to(data)
+        return Fixing(pool, side, tmp_path, f"{name}.py", **options)
+
+    with pool.sharing_a_worker():
+        yield examine
+
+
+@pytest.fixture
+def written(pool, side, scripts):
+    with pool.sharing_a_worker():
+        yield lambda source, **options: Fixing(pool, side, scripts.path, scripts.write(source), **options)
+
+
+def test_a_helper_for_all_splits_is_left_alone_and_the_cache_goes_to_the_training_call(fixing):
+    job = fixing("splits")
+    assert not job.is_for_the_patch("cache") and "also runs for other data" in job.remedy("cache").cautions[-1]
+    added = "\n".join(added_lines(job.checked_diff("cache of the batches")))
+    assert 'data["train"].apply(cache_examples)' in added and not re.search(r"\b32\b", added)
+
+
+def test_a_cache_goes_before_a_branch_that_did_not_run(fixing):
+    job = fixing("flag_aug")
+    assert (
+        added_lines(job.checked_diff("cache"))[-1] == "ds = ds.map(load, num_parallel_calls=tf.data.AUTOTUNE).cache()"
+    )
+    assert not job.is_for_the_patch("cache of the batches")
+
+
+@pytest.mark.parametrize("name", ["minority_aug", "cache_frozen", "epoch_begin"])
+def test_data_that_varies_or_is_meant_to_is_not_stored_with_any_option(fixing, name):
+    job = fixing(name, unsafe=True)
+    assert all(job.plan(fix).reason for fix in STORING)
+
+
+def test_only_the_training_set_is_cached_and_a_slice_counts_as_all_that_it_keeps_alive(fixing):
+    job = fixing("cache_size")
+    *comment, line = added_lines(job.checked_diff("cache"))
+    assert line == "ds = ds.cache().shuffle(32)"
+    assert 1.7 < float(re.search(r"about ([\d.]+) MB in memory for each example", " ".join(comment))[1]) < 2.1
+
+
+def test_images_that_may_have_any_size_are_not_decoded_by_the_batch(fixing):
+    assert fixing("odd_size").plan("batch first").reason
+
+
+def test_steps_are_not_grouped_under_a_callback_that_acts_on_each(fixing):
+    job = fixing("onecycle", unsafe=True)
+    assert all(
+        "WarmUpCosine acts on single batches" in job.plan(fix).reason for fix in ("steps_per_execution", STORING[2])
+    )
+    assert "steps_per_execution" not in job.plan("XLA").name
+
+
+def test_grouped_steps_are_unsafe_where_steps_are_computed_and_the_whole_run_shows_them_wrong(fixing):
+    job = fixing("later_steps", unsafe=True)
+    plan = job.plan("steps_per_execution")
+    assert "is a multiple of" in plan.assumptions[0]
+    assert job.offers.verified(plan) is None
+    assert "the rows that are returned would go from 960 to 3,200" in job.remedy("steps_per_execution").reason
+    assert job.remedy("XLA").reason
+
+
+def test_an_eager_step_that_draws_in_python_stays_eager(fixing):
+    job = fixing("eager_mixup", unsafe=True)
+    assert all("in Python" in job.plan(fix).reason for fix in ("leave eager mode", "steps_per_execution", "XLA"))
+
+
+def test_the_users_own_jit_compile_stays_and_grouped_steps_are_safe(fixing):
+    job = fixing("xla_seed")
+    assert "sets jit_compile itself" in job.plan("XLA").reason
+    assert "steps_per_execution=" in job.checked_diff("steps_per_execution")
+
+
+def test_a_py_dataset_that_sets_a_global_seed_gets_no_workers(fixing):
+    job = fixing("seq_pair", unsafe=True)
+    assert all("global seed" in job.plan(fix).reason for fix in ("8 workers", "worker processes"))
+
+
+def test_a_py_dataset_with_an_open_file_gets_no_processes_and_its_threads_are_unsafe(fixing):
+    job = fixing("fork_handle")
+    assert "share their place in the open file rows.bin" in job.plan("worker processes").reason
+    assert job.remedy("8 workers").assumptions and not job.is_for_the_patch("8 workers")
+
+
+def test_a_cache_that_the_validation_fills_is_no_fault(fixing):
+    assert "cache-never-filled" not in fixing("split_cache").examined.faults
+
+
+def test_the_validation_is_cached_at_the_call_and_an_interleave_keeps_its_cycle_length(written):
+    job = written("""
+def rows(count, training):
+    ds = tf.data.Dataset.range(8).interleave(lambda n: tf.data.Dataset.range(count * n, count * (n + 1)))
+    ds = ds.map(lambda n: (tf.fill([16], tf.cast(n, tf.float32) / 1000), [1.0]))
+    if training:
+        ds = ds.shuffle(64).map(lambda x, y: (x + tf.random.uniform([]), y))
+    return ds.batch(8)
+compiled().fit(rows(16, True), validation_data=rows(16, False), epochs=2)
+""")
+    assert "validation_data=rows(16, False).cache()" in job.checked_diff("validation cache")
+    assert "cycle_length=" in job.checked_diff("parallel calls")
+
+
+def test_the_whole_run_refuses_a_graph_that_would_keep_a_value_which_a_callback_changes(written):
+    job = written(
+        """
+class Annealed(tf.keras.Sequential):
+    beta = 0.0
+    def train_step(self, batch):
+        return {**super().train_step(batch), "beta": tf.constant(self.beta)}
+model = Annealed([tf.keras.Input((16,)), tf.keras.layers.Dense(1)])
+model.compile("sgd", "mse", run_eagerly=True)
+anneal = tf.keras.callbacks.LambdaCallback(on_epoch_begin=lambda epoch, logs: setattr(model, "beta", epoch / 4))
+model.fit(dataset(), epochs=5, callbacks=[anneal])
+""",
+        unsafe=True,
+    )
+    assert job.offers.verified(job.plan("leave eager mode")) is None
+    assert "beta in epoch 2 would go from 0.25 to 0" in job.remedy("leave eager mode").reason
+
+
+def test_a_patch_is_unsafe_if_the_original_ends_before_its_later_calls_and_nothing_really_changes(written, scripts):
+    job = written(
+        """
+import socket
+model = tf.keras.Sequential([tf.keras.Input((16,)), tf.keras.layers.Dense(1)])
+model.compile("sgd", "mse")
+model.fit(dataset())
+open("traces/saved", "w").close()
+socket.create_connection(("tracker.invalid", 443))
+model.evaluate(dataset())
+""",
+        writable=[scripts.path / "traces"],
+        network=True,
+    )
+    assert job.offers.verified(job.plan("steps_per_execution")) is None
+    assert "does not notice the change" in job.remedy("steps_per_execution").assumptions[-1]
+    assert not (scripts.path / "traces/saved").exists()
+
+
+def test_the_comparison_of_the_data_refuses_a_wrong_recipe(written):
+    job = written("compiled().fit(dataset().unbatch().shuffle(320).map(lambda x, y: (x + 1, y)).batch(32))")
+    recipe = job.planner.original.recipe
+    wrong = {
+        "changes the values": (*recipe.steps, new_step("map", "lambda x, y: (x * 1.01, y)")),
+        "other batch sizes": (*recipe.steps, new_step("take", "1")),
+        "shuffles less": (*recipe.steps, new_step("cache")),
+    }
+    assert job.ask("prove", recipe).problem is None
+    for problem, steps in wrong.items():
+        assert problem in job.ask("prove", replace(recipe, steps=steps)).problem

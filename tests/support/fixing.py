@@ -1,0 +1,91 @@
+"""Every fix that feedbench would consider for a job, with what it decides about each, and without any timing."""
+
+import functools
+import subprocess
+from dataclasses import replace
+
+from feedbench.diagnose.fixes import FixContext, NotOffered
+from feedbench.diagnose.offers import Offers
+from feedbench.diagnose.rewrites import moves
+from feedbench.diagnose.rewrites.caching import NoCache, cached
+from feedbench.diagnose.selection import Selection
+from feedbench.measure.request import pipeline_from
+from feedbench.model.findings import Remedy
+from feedbench.process.protocol import RewriteJob
+from feedbench.process.worker_handle import WorkerError
+from support.diagnosed import examine
+
+
+class Fixing:
+    def __init__(self, pool, side, folder, script, unsafe=False, **options):
+        """Call it while the pool shares a worker."""
+        self.folder, pipeline = folder, replace(pipeline_from(script, base=folder, **options), cwd=str(folder))
+        self.examined = examined = examine(pool, side, pipeline)
+        prepared = examined.measurement.prepared
+        self._job = functools.partial(pool.job, side, RewriteJob, prepared.pipeline)
+        context = FixContext(prepared.pipeline, examined.case.loop, prepared.scan.endless, selection=Selection(unsafe))
+        self.offers = Offers(prepared, examined.case, examined.found, context)
+        self.planner = self.offers.planner
+
+    def plan(self, name):
+        """Has a reason if the fix is not offered."""
+        planner = self.planner
+        additions = {
+            "cache": self._inner_cache,
+            "cache of the batches": planner.cache_of_the_batches,
+            "validation cache": functools.partial(planner.validation_cache, lambda: self.ask("validation_data")),
+            "batch first": functools.partial(self._moved, moves.batch_first),
+            "parallel calls": functools.partial(self._moved, moves.parallel_calls),
+            "threads": functools.partial(self._moved, moves.more_threads),
+        }
+        additions |= planner.other_inputs() | planner.last_stages() | planner.options()
+        if name not in additions:
+            return next(plan for plan in planner.own_code() if plan.name == name)
+        plan = planner.plan_with(name, additions[name], planner.original)
+        needs_proof = plan.rewrite and (plan.replayed or plan.rewrite.recipe.wrapper)
+        return replace(plan, reason=self.ask("prove", plan.rewrite.recipe).problem) if needs_proof else plan
+
+    def remedy(self, name):
+        plan = self.plan(name)
+        assert not plan.reason, plan.reason
+        return self.offers.described(plan, Remedy(name, assumptions=plan.assumptions))
+
+    def is_for_the_patch(self, name):
+        plan = self.plan(name)
+        return not plan.reason and self.offers.is_for_the_patch(plan.rewrite)
+
+    def checked_diff(self, name):
+        """Of a fix that passes the check of the whole program."""
+        plan = self.plan(name)
+        assert self.is_for_the_patch(name), plan.reason or self.remedy(name)
+        assert self.offers.verified(plan), self.remedy(name)
+        diff = self.remedy(name).diff
+        subprocess.run(["git", "apply", "-p1", "--check", "-"], input=diff, text=True, cwd=self.folder, check=True)
+        return diff
+
+    def ask(self, method, *arguments):
+        with self._job() as worker:
+            try:
+                return getattr(worker.job, method)(*arguments)
+            except WorkerError as error:
+                raise NotOffered(str(error)) from None
+
+    def _inner_cache(self, base):
+        room = replace(self.planner.room, measure=functools.partial(self.ask, "cache_bytes"))
+        try:
+            return self._first(cached(self.planner.chain, base, room))
+        except NoCache as reason:
+            raise NotOffered(reason) from None
+
+    def _moved(self, move, base):
+        return self._first(list(move(self.planner.chain, base)))
+
+    @staticmethod
+    def _first(rewrites):
+        if not rewrites:
+            raise NotOffered("no stage allows it")
+        return rewrites[0]
+
+
+def added_lines(diff):
+    return [line[1:].strip() for line in diff.splitlines() if line.startswith("+") and not line.startswith("+++")]
