@@ -264,3 +264,14 @@ def test_a_patch_builds_its_recipe_and_changes_no_other_dataset(tmp_path_factory
     assert [sorted(map(str, each)) for each in without_caches(new)] == [
         sorted(map(str, each)) for each in without_caches(old)
     ], text
+
+
+def test_a_helper_follows_the_users_definitions_and_an_import_joins_the_others(tmp_path):
+    source = (
+        "import sys\n\n\ndef own():\n    pass\n\n\n# The size.\nSIZE = 8\ntrain = source().map(parse).batch(SIZE)\n"
+    )
+    text, _ = patched(tmp_path, source, batch_first, "vectorised")
+    assert text.startswith("import tensorflow as tf\nimport sys\n\n\ndef own():\n    pass\n\n\ndef vectorised(")
+    assert text.endswith(
+        "return of_batch\n\n\n# The size.\nSIZE = 8\ntrain = source().batch(SIZE).map(vectorised(parse))\n"
+    )

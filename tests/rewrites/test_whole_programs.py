@@ -8,6 +8,7 @@ from dataclasses import replace
 
 import pytest
 
+from feedbench.diagnose.rewrites.caching import NoCache, cached
 from feedbench.diagnose.rewrites.rewrite import new_step
 from support.diagnosed import DATA
 from support.fixing import Fixing, added_lines
@@ -64,11 +65,11 @@ def test_data_that_varies_or_is_meant_to_is_not_stored_with_any_option(fixing, n
     assert all(job.plan(fix).reason for fix in STORING)
 
 
-def test_only_the_training_set_is_cached_and_a_slice_counts_as_all_that_it_keeps_alive(fixing):
+def test_only_the_training_set_is_cached_and_the_patch_says_its_size(fixing):
     job = fixing("cache_size")
     *comment, line = added_lines(job.checked_diff("cache"))
     assert line == "ds = ds.cache().shuffle(32)"
-    assert 1.7 < float(re.search(r"about ([\d.]+) MB in memory for each example", " ".join(comment))[1]) < 2.1
+    assert "about 64.0 kB in memory for each example" in " ".join(comment)
 
 
 def test_images_that_may_have_any_size_are_not_decoded_by_the_batch(fixing):
@@ -180,3 +181,13 @@ def test_the_comparison_of_the_data_refuses_a_wrong_recipe(written):
     assert job.ask("prove", recipe).problem is None
     for problem, steps in wrong.items():
         assert problem in job.ask("prove", replace(recipe, steps=steps)).problem
+
+
+def test_examples_of_different_sizes_are_all_measured_and_too_many_of_them_get_no_cache(written):
+    job = written("""
+rows = tf.data.Dataset.range(200).map(lambda n: (tf.zeros([16 + 1000 * (n // 100)]), [1.0]))
+compiled().fit(rows.map(lambda x, y: (tf.reshape(x[:16], [16]) + tf.random.uniform([]), y)).batch(8))
+""")
+    assert "about 2.07 kB in memory for each example" in job.plan("cache").rewrite.cautions[0]
+    with pytest.raises(NoCache, match="has no bound"):
+        cached(job.planner.chain, job.planner.original, replace(job.planner.room, measure=lambda *_: None))

@@ -86,6 +86,7 @@ class Planner:
             round(case.value(name) or 0) for name in ("steps", "examples", "payload_bytes")
         )
         self._on_device = case.value("on_device_fraction") or 0.0
+        self._validation_share = (case.value("validation_s") or 0.0) / (case.value("epoch_s") or 1.0)
         self._kinds = {node.kind for node in inspection.nodes}
         self._steps_given = context.pipeline.steps is not None
 
@@ -125,8 +126,7 @@ class Planner:
 
     def validation_cache(self, describe: Callable[[], ValidationData], base: Rewrite) -> Rewrite:
         """`describe` raises NotOffered."""
-        share = self._breakdown.shares.get("validation", 0.0) if self._breakdown else 0.0
-        _skip_if(share < _MIN_WAIT, f"validation takes less than {_MIN_WAIT:.0%} of the epoch")
+        _skip_if(self._validation_share < _MIN_WAIT, f"validation takes less than {_MIN_WAIT:.0%} of the epoch")
         _refuse_if(
             self._inspection.validation_steps, "with validation_steps, a validation may not read all of the cache"
         )

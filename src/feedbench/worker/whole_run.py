@@ -55,7 +55,7 @@ class WholeRunner(WholeRunJob):
 
     def _watch(self) -> None:
         set_seed, cache = tf.random.set_seed, tf.data.Dataset.cache
-        tf.random.set_seed = lambda seed: set_seed((seed and seed + self.chance) or self.chance + 1)
+        tf.random.set_seed = lambda seed: set_seed((seed or 0) + self.chance)
         tf.keras.utils.set_random_seed(1)
 
         def counted_cache(*arguments: Any, **keywords: Any) -> Any:

@@ -90,7 +90,7 @@ def chained(start: cst.BaseExpression, calls: Sequence[cst.Call], like: cst.Call
 
 
 def edited(file: SourceFile, edits: Mapping[cst.Call, Edit], helpers: Sequence[str], remarks: Remarks) -> str:
-    """The file's text with the edits, and with the helpers before the first top-level statement that changes."""
+    """The file's text with the edits, and with the helpers that they need."""
     module = file.module.visit(_Editor(file, edits, helpers, remarks))
     return file.text_of(module)
 
@@ -123,23 +123,23 @@ class _Editor(cst.CSTTransformer):
         return updated_node.with_changes(body=self._tidied(original_node.body, updated_node.body))
 
     def leave_Module(self, original_node: cst.Module, updated_node: cst.Module) -> cst.Module:
-        first = next(place for place, each in enumerate(original_node.body) if each in self._changed)
-        body, new = list(updated_node.body), self._new_definitions(updated_node.code)
-        if new:
-            # Comments stay with their statement, but the mark of a notebook's cell must stay above the helpers.
-            lines = list(body[first].leading_lines)
-            marks = [
-                place for place, line in enumerate(lines) if line.comment and "feedbench: cell" in line.comment.value
-            ]
-            blank = next((place for place, line in enumerate(lines) if line.comment), len(lines))
-            cut, gap = marks[-1] + 1 if marks else blank, [cst.EmptyLine(), cst.EmptyLine()]
-            new = [each.with_changes(leading_lines=gap) for each in new]
-            new[0] = new[0].with_changes(leading_lines=lines[:cut] if marks else gap)
-            body[first] = body[first].with_changes(leading_lines=[*gap, *lines[cut:]])
-        tidied = self._tidied(original_node.body[first:], body[first:])
-        return updated_node.with_changes(body=[*body[:first], *new, *tidied])
+        changed = next(place for place, each in enumerate(original_node.body) if each in self._changed)
+        body = [*updated_node.body[:changed], *self._tidied(original_node.body[changed:], updated_node.body[changed:])]
+        imports, functions = self._new_definitions(updated_node.code)
+        earlier = [place for place, each in enumerate(body[:changed]) if _defines(each)]
+        start = earlier[-1] + 1 if earlier and self._file.path.suffix == ".py" else changed
+        if functions:  # They follow the user's own imports and definitions.
+            body[start : start + 1] = _before(body[start], functions)
+        if imports:
+            own = (
+                place for place, each in enumerate(body[:start]) if _imports(each) and "__future__" not in code_of(each)
+            )
+            place = next(own, start)
+            body[place : place + 1] = _before(body[place], imports, blank_lines=0 if _imports(body[place]) else 2)
+        return updated_node.with_changes(body=body)
 
-    def _new_definitions(self, code: str) -> list[Any]:
+    def _new_definitions(self, code: str) -> tuple[list[Any], list[Any]]:
+        """The imports and the functions that the edited code needs."""
         module, scope = self._file.module, self._file.scope(self._file.module)
         definitions: list[Any] = []
         for helper in self._helpers:
@@ -155,7 +155,7 @@ class _Editor(cst.CSTTransformer):
             "import os": needs_os and "os" not in scope,
             "import tensorflow as tf": needs_tf and "tf" not in scope,
         }
-        return [*(cst.parse_statement(line) for line, is_needed in imports.items() if is_needed), *definitions]
+        return [cst.parse_statement(line) for line, is_needed in imports.items() if is_needed], definitions
 
     def _tidied(self, originals: Sequence[Any], statements: Sequence[Any]) -> list[Any]:
         """Leaves out a statement that has become `ds = ds`. Its comments go to the next statement."""
@@ -177,6 +177,24 @@ class _Editor(cst.CSTTransformer):
                 )
                 comments = []
         return kept
+
+
+def _imports(statement: cst.CSTNode) -> bool:
+    return matchers.matches(statement, matchers.SimpleStatementLine([matchers.Import() | matchers.ImportFrom()]))
+
+
+def _defines(statement: cst.CSTNode) -> bool:
+    return isinstance(statement, cst.FunctionDef | cst.ClassDef) or _imports(statement)
+
+
+def _before(statement: Any, new: Sequence[Any], blank_lines: int = 2) -> list[Any]:
+    """Comments stay with their statement, but the mark of a notebook's cell must stay above the new statements."""
+    lines, gap = list(statement.leading_lines), [cst.EmptyLine()] * blank_lines
+    marks = [place for place, line in enumerate(lines) if line.comment and "feedbench: cell" in line.comment.value]
+    cut = marks[-1] + 1 if marks else next((place for place, line in enumerate(lines) if line.comment), len(lines))
+    first, *others = (each.with_changes(leading_lines=gap) for each in new)
+    first = first.with_changes(leading_lines=lines[:cut] if marks or not gap else gap)
+    return [first, *others, statement.with_changes(leading_lines=[*gap, *lines[cut:]])]
 
 
 def _does_nothing(statement: cst.CSTNode) -> bool:

@@ -5,12 +5,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import libcst as cst
-from libcst import metadata
 
 from feedbench.diagnose.patch.flow import Flow
 from feedbench.diagnose.patch.origins import Observed, require_same_in_every_run
 from feedbench.diagnose.patch.source_file import Unpatchable
 from feedbench.diagnose.patch.stage_calls import Located
+from feedbench.diagnose.patch.traits import traits_of
 from feedbench.diagnose.patch.values import Code, Values
 from feedbench.model.rewrites import Step
 
@@ -121,12 +121,11 @@ class Placement:
             return False
         return True
 
-    @staticmethod
-    def _require_one_function(call: Located, flow: Flow) -> None:
-        assignments = (each for _, assignments in flow.outer_names(call.node) for each in assignments)
-        local = (each for each in assignments if isinstance(each.scope, metadata.FunctionScope))
-        if _method(call) in ("map", "filter", "interleave") and any(local) and flow.is_shared(call.node):
-            raise Unpatchable("a stage gets its function from a caller, and there are several callers")
+    def _require_one_function(self, call: Located, flow: Flow) -> None:
+        if _method(call) in ("map", "filter", "interleave") and flow.is_shared(call.node):
+            traits = traits_of(self._values, Code(call.file, call.node))
+            if traits.branches or traits.unknown:
+                raise Unpatchable(f"the stage at {call.file.place_of(call.node)} may run other code for other callers")
 
 
 def _method(call: Located) -> str:

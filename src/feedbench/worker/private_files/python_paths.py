@@ -90,7 +90,14 @@ def _replace_importing(paths: MirroredPaths) -> None:
 
 def show_real_working_folder() -> None:
     working_folder = os.getcwd
-    os.getcwd = functools.wraps(working_folder)(lambda: real_name(working_folder()))
+
+    @functools.wraps(working_folder)
+    def real_working_folder() -> str:
+        """A process that multiprocessing or joblib spawns must start in the mirror too."""
+        is_for_a_child = sys._getframe(1).f_code.co_name == "get_preparation_data"
+        return working_folder() if is_for_a_child else real_name(working_folder())
+
+    os.getcwd = real_working_folder
 
 
 def _replace_tree_removal(paths: MirroredPaths) -> None:
