@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from feedbench.diagnose.fixes import FixContext
+from feedbench.diagnose.fix_context import FixContext
 from feedbench.diagnose.gains import remedy_from, speedups
 from feedbench.diagnose.plan import Plan
 from feedbench.diagnose.trials import Clock, Trials

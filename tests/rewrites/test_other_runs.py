@@ -61,6 +61,7 @@ def read(tmp_path):
             "def f(x):\n    return np.random.rand()\nds.map(lambda x: tf.numpy_function(f, [x]))",
             Traits(random=True, python=True),
         ),
+        ("t = tf.lookup.experimental.MutableHashTable()\nds.map(lambda x: t.lookup(x))", Traits(variable=True)),
         ("v = tf.Variable(1)\nds.map(lambda x: x * v)", Traits(variable=True)),
         ("class A:\n    def f(self, x):\n        return self.rng.uniform()\nds.map(A().f)", Traits(random=True)),
     ],
@@ -105,6 +106,8 @@ def test_a_caller_in_another_file_counts(read):
         (HELPER + "ds = make()\nif FLAG:\n    ds = ds.repeat()\nfit(ds)", "what repeat"),
         (HELPER + "ds = make()\nif FLAG:\n    ds = other_library.mix(ds)\nfit(ds)", "only under a condition"),
         ("fit(tf.data.Dataset.list_files('*', shuffle=FLAG))", "shuffle at train.py:2 may differ"),
+        ("fit(tf.data.Dataset.list_files('*', FLAG))", "shuffle at train.py:2 may differ"),
+        ("fit(tf.keras.utils.image_dataset_from_directory('a', **OPTIONS))", "takes arguments from"),
         ("sets = {}\nsets['a'] = load()\nfit(sets['a'])", "does not show where"),
     ],
 )
@@ -176,3 +179,11 @@ def test_slurms_variables_give_a_limit_too():
         None,
         None,
     ]
+
+
+@pytest.mark.parametrize(("head", "order"), [(0, "fixed"), (1, None)])
+def test_a_buffer_of_one_element_counts_as_a_shuffle(read, head, order):
+    program, _ = read("ds.shuffle(BUFFER)", "shuffle")
+    chain = Chain((StageCall("shuffle", Site("train.py", 2), "train.py:2", number=1),), head, head_order="fixed")
+    corrected = with_dormant_effects(Inspection(chain=chain), program, seeded=False)
+    assert (corrected.calls[0].reshuffles, corrected.head_order) == (True, order)

@@ -6,7 +6,8 @@ from dataclasses import replace
 
 import pytest
 
-from feedbench.diagnose.fixes import FixContext, Planner
+from feedbench.diagnose.fix_context import FixContext
+from feedbench.diagnose.fixes import Planner
 from feedbench.diagnose.patch.patcher import Patcher
 from feedbench.diagnose.patch.program import Program
 from feedbench.diagnose.rewrites import moves

@@ -5,7 +5,8 @@ from pathlib import Path
 
 from feedbench.diagnose.breakdown import break_down
 from feedbench.diagnose.checks import inspect
-from feedbench.diagnose.fixes import FixContext, NotOffered, Planner
+from feedbench.diagnose.fix_context import FixContext, NotOffered
+from feedbench.diagnose.fixes import Planner
 from feedbench.diagnose.in_tests import with_findings
 from feedbench.diagnose.rewrites.caching import NoCache, cached
 from feedbench.measure.measurement import Measurement

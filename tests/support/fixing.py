@@ -4,7 +4,7 @@ import functools
 import subprocess
 from dataclasses import replace
 
-from feedbench.diagnose.fixes import FixContext, NotOffered
+from feedbench.diagnose.fix_context import FixContext, NotOffered
 from feedbench.diagnose.offers import Offers
 from feedbench.diagnose.rewrites import moves
 from feedbench.diagnose.rewrites.caching import NoCache, cached

@@ -33,6 +33,8 @@ def with_dormant_effects(inspection: Inspection, program: Program, seeded: bool)
         for call, each in zip(chain.calls, traits, strict=True)
     )
     is_in_head = any(new.effect != old.effect for new, old in zip(calls[: chain.head], chain.calls, strict=False))
+    # With another argument, a repeat may be endless, and a buffer of one element may be a real shuffle.
+    is_in_head |= any(call.method == "repeat" or _is_idle_shuffle(call) for call in chain.calls[: chain.head])
     head_varies = is_in_head or bool(frozen - {call.source for call in calls[chain.head :]})
     passes = inspection.passes
     varies = bool(passes and passes.complete and passes.change in ("content", "all")) and not _explains_variation(chain)
@@ -58,4 +60,10 @@ def _corrected(call: StageCall, traits: Traits, seeded: bool) -> StageCall:
     effect = strongest(effects)
     if traits.branches or effect != call.effect:  # Only the code that ran was tried on a batch.
         call = replace(call, batch_form=None, columns=("?",) if call.method == "filter" else ())
-    return replace(call, effect=effect, seeded=seeded or traits.seeded)
+    return replace(
+        call, effect=effect, reshuffles=call.reshuffles or _is_idle_shuffle(call), seeded=seeded or traits.seeded
+    )
+
+
+def _is_idle_shuffle(call: StageCall) -> bool:
+    return call.method == "shuffle" and call.number == 1

@@ -1,31 +1,30 @@
-"""The fixes that follow the input or change the model's options. A fix must fit in memory, and must keep the data."""
+"""Plans each fix that is no rewrite inside the pipeline. A fix must fit in memory, and must keep the data."""
 
 import functools
-import math
 import os
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
 from feedbench.diagnose import snippets
 from feedbench.diagnose.advice import reads_ahead
 from feedbench.diagnose.breakdown import break_down
-from feedbench.diagnose.faults import MOST_XLA_SHAPES, working_caches
+from feedbench.diagnose.compile_options import XLA_IS_THE_SAME, CompileOptions
+from feedbench.diagnose.faults import working_caches
+from feedbench.diagnose.fix_context import MIN_WAIT, FixContext, NotNeeded, NotOffered, batches_of, refuse_if, skip_if
 from feedbench.diagnose.plan import Plan
-from feedbench.diagnose.program_facts import KerasUse
 from feedbench.diagnose.rewrites import helpers
 from feedbench.diagnose.rewrites.caching import PYTHON_IS_PURE, Room, with_size
 from feedbench.diagnose.rewrites.lines import lines_to_paste, new_order, only_appends
 from feedbench.diagnose.rewrites.moves import THREADS
 from feedbench.diagnose.rewrites.rewrite import AUTOTUNE, Rewrite, new_step
-from feedbench.diagnose.selection import NOT_CHOSEN, Selection
+from feedbench.diagnose.selection import NOT_CHOSEN
 from feedbench.model.inspection import Batches, Change, Inspection, kinds_after
-from feedbench.model.pipeline import KERAS_LOOPS, Pipeline
+from feedbench.model.pipeline import KERAS_LOOPS
 from feedbench.model.rewrites import SELECTING, Chain, ValidationData
 from feedbench.model.runs import Case
 
 Addition = Callable[[Rewrite], Rewrite]
 
-_MIN_WAIT = 0.05
 _MIN_INPUT_ALONE = 0.1
 """Input that takes this share of an epoch may be hidden now, and bound the job once the step is faster."""
 _COPIES_WHILE_FILLING = 2.5
@@ -34,42 +33,9 @@ _DEVICE_HEADROOM = 2.25
 """Covers the concatenated columns, the variables that they are copied to, and the model."""
 _VALIDATION_HEADROOM = 4.0
 """A cache of the training data may take half of the memory."""
-_XLA_IS_THE_SAME = "XLA keeps the model's meaning, although it rounds differently and ignores the seeds of random ops"
-_MAX_STEPS_PER_EXECUTION = 128
 _CHEAP = {"shuffle", "batch", "prefetch", "repeat", "take", "options", "assert_cardinality"}
 _KEEP_A_PASS = {"batch", "padded_batch", "map", "prefetch", "options", "copy_to_device", "repeat"}
 _COMPOSE_BATCHES = {"group_by_window", "directed_interleave", "window"}
-
-
-@dataclass(frozen=True)
-class FixContext:
-    """What is known about a pipeline besides its metrics and its inspection."""
-
-    pipeline: Pipeline
-    loop: str
-    endless: bool = False
-    sampled: bool = False
-    gpu: str | None = None
-    keras: KerasUse = field(default_factory=KerasUse)
-    selection: Selection = field(default_factory=Selection)
-
-
-class NotOffered(Exception):
-    """The fix could help, but is not safe or not possible."""
-
-
-class _NotNeeded(NotOffered):
-    pass
-
-
-def _refuse_if(condition: object, reason: str) -> None:
-    if condition:
-        raise NotOffered(reason)
-
-
-def _skip_if(condition: object, reason: str) -> None:
-    if condition:
-        raise _NotNeeded(reason)
 
 
 class Planner:
@@ -89,12 +55,13 @@ class Planner:
         self._validation_share = (case.value("validation_s") or 0.0) / (case.value("epoch_s") or 1.0)
         self._kinds = {node.kind for node in inspection.nodes}
         self._steps_given = context.pipeline.steps is not None
+        self._options = CompileOptions(inspection, context, self._breakdown, self._steps)
 
     @property
     def input_matters(self) -> bool:
         if not (time := self._breakdown):
             return True
-        return time.shares["input"] >= _MIN_WAIT or (time.input_alone_s or 0.0) >= _MIN_INPUT_ALONE * time.epoch_s
+        return time.shares["input"] >= MIN_WAIT or (time.input_alone_s or 0.0) >= _MIN_INPUT_ALONE * time.epoch_s
 
     @property
     def room(self) -> Room:
@@ -117,8 +84,8 @@ class Planner:
 
     def options(self) -> dict[str, Addition]:
         """Each is an alternative to the others, and they are in the order of preference."""
-        eager = {"leave eager mode": self._leave_eager_mode} if self._model and self._model.eager else {}
-        return {**eager, "steps_per_execution": self._steps_per_execution, "XLA": self._xla}
+        eager = {"leave eager mode": self._options.leave_eager_mode} if self._model and self._model.eager else {}
+        return {**eager, "steps_per_execution": self._options.steps_per_execution, "XLA": self._options.xla}
 
     def cache_of_the_batches(self, base: Rewrite) -> Rewrite:
         """For a dataset whose stages cannot be edited."""
@@ -126,8 +93,8 @@ class Planner:
 
     def validation_cache(self, describe: Callable[[], ValidationData], base: Rewrite) -> Rewrite:
         """`describe` raises NotOffered."""
-        _skip_if(self._validation_share < _MIN_WAIT, f"validation takes less than {_MIN_WAIT:.0%} of the epoch")
-        _refuse_if(
+        skip_if(self._validation_share < MIN_WAIT, f"validation takes less than {MIN_WAIT:.0%} of the epoch")
+        refuse_if(
             self._inspection.validation_steps, "with validation_steps, a validation may not read all of the cache"
         )
         data = describe()
@@ -151,7 +118,7 @@ class Planner:
         else:
             lines = self._as_dataset(self._fit_shuffles and not rewrite.stores) if has_steps else ""
             lines += lines_to_paste(self.chain, recipe)
-        _skip_if(not self._context.selection.allows(*rewrite.names), NOT_CHOSEN)
+        skip_if(not self._context.selection.allows(*rewrite.names), NOT_CHOSEN)
         # Lines that make a dataset of other input write its sizes out, and replace the way in which Keras reads it.
         assumptions = (
             *rewrite.assumptions,
@@ -175,16 +142,16 @@ class Planner:
 
     def _or_reason(self, name: str, build: Callable[[], Plan]) -> Plan:
         try:
-            _skip_if(not self._context.selection.allows(name), NOT_CHOSEN)
-            _skip_if(self._inspection.kind == "in-graph", "the input brings its own loop")
+            skip_if(not self._context.selection.allows(name), NOT_CHOSEN)
+            skip_if(self._inspection.kind == "in-graph", "the input brings its own loop")
             is_own_loop = self._context.pipeline.is_own_loop
-            _skip_if(is_own_loop and self._inspection.kind != "dataset", "no single dataset feeds the loop")
+            skip_if(is_own_loop and self._inspection.kind != "dataset", "no single dataset feeds the loop")
             return build()
         except NotOffered as refusal:
-            return Plan(name, reason=str(refusal), applies=not isinstance(refusal, _NotNeeded))
+            return Plan(name, reason=str(refusal), applies=not isinstance(refusal, NotNeeded))
 
     def _prefetch(self, base: Rewrite) -> Rewrite:
-        _skip_if(reads_ahead(self._inspection, self._context.loop), "batches are read ahead already")
+        skip_if(reads_ahead(self._inspection, self._context.loop), "batches are read ahead already")
         self._require_a_wait()
         self._require_appendable()
         return self._reading_ahead(base.appending("prefetch", new_step("prefetch", AUTOTUNE)))
@@ -204,7 +171,7 @@ class Planner:
         """For input that only two whole passes can show to be the same in each epoch."""
         nodes = self._inspection.nodes
         cached = any(set(kinds_after(nodes, index)) <= _CHEAP for index in working_caches(self._inspection))
-        _skip_if(cached, "the data is cached already")
+        skip_if(cached, "the data is cached already")
         self._require_a_wait()
         self._require_appendable()
         if (change := self._replayable()) == "order":
@@ -227,23 +194,23 @@ class Planner:
         return self._with_workers(rewrite, helpers.with_workers(count, False))
 
     def _processes(self, base: Rewrite) -> Rewrite:
-        _refuse_if(self.chain.sequence == "random", "each process would get a copy of the same random generator")
+        refuse_if(self.chain.sequence == "random", "each process would get a copy of the same random generator")
         helper = helpers.with_workers(max(2, len(os.sched_getaffinity(0))), True)
         rewrite = base.then("worker processes").assuming("forked copies of the PyDataset give the same batches")
         return self._with_workers(rewrite, helper)
 
     def _with_workers(self, rewrite: Rewrite, helper: str) -> Rewrite:
         self._require_a_wait()
-        _refuse_if(
+        refuse_if(
             self.chain.sequence == "state", "a batch depends on those before it, or on a global seed that it sets"
         )
         return replace(rewrite, recipe=replace(rewrite.recipe, wrapper="with_workers", helpers=(helper,)))
 
     def _device_prefetch(self, base: Rewrite) -> Rewrite:
-        _skip_if("copy_to_device" in self._kinds or self._on_device >= 0.5, "the pipeline copies to the device itself")
-        _skip_if(not self._context.gpu, "there is no GPU here, so a copy to it cannot be timed")
-        _skip_if(self._model and self._model.distributed, "a distribution strategy prefetches by itself")
-        _skip_if(any(column.dtype == "string" for column in self._batches.columns), "strings stay on the host")
+        skip_if("copy_to_device" in self._kinds or self._on_device >= 0.5, "the pipeline copies to the device itself")
+        skip_if(not self._context.gpu, "there is no GPU here, so a copy to it cannot be timed")
+        skip_if(self._model and self._model.distributed, "a distribution strategy prefetches by itself")
+        skip_if(any(column.dtype == "string" for column in self._batches.columns), "strings stay on the host")
         self._require_appendable()
         step = new_step("apply", f'tf.data.experimental.prefetch_to_device("{self._context.gpu}", 2)')
         rewrite = base.appending("device prefetch", step).remarking("prefetch_to_device must stay the last stage.")
@@ -251,106 +218,38 @@ class Planner:
 
     def _narrow(self, base: Rewrite) -> Rewrite:
         narrowed, batches = self._model.narrowed if self._model else (), self._batches
-        _skip_if(not narrowed, "the model gets no float64 that it only casts down")
+        skip_if(not narrowed, "the model gets no float64 that it only casts down")
         self._require_appendable()
         places = [place for place, column in enumerate(batches.columns) if column.name in narrowed]
         helper = helpers.to_float32(places, batches.is_tuple)
         return base.appending("narrower dtype", new_step("map", "to_float32"), helper)
 
-    def _leave_eager_mode(self, base: Rewrite) -> Rewrite:
-        self._require_a_model(may_be_eager=True)
-        assert self._model
-        if not self._model.eager:
-            return base
-        _refuse_if(self._model.all_eager, "run_functions_eagerly is on, which takes a change in your own code")
-        _refuse_if(
-            self._model.draws_in_python, "the step draws a random number in Python, which a graph does only once"
-        )
-        rewrite = base.then("leave eager mode", compile=(("run_eagerly", "False"),))
-        return rewrite.assuming("the step reads no Python value that changes, since a graph keeps the first", "compile")
-
-    def _steps_per_execution(self, base: Rewrite) -> Rewrite:
-        base = self._leave_eager_mode(base)
-        assert self._model
-        _skip_if(self._context.loop not in KERAS_LOOPS, "it is an option of fit")
-        _skip_if(self._model.steps_per_execution > 1, "the model has it already")
-        _skip_if(not self._context.selection.allows("steps_per_execution"), NOT_CHOSEN)
-        use = self._context.keras
-        _refuse_if("steps_per_execution" in use.options, "the source sets it itself")
-        self._require_no_batch_callback()
-        _skip_if(self._steps < 2, "an epoch is one step")
-        time = self._breakdown
-        _skip_if(time and time.shares.get("compute", 0.0) > 1 - _MIN_WAIT, "the step's own work is nearly all the time")
-        most = min(self._steps, _MAX_STEPS_PER_EXECUTION)
-        # Keras 3 finishes an execution even if that takes it past steps_per_epoch or validation_steps.
-        limited = math.gcd(self._steps * self._steps_given, self._inspection.validation_steps, *use.step_limits)
-        count = max(each for each in range(1, most + 1) if (limited or self._steps) % each == 0)
-        count = count if limited or 4 * count >= most else most
-        _refuse_if(count == 1, f"no count up to {most} divides each steps_per_epoch, validation_steps and steps")
-        unknown = self._inspection.nodes and self._inspection.nodes[0].length == -2 and not self._steps_given
-        if unknown and self._model.keras == 2:
-            _refuse_if("copy_to_device" in self._kinds, "Keras 2 needs steps_per_epoch for it here; give --steps")
-            _refuse_if(
-                any(node.stateful and node.kind == "filter" for node in self._inspection.nodes),
-                "Keras 2 needs a known length for it",
-            )
-            base = base.appending("", new_step("apply", "with_known_length"), helpers.WITH_KNOWN_LENGTH)
-        rewrite = base.then("steps_per_execution", compile=(("steps_per_execution", str(count)),))
-        remark = (
-            f"Keras runs {count} steps in one call. A callback sees one of them, and any `steps` must be a multiple."
-        )
-        rewrite = rewrite.remarking(remark, "compile")
-        if use.has_other_limits or not use.calls:
-            rewrite = rewrite.assuming(
-                f"each steps_per_epoch, validation_steps and steps is a multiple of {count}", "compile"
-            )
-        if use.by_batch or not use.calls:
-            mention = f", although the source has {use.by_batch}" if use.by_batch else ""
-            rewrite = rewrite.assuming(f"no callback acts on single batches{mention}", "compile")
-        if self._model.keras == 2 and use.calls > 1:
-            rewrite = rewrite.assuming(
-                "all data that the model gets has a known length, which Keras 2 needs", "compile"
-            )
-        return rewrite
-
-    def _xla(self, base: Rewrite) -> Rewrite:
-        """Together with `steps_per_execution` where that is possible."""
-        _skip_if(self._context.loop not in KERAS_LOOPS, "it is an option of fit")
-        self._require_xla(may_be_eager=True)
-        _skip_if(self._model and self._model.jit, "the model is compiled with it already")
-        _refuse_if("jit_compile" in self._context.keras.options, "the source sets jit_compile itself")
-        try:
-            base = self._steps_per_execution(base)
-        except NotOffered:
-            base = self._leave_eager_mode(base)
-        return base.then("XLA", compile=(("jit_compile", "True"),)).assuming(_XLA_IS_THE_SAME, "compile")
-
     def _xla_loop(self) -> Plan:
-        self._require_xla()
-        _skip_if(self._model and self._model.jit, "the model is compiled with it already")
-        _refuse_if(self._context.sampled, "its loop runs an epoch in one call, and an epoch is too long")
+        self._options.require_xla()
+        skip_if(self._model and self._model.jit, "the model is compiled with it already")
+        refuse_if(self._context.sampled, "its loop runs an epoch in one call, and an epoch is too long")
         lines = self._as_dataset() + snippets.xla_loop(self._context.pipeline.steps, self._context.endless)
-        return Plan("XLA", lines, own_loop=True, assumptions=(_XLA_IS_THE_SAME,))
+        return Plan("XLA", lines, own_loop=True, assumptions=(XLA_IS_THE_SAME,))
 
     def _resident(self, name: str, xla: bool) -> Plan:
-        self._require_a_model()
+        self._options.require_a_model()
         assert self._model
         context, batches = self._context, self._batches
-        _skip_if(context.loop in KERAS_LOOPS[1:], "it is for training")
-        _skip_if(xla and self._model.jit, "the model is compiled with XLA already")
-        _skip_if(xla and not context.selection.allows("XLA"), NOT_CHOSEN)
-        _refuse_if(xla and "jit_compile" in context.keras.options, "the source sets jit_compile itself")
-        self._require_no_batch_callback()
-        _refuse_if(self._model.distributed, "it does not work under a distribution strategy")
-        _refuse_if(self._inspection.has_class_weight, "fit cannot apply class_weight to it; add sample weights instead")
-        _refuse_if(self._inspection.validation_steps, "Keras would run more than validation_steps with it")
+        skip_if(context.loop in KERAS_LOOPS[1:], "it is for training")
+        skip_if(xla and self._model.jit, "the model is compiled with XLA already")
+        skip_if(xla and not context.selection.allows("XLA"), NOT_CHOSEN)
+        refuse_if(xla and "jit_compile" in context.keras.options, "the source sets jit_compile itself")
+        self._options.require_no_batch_callback()
+        refuse_if(self._model.distributed, "it does not work under a distribution strategy")
+        refuse_if(self._inspection.has_class_weight, "fit cannot apply class_weight to it; add sample weights instead")
+        refuse_if(self._inspection.validation_steps, "Keras would run more than validation_steps with it")
         change = self._replayable()
         self._require_rebatchable()
         uneven = self._inspection.kind != "sequence" and change == "batch-order" and self._examples % batches.rows
-        _refuse_if(uneven, "whole batches are shuffled, and one of them is short")
-        _refuse_if(change == "order" and batches.static_rows, "each epoch drops other examples from its last batch")
+        refuse_if(uneven, "whole batches are shuffled, and one of them is short")
+        refuse_if(change == "order" and batches.static_rows, "each epoch drops other examples from its last batch")
         if xla:
-            self._require_xla()
+            self._options.require_xla()
         self._require_memory(_COPIES_WHILE_FILLING, self._inspection.free_bytes, "memory")
         self._require_memory(_DEVICE_HEADROOM, self._inspection.free_device_bytes, "the device's memory")
         rewrite = Rewrite(Chain().unchanged)
@@ -364,18 +263,12 @@ class Planner:
         assumptions: tuple[str, ...] = (
             "the data is the same in every epoch and every run, and the model trains on no other data",
         )
-        assumptions += (_XLA_IS_THE_SAME,) if xla else ()
+        assumptions += (XLA_IS_THE_SAME,) if xla else ()
         return Plan(name, lines, own_loop=context.loop != "fit", stores=True, assumptions=assumptions)
-
-    def _require_no_batch_callback(self) -> None:
-        if names := self._inspection.batch_callbacks:
-            raise NotOffered(f"the callback {names[0]} acts on single batches, and would see only some of them")
 
     @property
     def _batches(self) -> Batches:
-        if not self._inspection.batches:
-            raise NotOffered("the batches' types and shapes could not be checked")
-        return self._inspection.batches
+        return batches_of(self._inspection)
 
     @property
     def _fit_shuffles(self) -> bool:
@@ -383,9 +276,9 @@ class Planner:
         return self._context.loop == "fit" and inspection.fit_shuffles and inspection.kind in ("arrays", "sequence")
 
     def _require_appendable(self) -> None:
-        _refuse_if("copy_to_device" in self._kinds, "a stage after the copy to the device would undo that copy")
+        refuse_if("copy_to_device" in self._kinds, "a stage after the copy to the device would undo that copy")
         is_sliced = self._context.loop in KERAS_LOOPS and self._inspection.kind == "arrays"
-        _skip_if(is_sliced, "the arrays are in memory already, and fit slices them itself")
+        skip_if(is_sliced, "the arrays are in memory already, and fit slices them itself")
 
     def _as_dataset(self, shuffled: bool = False) -> str:
         kind = self._inspection.kind
@@ -393,8 +286,8 @@ class Planner:
             return ""
         if kind == "arrays":
             return snippets.from_arrays(self._batches.parts, self._context.pipeline.batch_size or 1)
-        _refuse_if(not all(column.dense for column in self._batches.columns), "not all of a batch is dense tensors")
-        _refuse_if(kind == "sequence" and self._context.endless and not self._context.sampled, "the input is endless")
+        refuse_if(not all(column.dense for column in self._batches.columns), "not all of a batch is dense tensors")
+        refuse_if(kind == "sequence" and self._context.endless and not self._context.sampled, "the input is endless")
         signature = self._batches.signature
         return snippets.from_sequence(signature, shuffled) if kind == "sequence" else snippets.from_iterable(signature)
 
@@ -403,7 +296,7 @@ class Planner:
         inspection, passes = self._inspection, self._inspection.passes
         if random := next((probe for probe in inspection.maps if probe.varies), None):
             raise NotOffered(f"map({inspection.nodes[random.node].function}) is random, and this would freeze it")
-        _refuse_if(
+        refuse_if(
             any(probe.draws_when_traced for probe in inspection.maps),
             "a map is meant to be random, and this would freeze it",
         )
@@ -412,9 +305,9 @@ class Planner:
         if not passes or not passes.complete:
             raise NotOffered("the data was not read to its end twice, so this might freeze or drop some of it")
         varies = passes.change in ("content", "all")
-        _refuse_if(varies, "the examples differ from epoch to epoch, and this would freeze them")
+        refuse_if(varies, "the examples differ from epoch to epoch, and this would freeze them")
         later = set(kinds_after(inspection.nodes, passes.node)) if inspection.nodes else set()
-        _refuse_if(
+        refuse_if(
             passes.repeats.examples != self._examples or not later <= _KEEP_A_PASS,
             "an epoch is not exactly one pass over the data, so this would drop or repeat examples",
         )
@@ -425,30 +318,15 @@ class Planner:
     def _require_rebatchable(self) -> None:
         batches = self._batches
         alike = all(column.dense and column.fixed_shape for column in batches.columns)
-        _refuse_if(not alike, "examples differ in shape, so they cannot be stored and batched again")
-        _refuse_if(not batches.even or self._kinds & _COMPOSE_BATCHES, "batching anew would give other batches")
+        refuse_if(not alike, "examples differ in shape, so they cannot be stored and batched again")
+        refuse_if(not batches.even or self._kinds & _COMPOSE_BATCHES, "batching anew would give other batches")
 
     def _require_a_wait(self) -> None:
-        waits = not self._breakdown or self._breakdown.shares["input"] >= _MIN_WAIT
-        _skip_if(not waits, f"the step waits for input during less than {_MIN_WAIT:.0%} of the epoch")
-
-    def _require_a_model(self, may_be_eager: bool = False) -> None:
-        _skip_if(not self._context.pipeline.model, "it needs a model (--model)")
-        _refuse_if(not self._model, "the model could not be checked")
-        _skip_if(self._model and not self._model.keras, "it needs a loop or a step of Keras")
-        _skip_if(self._model and self._model.eager and not may_be_eager, "the model runs eagerly")
-
-    def _require_xla(self, may_be_eager: bool = False) -> None:
-        self._require_a_model(may_be_eager)
-        batches = self._batches
-        plain = all(column.dense and column.dtype != "string" for column in batches.columns)
-        _skip_if(not plain, "XLA takes no strings, ragged or sparse tensors")
-        # Where most batches have a shape of their own, later epochs bring still others.
-        few = max(2, min(MOST_XLA_SHAPES, batches.count // 4))
-        _skip_if(batches.shapes > few, f"XLA would compile for each of {batches.shapes:,} batch shapes")
+        waits = not self._breakdown or self._breakdown.shares["input"] >= MIN_WAIT
+        skip_if(not waits, f"the step waits for input during less than {MIN_WAIT:.0%} of the epoch")
 
     def _require_memory(self, copies: float, free: int | None, where: str, data: float | None = None) -> None:
         if free is None:
             raise NotOffered(f"it is not known how much of {where} is free")
         needed = copies * (self._payload if data is None else data)
-        _refuse_if(needed > free, f"it needs {needed / 1e9:,.2f} GB of {where}, and {free / 1e9:,.2f} GB is free")
+        refuse_if(needed > free, f"it needs {needed / 1e9:,.2f} GB of {where}, and {free / 1e9:,.2f} GB is free")

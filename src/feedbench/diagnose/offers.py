@@ -5,7 +5,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from feedbench.diagnose.dormant import with_dormant_effects
-from feedbench.diagnose.fixes import FixContext, Planner
+from feedbench.diagnose.fix_context import FixContext
+from feedbench.diagnose.fixes import Planner
 from feedbench.diagnose.patch.keras_use import keras_use
 from feedbench.diagnose.patch.patcher import Patcher
 from feedbench.diagnose.patch.program import Program

@@ -7,7 +7,8 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
-from feedbench.diagnose.fixes import Addition, FixContext, NotOffered
+from feedbench.diagnose.fix_context import FixContext, NotOffered
+from feedbench.diagnose.fixes import Addition
 from feedbench.diagnose.offers import Offers
 from feedbench.diagnose.plan import Plan
 from feedbench.diagnose.rewrites.rewrite import Rewrite

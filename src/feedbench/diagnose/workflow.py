@@ -8,7 +8,7 @@ from pathlib import Path
 from feedbench.diagnose.breakdown import break_down
 from feedbench.diagnose.checks import PASS_S, inspect, whole_pass_s
 from feedbench.diagnose.diagnosis import Diagnosis
-from feedbench.diagnose.fixes import FixContext
+from feedbench.diagnose.fix_context import FixContext
 from feedbench.diagnose.in_tests import with_findings
 from feedbench.diagnose.selection import Selection
 from feedbench.diagnose.summary import summary

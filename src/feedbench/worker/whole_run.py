@@ -5,7 +5,6 @@ import functools
 import inspect
 import itertools
 import traceback
-import weakref
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -24,6 +23,7 @@ from feedbench.worker.scripts.later_calls import later_calls
 from feedbench.worker.scripts.main_module import MainModule
 
 _EPOCHS = 3
+_DATA = ("x", "validation_data")
 _MOST_USES_OF_A_LINE = 3
 
 
@@ -33,7 +33,6 @@ class WholeRunner(WholeRunJob):
         self._lines: Counter[str] = Counter()
         self._caches = 0
         self._is_inside = False
-        self._received: weakref.WeakKeyDictionary[Any, Received] = weakref.WeakKeyDictionary()
 
     def run(self) -> WholeRun:
         assert self.pipeline.script
@@ -82,12 +81,11 @@ class WholeRunner(WholeRunJob):
         self._lines[source] += 1
         if self._lines[source] > _MOST_USES_OF_A_LINE:
             return None
-        datasets = {name: each for name, each in data.items() if isinstance(each, tf.data.Dataset)}
-        for dataset in datasets.values():
-            if dataset not in self._received:
-                self._received[dataset] = received(dataset, self.steps)
-        self._uses.append(Use(kind, source, {name: self._received[each] for name, each in datasets.items()}))
+        self._uses.append(Use(kind, source, self._received(data)))
         return len(self._uses) - 1
+
+    def _received(self, data: dict[str, Any]) -> dict[str, Received]:
+        return {name: received(each, self.steps) for name, each in data.items() if isinstance(each, tf.data.Dataset)}
 
     def _iteration(self, original: Callable[..., Any], dataset: Any) -> Any:
         if self._is_inside or not tf.executing_eagerly() or not user_code.direct_site(inspect.currentframe()):
@@ -106,10 +104,15 @@ class WholeRunner(WholeRunJob):
         given |= given.pop("kwargs", {})
         counts, results, epochs = Counter[str](), dict[str, float](), given.get("epochs", 1)
         with self._inside():
-            place = self._begin(loop, {name: given.get(name) for name in ("x", "validation_data")})
+            place = self._begin(loop, {name: given.get(name) for name in _DATA})
             steps_before = _iterations(model)
             with callbacks.counting(given.get("callbacks"), counts) as last:
                 value = original(model, **self._shortened(loop, given, place is not None) | {"callbacks": last})
+            # A callback may have changed what the data is read from, which a new cache would miss.
+            has_run_callbacks = place is not None and loop == "fit" and given.get("callbacks")
+            after = self._received(
+                {f"{name} afterwards": given.get(name) for name in _DATA} if has_run_callbacks else {}
+            )
         counts["the steps that are trained"] = _iterations(model) - steps_before
         if loop == "fit":
             for name, values in getattr(value, "history", {}).items():
@@ -121,7 +124,8 @@ class WholeRunner(WholeRunJob):
         elif loop == "predict":
             counts["the rows that are returned"] = int(tf.nest.flatten(value)[0].shape[0])
         if place is not None:
-            self._uses[place] = replace(self._uses[place], counts=dict(counts), results=results)
+            use = self._uses[place]
+            self._uses[place] = replace(use, data={**use.data, **after}, counts=dict(counts), results=results)
         return value
 
     def _shortened(self, loop: str, given: dict[str, Any], is_recorded: bool) -> dict[str, Any]:

@@ -18,7 +18,7 @@ _BY_BATCH = re.compile(
 )
 _LIKE_A_CALLBACK = re.compile(r"Callback$|[a-z]Logger$|Checkpoint$")
 _HARMLESS = {"Callback", "LambdaCallback", "CSVLogger", "ProgbarLogger", "getLogger", "ModelCheckpoint", "Checkpoint"}
-_SEEDING = re.compile(r"set_seed|set_random_seed|seed_everything|enable_op_determinism|TF_DETERMINISTIC_OPS")
+_SEEDING = re.compile(r"set_seed|set_random_seed|from_seed|seed_everything|enable_op_determinism|TF_DETERMINISTIC_OPS")
 
 
 def keras_use(program: Program, compile_site: Site | None) -> KerasUse:
@@ -39,7 +39,9 @@ def keras_use(program: Program, compile_site: Site | None) -> KerasUse:
     code = "\n".join(map(ast.unparse, trees))
     by_batch = [*_BY_BATCH.findall(code), *sorted(filter(_LIKE_A_CALLBACK.search, names - own_classes - _HARMLESS))]
     return KerasUse(
-        calls=len(loops) + sum(each.arg == "validation_data" for call in loops for each in call.keywords),
+        calls=len(loops)
+        + bool(loops) * sum(name.endswith("_on_batch") for name in names)
+        + sum(each.arg == "validation_data" for call in loops for each in call.keywords),
         step_limits=tuple(each.value for each in limits if isinstance(each, ast.Constant) and type(each.value) is int),
         has_other_limits=not all(isinstance(each, ast.Constant) for each in limits),
         by_batch=next(iter(by_batch), ""),

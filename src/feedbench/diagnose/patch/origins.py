@@ -19,6 +19,7 @@ _FIXED_SOURCES = {*_READERS, "from_tensor_slices", "from_tensors", "range"}
 _JOINING = {*_READERS, "zip", "sample_from_datasets", "choose_from_datasets"}
 _DECIDING = {"shuffle", "shuffle_files", "reshuffle_each_iteration", "num_epochs", "augment", "training", "is_training"}
 """Another value of such an argument may make each pass differ."""
+_BY_PLACE = {("list_files", 1): "shuffle", ("shuffle", 2): "reshuffle_each_iteration"}
 
 
 @dataclass(frozen=True)
@@ -43,8 +44,10 @@ def require_same_in_every_run(values: Values, dataset: Code, observed: Observed)
         raise Unpatchable(f"the source does not show where the dataset at {dataset.place} comes from") from None
     for call in (*origins.stages, *origins.sources, *origins.joined):
         assert isinstance(call.node, cst.Call)
-        for argument in call.node.args:
-            name = argument.keyword.value if argument.keyword else ""
+        for place, argument in enumerate(call.node.args):
+            name = argument.keyword.value if argument.keyword else _BY_PLACE.get((_name(call), place), "")
+            if argument.star and call in origins.sources and _name(call) not in _FIXED_SOURCES:
+                raise Unpatchable(f"{_name(call)} at {call.place} takes arguments from * or **, which may shuffle it")
             if name in _DECIDING and values.test(call.at(argument.value)) is None:
                 raise Unpatchable(f"{name} at {call.place} may differ in another run, and a cache could freeze that")
     sources = {each.node: each for each in origins.sources}

@@ -22,11 +22,11 @@ def difference(old: WholeRun, new: WholeRun, new_caches: int) -> str | None:
         return f"the patched program fails with {new.error} at {new.ended_at}"
     for before, now in zip(old.uses, new.uses, strict=False):
         where = f"{'the loop' if before.kind == 'loop' else before.kind} at {before.source}"
-        if before.kind != now.kind or before.data.keys() != now.data.keys():
+        if before.kind != now.kind or not before.data.keys() <= now.data.keys():
             return f"the patched program does not reach {where} in the same way"
         for name, data in before.data.items():
-            if change := _data_difference(data, now.data[name], narrowed=before.kind == "fit" and name == "x"):
-                return f"{'the validation of ' * (name == 'validation_data')}{where} would get {change}"
+            if change := _data_difference(data, now.data[name], narrowed=before.kind == "fit" and name.startswith("x")):
+                return f"{'the validation of ' * name.startswith('validation')}{where} would get {change}"
         for name in {**before.counts, **now.counts}:
             if (counts := (before.counts.get(name, 0), now.counts.get(name, 0)))[0] != counts[1]:
                 return f"in {where}, {name} would go from {counts[0]:,} to {counts[1]:,}"

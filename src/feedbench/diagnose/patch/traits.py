@@ -14,6 +14,7 @@ _RANDOM = re.compile(
 _PYTHON = ("py_function", "numpy_function", "py_func")
 _KNOWN_LIBRARIES = {"tensorflow", "keras", "tf_keras", "numpy", "math", "os", "functools", "logging", "cv2", "PIL"}
 """Their random functions have names that say so."""
+_MUTABLE = ("Variable", "MutableHashTable", "DenseHashTable")
 _GROWING = ("add", "append", "extend", "insert")
 
 
@@ -124,7 +125,7 @@ class _Reader:
         except Unknown:  # An element of the dataset.
             return
         nodes = [each.node for each in definitions]
-        self.traits.variable |= any(isinstance(each, cst.Call) and last_name(each.func) == "Variable" for each in nodes)
+        self.traits.variable |= any(isinstance(each, cst.Call) and last_name(each.func) in _MUTABLE for each in nodes)
         if follows or any(isinstance(each, cst.FunctionDef | cst.Lambda) for each in nodes):
             self.read_callable(code, in_branch)
 
