@@ -110,6 +110,7 @@ def test_a_patch_keeps_the_formatting_and_git_applies_it(tmp_path, before, after
         "def make(size):\n    ds = source().map(parse)\n    if size:\n        ds = ds.batch(size)\n    return ds\ntrain = make(8)",
         "def make(f):\n    return source().map(f).batch(8)\nother = make(augment)\ntrain = make(parse)",
         "f, n = parse, 1\nds = source().map(f)\nf, n = augment, 8\ntrain = ds.batch(n)",
+        "def f(ds):\n    if not ds:\n        return ds\n    return ds.map(parse)\ntrain = f(source()).batch(8)",
         "ds = source()\nfor f in (parse, parse):\n    ds = ds.map(f)\ntrain = ds.batch(8)",
     ],
     ids=[
@@ -118,6 +119,7 @@ def test_a_patch_keeps_the_formatting_and_git_applies_it(tmp_path, before, after
         "a conditional batch",
         "a caller's function",
         "new values",
+        "an early return",
         "a loop",
     ],
 )
@@ -159,6 +161,7 @@ def test_helpers_are_defined_and_tensorflow_is_imported(tmp_path):
             "(\n    'sgd',  # Plain.\n    'mse',\n)",
             "(\n    'sgd',  # Plain.\n    'mse',\n    run_eagerly=False,\n    jit_compile=True,\n)",
         ),
+        ("(\n    'sgd',  # Plain.\n)", "(\n    'sgd',  # Plain.\n    run_eagerly=False,\n    jit_compile=True,\n)"),
         ("('sgd', **more)", """('sgd', **{**more, "run_eagerly": False, "jit_compile": True})"""),
     ],
 )

@@ -204,3 +204,8 @@ compiled().fit(rows.batch(8), epochs=9, callbacks=[relabel])
 """)
     assert job.offers.verified(job.plan("cache")) is None
     assert "would get other examples" in job.remedy("cache").reason
+
+
+def test_a_slice_that_leaves_this_batch_as_it_is_is_still_taken_of_each_example(written):
+    job = written("compiled().fit(dataset().unbatch().map(lambda x, y: (x[:128], y)).batch(32))")
+    assert "map(vectorised(" in job.remedy("batch first").diff

@@ -18,10 +18,7 @@ def with_dormant_effects(inspection: Inspection, program: Program, seeded: bool)
     chain = inspection.chain or Chain()
     try:
         values, stages = Values(program), stages_of(program, chain)
-        traits = [
-            traits_of(values, Code(stage.file, stage.node)) if call.method in _WITH_A_FUNCTION else Traits()
-            for call, stage in zip(chain.calls, stages, strict=True)
-        ]
+        traits = [traits_of(values, Code(stage.file, stage.node)) for stage in stages]
     except Unpatchable:
         traits = [Traits(branches=True, unknown=call.method in _WITH_A_FUNCTION) for call in chain.calls]
     # Such a map is meant to be random, and will be once its fault is mended.

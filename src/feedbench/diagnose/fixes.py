@@ -222,7 +222,9 @@ class Planner:
         self._require_appendable()
         places = [place for place, column in enumerate(batches.columns) if column.name in narrowed]
         helper = helpers.to_float32(places, batches.is_tuple)
-        return base.appending("narrower dtype", new_step("map", "to_float32"), helper)
+        return base.appending("narrower dtype", new_step("map", "to_float32"), helper).assuming(
+            "the model never computes in float64"
+        )
 
     def _xla_loop(self) -> Plan:
         self._options.require_xla()

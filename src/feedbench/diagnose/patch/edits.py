@@ -62,6 +62,18 @@ def _appended(arguments: list[cst.Arg], new: cst.Arg, call: cst.Call) -> list[cs
         else cst.SimpleWhitespace(" ")
     )
     new = new.with_changes(comma=last.comma, whitespace_after_arg=last.whitespace_after_arg)
+    end = last.comma.whitespace_after if isinstance(last.comma, cst.Comma) else last.whitespace_after_arg
+    if isinstance(end, cst.ParenthesizedWhitespace) and is_on_own_line:  # A comment stays with its argument.
+        space, bare = (
+            space.with_changes(first_line=end.first_line),
+            end.with_changes(first_line=cst.TrailingWhitespace()),
+        )
+        has_comma = isinstance(last.comma, cst.Comma)
+        new = (
+            new.with_changes(comma=cst.Comma(whitespace_after=bare))
+            if has_comma
+            else new.with_changes(whitespace_after_arg=bare)
+        )
     return [
         *others,
         last.with_changes(comma=cst.Comma(whitespace_after=space), whitespace_after_arg=cst.SimpleWhitespace("")),

@@ -23,7 +23,9 @@ class Flow:
             names = [each.target for each in parent.targets] if isinstance(parent, cst.Assign) else [parent.target]
             return len(names) == 1 and isinstance(names[0], cst.Name) and self._is_variable_private(names[0], parent)
         if isinstance(parent, cst.Return):
-            caller = self.only_call_of(self._file.function_of(parent))
+            function = self._file.function_of(parent)
+            returns = [each for each in self._file.nodes(cst.Return) if self._file.function_of(each) is function]
+            caller = self.only_call_of(function) if len(returns) == 1 else None
             return caller is not None and self.is_private(caller)
         if isinstance(parent, cst.Arg) and isinstance(call := self._file.parent(parent), cst.Call):
             return self._is_argument_private(parent, call)

@@ -34,6 +34,11 @@ def keras_use(program: Program, compile_site: Site | None) -> KerasUse:
     calls = [node for node in nodes if isinstance(node, ast.Call)]
     loops = [call for call in calls if isinstance(call.func, ast.Attribute) and call.func.attr in KERAS_LOOPS]
     limits = [each.value for call in loops for each in call.keywords if each.arg in (None, *_STEP_LIMITS)]
+    # A limit may also reach a call through `partial(model.fit, ...)`.
+    called = {call.func for call in loops}
+    is_passed_on = any(
+        isinstance(node, ast.Attribute) and node.attr in KERAS_LOOPS and node not in called for node in nodes
+    )
     own_classes = {node.name for node in nodes if isinstance(node, ast.ClassDef)}
     names = {getattr(call.func, "attr", None) or getattr(call.func, "id", "") for call in calls}
     code = "\n".join(map(ast.unparse, trees))
@@ -43,7 +48,7 @@ def keras_use(program: Program, compile_site: Site | None) -> KerasUse:
         + bool(loops) * sum(name.endswith("_on_batch") for name in names)
         + sum(each.arg == "validation_data" for call in loops for each in call.keywords),
         step_limits=tuple(each.value for each in limits if isinstance(each, ast.Constant) and type(each.value) is int),
-        has_other_limits=not all(isinstance(each, ast.Constant) for each in limits),
+        has_other_limits=is_passed_on or not all(isinstance(each, ast.Constant) for each in limits),
         by_batch=next(iter(by_batch), ""),
         options=_written_options(program, compile_site, code),
         seeded=bool(_SEEDING.search(code)),

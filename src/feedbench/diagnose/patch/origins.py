@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import libcst as cst
 
 from feedbench.diagnose.patch.source_file import Unpatchable
-from feedbench.diagnose.patch.traits import traits_of
+from feedbench.diagnose.patch.traits import GROWING, traits_of
 from feedbench.diagnose.patch.values import Code, Unknown, Values, last_name
 
 _WITH_A_FUNCTION = {"map", "filter", "interleave", "flat_map"}
@@ -40,7 +40,7 @@ def require_same_in_every_run(values: Values, dataset: Code, observed: Observed)
     origins = _Origins(values)
     try:
         origins.follow(dataset, joined=False)
-    except Unknown:
+    except (Unknown, RecursionError):
         raise Unpatchable(f"the source does not show where the dataset at {dataset.place} comes from") from None
     for call in (*origins.stages, *origins.sources, *origins.joined):
         assert isinstance(call.node, cst.Call)
@@ -109,7 +109,7 @@ class _Origins:
                 definitions = []
             if not definitions and not joined and last_name(node) != "None":
                 raise Unknown
-            self._follow_all(definitions, joined)
+            self._follow_all([*definitions, *(self._assigned_items(code) if code.picks else [])], joined)
         elif not joined:
             raise Unknown
 
@@ -134,6 +134,26 @@ class _Origins:
         else:
             (self.joined if joined else self.sources).append(plain)
             self._follow_all(arguments if name in _JOINING else [], joined=True)
+
+    @staticmethod
+    def _assigned_items(container: Code) -> list[Code]:
+        """What the file puts into a dict or a list after making it."""
+        file, name = container.file, container.node
+        for call in file.nodes(cst.Call):
+            if (
+                isinstance(call.func, cst.Attribute)
+                and call.func.value.deep_equals(name)
+                and last_name(call.func) in GROWING
+            ):
+                raise Unknown
+        return [
+            Code(file, statement.value, container.bound, container.picks[:-1])
+            for statement in file.nodes(cst.Assign)
+            if any(
+                isinstance(each.target, cst.Subscript) and each.target.value.deep_equals(name)
+                for each in statement.targets
+            )
+        ]
 
     def _results(self, function: Code) -> list[Code]:
         file = function.file

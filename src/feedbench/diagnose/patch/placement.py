@@ -93,6 +93,7 @@ class Placement:
             and own.file.conditions(own.node) == conditions
             and all(self._private[index] for index in crossed)
             and flow.means_the_same(own.node, host.node)
+            and not traits_of(self._values, Code(own.file, own.node)).rebound
         )
 
     def _check_meaning(self, steps: Sequence[Step]) -> None:

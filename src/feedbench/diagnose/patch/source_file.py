@@ -5,7 +5,7 @@ import itertools
 import json
 import re
 import tokenize
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -84,7 +84,21 @@ class SourceFile:
         for inner, outer in itertools.pairwise((node, *around)):
             if isinstance(outer, _BRANCHES):  # Each side of a choice is a condition of its own.
                 conditions.append(inner if isinstance(outer, cst.If | cst.IfExp) else outer)
-        return tuple(conditions)
+        return (*conditions, *self.earlier_returns(node))
+
+    def earlier_returns(self, node: cst.CSTNode) -> list[cst.Return]:
+        """Those that may leave the node's function before it gets to the node."""
+        function, around = self.function_of(node), {*self.ancestors(node)}
+        returns = (each for each in self.nodes(cst.Return) if self.end(each) <= self.start(node))
+        # A return on the other side of an `if` is covered by that condition.
+        return [
+            each
+            for each in returns
+            if function and self.function_of(each) is function and not isinstance(self._meeting(each, around), cst.If)
+        ]
+
+    def _meeting(self, node: cst.CSTNode, around: Collection[cst.CSTNode]) -> cst.CSTNode:
+        return next(each for each in self.ancestors(node) if each in around)
 
     def written_at(self, node: cst.CSTNode) -> tuple[int, int]:
         """An assignment takes effect at the end of its statement."""

@@ -1,5 +1,6 @@
 """What the function of a stage could do in a branch that did not run, or for an example that was not sampled."""
 
+import builtins
 import re
 from dataclasses import dataclass, replace
 
@@ -8,14 +9,18 @@ import libcst as cst
 from feedbench.diagnose.patch.source_file import code_of
 from feedbench.diagnose.patch.values import Code, Unknown, Values, last_name
 
+GROWING = ("add", "append", "extend", "insert", "update", "setdefault")
+
 _RANDOM = re.compile(
-    r"random|^rand|shuffle|dropout|noise|^(uniform|normal|choice|permutation|integers|sample)$", re.IGNORECASE
+    r"random|^rand|shuffle|dropout|noise|^sample(_|$)|^(uniform|normal|choice|permutation|integers)$", re.IGNORECASE
 )
+"""For the names of a library's functions. The user's own functions are read."""
 _PYTHON = ("py_function", "numpy_function", "py_func")
 _KNOWN_LIBRARIES = {"tensorflow", "keras", "tf_keras", "numpy", "math", "os", "functools", "logging", "cv2", "PIL"}
-"""Their random functions have names that say so."""
+"""Their random functions have names that say so, which their layers need not."""
+_FIXED_LAYERS = re.compile(r"Rescaling|Resizing|CenterCrop|Normalization|\w+Lookup|TextVectorization|Hashing|Flatten")
+_BY_NAME = ("getattr", "eval", "exec", "globals", "locals", "vars", "import_module")
 _MUTABLE = ("Variable", "MutableHashTable", "DenseHashTable")
-_GROWING = ("add", "append", "extend", "insert")
 
 
 @dataclass
@@ -26,6 +31,8 @@ class Traits:
     seeded: bool = False
     python: bool = False
     variable: bool = False
+    rebound: bool = False
+    """Whether it reads a name that is assigned more than once, so that it matters where it is traced."""
     unknown: bool = False
     """Whether some of the code that it may run could not be read."""
 
@@ -37,8 +44,12 @@ def traits_of(values: Values, stage: Code) -> Traits:
     functions = (
         each for each in stage.node.args if not each.keyword or re.search("func|predicate", each.keyword.value)
     )
-    if function := next(functions, None):
-        reader.read_callable(replace(stage, node=function.value, picks=()), in_branch=False)
+    try:
+        if last_name(stage.node.func) in ("map", "filter", "interleave", "flat_map", "apply"):
+            for function in list(functions)[:1]:
+                reader.read_callable(replace(stage, node=function.value, picks=()), in_branch=False)
+    except RecursionError:
+        reader.traits.unknown = True
     return reader.traits
 
 
@@ -54,6 +65,8 @@ class _Reader:
         if (key := (code.key, call and call.key, in_branch)) in self._seen:
             return
         self._seen.add(key)
+        for decorator in getattr(node, "decorators", ()):
+            self.read_callable(code.at(decorator.decorator), in_branch=True)
         if isinstance(node, cst.FunctionDef | cst.Lambda):
             self._read((self._values.entered(code, call, skipped) if call else code).at(node.body), in_branch)
         elif isinstance(node, cst.Name | cst.Attribute):
@@ -62,30 +75,49 @@ class _Reader:
             self.read_callable(code.at(node.args[0].value), in_branch, code, skipped=1)
         elif isinstance(node, cst.ClassDef):
             self._read(code.at(node.body), in_branch)
+            for base in (each for each in node.bases if not self._values.library_of(code.at(each.value))):
+                self.read_callable(code.at(base.value), in_branch)
+        elif isinstance(node, cst.Subscript):  # A table of functions may be filled anywhere.
+            self.traits.branches = self.traits.unknown = True
         else:
             self._read(code, in_branch, follows=True)
 
     def _read_name(self, code: Code, in_branch: bool, call: Code | None, skipped: int) -> None:
-        self.traits.random |= any(map(_RANDOM.search, (_dotted(code.node) or last_name(code.node)).split(".")))
-        self.traits.python |= last_name(code.node) in _PYTHON
+        name, traits = last_name(code.node), self.traits
+        traits.python |= name in _PYTHON
+        traits.unknown |= name in _BY_NAME
         if library := self._values.library_of(code):
-            self.traits.unknown |= in_branch and library not in _KNOWN_LIBRARIES
+            parts = self._values.full_name(code)
+            traits.random |= any(map(_RANDOM.search, parts))
+            is_layer = "layers" in parts and not _FIXED_LAYERS.fullmatch(name) and not _RANDOM.search(name)
+            traits.unknown |= in_branch and (is_layer or library not in _KNOWN_LIBRARIES)
             return
         try:
             definitions = self._values.definitions(code)
         except Unknown:
-            self.traits.unknown = True
+            traits.unknown = True
             return
-        several = len(definitions) > 1 and not all(isinstance(each.node, cst.FunctionDef) for each in definitions)
-        several |= len(definitions) > 1 and isinstance(code.node, cst.Name)
-        self.traits.branches |= several
+        if not definitions:  # A built-in function, or a method of a library's object.
+            traits.random |= bool(_RANDOM.search(name))
+            is_own = isinstance(code.node, cst.Name) or _dotted(code.node) == f"self.{name}"
+            traits.unknown |= is_own and not hasattr(builtins, name) and call is not None
+        traits.branches |= len(definitions) > 1
         for each in definitions:
-            self.read_callable(each, in_branch or several, call, skipped)
-        for growing in code.file.nodes(cst.Call):  # A list of layers may be filled under conditions.
-            if last_name(growing.func) in _GROWING and growing.func.value.deep_equals(code.node):  # type: ignore[attr-defined]
-                runs = self._values.runs(code.at(growing))
+            self.read_callable(each, in_branch or len(definitions) > 1, call, skipped)
+        self._read_additions(code, in_branch)
+
+    def _read_additions(self, code: Code, in_branch: bool) -> None:
+        """A list of layers may be filled under conditions."""
+        for call in code.file.nodes(cst.Call):
+            method = call.func
+            if (
+                isinstance(method, cst.Attribute)
+                and method.attr.value in GROWING
+                and method.value.deep_equals(code.node)
+            ):
+                runs = self._values.runs(code.at(call))
                 self.traits.branches |= runs is None
-                for argument in growing.args if runs is not False else ():
+                for argument in call.args if runs is not False else ():
                     self.read_callable(code.at(argument.value), in_branch or runs is None)
 
     def _read(self, code: Code, in_branch: bool, follows: bool = False) -> None:
@@ -99,21 +131,41 @@ class _Reader:
                 if branch and test in (None, taken):
                     self._read(code.at(branch), in_branch or test is None, follows)
         elif isinstance(node, cst.Call):
-            self.traits.seeded |= any(each.keyword and each.keyword.value == "seed" for each in node.args)
-            self.read_callable(code.at(node.func), in_branch, code)
-            if isinstance(node.func, cst.Attribute):
-                self._read(code.at(node.func.value), in_branch)
-            for argument in node.args:
-                self._read(code.at(argument.value), in_branch, follows)
+            self._read_call(code, node, in_branch, follows)
         elif isinstance(node, cst.Name | cst.Attribute):
             self._read_value(code, in_branch, follows)
         elif isinstance(node, cst.FunctionDef | cst.Lambda):
             self._read(code.at(node.body), in_branch)
+        elif isinstance(node, cst.Subscript) and follows and self._holds_code(code.at(node.value)):
+            self.read_callable(code, in_branch)
         else:
-            self.traits.branches |= isinstance(node, cst.Match)
+            is_counted = isinstance(node, cst.For) and re.fullmatch(r"range\([\d, ]+\)", code_of(node.iter))
+            is_choice = isinstance(node, cst.Match | cst.For | cst.While | cst.ExceptHandler) and not is_counted
+            self.traits.branches |= is_choice or (follows and isinstance(node, cst.BooleanOperation))
             for child in node.children:
-                if not isinstance(child, cst.AssignTarget):
-                    self._read(code.at(child), in_branch, follows)
+                if not isinstance(child, cst.AssignTarget | cst.Annotation):
+                    self._read(code.at(child), in_branch or is_choice, follows)
+
+    def _read_call(self, code: Code, call: cst.Call, in_branch: bool, follows: bool) -> None:
+        self.traits.seeded |= any(each.keyword and each.keyword.value == "seed" for each in call.args)
+        in_branch |= self._values.runs(code) is None and code.file.function_of(call) is not None
+        self.read_callable(code.at(call.func), in_branch, code)
+        if isinstance(call.func, cst.Attribute):
+            self._read(code.at(call.func.value), in_branch)
+        # The user's own function is read with its arguments, and so shows which of them it calls.
+        follows = follows and self._values.library_of(code.at(call.func)) is not None
+        for argument in call.args:
+            self._read(code.at(argument.value), in_branch, follows)
+
+    def _holds_code(self, table: Code) -> bool:
+        """Unlike a table of settings, whose values are all literal."""
+        try:
+            nodes = [each.node for each in self._values.definitions(table)]
+        except Unknown:
+            return True
+        return not nodes or any(
+            not isinstance(node, cst.Dict) or not node.elements or table.file.within(node, cst.Name) for node in nodes
+        )
 
     def _read_value(self, code: Code, in_branch: bool, follows: bool) -> None:
         """A function that is passed on may be called, and a variable may be assigned between epochs."""
@@ -126,6 +178,11 @@ class _Reader:
             return
         nodes = [each.node for each in definitions]
         self.traits.variable |= any(isinstance(each, cst.Call) and last_name(each.func) in _MUTABLE for each in nodes)
+        own = code.file.function_of(code.node)
+        outside = [
+            each for each in definitions if each.file is code.file and code.file.function_of(each.node) is not own
+        ]
+        self.traits.rebound |= len(outside) > 1 or (own is None and len(definitions) > 1)
         if follows or any(isinstance(each, cst.FunctionDef | cst.Lambda) for each in nodes):
             self.read_callable(code, in_branch)
 

@@ -79,6 +79,16 @@ class Values:
                     return module[0]
         return None
 
+    def full_name(self, code: Code) -> list[str]:
+        """The parts of a library's dotted name, with those that its import leaves out."""
+        parts = code_of(code.node).split(".")
+        statements = (getattr(each, "node", None) for each in code.file.scope(code.node)[parts[0]])
+        imports = (each for each in statements if isinstance(each, cst.Import | cst.ImportFrom))
+        return [
+            *(part for each in imports for part in (*_module_of(each, parts[0]), _imported_name(each, parts[0]))),
+            *parts,
+        ]
+
     def entered(self, function: Code, call: Code, skipped: int = 0) -> Code:
         """The function with the arguments of that call. `skipped` of its first arguments are not the function's."""
         assert isinstance(function.node, cst.FunctionDef | cst.Lambda) and isinstance(call.node, cst.Call)
@@ -126,7 +136,12 @@ class Values:
             return None
 
     def runs(self, code: Code) -> bool | None:
-        """Whether the node runs whenever its function gets that far. None if that depends on the arguments."""
+        """Whether the node runs when its function does. None if that depends on the arguments."""
+        left = [self._is_in_a_taken_branch(code.at(each)) for each in code.file.earlier_returns(code.node)]
+        outcome = self._is_in_a_taken_branch(code)
+        return False if any(left) or outcome is False else None if None in left else outcome
+
+    def _is_in_a_taken_branch(self, code: Code) -> bool | None:
         outcome: bool | None = True
         inner = code.node
         for outer in code.file.ancestors(code.node):
@@ -187,6 +202,8 @@ class Values:
         if isinstance(target, cst.Param):
             return [replace(each, picks=code.picks) for each in self._passed(code, target)]
         picks, inner = code.picks, target
+        if len(picks) > _DEEPEST_CALLS:  # A variable is unpacked from itself in a loop.
+            raise Unknown
         for outer in code.file.ancestors(target):
             if isinstance(outer, cst.Tuple | cst.List):
                 picks += (outer.elements.index(inner),)
@@ -215,20 +232,20 @@ class Values:
             yield value
 
     def _by_name(self, code: Code, name: str, others_only: bool = False) -> list[Code]:
-        """In the nearest files that define the name: its functions and classes, and what is assigned to it."""
+        """The functions and classes of that name in any file, and what is assigned to it."""
         found: list[Code] = []
         for file in self._program.files_with(name, code.file):
             if file is code.file and others_only:
                 continue
             named: list[cst.FunctionDef | cst.ClassDef] = [*file.nodes(cst.FunctionDef), *file.nodes(cst.ClassDef)]
             found += (Code(file, each, picks=code.picks) for each in named if each.name.value == name)
-            for statement in file.nodes(cst.Assign):
+            statements: list[cst.Assign | cst.AnnAssign] = [*file.nodes(cst.Assign), *file.nodes(cst.AnnAssign)]
+            for statement in statements:
                 is_shared = not isinstance(file.scope(statement), metadata.FunctionScope)
-                targets = (each.target for each in statement.targets)
-                if any(code_of(each).endswith(f".{name}") or (is_shared and code_of(each) == name) for each in targets):
+                targets = (each.target for each in getattr(statement, "targets", [statement]))
+                names = map(code_of, targets)
+                if statement.value and any(each.endswith(f".{name}") or (is_shared and each == name) for each in names):
                     found.append(Code(file, statement.value, picks=code.picks))
-            if found and file is code.file:
-                break
         return found
 
 

@@ -51,7 +51,13 @@ def cached(chain: Chain, base: Rewrite, room: Room) -> list[Rewrite]:
         random = next((call for call in chain.calls if call.effect != "pure"), None)
         if random and not any(call.method == "cache" for call in chain.calls):
             raise NoCache(f"{random.label} is random or has state, and this would freeze it")
-        raise NoGain("the data is cached already")
+        if chain.head_is_cached and not any(call.method in ("map", "filter") for call in chain.calls):
+            raise NoGain("the data is in memory already")
+        if any(call.method == "cache" for call in chain.calls) or chain.head == len(chain.calls):
+            raise NoGain("the data is cached already")
+        raise NoCache(
+            "each epoch selects other elements, or reads only some, so a cache would freeze them or never fill"
+        )
     if room.free_bytes is None or room.elements is None:
         raise NoCache("it is not known how much memory is free, or how large the data is")
     elements = room.elements

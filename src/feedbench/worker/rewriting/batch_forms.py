@@ -22,6 +22,8 @@ _OVER_THE_LAST_AXIS = {"Softmax", "LogSoftmax", "TopKV2"}
 _MIXING = re.compile(
     r"(Stateless)?(If|While|Case)|Unique.*|.*Bincount|.*Segment.*|Where|Roll|L2Loss|Histogram.*|.*Sort.*"
 )
+_BY_POSITION = {"Slice", "Pad", "PadV2", "MirrorPad", "Tile", "Split", "SplitV", "Transpose"}
+"""With the numbers of one run, these may leave a batch as it is, and with those of another act on its first axis."""
 _OF_THE_SHAPE = {"Shape", "ShapeN", "Size", "Rank", "ZerosLike", "OnesLike"}
 _POSITIONS = {"StringSplitV2": (0, 2), "StringSplit": (0, 2), "UnicodeDecode": (0,), "StringNGrams": (1,)}
 """These outputs only say where the values of each example are."""
@@ -114,6 +116,12 @@ def _op_mixes(op: Any, graph: Any) -> bool:
         return axes is None or not rank or any(axis % rank == 0 for axis in axes.ravel())
     if op.type in _OVER_THE_LAST_AXIS:
         return (rank or 0) < 2
+    if op.type == "StridedSlice":
+        whole = op.get_attr("begin_mask") & op.get_attr("end_mask") & ~op.get_attr("shrink_axis_mask")
+        strides = tf.get_static_value(op.inputs[3])
+        return not (op.get_attr("ellipsis_mask") & 1 or (whole & 1 and strides is not None and strides[0] == 1))
+    if op.type in _BY_POSITION:
+        return True
     if op.type.endswith("PartitionedCall"):
         inner = {node.op for node in nodes_in(graph)}
         return any(name in _OVER_AN_AXIS | _OVER_THE_LAST_AXIS or _MIXING.fullmatch(name) for name in inner)
