@@ -47,7 +47,7 @@ HABITS = """
     @pytest.mark.parametrize("name", MODELS)
     def test_model(feed, name): feed("habits.py:data", name, name=name)
 
-    def test_memory(feed): feed("habits.py:shares_memory", params={"report": "blocks"})
+    def test_memory(feed): feed("habits.py:shares_memory", params={"report": "blocks"}, writable=[".", "/dev/shm"])
 """
 AS_RELEASED = """
     import pytest

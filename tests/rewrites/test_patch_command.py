@@ -70,6 +70,7 @@ def test_a_fix_that_rests_on_an_assumption_is_shown_but_enters_no_patch_by_defau
     project.write("train.py", SCRIPT)
     done = project.feedbench(*COMMAND[:-1], "--fixes", "cache")
     (case,) = project.document("out.json")["cases"]
-    (cache,) = (remedy for remedy in case["remedies"] if remedy.get("speedup"))
-    assert cache["name"] == "cache" and "the same result in every epoch" in cache["assumptions"][0]
+    (cache,) = (remedy for remedy in case["remedies"] if remedy["name"] == "cache")
+    assert all("cache" in remedy["name"] for remedy in case["remedies"] if remedy.get("speedup"))
+    assert cache["speedup"] and "the same result in every epoch" in cache["assumptions"][0]
     assert "add --unsafe-fixes" in done.stdout and not (project.root / "fix.patch").exists()

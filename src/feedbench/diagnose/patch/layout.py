@@ -9,6 +9,7 @@ from feedbench.diagnose.patch.source_file import code_of
 
 _COMMON_WIDTHS = (79, 88, 100, 120)
 _FEWEST_LINES_TO_TELL = 60
+_NARROWEST_REMARK, _WIDEST_REMARK = 40, 88
 
 
 def width_of(code: str) -> int:
@@ -19,7 +20,8 @@ def width_of(code: str) -> int:
 
 
 def with_remarks(statement: cst.SimpleStatementLine, remarks: Sequence[str], room: int) -> cst.SimpleStatementLine:
-    lines = [line for remark in remarks for line in textwrap.wrap(remark, max(room, 40) - len("# "))]
+    width = min(max(room, _NARROWEST_REMARK), _WIDEST_REMARK) - len("# ")
+    lines = [line for remark in remarks for line in textwrap.wrap(remark, width)]
     comments = [cst.EmptyLine(comment=cst.Comment(f"# {line}")) for line in lines]
     return statement.with_changes(leading_lines=[*statement.leading_lines, *comments])
 
