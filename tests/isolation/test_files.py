@@ -10,6 +10,7 @@ import pytest
 from feedbench.measure.prepared import prepare
 from feedbench.measure.request import pipeline_from
 from feedbench.process.pool import WorkerPool
+from feedbench.process.server_handle import IsolationRefused, Server
 from feedbench.process.worker_handle import WorkerError
 from support.systems import CONTAINER_ROOT, LANDLOCK, NAMESPACES, NEITHER, System, state_of
 
@@ -310,3 +311,21 @@ def test_a_variable_that_the_job_has_set_is_in_its_output_and_not_in_its_error(r
     with pytest.raises(WorkerError) as error:
         run_job(NAMESPACES, 'os.environ["DB"] = "quokka"[::-1]\nraise ValueError(os.environ["DB"] + " is refused")')
     assert error.value.summary == "ValueError: <hidden> is refused" and "akkouq is refused" in error.value.log
+
+
+def test_a_run_never_changes_its_method_midway(run_job, monkeypatch):
+    def refuse(*_):
+        raise IsolationRefused("no room for a mount")
+
+    with WorkerPool() as pool:
+        run_job(NAMESPACES, "", pool)
+        monkeypatch.setattr(Server, "_supervise", refuse)
+        with pytest.raises(WorkerError, match="could not be isolated as before: no room for a mount"):
+            run_job(NAMESPACES, "", pool)
+
+
+def test_landlock_is_not_enough_if_the_guard_cannot_read_the_paths_of_calls(run_job, logs, monkeypatch):
+    monkeypatch.setattr("feedbench.process.server_handle._can_read_memory", lambda pid: False)
+    with WorkerPool() as pool, pytest.raises(WorkerError, match=r"may not read the memory.*--no-isolation"):
+        run_job(LANDLOCK, 'shutil.rmtree("logs")', pool)
+    assert logs.exists()

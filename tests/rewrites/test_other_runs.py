@@ -208,3 +208,10 @@ def test_a_buffer_of_one_element_counts_as_a_shuffle(read, head, order):
     chain = Chain((StageCall("shuffle", Site("train.py", 2), "train.py:2", number=1),), head, head_order="fixed")
     corrected = with_dormant_effects(Inspection(chain=chain), program, seeded=False)
     assert (corrected.calls[0].reshuffles, corrected.head_order) == (True, order)
+
+
+def test_a_folder_with_too_many_files_to_find_all_callers_gets_no_patch(tmp_path):
+    for number in range(2001):
+        (tmp_path / f"{number}.py").touch()
+    with pytest.raises(Unpatchable, match="too many to find all callers"):
+        Program(tmp_path).texts()

@@ -5,12 +5,10 @@ from dataclasses import replace
 from feedbench.diagnose.patch.program import Program
 from feedbench.diagnose.patch.source_file import Unpatchable
 from feedbench.diagnose.patch.stage_calls import stages_of
-from feedbench.diagnose.patch.traits import Traits, traits_of
+from feedbench.diagnose.patch.traits import TAKE_A_FUNCTION, Traits, traits_of
 from feedbench.diagnose.patch.values import Code, Values
 from feedbench.model.inspection import Inspection
 from feedbench.model.rewrites import REGROUPING, SELECTING, Chain, Effect, StageCall, strongest
-
-_WITH_A_FUNCTION = ("map", "filter", "interleave", "flat_map", "apply")
 
 
 def with_dormant_effects(inspection: Inspection, program: Program, seeded: bool) -> Chain:
@@ -20,7 +18,7 @@ def with_dormant_effects(inspection: Inspection, program: Program, seeded: bool)
         values, stages = Values(program), stages_of(program, chain)
         traits = [traits_of(values, Code(stage.file, stage.node)) for stage in stages]
     except Unpatchable:
-        traits = [Traits(branches=True, unknown=call.method in _WITH_A_FUNCTION) for call in chain.calls]
+        traits = [Traits(branches=True, unknown=call.method in TAKE_A_FUNCTION) for call in chain.calls]
     # Such a map is meant to be random, and will be once its fault is mended.
     frozen = {inspection.nodes[probe.node].source for probe in inspection.maps if probe.draws_when_traced}
     calls = tuple(

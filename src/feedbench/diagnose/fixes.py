@@ -163,9 +163,7 @@ class Planner:
     @property
     def _runs_python(self) -> bool:
         nodes = self._inspection.nodes
-        return self._inspection.kind not in ("dataset", "arrays") or any(
-            n.python or n.kind == "generator" for n in nodes
-        )
+        return self._inspection.kind not in ("dataset", "arrays") or any(node.runs_python for node in nodes)
 
     def _cache(self, base: Rewrite) -> Rewrite:
         """For input that only two whole passes can show to be the same in each epoch."""

@@ -86,7 +86,7 @@ class Tuning:
             if not (finalists := self._screen(inputs, functools.cache(trier.validation_data), say)):
                 return
             finalists = [plan for plan in finalists if self._is_proven(plan)]
-            lesser = [plan for plan in self._lesser_patches if plan.rewrite and self._is_proven(plan)] * wants_patch
+            lesser = list(filter(self._is_proven, self._lesser_patches)) if wants_patch else []
             stack.close()
             if wants_patch:
                 finalists = self._with_a_patch(finalists, lesser, say)

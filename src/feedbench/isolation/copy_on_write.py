@@ -13,12 +13,12 @@ import tempfile
 from collections.abc import Iterable
 
 from feedbench.isolation import mounts
+from feedbench.isolation.file_changes import SHARED_MEMORY
 from feedbench.isolation.plan import Plan, is_within
 
 _IN_MEMORY = ("tmpfs", "ramfs")
 _OF_THE_KERNEL = ("/dev", "/sys")
 """An overlay would break their special files, so they are read-only."""
-_SHARED_MEMORY = "/dev/shm"
 _MOST_SPLIT_ENTRIES = 5000
 """Each entry of a split folder may need a mount, and the kernel allows 100,000 by default."""
 _COPY_BUDGET_BYTES, _MOST_COPIED_ENTRIES = 64 * 2**20, 200
@@ -93,7 +93,7 @@ class _View:
         return path
 
     def _is_coverable(self, path: str) -> bool:
-        if is_within(path, _OF_THE_KERNEL) and not is_within(path, [_SHARED_MEMORY]):
+        if is_within(path, _OF_THE_KERNEL) and not is_within(path, [SHARED_MEMORY]):
             return False
         if self._types.get(self._mount_of(path)) == "autofs":
             return False

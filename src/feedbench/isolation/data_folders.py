@@ -13,6 +13,7 @@ import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from feedbench.isolation import libc
 from feedbench.isolation.held_changes import Change, changes_of
 from feedbench.isolation.plan import Plan, is_within
 from feedbench.isolation.seccomp import HeldCall, Listener
@@ -21,7 +22,7 @@ from feedbench.isolation.shared_clock import SharedClock
 _FEWEST_FILES = 500
 _FEW_FOLDERS = 16
 """A folder with no more than these is looked into, so that a change in one of them does not slow the others."""
-_MOST_SEARCHED, _MOST_MOUNTS, _MOST_LINKS = 200, 64, 40
+_MOST_SEARCHED, _MOST_MOUNTS = 200, 64
 _UNMOUNT = """
 import ctypes, os, sys
 thread, folder = sys.argv[1:]
@@ -132,7 +133,7 @@ def _resolved(path: str, thread: int, follow: bool) -> str:
         entry = os.path.normpath(os.path.join(current, rest.pop()))
         seen = f"/proc/{thread}" if entry == "/proc/self" else entry
         seen = seen if is_within(seen, ["/proc"]) else f"/proc/{thread}/root{seen}"
-        if (rest or follow) and os.path.islink(seen) and (links := links + 1) <= _MOST_LINKS:
+        if (rest or follow) and os.path.islink(seen) and (links := links + 1) <= libc.MOST_LINKS:
             target = os.readlink(seen)
             rest += (part for part in reversed(target.split("/")) if part)
             current = "/" if target.startswith("/") else current

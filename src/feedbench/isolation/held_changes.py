@@ -3,10 +3,11 @@
 import os
 from typing import Literal, NamedTuple
 
+from feedbench.isolation import libc
 from feedbench.isolation.seccomp import HeldCall, Rule
 
 _WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
-_AT_WORKING_FOLDER, _AT_NO_FOLLOW, _AT_REMOVE_FOLDER = -100, 0x100, 0x200
+_AT_NO_FOLLOW, _AT_REMOVE_FOLDER = 0x100, 0x200
 
 _Action = Literal["open", "create", "delete", "move", "replace", "alter", "enter"]
 
@@ -80,8 +81,8 @@ def changes_of(call: HeldCall) -> list[Change]:
 
 def _change_of(call: HeldCall, path: _Path) -> Change:
     text = "" if path.text is None else call.text(path.text)
-    descriptor = _AT_WORKING_FOLDER if path.descriptor is None else call.integer(path.descriptor)
-    start = f"/proc/{call.thread}/" + ("cwd" if descriptor == _AT_WORKING_FOLDER else f"fd/{descriptor}")
+    descriptor = libc.AT_WORKING_FOLDER if path.descriptor is None else call.integer(path.descriptor)
+    start = f"/proc/{call.thread}/" + ("cwd" if descriptor == libc.AT_WORKING_FOLDER else f"fd/{descriptor}")
     name, flags = os.path.join(start, text), 0 if path.flags is None else call.integer(path.flags)
     if path.action == "open":
         flags = os.O_CREAT | os.O_TRUNC if path.flags is None else flags

@@ -3,6 +3,9 @@
 import ctypes
 import os
 
+AT_WORKING_FOLDER = -100
+MOST_LINKS = 40
+"""The kernel follows no more in one path."""
 _PR_SET_NO_NEW_PRIVS = 38
 
 _library = ctypes.CDLL(None, use_errno=True) if os.name == "posix" else None  # Windows only reads results.

@@ -16,9 +16,7 @@ from feedbench.isolation.mirror_state import LINK_MARK, MirrorState, real_entry,
 from feedbench.isolation.plan import Plan, is_within
 from feedbench.isolation.shared_clock import SharedClock
 
-_MOST_LINKS = 40
-"""As in the kernel."""
-_AT_WORKING_FOLDER, _EXCHANGE = -100, 2
+_EXCHANGE = 2
 
 
 class Mirror:
@@ -47,7 +45,7 @@ class Mirror:
             target = self._target(entry, rest[-1] if rest else "", follow)
             if target is None:
                 current = entry
-            elif (links := links + 1) > _MOST_LINKS:
+            elif (links := links + 1) > libc.MOST_LINKS:
                 raise OSError(errno.ELOOP, os.strerror(errno.ELOOP))
             else:
                 if self.holds(entry):  # The job may later read it by the absolute path that leads through this link.
@@ -68,7 +66,7 @@ class Mirror:
             try:
                 self._link_entries(real, following) if os.path.isdir(real) else self._copy(real, content)
                 # Another thread of the job may be reading, so the entry must never be absent.
-                libc.call("renameat2", _AT_WORKING_FOLDER, self._spare, _AT_WORKING_FOLDER, entry, _EXCHANGE)
+                libc.call("renameat2", libc.AT_WORKING_FOLDER, self._spare, libc.AT_WORKING_FOLDER, entry, _EXCHANGE)
             finally:
                 shutil.rmtree(self._spare, ignore_errors=True)
                 with contextlib.suppress(FileNotFoundError):

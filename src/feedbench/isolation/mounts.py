@@ -9,7 +9,7 @@ from feedbench.isolation import libc
 
 _BIND, _MOVE, _RECURSIVE, _UNBINDABLE, _PRIVATE = 1 << 12, 1 << 13, 1 << 14, 1 << 17, 1 << 18
 _DETACH = 2
-_MOUNT_SETATTR, _AT_WORKING_FOLDER, _AT_RECURSIVE, _READ_ONLY = 442, -100, 0x8000, 1
+_MOUNT_SETATTR, _AT_RECURSIVE, _READ_ONLY = 442, 0x8000, 1
 
 
 def types_by_path() -> dict[str, str]:
@@ -39,7 +39,7 @@ def bind(source: str, target: str, read_only: bool = False) -> None:
     if read_only:
         change = struct.pack("4Q", _READ_ONLY, 0, 0, 0)
         libc.call(
-            "syscall", _MOUNT_SETATTR, _AT_WORKING_FOLDER, target, _AT_RECURSIVE, change, len(change), name="mount"
+            "syscall", _MOUNT_SETATTR, libc.AT_WORKING_FOLDER, target, _AT_RECURSIVE, change, len(change), name="mount"
         )
 
 

@@ -43,6 +43,10 @@ class Node:
     """The line of the user's code that made it, as `train.py:12`."""
 
     @property
+    def runs_python(self) -> bool:
+        return self.python or self.kind == "generator"
+
+    @property
     def label(self) -> str:
         return f"{self.kind}({self.function})" if self.function and self.kind != "generator" else self.kind
 

@@ -83,7 +83,7 @@ class Rewriting(RewriteJob):
             hashes.complete = True
         if passes[0].change_to(passes[1]) in ("content", "all"):
             raise FeedbenchError("the validation data differs from epoch to epoch, and this would freeze it")
-        python = any(node.python or node.kind == "generator" for node in graph.nodes)
+        python = any(node.runs_python for node in graph.nodes)
         return ValidationData(size / 2, passes[0].repeats().examples, python)
 
     def prove(self, recipe: Recipe) -> Proof:

@@ -9,6 +9,7 @@ import libcst as cst
 from feedbench.diagnose.patch.source_file import code_of
 from feedbench.diagnose.patch.values import Code, Unknown, Values, last_name
 
+TAKE_A_FUNCTION = ("map", "filter", "interleave", "flat_map", "apply")
 GROWING = ("add", "append", "extend", "insert", "update", "setdefault")
 
 _RANDOM = re.compile(
@@ -45,7 +46,7 @@ def traits_of(values: Values, stage: Code) -> Traits:
         each for each in stage.node.args if not each.keyword or re.search("func|predicate", each.keyword.value)
     )
     try:
-        if last_name(stage.node.func) in ("map", "filter", "interleave", "flat_map", "apply"):
+        if last_name(stage.node.func) in TAKE_A_FUNCTION:
             for function in list(functions)[:1]:
                 reader.read_callable(replace(stage, node=function.value, picks=()), in_branch=False)
     except RecursionError:

@@ -66,7 +66,7 @@ def describe_dataset(dataset: Any, seconds: float) -> Chain:
         head_elements=_count(head, seconds) or _records_by_size(head, head_bytes),
         head_bytes=head_bytes,
         head_is_cached=_is_cached(graph),
-        head_runs_python=any(node.python or node.kind == "generator" for node in graph.nodes),
+        head_runs_python=any(node.runs_python for node in graph.nodes),
         site=dataset_record.site_of(chain.source),
         reader=_serial_reader(chain.source),
         free_disk_bytes=shutil.disk_usage(tempfile.gettempdir()).free,
