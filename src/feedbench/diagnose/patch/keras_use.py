@@ -23,7 +23,7 @@ _SEEDING = re.compile(r"set_seed|set_random_seed|from_seed|seed_everything|enabl
 
 def keras_use(program: Program, compile_site: Site | None) -> KerasUse:
     """Raises Unpatchable."""
-    texts = program.texts()
+    texts = program.texts() | program.texts_with("load_model")  # A saved model keeps the options of `compile`.
     trees = []
     for path, text in texts.items():
         with contextlib.suppress(SyntaxError, ValueError, Unpatchable):  # Such a file cannot run either.

@@ -43,6 +43,10 @@ class Program:
         related = (each for each in self._project.items() if _module_name(each[0]) in imported or names & each[1])
         return own | {path: _text_of(path) for path, _ in related}
 
+    def texts_with(self, word: str) -> dict[Path, str]:
+        """Of any file in the project, whether or not an import links it to the job."""
+        return {path: text for path in self._project if word in (text := _text_of(path))}
+
     def has_module(self, name: str) -> bool:
         return any(_module_name(path) == name for path in (*self._loaded, *self._project))
 
