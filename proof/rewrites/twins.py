@@ -1,4 +1,4 @@
-"""The speed of each patch beside the original job, tf.data's autotuning and a tuned twin.
+"""The speed of a script's default and unsafe patch, beside the original, tf.data's autotuning and a tuned twin.
 
 python proof/rewrites/twins.py FOLDER [JOB...]
 """
@@ -11,8 +11,11 @@ import sys
 import time
 from dataclasses import replace
 from pathlib import Path
-from statistics import fmean
+from statistics import fmean, stdev
 
+from as_script import autotuned_script, script
+
+from feedbench.compare.stats.estimate import Estimate
 from feedbench.compare.stats.log_times import levels
 from feedbench.measure.interleaving import take_turns
 from feedbench.measure.measurement import Measurement
@@ -30,60 +33,78 @@ MODELS = {
     **dict.fromkeys(("python_loader", "py_dataset"), "table_model"),
 }
 ROUNDS = 4
+COLUMNS = (
+    *("Job", "Autotuning", "Twin", "Default patch", "Unsafe patch", "Default patch over twin"),
+    *("The default patch", "The unsafe patch"),
+)
 
 
-def patch(folder: Path, job: str) -> tuple[str, float]:
-    """Leaves the patched jobs in patched.py. Returns the name of the fix, and the seconds of the diagnosis."""
-    shutil.copy(HERE / "jobs.py", folder)
-    diff, document = folder / f"{job}.patch", folder / f"{job}.json"
-    for earlier in (diff, folder / "patched.py"):
-        earlier.unlink(missing_ok=True)
-    options = (f"--model=jobs.py:{MODELS[job]}", f"--patch={diff}", "--unsafe-fixes", f"--json={document}")
+def patched(folder: Path, data: Path, source: str, *options: str) -> tuple[str, float]:
+    """Leaves the patched script in the folder. Returns the name of the fix, and the seconds of the diagnosis."""
+    write(folder, data, source)
+    command = [sys.executable, "-m", "feedbench", "diagnose", "train.py", "--patch=fix.patch", "--json=out.json"]
     began = time.monotonic()
-    with (folder / f"{job}.txt").open("w") as log:
-        command = [sys.executable, "-m", "feedbench", "diagnose", f"jobs.py:{job}", *options]
-        subprocess.run(command, cwd=folder, stdout=log, stderr=log, check=True)
+    with (folder / "output.txt").open("w") as log:
+        subprocess.run([*command, *options], cwd=folder, stdout=log, stderr=log, check=True)
     seconds = time.monotonic() - began
-    if diff.exists():
-        subprocess.run(["git", "apply", diff], cwd=folder, check=True)
-    shutil.move(folder / "jobs.py", folder / "patched.py")
-    shutil.copy(HERE / "jobs.py", folder)
-    remedies = json.loads(document.read_text())["cases"][0]["remedies"]
-    return next((each["name"] for each in remedies if each["helps"] and each.get("ran_as_patch")), "no patch"), seconds
+    if (folder / "fix.patch").exists():
+        subprocess.run(["git", "apply", "-p1", "fix.patch"], cwd=folder, check=True)
+    remedies = json.loads((folder / "out.json").read_text())["cases"][0]["remedies"]
+    return next((each["name"] for each in remedies if each["helps"] and each.get("is_patch")), "no patch"), seconds
 
 
-def speedups(pool: WorkerPool, folder: Path, job: str) -> list[float]:
-    """Of autotuning, the twin and the patch, measured interleaved with the original."""
-    model = MODELS[job]
-    pipelines = (
-        pipeline_from(f"jobs.py:{job}", base=folder, model=f"jobs.py:{model}"),
-        pipeline_from("autotuned.py:dataset", base=folder, model=f"jobs.py:{model}", params={"name": job}),
-        pipeline_from(f"jobs.py:{job}_twin", base=folder, model=f"jobs.py:{model}_twin"),
-        pipeline_from(f"patched.py:{job}", base=folder, model=f"patched.py:{model}"),
-    )
+def write(folder: Path, data: Path, source: str) -> None:
+    """Each script has a folder of its own, since feedbench reads the files beside a script."""
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir(parents=True)
+    (folder / "train.py").write_text(source)
+    for path in data.iterdir():
+        (folder / path.name).symlink_to(path)
+    subprocess.run(["git", "init", "-q"], cwd=folder, check=True)
+
+
+def log_times(pool: WorkerPool, folders: list[Path]) -> list[list[float]]:
+    """Of an epoch of each script in each round. The scripts take turns."""
     side = Side("ours", sys.executable)
-    sides = [Measurement(prepare(pool, side, replace(each, cwd=str(folder)), seeded=True)) for each in pipelines]
+    pipelines = (replace(pipeline_from("train.py", base=folder), cwd=str(folder)) for folder in folders)
+    sides = [Measurement(prepare(pool, side, pipeline, seeded=True)) for pipeline in pipelines]
     for number in range(ROUNDS):
         take_turns(sides, number, floors=False, seconds_per_side=0.5)
-    original, *others = (fmean(levels(each.fill(Case(job)), "epoch_s")) for each in sides)
-    return [math.exp(original - each) for each in others]
+    return [list(levels(measurement.fill(Case("job")), "epoch_s")) for measurement in sides]
+
+
+def speed(times: list[float], over: list[float]) -> Estimate:
+    gains = [other - own for own, other in zip(times, over, strict=True)]
+    return Estimate(fmean(gains), stdev(gains) / math.sqrt(len(gains)), len(gains) - 1)
+
+
+def row(pool: WorkerPool, folder: Path, data: Path, job: str) -> list[str]:
+    folders = [folder / name for name in ("original", "autotuned", "twin", "default", "unsafe")]
+    model = MODELS[job]
+    source = script(job, model)
+    write(folders[0], data, source)
+    write(folders[1], data, autotuned_script(job, model))
+    write(folders[2], data, script(f"{job}_twin", f"{model}_twin"))
+    patches = [patched(folders[3], data, source), patched(folders[4], data, source, "--unsafe-fixes")]
+    original, *others = log_times(pool, folders)
+    share = speed(others[2], over=others[1])
+    low, high = share.interval(0.05)
+    return [
+        f"`{job}`",
+        *(f"{speed(times, over=original).ratio:.2f}x" for times in others),
+        f"{share.ratio:.0%} ({low:.0%} to {high:.0%})",
+        *(f"{fix}, {seconds:.0f} s" for fix, seconds in patches),
+    ]
 
 
 def main(folder: Path, names: list[str]) -> None:
-    if not (folder / "reviews.txt").exists():
-        folder.mkdir(parents=True, exist_ok=True)
-        subprocess.run([sys.executable, HERE / "make_data.py"], cwd=folder, check=True, capture_output=True)
-        subprocess.run(["git", "init", "-q"], cwd=folder, check=True)
-    shutil.copy(HERE / "autotuned.py", folder)
-    print(
-        "| Job | Autotuning | Twin | Patch | Share of the twin's speed | Diagnosis | The patch |\n" + "|---" * 7 + "|"
-    )
+    if not (data := folder / "data").exists():
+        data.mkdir(parents=True)
+        subprocess.run([sys.executable, HERE / "make_data.py"], cwd=data, check=True, capture_output=True)
+    print(f"| {' | '.join(COLUMNS)} |\n{'|---' * len(COLUMNS)}|")
     with WorkerPool() as pool:
         for job in names or MODELS:
-            fix, seconds = patch(folder, job)
-            autotuned, twin, patched = speedups(pool, folder, job)
-            figures = f"{autotuned:.2f}x | {twin:.2f}x | {patched:.2f}x | {patched / twin:.0%} | {seconds:.0f} s"
-            print(f"| `{job}` | {figures} | {fix} |", flush=True)
+            print(f"| {' | '.join(row(pool, folder / job, data, job))} |", flush=True)
 
 
 if __name__ == "__main__":

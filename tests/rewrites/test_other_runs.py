@@ -169,6 +169,11 @@ def test_the_calls_of_keras_are_read_in_every_file_of_the_program(read, source, 
     assert getattr(keras_use(program, Site("train.py", 2)), name) == expected
 
 
+def test_a_file_that_only_loads_the_saved_model_counts_too(read):
+    program, _ = read("m.compile()", "compile", score="tf.keras.models.load_model('a').evaluate(ds, steps=10)")
+    assert keras_use(program, Site("train.py", 2)).step_limits == (10,)
+
+
 def test_fixes_are_chosen_by_name_and_a_wrong_name_is_an_error():
     chosen = selection_of(["Cache, steps_per_execution"], unsafe=False)
     assert chosen.allows("cache on disk", "steps_per_execution") and not chosen.allows("cache", "XLA")

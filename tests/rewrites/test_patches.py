@@ -274,7 +274,31 @@ def test_a_helper_follows_the_users_definitions_and_an_import_joins_the_others(t
         "import sys\n\n\ndef own():\n    pass\n\n\n# The size.\nSIZE = 8\ntrain = source().map(parse).batch(SIZE)\n"
     )
     text, _ = patched(tmp_path, source, batch_first, "vectorised")
-    assert text.startswith("import tensorflow as tf\nimport sys\n\n\ndef own():\n    pass\n\n\ndef vectorised(")
+    assert text.startswith("import sys\nimport tensorflow as tf\n\n\ndef own():\n    pass\n\n\ndef vectorised(")
     assert text.endswith(
         "return of_batch\n\n\n# The size.\nSIZE = 8\ntrain = source().batch(SIZE).map(vectorised(parse))\n"
     )
+
+
+def test_tensorflow_is_imported_after_the_script_has_set_its_variables(tmp_path):
+    source = "import os\nos.environ.get('A')\ntrain = source().map(parse).batch(8)\n"
+    text, _ = patched(tmp_path, source, batch_first, "vectorised")
+    assert text.startswith("import os\nos.environ.get('A')\nimport tensorflow as tf\n\n\ndef vectorised(")
+
+
+def chain_text(*lines):
+    return "train = (\n" + "".join(f"    {line}\n" for line in lines) + ")\n"
+
+
+def test_the_comments_of_a_chain_stay_with_their_calls(tmp_path):
+    read, parse, batch = "source()  # Read.", ("# Slow.", ".map(parse)  # Parse."), ".batch(8)  # Group."
+    text, _ = patched(tmp_path, chain_text(read, *parse, batch), batch_first)
+    assert text == chain_text(read, batch, *parse)
+    text, _ = patched(tmp_path, chain_text(read, *parse, ".shuffle(9)", batch), with_a_cache)
+    assert text.endswith(chain_text(read, *parse, ".cache()", ".shuffle(9)", batch))
+
+
+def test_a_comment_follows_its_call_into_another_statement(tmp_path):
+    source = "ds = (\n    source()\n    .map(parse)\n)\n" + chain_text("ds", ".batch(8)  # Group.", ".prefetch(1)")
+    text, _ = patched(tmp_path, source.replace("(parse)", "(parse)  # Parse."), batch_first)
+    assert text.count("#") == 2 and ".map(parse)  # Parse.\n" in text and ".batch(8)  # Group.\n" in text

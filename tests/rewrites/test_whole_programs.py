@@ -8,8 +8,11 @@ from dataclasses import replace
 
 import pytest
 
+from feedbench.diagnose.plan import Plan
+from feedbench.diagnose.render_fixes import fixes_text
 from feedbench.diagnose.rewrites.caching import NoCache, cached
 from feedbench.diagnose.rewrites.rewrite import new_step
+from feedbench.model.findings import Remedy
 from support.diagnosed import DATA
 from support.fixing import Fixing, added_lines
 
@@ -209,3 +212,108 @@ compiled().fit(rows.batch(8), epochs=9, callbacks=[relabel])
 def test_a_slice_that_leaves_this_batch_as_it_is_is_still_taken_of_each_example(written):
     job = written("compiled().fit(dataset().unbatch().map(lambda x, y: (x[:128], y)).batch(32))")
     assert "map(vectorised(" in job.remedy("batch first").diff
+
+
+RESIDENT = """
+model = tf.keras.Sequential([tf.keras.Input((16,)), tf.keras.layers.Dense(1)])
+model.compile("sgd", "mse")
+x = np.random.default_rng(0).random((83, 16))
+model.fit({}, epochs=2, validation_data=(x, x[:, :1]), callbacks=[tf.keras.callbacks.EarlyStopping(patience=9)])
+model.fit(x[:16], x[:16, :1], batch_size=8)
+rows = model.predict(tf.data.Dataset.from_tensors(x[:2]).repeat(), steps=2)
+print("TRUTH", int(model.optimizer.iterations), len(rows))
+"""
+
+
+@pytest.mark.parametrize(
+    ("data", "call"),
+    [
+        ("x, x[:, :1], batch_size=8", "fit_on_device(model, x, x[:, :1], batch_size=8, epochs=2"),
+        ("tf.data.Dataset.from_tensor_slices((x, x[:, :1])).shuffle(83).batch(8)", 'reshuffle="examples"'),
+    ],
+    ids=["arrays", "a dataset"],
+)
+def test_resident_data_is_a_file_in_an_unsafe_patch_and_leaves_later_calls_alone(written, scripts, side, data, call):
+    job = written(RESIDENT.format(data), unsafe=True)
+    diff = job.checked_diff("resident data")
+    assert call in "".join(added_lines(diff)).replace(",", ", ").replace(",  ", ", ")
+    shown = "\n".join(fixes_text([replace(job.remedy("resident data"), helps=True, speedup=2.0)], emulated=False))
+    assert "The patch also adds resident_data.py" in shown and "class ResidentData" not in shown
+
+    subprocess.run(["git", "apply", "-p1", "-"], input=diff, text=True, cwd=scripts.path, check=True)
+    assert "feedbench" not in (scripts.path / "resident_data.py").read_text()
+    done = subprocess.run([side.python, job.script], cwd=scripts.path, capture_output=True, text=True, check=True)
+    assert done.stdout.splitlines()[-1] == "TRUTH 24 4"
+
+
+def test_resident_data_is_in_no_default_patch_and_replaces_no_file(written, scripts):
+    (scripts.path / "resident_data.py").write_text("")
+    job = written(RESIDENT.format("x, x[:, :1]"))
+    assert (
+        not job.is_for_the_patch("resident data")
+        and "the same in every epoch" in job.plan("resident data").assumptions[0]
+    )
+    assert "there is another resident_data.py" in job.remedy("resident data").cautions[-1]
+
+
+def test_the_proof_says_where_both_scripts_stopped(written):
+    job = written(
+        """
+model = tf.keras.Sequential([tf.keras.Input((16,)), tf.keras.layers.Dense(1)])
+model.compile("sgd", "mse")
+model.fit(dataset())
+open("missing/file")
+""",
+        unsafe=True,
+    )
+    patched = job.offers.verified(job.plan("steps_per_execution"))
+    assert patched, job.remedy("steps_per_execution")
+    proof = job.offers.described(patched, Remedy("")).proof
+    assert "where the original stops with FileNotFoundError" in proof and "to their end" not in proof
+
+
+def test_a_map_with_python_and_random_ops_gets_threads_as_an_unsafe_fix(written):
+    job = written(
+        """
+def example(index):
+    x = tf.ensure_shape(tf.numpy_function(lambda n: np.full(16, n, "float32"), [index], tf.float32), [16])
+    return x + tf.random.uniform([16]), [1.0]
+compiled().fit(tf.data.Dataset.range(64).map(example).batch(8))
+""",
+        unsafe=True,
+    )
+    assert "safe to call from several threads" in job.remedy("threads").assumptions[0]
+    assert "num_parallel_calls=8" in job.checked_diff("threads")
+
+
+def test_random_ops_do_not_hide_the_state_of_the_python_code_beside_them(written):
+    job = written("""
+import itertools
+calls = itertools.count()
+def example(index):
+    x = tf.ensure_shape(tf.numpy_function(lambda: np.full(16, next(calls), "float32"), [], tf.float32), [16])
+    return x + tf.random.uniform([16]), [1.0]
+compiled().fit(tf.data.Dataset.range(64).map(example).batch(8))
+""")
+    assert job.planner.chain.calls[0].effect == "state" and job.plan("threads").reason
+
+
+def test_the_trial_of_workers_leaves_the_py_dataset_of_the_original_without_any(written, scripts):
+    job = written(
+        """
+class Batches(tf.keras.utils.Sequence):
+    def __len__(self):
+        return 8
+    def __getitem__(self, index):
+        open("traces/readers", "a").write(f"{self.workers}\\n")
+        return np.zeros((4, 16), "float32"), np.zeros((4, 1), "float32")
+compiled().fit(Batches())
+""",
+        writable=[scripts.path / "traces"],
+    )
+    prepared, readers = job.examined.measurement.prepared, scripts.path / "traces/readers"
+    for plan, workers in ((job.plan("8 workers"), "8"), (Plan("original"), "1")):
+        with replace(prepared, pipeline=plan.applied_to(prepared.pipeline)).fresh_timer() as timer:
+            readers.write_text("")
+            timer.first_epoch()
+        assert set(readers.read_text().split()) == {workers}

@@ -20,6 +20,7 @@ class Fixing:
     def __init__(self, pool, side, folder, script, unsafe=False, **options):
         """Call it while the pool shares a worker."""
         self.folder, pipeline = folder, replace(pipeline_from(script, base=folder, **options), cwd=str(folder))
+        self.script = script
         self.examined = examined = examine(pool, side, pipeline)
         prepared = examined.measurement.prepared
         self._job = functools.partial(pool.job, side, RewriteJob, prepared.pipeline)

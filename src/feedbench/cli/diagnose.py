@@ -140,7 +140,7 @@ def _write_patch(case: Case, file: Path | None, unsafe: bool) -> str:
     helpful = [remedy for remedy in case.remedies if remedy.helps and remedy.diff]
     if not file:
         return "\nTo check a diff on the whole program, and get it as a file, add --patch FILE.\n" if helpful else ""
-    if not (patch := next((remedy for remedy in helpful if remedy.ran_as_patch), None)):
+    if not (patch := next((remedy for remedy in helpful if remedy.is_patch), None)):
         old = f" {file} is from an earlier run." if file.is_file() else ""
         is_unsafe = any(remedy.assumptions for remedy in helpful) and not unsafe
         why = (

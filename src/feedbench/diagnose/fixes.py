@@ -234,7 +234,7 @@ class Planner:
     def _resident(self, name: str, xla: bool) -> Plan:
         self._options.require_a_model()
         assert self._model
-        context, batches = self._context, self._batches
+        context, batches, kind = self._context, self._batches, self._inspection.kind
         skip_if(context.loop in KERAS_LOOPS[1:], "it is for training")
         skip_if(xla and self._model.jit, "the model is compiled with XLA already")
         skip_if(xla and not context.selection.allows("XLA"), NOT_CHOSEN)
@@ -245,26 +245,36 @@ class Planner:
         refuse_if(self._inspection.validation_steps, "Keras would run more than validation_steps with it")
         change = self._replayable()
         self._require_rebatchable()
-        uneven = self._inspection.kind != "sequence" and change == "batch-order" and self._examples % batches.rows
+        uneven = kind != "sequence" and change == "batch-order" and self._examples % batches.rows
         refuse_if(uneven, "whole batches are shuffled, and one of them is short")
         refuse_if(change == "order" and batches.static_rows, "each epoch drops other examples from its last batch")
         if xla:
             self._options.require_xla()
         self._require_memory(_COPIES_WHILE_FILLING, self._inspection.free_bytes, "memory")
         self._require_memory(_DEVICE_HEADROOM, self._inspection.free_device_bytes, "the device's memory")
-        rewrite = Rewrite(Chain().unchanged)
+        before = Rewrite(Chain().unchanged)
         if self._steps_given:
-            rewrite = rewrite.appending("", new_step("take", str(self._steps)))
-        if self._model.narrowed:
+            before = before.appending("", new_step("take", str(self._steps)))
+        if self._model.narrowed and kind == "arrays":  # As `fit` does.
             places = [place for place, column in enumerate(batches.columns) if column.name in self._model.narrowed]
-            rewrite = rewrite.appending("", new_step("map", "to_float32"), helpers.to_float32(places, batches.is_tuple))
-        lines = self._as_dataset() + lines_to_paste(Chain(), rewrite.recipe)
-        lines += snippets.resident(change, batches.rows, xla, context.loop == "fit", context.endless)
-        assumptions: tuple[str, ...] = (
-            "the data is the same in every epoch and every run, and the model trains on no other data",
+            before = before.appending("", new_step("map", "to_float32"), helpers.to_float32(places, batches.is_tuple))
+        lines = self._as_dataset() + lines_to_paste(Chain(), before.recipe)
+        lines += snippets.resident(change, xla, context.loop == "fit", context.endless)
+        rewrite = self.original.then(name, compile=(("jit_compile", "True"),) * xla)
+        rewrite = with_size(rewrite, self._payload, self._examples, "on the device", "fit")
+        rewrite = rewrite.assuming("the data is the same in every epoch, and no callback acts on single batches", "fit")
+        rewrite = rewrite.assuming(XLA_IS_THE_SAME, "compile") if xla else rewrite
+        shuffled = snippets.SHUFFLED.get(change) if kind == "dataset" else None
+        rewrite = replace(rewrite, recipe=replace(rewrite.recipe, resident=shuffled or "as given"), stores=True)
+        is_plain_fit = context.loop == "fit" and (kind == "dataset" or (kind == "arrays" and not self._steps_given))
+        return Plan(
+            name,
+            lines,
+            own_loop=context.loop != "fit",
+            stores=True,
+            rewrite=rewrite if is_plain_fit and context.pipeline.is_scripts_call else None,
+            assumptions=rewrite.assumptions,
         )
-        assumptions += (XLA_IS_THE_SAME,) if xla else ()
-        return Plan(name, lines, own_loop=context.loop != "fit", stores=True, assumptions=assumptions)
 
     @property
     def _batches(self) -> Batches:

@@ -62,7 +62,8 @@ class Offers:
         for wrong, reason in self.wrong.items():
             of_input = (wrong.steps, wrong.reader, wrong.wrapper)
             same_input = of_input in ((recipe.steps, recipe.reader, recipe.wrapper), (unchanged.steps, (), ""))
-            if same_input and {*wrong.compile} <= {*recipe.compile} and wrong.validation in ("", recipe.validation):
+            same_call = wrong.validation in ("", recipe.validation) and wrong.resident in ("", recipe.resident)
+            if same_input and same_call and {*wrong.compile} <= {*recipe.compile}:
                 return reason
         return None
 
@@ -76,7 +77,7 @@ class Offers:
             problem = self._whole.difference(patched) if self._whole else None
         except Unverified as assumption:
             self._unverified[recipe] = str(assumption)
-        if not problem and self.is_for_the_patch(plan.rewrite):
+        if not problem and self.is_for_the_patch(plan.rewrite) and patched.is_timed_as_patch:
             self._prepared.pool.end_shared_worker(patched_only=True)  # It runs the text of an earlier patch.
             problem = difference_of_patched(self._prepared, patched, self.planner.chain)
         if problem:
@@ -95,8 +96,7 @@ class Offers:
             cautions = (*rewrite.cautions, f"This is no patch, because {reason}.")
             return replace(remedy, cautions=cautions, assumptions=(*remedy.assumptions, _FOR_EVERY_RUN))
         if plan.patched and self._whole and not unverified:
-            whole = "The original and the patched script both ran to their end, shortened, and did the same."
-            remedy = replace(remedy, proof=f"{remedy.proof} {whole}".strip())
+            remedy = replace(remedy, proof=f"{remedy.proof} {self._whole.proof(rewrite.recipe)}".strip())
         return replace(remedy, diff=self._patcher.diff(self._texts(rewrite.recipe)))
 
 

@@ -25,8 +25,13 @@ class Plan:
     patched: Mapping[str, str] = field(default_factory=dict, compare=False)
     """If given, these texts of the user's files are run instead."""
 
+    @property
+    def is_timed_as_patch(self) -> bool:
+        """Resident data is timed through its lines, which use the same class: its `fit` gets no input to count."""
+        return bool(self.patched) and not (self.rewrite and self.rewrite.recipe.resident)
+
     def applied_to(self, pipeline: Pipeline) -> Pipeline:
-        if self.patched:
+        if self.is_timed_as_patch:
             return replace(pipeline, patched=self.patched)
         if self.replayed and self.rewrite:
             return replace(pipeline, recipe=self.rewrite.recipe, pasted=model_lines(self.rewrite.recipe))

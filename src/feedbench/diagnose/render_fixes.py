@@ -1,5 +1,6 @@
 """Formats the fixes of a diagnosis as terminal text. Only the few that matter are shown in full."""
 
+import re
 from collections.abc import Sequence
 
 from feedbench.model.findings import Remedy
@@ -15,7 +16,7 @@ def shown_in_full(remedies: Sequence[Remedy]) -> list[Remedy]:
     """The patch, the fastest fix, and the fastest that stores nothing. An unsafe fix must clearly beat the patch."""
     helpful = [remedy for remedy in remedies if remedy.helps]
     patches = (
-        *(each for each in helpful if each.ran_as_patch),
+        *(each for each in helpful if each.is_patch),
         *(each for each in helpful if each.diff and not each.assumptions),
     )
     patch, fastest = next(iter(patches), None), next(iter(helpful), None)
@@ -28,7 +29,7 @@ def shown_in_full(remedies: Sequence[Remedy]) -> list[Remedy]:
 def assumption_text(remedy: Remedy) -> str:
     if not remedy.assumptions:
         return ""
-    how = " A patch holds it only with --unsafe-fixes." if remedy.diff and not remedy.ran_as_patch else ""
+    how = " A patch holds it only with --unsafe-fixes." if remedy.diff and not remedy.is_patch else ""
     return f"Unsafe: it assumes that {', and that '.join(remedy.assumptions)}.{how}"
 
 
@@ -44,7 +45,7 @@ def fixes_text(remedies: Sequence[Remedy], emulated: bool) -> list[str]:
             lines += _text(sentence, 2)
         how = "" if remedy.diff else "Paste this once `model` and `dataset` (for arrays, `x` and `y`) exist:"
         lines += _text(how, 2) if how and "# Build the dataset in this order" not in remedy.code else []
-        lines += ["", *plain_lines(remedy.diff or remedy.code), ""]
+        lines += ["", *plain_lines(_without_new_files(remedy.diff) or remedy.code), ""]
     if not shown:
         lines += _text("None was shown to help." if others else "None could be tried.", 1)
     elif all(each.stores for each in shown):
@@ -61,6 +62,12 @@ def fixes_text(remedies: Sequence[Remedy], emulated: bool) -> list[str]:
     for reason, names in grouped(refused).items():
         lines += _text(f"Not offered: {', '.join(names)}: {reason}", 1)
     return lines[:-1] if not lines[-1] else lines
+
+
+def _without_new_files(diff: str) -> str:
+    edits, *files = re.split(r"^--- /dev/null\n\+\+\+ b/", diff, flags=re.MULTILINE)
+    lines = map(str.splitlines, files)
+    return edits + "".join(f"The patch also adds {name.strip()}, with {len(text)} lines.\n" for name, _, *text in lines)
 
 
 def _text(text: str, depth: int) -> list[str]:

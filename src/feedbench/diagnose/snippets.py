@@ -1,11 +1,10 @@
 """Lines that make a dataset of other input, or replace the loop. They use `tf`, `model` and `dataset` or `x`, `y`."""
 
-from importlib import resources
-
 from feedbench.model.inspection import Change
 from feedbench.model.pipeline import ARRAY_NAMES
+from feedbench.model.rewrites import Resident
 
-_SHUFFLED = {"order": '"examples"', "batch-order": '"batches"'}
+SHUFFLED: dict[Change, Resident] = {"order": "examples", "batch-order": "batches"}
 
 
 def from_arrays(parts: int, batch_size: int) -> str:
@@ -53,11 +52,11 @@ def train_epoch():  # Call this once for each epoch.
 """
 
 
-def resident(change: Change, batch_size: int, xla: bool, under_fit: bool, endless: bool) -> str:
-    source = resources.files("feedbench.worker").joinpath("resident_data.py").read_text()
-    lines = f"from typing import Any\n\n{source[source.index('class ResidentData') :]}\n"
+def resident(change: Change, xla: bool, under_fit: bool, endless: bool) -> str:
+    shuffle = f'"{SHUFFLED[change]}"' if change in SHUFFLED else None
+    lines = "from feedbench.resident_data import ResidentData  # Or copy that file, which needs only TensorFlow.\n\n"
     lines += "model.jit_compile = True\n" if xla else ""
-    lines += f"resident = ResidentData(dataset, {batch_size}, shuffle={_SHUFFLED.get(change)})\n"
+    lines += f"resident = ResidentData(dataset, shuffle={shuffle})\n"
     if under_fit:
         return lines + f"dataset = resident.feed(model{', endless=True' if endless else ''})  # Pass this to fit.\n"
     return f"""{lines}\

@@ -39,7 +39,7 @@ def _with_fix(original: Measurement, plan: Plan) -> Measurement:
     """The input scan is reused, because a fix keeps the data. But a dataset that is built anew has other caches."""
     prepared = original.prepared
     pipeline = plan.applied_to(prepared.pipeline)
-    if plan.patched or (plan.replayed and (plan.stores or prepared.scan.caches.filling)):
+    if plan.is_timed_as_patch or (plan.replayed and (plan.stores or prepared.scan.caches.filling)):
         prepared = prepare(prepared.pool, prepared.side, pipeline, True, _LONGEST_EPOCH_S, _LONGEST_EPOCH_S)
         # The search for the end of slow input may have been too short this time.
         known = {name: getattr(original.prepared.scan, name) for name in _OF_THE_DATA}
@@ -47,7 +47,7 @@ def _with_fix(original: Measurement, plan: Plan) -> Measurement:
     else:
         fixed = Measurement(replace(prepared, pipeline=pipeline))
     # Pasted lines may fill a cache in their first epoch, or run an epoch in one call.
-    is_whole = plan.own_loop or (plan.stores and not (plan.replayed or plan.patched))
+    is_whole = plan.own_loop or (plan.stores and not (plan.replayed or plan.is_timed_as_patch))
     fixed.pace = Pace(original.pace.longest_s, False if is_whole else None)
     return fixed
 

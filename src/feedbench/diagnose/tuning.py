@@ -200,7 +200,9 @@ class Tuning:
         parts = (self._combined(patchable, [], patch_stages), self._combined(planner.original, for_the_patch, []))
         self._lesser_patches = [plan for plan in parts if plan and plan not in combined]
         fastest_code = max(own_code, key=screening.gain)
-        return self._distinct([*filter(None, combined), *([fastest_code] if has_helped(fastest_code, 1.0) else [])])
+        if has_helped(fastest_code, 1.0):  # The first that can be a patch becomes the patch.
+            combined.insert(0 if has_helped(fastest_code, level) else len(combined), fastest_code)
+        return self._distinct(filter(None, combined))
 
     def _combined(self, base: Rewrite, option: Sequence[Addition], stages: Sequence[Addition]) -> Plan | None:
         """Stages make a dataset of other input, which then has no workers, and cannot be patched."""
@@ -243,7 +245,8 @@ class Tuning:
     def _described(self, plan: Plan, remedy: Remedy) -> Remedy:
         if not remedy.speedup:
             return remedy
-        remedy = replace(remedy, stores=plan.stores, proof=self._proof_text(plan), ran_as_patch=bool(plan.patched))
+        remedy = replace(remedy, stores=plan.stores, proof=self._proof_text(plan))
+        remedy = replace(remedy, is_patch=bool(plan.patched), ran_as_patch=plan.is_timed_as_patch)
         return self._offers.described(plan, remedy)
 
     def _proof_text(self, plan: Plan) -> str:

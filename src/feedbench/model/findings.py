@@ -83,6 +83,8 @@ class Remedy:
     break_even_epochs: int | None = None
     diff: str = ""
     """The same change to the user's source, where it can be written there."""
+    is_patch: bool = False
+    """Whether `diff` was checked as the patch."""
     ran_as_patch: bool = False
     """Whether the figures are those of a copy with `diff` applied."""
     stores: bool = False

@@ -10,7 +10,9 @@ BatchForm = Literal["as is", "vectorised", "partly vectorised"]
 """How a map takes a batch. In the last form, some ops run in a loop over the examples."""
 Order = Literal["fixed", "elements", "groups", "within batches"]
 """What is shuffled anew in each pass. The elements of a group, such as a file, keep their order."""
-Place = Literal["input", "validation", "compile"]
+Place = Literal["input", "validation", "compile", "fit"]
+Resident = Literal["", "as given", "batches", "examples"]
+"""What is shuffled in each epoch on the device. Arrays are shuffled `as given` in the call of `fit`."""
 Arguments = tuple[tuple[str, str], ...]
 """Parameter names with Python expressions."""
 
@@ -18,6 +20,7 @@ ORIGINAL = "ORIGINAL"
 """In an expression, this name stands for the argument that the user's call has."""
 REGROUPING = ("padded_batch", "ragged_batch", "sparse_batch", "bucket_by_sequence_length")
 SELECTING = ("filter", "shard", "take", "skip")
+RESIDENT_FILE = "resident_data.py"
 TOLERANCE = 1e-5
 """Floats count as the same within this share of the largest value in their column of the batch."""
 
@@ -123,6 +126,8 @@ class Recipe:
     """The definitions of the functions that the expressions use."""
     validation: Literal["", "pure", "python"] = ""
     """If given, the validation data is cached. It says what makes that data."""
+    resident: Resident = ""
+    """If given, `fit` trains from a copy of the data on the device."""
     remarks: tuple[tuple[Place, str], ...] = field(default=(), compare=False)
     """Comments for the patch."""
 

@@ -6,10 +6,10 @@ import dataclasses
 from typing import Any
 
 from feedbench.model.pipeline import ARRAY_NAMES, Pipeline
+from feedbench.resident_data import ResidentData
 from feedbench.worker import loops
 from feedbench.worker.inputs import Input
 from feedbench.worker.pacer import Loop, Pacer, Scope
-from feedbench.worker.resident_data import ResidentData
 from feedbench.worker.rewriting.replay import run_code
 
 

@@ -13,9 +13,9 @@ import tensorflow as tf
 from feedbench.model.errors import FeedbenchError
 from feedbench.model.inspection import InputKind
 from feedbench.model.pipeline import ARRAY_NAMES, KERAS_LOOPS, Pipeline
+from feedbench.resident_data import ResidentData
 from feedbench.worker.devices import HOST, rows_on_host
 from feedbench.worker.generators import Restartable
-from feedbench.worker.resident_data import ResidentData
 from feedbench.worker.sequences import SequenceBatches
 
 EMPTY = "the input is empty: it gave no batch. Check its file pattern, filter and drop_remainder."

@@ -2,18 +2,21 @@
 
 import contextlib
 import functools
+import importlib
 import inspect
 import itertools
 import traceback
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from feedbench.model.pipeline import KERAS_LOOPS
+from feedbench.model.pipeline import ARRAY_NAMES, KERAS_LOOPS
+from feedbench.model.rewrites import RESIDENT_FILE
 from feedbench.model.whole_run import Received, Use, WholeRun
 from feedbench.process.protocol import WholeRunJob
 from feedbench.worker import callbacks, file_cache, user_code
@@ -64,6 +67,8 @@ class WholeRunner(WholeRunJob):
         tf.data.Dataset.cache = tf.autograph.experimental.do_not_convert(counted_cache)
         for loop in KERAS_LOOPS:
             _replace(tf.keras.Model, loop, functools.partial(self._keras_call, loop))
+        for file in (Path(path) for path in self.pipeline.patched if Path(path).name == RESIDENT_FILE):
+            _replace(importlib.import_module(file.stem), "fit_on_device", functools.partial(self._keras_call, "fit"))
         for name in ("__iter__", "as_numpy_iterator"):
             _replace(tf.data.Dataset, name, self._iteration)
 
@@ -143,12 +148,15 @@ class WholeRunner(WholeRunJob):
             elif isinstance(data, tf.data.Dataset):
                 given[name] = data.take(self.steps) if not 0 <= int(data.cardinality()) <= self.steps else data
             elif data is not None and _length(data, batch_size) > self.steps:
-                given[limit] = self.steps
-                given["batch_size"] = given.get("batch_size") or (batch_size if _rows(data) else None)
+                if name == "x" and _rows(data) and not given.get("validation_split"):
+                    given |= {part: _first_rows(given[part], self.steps * batch_size) for part in _parts_of(given)}
+                else:
+                    given[limit] = self.steps
+                    given["batch_size"] = given.get("batch_size") or (batch_size if _rows(data) else None)
         return given
 
 
-def _replace(owner: type, name: str, hook: Callable[..., Any]) -> None:
+def _replace(owner: object, name: str, hook: Callable[..., Any]) -> None:
     original = getattr(owner, name)
     setattr(
         owner, name, functools.wraps(original)(lambda *arguments, **keywords: hook(original, *arguments, **keywords))
@@ -166,6 +174,16 @@ def _total(value: Any) -> float:
 
 def _rows(data: Any) -> int:
     return next(itertools.chain(getattr(tf.nest.flatten(data)[0], "shape", ()), [0]))
+
+
+def _parts_of(given: dict[str, Any]) -> list[str]:
+    return [name for name in ARRAY_NAMES if given.get(name) is not None]
+
+
+def _first_rows(arrays: Any, count: int) -> Any:
+    if isinstance(arrays, list) and np.isscalar(tf.nest.flatten(arrays[0])[0]):
+        return arrays[:count]
+    return tf.nest.map_structure(lambda array: array[:count], arrays)
 
 
 def _length(data: Any, batch_size: int) -> float:

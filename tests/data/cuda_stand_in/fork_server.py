@@ -27,9 +27,9 @@ from tensorflow.python.eager.polymorphic_function.polymorphic_function import Fu
 from tensorflow.python.ops import math_ops  # noqa: E402
 
 from feedbench.isolation import entry  # noqa: E402
+from feedbench.resident_data import ResidentData  # noqa: E402
 from feedbench.worker import commands, fork_server, loops  # noqa: E402
 from feedbench.worker.instrumented_model import InstrumentedModel  # noqa: E402
-from feedbench.worker.resident_data import ResidentData  # noqa: E402
 
 DRIVER = ctypes.CDLL("libcuda.so.1")
 compiling = []

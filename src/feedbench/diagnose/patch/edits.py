@@ -8,6 +8,7 @@ import libcst as cst
 from libcst import matchers
 
 from feedbench.diagnose.patch import layout
+from feedbench.diagnose.patch.chain_comments import comments_of
 from feedbench.diagnose.patch.source_file import SourceFile, Unpatchable, code_of
 from feedbench.diagnose.rewrites.lines import call_text
 from feedbench.model.rewrites import ORIGINAL, Arguments, Step
@@ -88,12 +89,8 @@ def new_call(step: Step) -> cst.Call:
 def chained(start: cst.BaseExpression, calls: Sequence[cst.Call], like: cst.Call) -> cst.BaseExpression:
     """Makes each call on the result of the one before. The calls get the line breaks and the brackets of `like`."""
     dot = like.func.dot if isinstance(like.func, cst.Attribute) else cst.Dot()
-    space, value = dot.whitespace_before, start
-    for place, call in enumerate(calls):
-        if place and isinstance(space, cst.ParenthesizedWhitespace):  # A comment there is written only once.
-            dot = dot.with_changes(
-                whitespace_before=space.with_changes(first_line=cst.TrailingWhitespace(), empty_lines=())
-            )
+    value = start
+    for call in calls:
         name = cst.ensure_type(call.func, cst.Attribute).attr
         value = call.with_changes(func=cst.Attribute(value, name, dot), lpar=(), rpar=())
     if not calls and isinstance(start, cst.Name):
@@ -114,6 +111,10 @@ class _Editor(cst.CSTTransformer):
         self._file, self._edits, self._helpers, self._remarks = file, edits, helpers, remarks
         self._width = layout.width_of(file.module.code)
         self._changed = {each for call in edits for each in file.ancestors(call)}
+        self._comments = comments_of({file.statement(call) for call in edits})
+
+    def leave_Name(self, original_node: cst.Name, updated_node: cst.Name) -> cst.Name:
+        return original_node  # The comments of a chain are found by these nodes.
 
     def leave_Call(self, original_node: cst.Call, updated_node: cst.Call) -> cst.BaseExpression:
         return self._edits[original_node](updated_node) if original_node in self._edits else updated_node
@@ -126,6 +127,7 @@ class _Editor(cst.CSTTransformer):
         room = self._width - self._file.start(original_node)[1]
         if len(code_of(updated_node.body[0])) > len(code_of(original_node.body[0])):
             updated_node = layout.within(updated_node, room, self._file.module.default_indent)
+        updated_node = self._comments.restored(updated_node)
         remarks = [text for call, text in self._remarks if original_node in self._file.ancestors(call)]
         return layout.with_remarks(updated_node, remarks, room)
 
@@ -140,21 +142,25 @@ class _Editor(cst.CSTTransformer):
         imports, functions = self._new_definitions(updated_node.code)
         earlier = [place for place, each in enumerate(body[:changed]) if _defines(each)]
         start = earlier[-1] + 1 if earlier and self._file.path.suffix == ".py" else changed
+        settings = (place for place, each in enumerate(body[:changed], 1) if imports and _sets_a_variable(each))
+        start = max(start, *settings, 0)
         if functions:  # They follow the user's own imports and definitions.
             body[start : start + 1] = _before(body[start], functions)
         if imports:
-            own = (
-                place for place, each in enumerate(body[:start]) if _imports(each) and "__future__" not in code_of(each)
-            )
-            place = next(own, start)
-            body[place : place + 1] = _before(body[place], imports, blank_lines=0 if _imports(body[place]) else 2)
+            # TensorFlow reads environment variables when it is imported.
+            own = (place for place, each in enumerate(body[:start], 1) if _imports(each) or _sets_a_variable(each))
+            if place := max(own, default=0):
+                body[place:place] = imports
+            else:
+                body[start : start + 1] = _before(body[start], imports)
         return updated_node.with_changes(body=body)
 
     def _new_definitions(self, code: str) -> tuple[list[Any], list[Any]]:
         """The imports and the functions that the edited code needs."""
         module, scope = self._file.module, self._file.scope(self._file.module)
         definitions: list[Any] = []
-        for helper in self._helpers:
+        lines = [helper for helper in self._helpers if helper.startswith("from ")]
+        for helper in (each for each in self._helpers if each not in lines):
             function = cst.ensure_type(cst.parse_statement(helper), cst.FunctionDef)
             name = function.name.value
             if name not in scope:
@@ -167,6 +173,7 @@ class _Editor(cst.CSTTransformer):
             "import os": needs_os and "os" not in scope,
             "import tensorflow as tf": needs_tf and "tf" not in scope,
         }
+        imports |= {line: (name := line.split()[-1]) in code and name not in scope for line in lines}
         return [cst.parse_statement(line) for line, is_needed in imports.items() if is_needed], definitions
 
     def _tidied(self, originals: Sequence[Any], statements: Sequence[Any]) -> list[Any]:
@@ -195,17 +202,21 @@ def _imports(statement: cst.CSTNode) -> bool:
     return matchers.matches(statement, matchers.SimpleStatementLine([matchers.Import() | matchers.ImportFrom()]))
 
 
+def _sets_a_variable(statement: cst.CSTNode) -> bool:
+    return not _defines(statement) and bool(re.search(r"environ|putenv|load_dotenv", code_of(statement)))
+
+
 def _defines(statement: cst.CSTNode) -> bool:
     return isinstance(statement, cst.FunctionDef | cst.ClassDef) or _imports(statement)
 
 
-def _before(statement: Any, new: Sequence[Any], blank_lines: int = 2) -> list[Any]:
+def _before(statement: Any, new: Sequence[Any]) -> list[Any]:
     """Comments stay with their statement, but the mark of a notebook's cell must stay above the new statements."""
-    lines, gap = list(statement.leading_lines), [cst.EmptyLine()] * blank_lines
+    lines, gap = list(statement.leading_lines), [cst.EmptyLine()] * 2
     marks = [place for place, line in enumerate(lines) if line.comment and "feedbench: cell" in line.comment.value]
     cut = marks[-1] + 1 if marks else next((place for place, line in enumerate(lines) if line.comment), len(lines))
     first, *others = (each.with_changes(leading_lines=gap) for each in new)
-    first = first.with_changes(leading_lines=lines[:cut] if marks or not gap else gap)
+    first = first.with_changes(leading_lines=lines[:cut] if marks else gap)
     return [first, *others, statement.with_changes(leading_lines=[*gap, *lines[cut:]])]
 
 

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import libcst as cst
 
+from feedbench.diagnose.patch import resident_call
 from feedbench.diagnose.patch.edits import Edit, chained, edited, new_call, with_arguments
 from feedbench.diagnose.patch.flow import Flow
 from feedbench.diagnose.patch.origins import Observed, require_same_in_every_run
@@ -40,6 +41,11 @@ class Patcher:
         if recipe.validation:
             of_others.append(self._validation_edit(recipe))
             anchors["validation"] = of_others[-1][0]
+        new_files, helpers = dict[str, str](), recipe.helpers
+        if recipe.resident:
+            anchors["fit"] = fit = self._fit_on_fixed_data(recipe)
+            of_others.append((fit, functools.partial(resident_call.on_device, recipe.resident)))
+            new_files, helpers = resident_call.new_file(fit, self._program.script), (*helpers, resident_call.IMPORT)
         if recipe.compile:
             if not self._compile_site:
                 raise Unpatchable("the model is compiled by a library")
@@ -52,19 +58,21 @@ class Patcher:
             earlier = edits[call.file].get(call.node)
             edits[call.file][call.node] = functools.partial(_one_after_the_other, earlier, edit) if earlier else edit
         remarks = [(anchors[place].node, text) for place, text in recipe.remarks if place in anchors]
-        return {
-            str(file.path): file.as_saved(edited(file, each, recipe.helpers, remarks)) for file, each in edits.items()
+        return new_files | {
+            str(file.path): file.as_saved(edited(file, each, helpers, remarks)) for file, each in edits.items()
         }
 
     def diff(self, texts: Mapping[str, str]) -> str:
-        """As `git apply -p1` takes it in the folder."""
+        """As `git apply -p1` takes it in the folder. New files come last."""
         lines: list[str] = []
-        for path, text in sorted(texts.items()):
+        for path, text in sorted(texts.items(), key=lambda item: (not Path(item[0]).exists(), item[0])):
             name = Path(path).relative_to(self._program.folder).as_posix()
-            file = self._program.file(Path(path))
-            old, new = (re.findall(r"[^\n]*\n|[^\n]+", each) for each in (file.as_saved(file.text), text))
+            file = self._program.file(Path(path)) if Path(path).exists() else None
+            old, new = (
+                re.findall(r"[^\n]*\n|[^\n]+", each) for each in (file.as_saved(file.text) if file else "", text)
+            )
             end = "\t" if " " in name else ""
-            lines += difflib.unified_diff(old, new, f"a/{name}{end}", f"b/{name}{end}")
+            lines += difflib.unified_diff(old, new, f"a/{name}{end}" if file else "/dev/null", f"b/{name}{end}")
         return "".join(line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n" for line in lines)
 
     def _input_edits(self, recipe: Recipe) -> list[tuple[Located, Edit]]:
@@ -91,24 +99,36 @@ class Patcher:
 
     def _argument_edit(self, name: str, steps: Sequence[Step], observed: Observed) -> tuple[Located, Edit]:
         """Adds the steps to an argument of `fit`, where no other code can notice them."""
-        if not self._fit_site:
-            raise Unpatchable("the call of fit is not in the measured code")
-        (fit,) = calls_of(self._program, "fit", [self._fit_site])
-        names = [each.keyword.value if each.keyword else "" for each in fit.node.args]
-        names[:1] = ["x"] if names[:1] == [""] and not fit.node.args[0].star else names[:1]
-        if name not in names or not isinstance(value := fit.node.args[names.index(name)].value, _PLAIN):
-            raise Unpatchable(f"the argument {name} of fit at {fit.file.place_of(fit.node)} cannot be extended")
-        if not self._values.runs_at_most_once(Code(fit.file, fit.node)):
-            raise Unpatchable(f"the code at {fit.file.place_of(fit.node)} also runs for other data")
-        require_same_in_every_run(self._values, Code(fit.file, value), observed)
+        fit, place = self._argument_of_fit(name)
+        require_same_in_every_run(self._values, Code(fit.file, fit.node.args[place].value), observed)
 
         def edit(node: cst.Call) -> cst.Call:
-            arguments, place = list(node.args), names.index(name)
+            arguments = list(node.args)
             extended = chained(arguments[place].value, list(map(new_call, steps)), cst.Call(cst.Name("_")))
             arguments[place] = arguments[place].with_changes(value=extended)
             return node.with_changes(args=arguments)
 
         return fit, edit
+
+    def _fit_on_fixed_data(self, recipe: Recipe) -> Located:
+        fit, place = self._argument_of_fit("x")
+        if self._chain.site or self._chain.calls:  # It is a dataset.
+            observed = replace(self._observed, shuffled=recipe.resident != "as given")
+            require_same_in_every_run(self._values, Code(fit.file, fit.node.args[place].value), observed)
+        return fit
+
+    def _argument_of_fit(self, name: str) -> tuple[Located, int]:
+        """The call, which runs only once, and the argument's place in it."""
+        if not self._fit_site:
+            raise Unpatchable("the call of fit is not in the measured code")
+        (fit,) = calls_of(self._program, "fit", [self._fit_site])
+        names = [each.keyword.value if each.keyword else "" for each in fit.node.args]
+        names[:1] = ["x"] if names[:1] == [""] and not fit.node.args[0].star else names[:1]
+        if name not in names or not isinstance(fit.node.args[names.index(name)].value, _PLAIN):
+            raise Unpatchable(f"the argument {name} of fit at {fit.file.place_of(fit.node)} cannot be extended")
+        if not self._values.runs_at_most_once(Code(fit.file, fit.node)):
+            raise Unpatchable(f"the code at {fit.file.place_of(fit.node)} also runs for other data")
+        return fit, names.index(name)
 
     def _stage_edits(self, steps: Sequence[Step]) -> list[tuple[Located, Edit]]:
         calls = self._stages

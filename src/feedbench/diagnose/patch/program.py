@@ -17,10 +17,15 @@ _MOST_FILES = 2000
 
 class Program:
     def __init__(self, folder: Path, loaded: Collection[str] = ()) -> None:
-        """`loaded` are the user's files that the job has run or imported."""
+        """`loaded` are the user's files that the job has run or imported, with its script first."""
         self.folder = folder
         self._loaded = [self.path(each) for each in loaded]
         self._files: dict[Path, SourceFile] = {}
+
+    @property
+    def script(self) -> Path:
+        """For a job that is a script."""
+        return self._loaded[0]
 
     def path(self, file: str) -> Path:
         """`file` may be relative to the folder, and may name a cell."""

@@ -9,7 +9,7 @@ from feedbench.diagnose.patch.run_comparison import changed_results, difference,
 from feedbench.diagnose.plan import Plan
 from feedbench.measure.prepared import PreparedPipeline
 from feedbench.model.pipeline import Access, Pipeline
-from feedbench.model.rewrites import Chain
+from feedbench.model.rewrites import Chain, Recipe
 from feedbench.model.whole_run import WholeRun
 from feedbench.process.protocol import RewriteJob, WholeRunJob
 from feedbench.process.worker_handle import OutOfTime, WorkerError, WorkerTimeout
@@ -36,10 +36,10 @@ class WholeProgram:
         """Raises Unverified."""
         assert plan.rewrite
         recipe = plan.rewrite.recipe
-        group = int(dict(recipe.compile).get("steps_per_execution", 1))
+        group = _group_of(recipe)
         old = self._original(group, 0)
         try:
-            new = self._run(plan.applied_to(self._pipeline), group, 0)
+            new = self._run(replace(self._pipeline, patched=plan.patched), group, 0)
         except WorkerTimeout as error:
             raise Unverified(
                 f"the patched program does as the original, which was not shown ({error.summary})"
@@ -48,7 +48,8 @@ class WholeProgram:
             return f"the patched program fails: {error.summary[:200]}"
         new_caches = sum(step.origin is None and stores(step) for step in recipe.steps) + bool(recipe.validation)
         problem = difference(old, new, new_caches)
-        if not problem and "jit_compile" not in dict(recipe.compile) and any(changed_results(old, new)):
+        keeps_results = "jit_compile" not in dict(recipe.compile) and not recipe.resident  # It draws its own order.
+        if not problem and keeps_results and any(changed_results(old, new)):
             problem = result_difference(old, new, self._original(group, 1))
         if not problem and old.error and (old.has_more_calls or not old.uses):
             raise Unverified(
@@ -56,6 +57,15 @@ class WholeProgram:
                 f"with {old.error}"
             )
         return problem
+
+    def proof(self, recipe: Recipe) -> str:
+        """For a recipe in which `difference` has found none."""
+        if not (old := self._original(_group_of(recipe), 0)).error:
+            return "The original and the patched script both ran to their end, shortened, and did the same."
+        return (
+            f"The original and the patched script, shortened, did the same up to {old.ended_at}, where the original "
+            f"stops with {old.error}. No call that trains, evaluates or predicts follows."
+        )
 
     def _run_original(self, group: int, chance: int) -> WholeRun:
         try:
@@ -69,6 +79,10 @@ class WholeProgram:
         steps = math.ceil(self._steps / group) * group
         with self._prepared.pool.job(self._prepared.side, WholeRunJob, pipeline, steps, group, chance) as worker:
             return worker.job.run()
+
+
+def _group_of(recipe: Recipe) -> int:
+    return int(dict(recipe.compile).get("steps_per_execution", 1))
 
 
 def difference_of_patched(prepared: PreparedPipeline, plan: Plan, chain: Chain) -> str | None:

@@ -111,9 +111,11 @@ def _described(chain: Chain, rewrite: Rewrite, place: _Place, room: Room, where:
 
 def with_size(rewrite: Rewrite, total: float, examples: int, where: str, place: Place = "input") -> Rewrite:
     each = f"about {size(total / max(examples, 1))} {where} for each example"
-    name = "validation cache" if place == "validation" else "cache"
+    name = {"validation": "validation cache", "fit": "copy"}.get(place, "cache")
     caution = f"The {name} keeps {each}, and {size(total)} for the data that was measured."
-    return rewrite.then("", caution=caution).remarking(f"Prepare the data once. The cache keeps {each}.", place)
+    return rewrite.then("", caution=caution).remarking(
+        f"Prepare the data once. The {name.split()[-1]} keeps {each}.", place
+    )
 
 
 def _sized(places: list[_Place], base: Rewrite, room: Room, elements: int) -> list[_Place]:

@@ -40,6 +40,10 @@ def runs_python(graph: Any) -> bool:
     return not op_types(graph).isdisjoint(_PYTHON)
 
 
+def draws(graph: Any) -> bool:
+    return any(map(_RANDOM.fullmatch, op_types(graph)))
+
+
 def effect_of(graph: Any, results: Callable[[Sequence[int]], list[Any]], count: int) -> Effect:
     """`results` calls the function on those of `count` elements. Only that can show what Python code does."""
     effects: list[Effect] = ["pure"]

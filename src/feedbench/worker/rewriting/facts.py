@@ -5,7 +5,7 @@ import os
 import shutil
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, get_args
 
@@ -18,7 +18,7 @@ from feedbench.worker.dataset_graph import DatasetGraph
 from feedbench.worker.fingerprints import hash_of, leaves_of
 from feedbench.worker.rewriting import columns
 from feedbench.worker.rewriting.batch_forms import batch_form
-from feedbench.worker.rewriting.effects import effect_of, python_effect, runs_python
+from feedbench.worker.rewriting.effects import draws, effect_of, python_effect, runs_python
 from feedbench.worker.rewriting.replay import RecordedChain
 from feedbench.worker.rewriting.samples import sample_of
 from feedbench.worker.tally import size_of
@@ -138,7 +138,25 @@ def _effect(dataset: Any, sample: Any) -> Effect:
         with tf_compat.reusing_traces(dataset):
             return list(chosen.map(tf_compat.map_function(dataset)[0]).with_options(_in_order()))
 
-    return effect_of(graph, results, len(elements))
+    return effect_of(graph, _with_fixed_draws(dataset, elements) if draws(graph) else results, len(elements))
+
+
+def _with_fixed_draws(dataset: Any, elements: Sequence[Any]) -> Callable[[Sequence[int]], list[Any]]:
+    """Calls a map with the same numbers from its random ops each time, so that only its Python code can vary."""
+    function, current = tf_compat.map_function(dataset)[0], list[Any]()
+
+    def seeded(*element: Any) -> Any:
+        tf.random.set_seed(1)  # While a function is traced, this concerns only its own graph.
+        return function(*element)
+
+    spec = tf_compat.inputs_of(dataset)[0].element_spec
+    one = tf.data.Dataset.from_generator(lambda: current, output_signature=spec).map(seeded).with_options(_in_order())
+
+    def result(index: int) -> Any:
+        current[:] = [elements[index]]
+        return next(iter(one))  # Each new iterator starts from the seed.
+
+    return lambda order: list(map(result, order))
 
 
 def _in_order() -> Any:

@@ -2,9 +2,10 @@
 
 import io
 import linecache
+import sys
 from collections.abc import Mapping
-from importlib.machinery import SourceFileLoader
-from importlib.util import decode_source
+from importlib.machinery import ModuleSpec, SourceFileLoader
+from importlib.util import decode_source, spec_from_file_location
 from pathlib import Path
 from typing import Any
 
@@ -29,8 +30,17 @@ def use(texts: Mapping[str, str]) -> None:
         linecache.cache[file] = (len(text), None, lines := io.StringIO(decode_source(text)).readlines(), file)
         return lines
 
+    sys.meta_path.append(_NewFiles())
     SourceFileLoader.get_code = patched_code  # type: ignore[method-assign, assignment]
     linecache.updatecache = patched_lines  # type: ignore[assignment]
+
+
+class _NewFiles:
+    """Imports the files that the patch adds."""
+
+    def find_spec(self, name: str, *_: Any) -> ModuleSpec | None:
+        paths = (real_name(str(Path(folder, f"{name}.py").absolute())) for folder in sys.path)
+        return next((spec_from_file_location(name, path) for path in paths if path in _texts), None)
 
 
 def content_of(path: Path) -> bytes:
