@@ -10,28 +10,12 @@ from feedbench.diagnose.fix_context import FixContext
 from feedbench.diagnose.gains import remedy_from, speedups
 from feedbench.diagnose.plan import Plan
 from feedbench.diagnose.trials import Clock, Trials
-from feedbench.model.inspection import Batches, Column, Inspection, ModelProbe, Node, Passes, Repeats
 from feedbench.model.pipeline import Pipeline
-from feedbench.model.reading import Measured
 from feedbench.model.rewrites import Chain, Site, StageCall
-from feedbench.model.runs import Case, Sample
 from support.diagnosed import examine, pipeline_in, plans_of
+from support.observations import FOUND, case_with
 
 STORING = ("cache", "resident data", "resident data with XLA")
-FOUND = Inspection(
-    kind="dataset",
-    nodes=(Node("batch", None, 100), Node("tensor_slice", 0, 3200)),
-    batches=Batches(100, (Column("x", "float32", 10**9, True, True),), 32, True, False, 1, True, 1, ""),
-    passes=Passes(True, "none", Repeats(3200, 3200, 1, 1.0)),
-    model=ModelProbe(jit=False, steps_per_execution=1, distributed=False, eager=False, keras=3, narrowed=()),
-    free_bytes=8 * 10**9,
-    free_device_bytes=8 * 10**9,
-)
-
-
-def case_with(epochs_s=(), **values):
-    samples = tuple(Sample(1.0, (epoch_s,)) for epoch_s in epochs_s)
-    return Case("a", readings={name: Measured(value) for name, value in values.items()}, samples=samples)
 
 
 def plans(steps=100, given=None, **changes):

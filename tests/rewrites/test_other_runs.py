@@ -141,6 +141,13 @@ def test_a_dataset_is_cached_only_if_no_run_can_make_it_vary(read, source, refus
         assert refusal is None
 
 
+def test_a_shuffle_under_a_condition_is_not_replaced_by_one_that_always_runs(read):
+    program, fit = read(HELPER + "fit(make(FLAG))", "fit")
+    observed = Observed(fit.file.nodes(cst.Call), shuffled=True)
+    with pytest.raises(Unpatchable, match="a new one would always"):
+        require_same_in_every_run(Values(program), fit.at(fit.node.args[0].value), observed)
+
+
 def test_a_dormant_branch_keeps_a_map_from_a_cache_and_from_a_batch_and_unexplained_variation_rules_caches_out(read):
     program, _ = read("def f(x):\n    return tf.random.normal([]) if FLAG else x\nds.map(f)", "map")
     chain = Chain((StageCall("map", Site("train.py", 4), "train.py:4", batch_form="as is"),), head_order="fixed")

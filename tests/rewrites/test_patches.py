@@ -302,3 +302,11 @@ def test_a_comment_follows_its_call_into_another_statement(tmp_path):
     source = "ds = (\n    source()\n    .map(parse)\n)\n" + chain_text("ds", ".batch(8)  # Group.", ".prefetch(1)")
     text, _ = patched(tmp_path, source.replace("(parse)", "(parse)  # Parse."), batch_first)
     assert text.count("#") == 2 and ".map(parse)  # Parse.\n" in text and ".batch(8)  # Group.\n" in text
+
+
+def test_a_change_that_would_lose_the_border_between_two_cells_is_refused(tmp_path):
+    cells = [{"cell_type": "code", "source": text} for text in ("a = 1", "b = 2")]
+    (tmp_path / "a.ipynb").write_text(json.dumps({"cells": cells}))
+    file = Program(tmp_path).file(tmp_path / "a.ipynb")
+    with pytest.raises(Unpatchable, match="would join cells"):
+        file.text_of(file.module.with_changes(body=file.module.body[:-1]))

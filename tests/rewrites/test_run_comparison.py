@@ -39,6 +39,7 @@ def test_the_same_pipeline_with_other_random_numbers_is_no_difference(seed, shuf
         (data(), data(shuffled=True), "another order"),
         (data(), data(sizes=(150, 50)), "other batch sizes"),
         (data(), data(sizes=(200,)), "1 batches in place of 2"),
+        (data(), replace(data(), length=-2), "data of unknown length"),
         (data(), replace(data(), layout="int64"), "other columns or types"),
         (data(shuffled=True), data(shuffled=True, frozen=True), "the same order in each epoch"),
         (data(shuffled=True), data(shuffled=True, unpaired=True), "other examples"),
@@ -56,6 +57,7 @@ def test_other_data_is_a_difference(old, new, problem):
     [
         (run(counts={"the calls of A.on_batch_end": 8}), "the calls of A.on_batch_end would go from 1,000 to 8"),
         (replace(run(), uses=(), error="ValueError", ended_at="a.py:9"), "fails with ValueError at a.py:9"),
+        (WholeRun((Use("predict", "a.py:3", {"x": data()}),), 0), "does not reach fit"),
         (replace(run(), uses=()), "reads data 0 times"),
         (run(caches=2, counts={"the calls of A.on_batch_end": 1000}), "also caches other data"),
     ],

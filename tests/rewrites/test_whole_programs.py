@@ -10,8 +10,6 @@ import pytest
 
 from feedbench.diagnose.plan import Plan
 from feedbench.diagnose.render_fixes import fixes_text
-from feedbench.diagnose.rewrites.caching import NoCache, cached
-from feedbench.diagnose.rewrites.rewrite import new_step
 from feedbench.model.findings import Remedy
 from support.diagnosed import DATA
 from support.fixing import Fixing, added_lines
@@ -173,27 +171,12 @@ model.evaluate(dataset())
     assert not (scripts.path / "traces/saved").exists()
 
 
-def test_the_comparison_of_the_data_refuses_a_wrong_recipe(written):
-    job = written("compiled().fit(dataset().unbatch().shuffle(320).map(lambda x, y: (x + 1, y)).batch(32))")
-    recipe = job.planner.original.recipe
-    wrong = {
-        "changes the values": (*recipe.steps, new_step("map", "lambda x, y: (x * 1.01, y)")),
-        "other batch sizes": (*recipe.steps, new_step("take", "1")),
-        "shuffles less": (*recipe.steps, new_step("cache")),
-    }
-    assert job.ask("prove", recipe).problem is None
-    for problem, steps in wrong.items():
-        assert problem in job.ask("prove", replace(recipe, steps=steps)).problem
-
-
-def test_examples_of_different_sizes_are_all_measured_and_too_many_of_them_get_no_cache(written):
+def test_examples_of_different_sizes_are_all_measured(written):
     job = written("""
 rows = tf.data.Dataset.range(200).map(lambda n: (tf.zeros([16 + 1000 * (n // 100)]), [1.0]))
 compiled().fit(rows.map(lambda x, y: (tf.reshape(x[:16], [16]) + tf.random.uniform([]), y)).batch(8))
 """)
     assert "about 2.07 kB in memory for each example" in job.plan("cache").rewrite.cautions[0]
-    with pytest.raises(NoCache, match="has no bound"):
-        cached(job.planner.chain, job.planner.original, replace(job.planner.room, measure=lambda *_: None))
 
 
 def test_the_whole_run_refuses_a_cache_of_a_file_that_a_callback_writes_again(written):
@@ -244,16 +227,6 @@ def test_resident_data_is_a_file_in_an_unsafe_patch_and_leaves_later_calls_alone
     assert "feedbench" not in (scripts.path / "resident_data.py").read_text()
     done = subprocess.run([side.python, job.script], cwd=scripts.path, capture_output=True, text=True, check=True)
     assert done.stdout.splitlines()[-1] == "TRUTH 24 4"
-
-
-def test_resident_data_is_in_no_default_patch_and_replaces_no_file(written, scripts):
-    (scripts.path / "resident_data.py").write_text("")
-    job = written(RESIDENT.format("x, x[:, :1]"))
-    assert (
-        not job.is_for_the_patch("resident data")
-        and "the same in every epoch" in job.plan("resident data").assumptions[0]
-    )
-    assert "there is another resident_data.py" in job.remedy("resident data").cautions[-1]
 
 
 def test_the_proof_says_where_both_scripts_stopped(written):

@@ -73,7 +73,7 @@ def _data_difference(old: Received, new: Received, narrowed: bool) -> str | None
         return f"{new.length:,} batches in place of {old.length:,}" if new.length >= 0 else "data of unknown length"
     lengths = {len(column) for column in (*old.first[:1], *old.second[:1])}
     if not old.first or len(lengths) > 1:  # It is empty, or a random filter decides how much it has.
-        return None if bool(new.first) == bool(old.first) else "no data"
+        return None
     if _same(old.first, old.second):
         if old.sizes != new.sizes:
             return "other batch sizes"

@@ -1,0 +1,57 @@
+"""Small datasets for the checks that compare data."""
+
+import itertools
+import time
+from pathlib import Path
+
+import tensorflow as tf
+
+from feedbench.worker import rewrite_job
+
+
+def rows(count=64):
+    return tf.data.Dataset.range(count).map(lambda n: tf.fill([2], tf.cast(n, tf.float32)))
+
+
+def shuffled():
+    return rows().shuffle(64).batch(8)
+
+
+def noisy(count=64):
+    return rows(count).map(lambda x: x + tf.random.uniform([2])).batch(8)
+
+
+def few_noisy():
+    return noisy(8)
+
+
+def lines():
+    for name in "ab":
+        Path(f"{name}.txt").write_text(f"{name}\n" * 8)
+    return tf.data.TextLineDataset(filenames=["a.txt", "b.txt"]).batch(4)
+
+
+def _drifting():
+    """Its first elements are the same in each pass."""
+    passes = itertools.count()
+    return tf.data.Dataset.from_generator(lambda: [*range(99), next(passes)], tf.int32, ()).batch(10)
+
+
+def _slow():
+    rewrite_job.SEARCH_S = 0.001
+    return tf.data.Dataset.from_generator(lambda: (time.sleep(0.01) or 0 for _ in "abc"), tf.int32, ()).batch(1)
+
+
+def _validating(make):
+    return lambda: {"validation_data": make()}
+
+
+sound, arrays = _validating(shuffled), _validating(lambda: (tf.zeros([4, 2]),))
+cached, random = _validating(lambda: rows().batch(8).cache()), _validating(noisy)
+drifting, slow = _validating(_drifting), _validating(_slow)
+
+
+def model():
+    network = tf.keras.Sequential([tf.keras.Input((2,)), tf.keras.layers.Dense(1)])
+    network.compile("sgd", "mse")
+    return network
