@@ -28,6 +28,8 @@ REFUSALS = ("Unpatchable", "Unverified", "NoCache", "NotOffered", "FeedbenchErro
 PREDICATES = {
     **dict.fromkeys(("is_private", "means_the_same", "runs_at_most_once", "_is_harmless", "_fits"), True),
     **dict.fromkeys(("is_movable_map", "can_append", "_is_read_to_its_end", "_explains_variation"), True),
+    **dict.fromkeys(("is_setting", "_has_a_known_owner"), True),
+    **dict.fromkeys(("is_passed_as", "_writes"), False),
     "has_attributes_read": False,
 }
 """Functions that are guards as a whole, with the answer that allows a fix."""
@@ -66,13 +68,13 @@ class Switches(ast.NodeTransformer):
         return ast.If(self._switch(node), [node], []) if is_refusal else node
 
     def visit_Return(self, node: ast.Return) -> ast.AST:
-        def switched(value: ast.expr | None) -> ast.expr | None:
+        def switched(value: ast.expr) -> ast.expr:
             if isinstance(value, ast.IfExp):
                 return ast.IfExp(value.test, switched(value.body), switched(value.orelse))
             is_text = isinstance(value, ast.JoinedStr) or isinstance(getattr(value, "value", None), str)
             return ast.IfExp(self._switch(value), value, ast.Constant(None)) if is_text else value
 
-        return ast.Return(switched(node.value)) if self._reports else self.generic_visit(node)
+        return ast.Return(switched(node.value)) if self._reports and node.value else self.generic_visit(node)
 
     def visit_Call(self, node: ast.Call) -> ast.AST:
         self.generic_visit(node)

@@ -1,6 +1,7 @@
 """Each condition under which a fix is refused or is unsafe, on recorded observations and on source alone."""
 
 import contextlib
+import functools
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -26,6 +27,7 @@ from support.observations import FOUND, case_with
 CASE = case_with(steps=100, examples=3200, payload_bytes=10**9, epoch_s=1.0, validation_s=0.5)
 SITE = Site("train.py", 1)
 SPE, RESIDENT = "steps_per_execution", "resident data"
+SMALL_SHUFFLE = StageCall("shuffle", SITE, "", number=10, reshuffles=True)
 GENERATOR = (FOUND.nodes[0], Node("generator", 0, -2))
 
 
@@ -96,7 +98,10 @@ def test_a_fix_is_refused(fix, seen, context, reason):
         (SPE, {}, {"keras": KerasUse(1, has_other_limits=True)}, "is a multiple of"),
         (SPE, {}, {"keras": KerasUse(1, by_batch="on_batch_end")}, "no callback acts on single batches"),
         (SPE, model(keras=2), {"keras": KerasUse(2)}, "has a known length"),
+        (SPE, after("filter", stateful=True), {"keras": KerasUse(1)}, "the same number of batches"),
         ("XLA", {}, {}, "XLA keeps"),
+        ("cache", {}, {"keras": KerasUse(writes="np.save")}, "although the source has np.save"),
+        ("cache", passes("order") | {"chain": Chain((SMALL_SHUFFLE,))}, {}, "only in part"),
         ("cache", {}, {"steps": 100}, "always has 100 steps"),
         ("cache", {"nodes": GENERATOR}, {}, "the same result in every epoch"),
         ("prefetch", {"nodes": GENERATOR}, {"loop": "step"}, "the training steps just before it"),
@@ -131,6 +136,10 @@ def stage(method, **facts):
     return StageCall(method, SITE, "train.py:1", reshuffles=method == "shuffle", example_bytes=8, **facts)
 
 
+def with_a_cache(chain, base, writes=""):
+    return cached(chain, base, Room(10**9, 10, None, writes=writes))
+
+
 def chain_of(*calls, **facts):
     return Chain(calls, **{"head_order": "fixed", "head_bytes": 8, **facts})
 
@@ -154,7 +163,10 @@ def test_an_inner_cache_is_refused(chain, room, reason):
 @pytest.mark.parametrize(
     ("move", "chain", "assumption"),
     [
-        (lambda *given: cached(*given, Room(10**9, 10, None)), chain_of(stage("map", python=True)), "the same result"),
+        (with_a_cache, chain_of(stage("map", python=True)), "the same result"),
+        (with_a_cache, chain_of(stage("map"), stage("shuffle"), head_order="groups"), "only in part"),
+        (functools.partial(with_a_cache, writes="open"), chain_of(stage("map")), "the data files stay the same"),
+        (moves.parallel_calls, chain_of(stage("map", effect="reads", stateful=True)), "some steps earlier"),
         (moves.select_first, chain_of(stage("map", python=True), stage("take")), "depends on an earlier one"),
         (moves.parallel_reads, chain_of(stage("shuffle"), reader="TFRecordDataset"), "order of the records"),
         (moves.parallel_calls, chain_of(stage("map", python=True, stateful=True)), "several threads"),

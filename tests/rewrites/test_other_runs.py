@@ -1,5 +1,6 @@
 """What the source shows about the runs that were not measured."""
 
+import contextlib
 import textwrap
 
 import libcst as cst
@@ -63,7 +64,7 @@ def read(tmp_path):
         ),
         ("t = tf.lookup.experimental.MutableHashTable()\nds.map(lambda x: t.lookup(x))", Traits(variable=True)),
         ("ds.map(lambda x: NORMS[args.norm](x))", Traits(branches=True, unknown=True)),
-        ("f = getattr(other_library, args.name)\nds.map(f)", Traits(unknown=True)),
+        ("f = getattr(other_library, args.name)\nds.map(f)", Traits(branches=True, unknown=True)),
         ("def f(x):\n    return tf.image.sample_distorted_bounding_box(x)\nds.map(f)", Traits(random=True)),
         ("mix = tf.keras.layers.MixUp()\nds.map(lambda x: mix(x) if FLAG else x)", Traits(branches=True, unknown=True)),
         ("from numpy.random import beta\nds.map(lambda x: beta(1, 1))", Traits(random=True)),
@@ -82,7 +83,26 @@ def read(tmp_path):
         ("from keras.layers import add\ndef f(x):\n    return x\nadd([1])\nds.map(f)", Traits()),
         ("def make(m):\n    return lambda x: x - m\nfor _ in R:\n    a, b = f(a), f(b)\n    ds.map(make(a))", Traits()),
         ("v = tf.Variable(1)\nds.map(lambda x: x * v)", Traits(variable=True)),
-        ("class A:\n    def f(self, x):\n        return self.rng.uniform()\nds.map(A().f)", Traits(random=True)),
+        (
+            "class A:\n    def f(self, x):\n        self.r = tf.R()\n        self.r.uniform()\nds.map(A().f)",
+            Traits(random=True),
+        ),
+        ("class Recipe:\n    transform: F\nds.map(RECIPES[args.name].transform)", Traits(unknown=True)),
+        ("c = types.SimpleNamespace(f=g)\nclass A:\n    def f(self):\n        pass\nds.map(c.f)", Traits(unknown=True)),
+        ("import importlib\nm = importlib.import_module(args.m)\nds.map(m.prepare)", Traits(unknown=True)),
+        ("f = TABLE.get(NAME, tf.identity)\nds.map(lambda x: f(x))", Traits(branches=True, unknown=True)),
+        ("def pick():\n    return TABLE.get(NAME)\nds.map(pick())", Traits(branches=True, unknown=True)),
+        ("t = other_library.Tokenizer()\nds.map(lambda x: t.tokenize(x))", Traits()),
+        ("layers = tf.keras.layers\nscale = layers.Rescaling(2)\nds.map(lambda x: scale(x))", Traits()),
+        ("L = tf.keras.layers\nmix = L.MixUp(args.alpha)\nds.map(lambda x: mix(x))", Traits(random=True)),
+        ("ds.map(lambda x: other_library.prepare(x, training=FLAG))", Traits(random=True)),
+        (
+            "adam = tf.keras.optimizers.Adam()\nds.map(lambda x: x * adam.iterations if FLAG else x)",
+            Traits(branches=True, variable=True),
+        ),
+        ("w = tf.Variable(1) if FLAG else 1\nds.map(lambda x: x * w)", Traits(variable=True)),
+        ("args = parser.parse_args()\nds.map(lambda x: x * args.scale if FLAG else x)", Traits(branches=True)),
+        ("KEY = 'a'\nds.map(lambda row: row[KEY])", Traits(branches=True)),
     ],
 )
 def test_a_functions_branches_count_whether_or_not_they_ran(read, source, expected):
@@ -160,10 +180,12 @@ def test_a_dormant_branch_keeps_a_map_from_a_cache_and_from_a_batch_and_unexplai
 @pytest.mark.parametrize(
     ("source", "name", "expected"),
     [
-        ("m.fit(a, callbacks=[ModelCheckpoint(save_freq='epoch')])", "by_batch", ""),
+        ("m.fit(a, callbacks=[tf.keras.callbacks.ModelCheckpoint(save_freq='epoch')])", "by_batch", ""),
         ("if FLAG:\n    calls.append(LambdaCallback(on_batch_end=f))", "by_batch", "on_batch_end"),
         ("if FLAG:\n    calls.append(other_library.MetricsLogger())", "by_batch", "MetricsLogger"),
-        ("m.fit(a, steps_per_epoch=40)\nm.predict(b, steps=6)", "step_limits", (40, 6)),
+        ("m.fit(a, steps_per_epoch=40)\nm.predict(b, steps=6)", "step_limits", (6, 40)),
+        ("tuner.search(a, steps_per_epoch=n)", "has_other_limits", True),
+        ("m.predict(a, None, 0, n)", "has_other_limits", True),
         ("m.predict(b, steps=n // 8)", "has_other_limits", True),
         ("train = functools.partial(m.fit, steps_per_epoch=n)", "has_other_limits", True),
         ("m.fit(a, **more)", "has_other_limits", True),
@@ -174,6 +196,85 @@ def test_a_dormant_branch_keeps_a_map_from_a_cache_and_from_a_batch_and_unexplai
 def test_the_calls_of_keras_are_read_in_every_file_of_the_program(read, source, name, expected):
     program, _ = read("m.compile(jit_compile=False)", "compile", later="import train\n" + source)
     assert getattr(keras_use(program, Site("train.py", 2)), name) == expected
+
+
+@pytest.mark.parametrize(
+    ("source", "is_read"),
+    [
+        (
+            "m.fit(a, callbacks=[K.ModelCheckpoint('a', 'loss')] + ([K.CSVLogger('b')] if F else []))",
+            True,
+        ),
+        ("class Own(K.Callback):\n    pass\ndef made():\n    return [Own(**more)]\nm.fit(a, callbacks=made())", True),
+        ("def train(callbacks=None):\n    m.fit(a, callbacks=callbacks)\ntrain(callbacks=[K.History()])", True),
+        ("m.fit(a, callbacks=[K.ModelCheckpoint('a', **config['checkpoint'])])", False),
+        ("calls = []\nif FLAG:\n    calls.append(other_library.SWA())\nm.fit(a, callbacks=calls)", False),
+        ("calls = [other_library.SWA()] if FLAG else []\ncalls += [K.History()]\nm.fit(a, callbacks=calls)", False),
+        ("class Own(other_library.Base):\n    pass\nm.fit(a, callbacks=[Own()])", False),
+        ("m.fit(a, callbacks=[getattr(K, name)() for name in config])", False),
+    ],
+)
+def test_steps_are_grouped_safely_only_if_the_source_shows_each_callback(read, source, is_read):
+    program, _ = read("K = tf.keras.callbacks\nm.compile()\n" + source, "compile")
+    assert (keras_use(program, Site("train.py", 3)).by_batch == "") == is_read
+
+
+def test_a_file_counts_if_another_script_imports_it_beside_the_job(read):
+    program, _ = read("m.compile()", "compile", find="import train\nimport finder", finder="def on_batch_end(): pass")
+    assert keras_use(program, Site("train.py", 2)).by_batch == "on_batch_end"
+
+
+SIMULATE = "def simulate():\n    np.save('rows', 1)\n"
+
+
+@pytest.mark.parametrize(
+    ("source", "writes"),
+    [
+        ("for shard in R:\n    simulate()\nm.fit(a)\nopen('log', 'w')", ""),
+        ("class C:\n    def on_epoch_end(self):\n        plt.savefig('a'), m.save('b'), open('c')\nm.fit(a)", ""),
+        ("class C:\n    def on_epoch_end(self, epoch):\n        if epoch == 5:\n            simulate()", "save()"),
+        ("c = LambdaCallback(on_epoch_end=lambda *_: open('rows', mode='wb'))", "open()"),
+        ("def train():\n    m.fit(a)\nfor _ in R:\n    train()\n    simulate()", "save()"),
+        ("m.fit(a)\nif FLAG:\n    simulate()\nm.fit(a)", "save()"),
+    ],
+)
+def test_code_that_may_write_data_between_epochs_is_found(read, source, writes):
+    program, _ = read("m.compile()\n" + SIMULATE + source, "compile")
+    assert keras_use(program, Site("train.py", 2)).writes == writes
+
+
+@pytest.mark.parametrize(
+    ("source", "form"),
+    [
+        ("ds.map(lambda x: x - tf.reduce_mean(x, -1))", "as is"),
+        ("SCALE = 2\nds.map(lambda x: tf.abs(x / SCALE))", "as is"),
+        ("AXIS = -1\nds.map(lambda x: x - tf.reduce_mean(x, AXIS))", "vectorised"),
+        ("A = -1\ndef f(x, axis=A):\n    return tf.reduce_mean(x, axis)\nds.map(f)", "vectorised"),
+        (
+            "A = -1\ndef f(x, axis):\n    return tf.reduce_mean(x, axis)\nds.map(functools.partial(f, axis=A))",
+            "vectorised",
+        ),
+        ("def make(axis):\n    return ds.map(lambda x: tf.reduce_mean(x, axis))\nmake(A)", "vectorised"),
+    ],
+)
+def test_a_function_whose_axes_another_run_may_set_gets_no_batch_as_it_is(read, source, form):
+    program, stage = read(source, "map")
+    call = StageCall("map", Site("train.py", stage.file.start(stage.node)[0]), "", batch_form="as is")
+    assert with_dormant_effects(Inspection(chain=Chain((call,))), program, seeded=False).calls[0].batch_form == form
+
+
+def test_no_map_behind_a_branch_gets_a_batch(read):
+    program, _ = read("ds = ds.map(lambda x: x[:8] if FLAG else x)\nds.map(lambda x: x)", "map")
+    calls = tuple(StageCall("map", Site("train.py", line), "", batch_form="as is") for line in (2, 3))
+    assert not with_dormant_effects(Inspection(chain=Chain(calls)), program, seeded=False).calls[1].batch_form
+
+
+@pytest.mark.parametrize(("size", "is_full"), [("len(files)", True), ("64", True), ("args.buffer", False)])
+def test_a_shuffle_whose_buffer_is_an_argument_is_not_replaced(read, size, is_full):
+    program, fit = read(f"fit(tf.data.Dataset.range(9).shuffle({size}))", "fit")
+    with contextlib.nullcontext() if is_full else pytest.raises(Unpatchable, match="may be smaller"):
+        observed = Observed(fit.file.nodes(cst.Call), shuffled=True)
+        require_same_in_every_run(Values(program), fit.at(fit.node.args[0].value), observed)
 
 
 def test_a_file_that_only_loads_the_saved_model_counts_too(read):

@@ -112,6 +112,7 @@ def test_a_patch_keeps_the_formatting_and_git_applies_it(tmp_path, before, after
         "f, n = parse, 1\nds = source().map(f)\nf, n = augment, 8\ntrain = ds.batch(n)",
         "def f(ds):\n    if not ds:\n        return ds\n    return ds.map(parse)\ntrain = f(source()).batch(8)",
         "ds = source()\nfor f in (parse, parse):\n    ds = ds.map(f)\ntrain = ds.batch(8)",
+        "ds, crop = source(), False\nif crop:\n    ds = ds.map(augment)\ntrain = ds.map(parse).batch(8)",
     ],
     ids=[
         "a shared variable",
@@ -121,6 +122,7 @@ def test_a_patch_keeps_the_formatting_and_git_applies_it(tmp_path, before, after
         "new values",
         "an early return",
         "a loop",
+        "an optional stage before the map",
     ],
 )
 def test_a_change_that_other_code_would_notice_is_refused(tmp_path, source):
@@ -310,3 +312,12 @@ def test_a_change_that_would_lose_the_border_between_two_cells_is_refused(tmp_pa
     file = Program(tmp_path).file(tmp_path / "a.ipynb")
     with pytest.raises(Unpatchable, match="would join cells"):
         file.text_of(file.module.with_changes(body=file.module.body[:-1]))
+
+
+def test_a_helper_goes_below_the_magic_of_its_cell(tmp_path):
+    cells = [{"cell_type": "code", "source": "%%time\n# Input.\ntrain = source().map(parse).batch(8)"}]
+    (file := tmp_path / "a.ipynb").write_text(json.dumps({"cells": cells}))
+    chain = chain_of(run(cells_of(file, file.read_bytes()))["train"], "vectorised")
+    (text,) = Patcher(chain, Program(tmp_path)).texts(batch_first(chain)).values()
+    source = "".join(json.loads(text)["cells"][0]["source"])
+    assert source.startswith("%%time\nimport tensorflow as tf\n") and "def vectorised" in source

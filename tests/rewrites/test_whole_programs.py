@@ -180,14 +180,17 @@ compiled().fit(rows.map(lambda x, y: (tf.reshape(x[:16], [16]) + tf.random.unifo
 
 
 def test_the_whole_run_refuses_a_cache_of_a_file_that_a_callback_writes_again(written):
-    job = written("""
+    job = written(
+        """
 def write(value):
     open("rows.txt", "w").write(f"{value}\\n" * 64)
 write(0)
 rows = tf.data.TextLineDataset("rows.txt").map(lambda line: (tf.fill([16], tf.strings.to_number(line)), [1.0]))
 relabel = tf.keras.callbacks.LambdaCallback(on_epoch_end=lambda epoch, logs: write(epoch + 1))
 compiled().fit(rows.batch(8), epochs=9, callbacks=[relabel])
-""")
+""",
+        unsafe=True,
+    )
     assert job.offers.verified(job.plan("cache")) is None
     assert "would get other examples" in job.remedy("cache").reason
 

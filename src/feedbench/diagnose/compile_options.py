@@ -10,6 +10,7 @@ from feedbench.diagnose.rewrites.rewrite import Rewrite, new_step
 from feedbench.diagnose.selection import NOT_CHOSEN
 from feedbench.model.inspection import Inspection
 from feedbench.model.pipeline import KERAS_LOOPS
+from feedbench.model.rewrites import Chain
 
 XLA_IS_THE_SAME = "XLA keeps the model's meaning, although it rounds differently and ignores the seeds of random ops"
 _MAX_STEPS_PER_EXECUTION = 128
@@ -71,6 +72,8 @@ class CompileOptions:
         if use.by_batch or not use.calls:
             mention = f", although the source has {use.by_batch}" if use.by_batch else ""
             rewrite = rewrite.assuming(f"no callback acts on single batches{mention}", "compile")
+        if unknown and self._may_change_its_length:  # Keras 3 counts the first epoch in whole executions.
+            rewrite = rewrite.assuming("each epoch has the same number of batches", "compile")
         if self._model.keras == 2 and use.calls > 1:
             rewrite = rewrite.assuming(
                 "all data that the model gets has a known length, which Keras 2 needs", "compile"
@@ -88,6 +91,18 @@ class CompileOptions:
         except NotOffered:
             base = self.leave_eager_mode(base)
         return base.then("XLA", compile=(("jit_compile", "True"),)).assuming(XLA_IS_THE_SAME, "compile")
+
+    @property
+    def _may_change_its_length(self) -> bool:
+        chain = self._inspection.chain or Chain(head_order="fixed")
+        is_filtered = any(call.method == "filter" for call in chain.calls)
+        return (
+            chain.head_order is None
+            or (is_filtered and any(call.effect != "pure" for call in chain.calls))
+            or any(
+                node.kind == "generator" or (node.stateful and node.kind == "filter") for node in self._inspection.nodes
+            )
+        )
 
     def require_no_batch_callback(self) -> None:
         if names := self._inspection.batch_callbacks:

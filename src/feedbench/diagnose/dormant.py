@@ -27,6 +27,9 @@ def with_dormant_effects(inspection: Inspection, program: Program, seeded: bool)
         )
         for call, each in zip(chain.calls, traits, strict=True)
     )
+    # Behind a branch, the examples may have other shapes, and so may not fit into one batch.
+    branching = next((place for place, each in enumerate(traits) if each.branches), len(calls))
+    calls = (*calls[:branching], *(replace(call, batch_form=None) for call in calls[branching:]))
     is_in_head = any(new.effect != old.effect for new, old in zip(calls[: chain.head], chain.calls, strict=False))
     # With another argument, a repeat may be endless, and a buffer of one element may be a real shuffle.
     is_in_head |= any(call.method == "repeat" or _is_idle_shuffle(call) for call in chain.calls[: chain.head])
@@ -55,6 +58,8 @@ def _corrected(call: StageCall, traits: Traits, seeded: bool) -> StageCall:
     effect = strongest(effects)
     if traits.branches or effect != call.effect:  # Only the code that ran was tried on a batch.
         call = replace(call, batch_form=None, columns=("?",) if call.method == "filter" else ())
+    elif traits.has_settings and call.batch_form == "as is":  # Another axis or shape may reach across examples.
+        call = replace(call, batch_form="vectorised")
     return replace(
         call, effect=effect, reshuffles=call.reshuffles or _is_idle_shuffle(call), seeded=seeded or traits.seeded
     )

@@ -13,7 +13,13 @@ from feedbench.diagnose.faults import working_caches
 from feedbench.diagnose.fix_context import MIN_WAIT, FixContext, NotNeeded, NotOffered, batches_of, refuse_if, skip_if
 from feedbench.diagnose.plan import Plan
 from feedbench.diagnose.rewrites import helpers
-from feedbench.diagnose.rewrites.caching import PYTHON_IS_PURE, Room, with_size
+from feedbench.diagnose.rewrites.caching import (
+    FULL_SHUFFLE_IS_THE_SAME,
+    PYTHON_IS_PURE,
+    Room,
+    with_files_assumed,
+    with_size,
+)
 from feedbench.diagnose.rewrites.lines import lines_to_paste, new_order, only_appends
 from feedbench.diagnose.rewrites.moves import THREADS
 from feedbench.diagnose.rewrites.rewrite import AUTOTUNE, Rewrite, new_step
@@ -70,7 +76,9 @@ class Planner:
         is_one_pass = not (self._steps_given or methods & {"repeat", *SELECTING})
         counted = self._examples if any("batch" in method for method in methods) else self._steps
         elements = chain.head_elements or (counted if is_one_pass else None)
-        return Room(self._inspection.free_bytes, elements, batches.rows if batches else None)
+        return Room(
+            self._inspection.free_bytes, elements, batches.rows if batches else None, writes=self._context.keras.writes
+        )
 
     def other_inputs(self) -> dict[str, Addition]:
         """Each is an alternative to the others, and to a rewrite inside the pipeline."""
@@ -104,6 +112,7 @@ class Planner:
             rewrite, recipe=replace(rewrite.recipe, validation="python" if data.python else "pure"), stores=True
         )
         rewrite = with_size(rewrite, data.bytes, data.examples, "in memory", "validation")
+        rewrite = with_files_assumed(rewrite, self._context.keras.writes, "validation")
         return rewrite.assuming(PYTHON_IS_PURE, "validation") if data.python else rewrite
 
     def plan_with(self, name: str, addition: Addition, base: Rewrite) -> Plan:
@@ -185,6 +194,12 @@ class Planner:
         rewrite = base.then("cache", (*base.recipe.steps, *steps, new_step("prefetch", AUTOTUNE)), helper)
         rewrite = with_size(replace(rewrite, stores=True), self._payload, self._examples, "in memory")
         rewrite = rewrite.assuming(f"an epoch always has {self._steps:,} steps") if self._steps_given else rewrite
+        rewrite = with_files_assumed(rewrite, self._context.keras.writes)
+        buffers = (call.number or 0 for call in self.chain.calls if call.reshuffles)
+        if change != "none" and (
+            self.chain.head_order == "groups" or any(0 < each < self._examples for each in buffers)
+        ):
+            rewrite = rewrite.assuming(FULL_SHUFFLE_IS_THE_SAME)
         return rewrite.assuming(PYTHON_IS_PURE) if self._runs_python else rewrite
 
     def _threads(self, count: int, base: Rewrite) -> Rewrite:

@@ -32,7 +32,7 @@ class Offers:
         try:
             use = keras_use(program, compile_site)
         except Unpatchable:
-            use = KerasUse(seeded=True)
+            use = KerasUse(seeded=True, writes="code that could not be read")
         chain = with_dormant_effects(inspection, program, use.seeded) if inspection.chain else None
         self.planner = Planner(case, replace(inspection, chain=chain), replace(context, keras=use))
         self._patcher = Patcher(self.planner.chain, program, compile_site, _site_of_fit(prepared))

@@ -15,3 +15,5 @@ class KerasUse:
     options: tuple[str, ...] = ()
     """The options of `compile` that the user has written."""
     seeded: bool = False
+    writes: str = ""
+    """A call that may write a data file between two epochs."""

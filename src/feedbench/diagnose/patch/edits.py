@@ -18,6 +18,7 @@ Edit = Callable[[cst.Call], cst.BaseExpression]
 Remarks = Sequence[tuple[cst.Call, str]]
 """Each becomes a comment above the statement of its call."""
 
+_STAYS_ABOVE = re.compile("feedbench: (cell|magic)")
 _NO_SPACE = cst.AssignEqual(cst.SimpleWhitespace(""), cst.SimpleWhitespace(""))
 
 
@@ -211,9 +212,9 @@ def _defines(statement: cst.CSTNode) -> bool:
 
 
 def _before(statement: Any, new: Sequence[Any]) -> list[Any]:
-    """Comments stay with their statement, but the mark of a notebook's cell must stay above the new statements."""
+    """Comments stay with their statement, but the marks of a notebook's cell and its magic stay above the new ones."""
     lines, gap = list(statement.leading_lines), [cst.EmptyLine()] * 2
-    marks = [place for place, line in enumerate(lines) if line.comment and "feedbench: cell" in line.comment.value]
+    marks = [place for place, line in enumerate(lines) if line.comment and _STAYS_ABOVE.search(line.comment.value)]
     cut = marks[-1] + 1 if marks else next((place for place, line in enumerate(lines) if line.comment), len(lines))
     first, *others = (each.with_changes(leading_lines=gap) for each in new)
     first = first.with_changes(leading_lines=lines[:cut] if marks else gap)

@@ -1,16 +1,22 @@
-"""What any run of the program may ask of Keras, as far as the options of `compile` depend on it."""
+"""What any run of the program may ask of Keras, and do between its epochs, as far as a fix depends on it."""
 
 import ast
 import contextlib
 import re
 
+from feedbench.diagnose.patch.callback_sources import unread_callback
+from feedbench.diagnose.patch.file_writes import written_during_training
 from feedbench.diagnose.patch.program import Program
 from feedbench.diagnose.patch.source_file import Unpatchable
+from feedbench.diagnose.patch.values import Values
 from feedbench.diagnose.program_facts import KerasUse
 from feedbench.model.pipeline import KERAS_LOOPS
 from feedbench.model.rewrites import Site
 
-_STEP_LIMITS = ("steps", "steps_per_epoch", "validation_steps")
+_STEP_LIMITS = ("steps_per_epoch", "validation_steps")
+"""A library such as KerasTuner passes these on to `fit`."""
+_MOST_BY_PLACE = 3
+"""The next argument of `predict` is `steps`."""
 _OPTIONS = ("steps_per_execution", "jit_compile")
 _BY_BATCH = re.compile(
     r"""on_\w*batch_(?:begin|end)|TerminateOnNaN|SwapEMAWeights|make_train_function|profile_batch"""
@@ -23,7 +29,7 @@ _SEEDING = re.compile(r"set_seed|set_random_seed|from_seed|seed_everything|enabl
 
 def keras_use(program: Program, compile_site: Site | None) -> KerasUse:
     """Raises Unpatchable."""
-    texts = program.texts() | program.texts_with("load_model")  # A saved model keeps the options of `compile`.
+    texts = program.texts()
     trees = []
     for path, text in texts.items():
         with contextlib.suppress(SyntaxError, ValueError, Unpatchable):  # Such a file cannot run either.
@@ -33,7 +39,10 @@ def keras_use(program: Program, compile_site: Site | None) -> KerasUse:
     nodes = [node for tree in trees for node in ast.walk(tree)]
     calls = [node for node in nodes if isinstance(node, ast.Call)]
     loops = [call for call in calls if isinstance(call.func, ast.Attribute) and call.func.attr in KERAS_LOOPS]
-    limits = [each.value for call in loops for each in call.keywords if each.arg in (None, *_STEP_LIMITS)]
+    limits = [each.value for call in loops for each in call.keywords if each.arg in (None, "steps")]
+    limits += [each.value for call in calls for each in call.keywords if each.arg in _STEP_LIMITS]
+    limits += [each for call in loops for each in call.args if isinstance(each, ast.Starred)]
+    limits += [call for call in loops if len(call.args) > _MOST_BY_PLACE]
     # A limit may also reach a call through `partial(model.fit, ...)`.
     called = {call.func for call in loops}
     is_passed_on = any(
@@ -43,6 +52,8 @@ def keras_use(program: Program, compile_site: Site | None) -> KerasUse:
     names = {getattr(call.func, "attr", None) or getattr(call.func, "id", "") for call in calls}
     code = "\n".join(map(ast.unparse, trees))
     by_batch = [*_BY_BATCH.findall(code), *sorted(filter(_LIKE_A_CALLBACK.search, names - own_classes - _HARMLESS))]
+    with_callbacks = (path for path, text in texts.items() if re.search(r"\bcallbacks\s*=", text))
+    by_batch += filter(None, (unread_callback(Values(program), program.file(path)) for path in with_callbacks))
     return KerasUse(
         calls=len(loops)
         + bool(loops) * sum(name.endswith("_on_batch") for name in names)
@@ -52,6 +63,7 @@ def keras_use(program: Program, compile_site: Site | None) -> KerasUse:
         by_batch=next(iter(by_batch), ""),
         options=_written_options(program, compile_site, code),
         seeded=bool(_SEEDING.search(code)),
+        writes=written_during_training(trees),
     )
 
 

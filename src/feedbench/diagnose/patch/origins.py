@@ -1,11 +1,13 @@
 """Follows a dataset back through the source, to find all that any run of the program may put before a new cache."""
 
+import contextlib
+import re
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 
 import libcst as cst
 
-from feedbench.diagnose.patch.source_file import Unpatchable
+from feedbench.diagnose.patch.source_file import Unpatchable, code_of
 from feedbench.diagnose.patch.traits import GROWING, traits_of
 from feedbench.diagnose.patch.values import Code, Unknown, Values, last_name
 
@@ -14,6 +16,7 @@ _BY_POSITION = {"take", "skip", "shard", "batch", "padded_batch", "ragged_batch"
 _NEUTRAL = {"cache", "prefetch", "with_options", "unbatch", "concatenate", "ignore_errors"}
 _OTHER_STAGES = {"shuffle", "repeat", "apply", "scan", "take_while", "rejection_resample", "snapshot", "unique"}
 _STAGES = {*_WITH_A_FUNCTION, *_BY_POSITION, *_NEUTRAL, *_OTHER_STAGES, "bucket_by_sequence_length", "group_by_window"}
+_KEEP_SHAPES = {"shuffle", "repeat", "take", "skip", "shard", "filter", "cache", "prefetch", "with_options"}
 _READERS = {"TFRecordDataset", "TextLineDataset", "FixedLengthRecordDataset"}
 _FIXED_SOURCES = {*_READERS, "from_tensor_slices", "from_tensors", "range"}
 _JOINING = {*_READERS, "zip", "sample_from_datasets", "choose_from_datasets"}
@@ -57,8 +60,29 @@ def require_same_in_every_run(values: Values, dataset: Code, observed: Observed)
     for stage in origins.stages:
         if stage.node not in observed.calls and not _is_harmless(values, stage, observed, shuffled):
             raise Unpatchable(f"a cache could freeze what {_name(stage)} at {stage.place} does in another run")
-        if _name(stage) == "shuffle" and observed.shuffled and observed.order_matters and not values.runs(stage):
-            raise Unpatchable(f"the shuffle at {stage.place} runs only under a condition, and a new one would always")
+        if _name(stage) == "shuffle" and observed.shuffled and observed.order_matters:
+            _require_a_full_shuffle(values, stage)
+
+
+def require_no_other_stage(values: Values, dataset: Code, observed: Observed) -> None:
+    """Raises Unpatchable if the program, with other arguments, could give the dataset's elements other shapes."""
+    origins = _Origins(values)
+    with contextlib.suppress(Unknown, RecursionError):  # What a caller passes is known only as it ran.
+        origins.follow(dataset, joined=False)
+    others = (each for each in origins.stages if each.node not in observed.calls and _name(each) not in _KEEP_SHAPES)
+    optional = [each for each in others if not values.runs(each)]
+    if choice := optional or list({each.node: each for each in origins.sources}.values())[1:]:
+        raise Unpatchable(f"in another run, {_name(choice[0])} at {choice[0].place} may give examples of other shapes")
+
+
+def _require_a_full_shuffle(values: Values, stage: Code) -> None:
+    """The patch shuffles all examples again behind the cache, in every run."""
+    assert isinstance(stage.node, cst.Call)
+    if not values.runs(stage):
+        raise Unpatchable(f"the shuffle at {stage.place} runs only under a condition, and a new one would always")
+    for size in [each.value for each in stage.node.args if not each.keyword or each.keyword.value == "buffer_size"][:1]:
+        if values.test(stage.at(size)) is None and not re.search(r"(?i)\blen\(|cardinality|shape\[0", code_of(size)):
+            raise Unpatchable(f"the buffer of the shuffle at {stage.place} may be smaller in another run")
 
 
 def _is_harmless(values: Values, stage: Code, observed: Observed, shuffled: bool) -> bool:

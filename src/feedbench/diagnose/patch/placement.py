@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import libcst as cst
 
 from feedbench.diagnose.patch.flow import Flow
-from feedbench.diagnose.patch.origins import Observed, require_same_in_every_run
+from feedbench.diagnose.patch.origins import Observed, require_no_other_stage, require_same_in_every_run
 from feedbench.diagnose.patch.source_file import Unpatchable
 from feedbench.diagnose.patch.stage_calls import Located
 from feedbench.diagnose.patch.traits import traits_of
@@ -111,6 +111,10 @@ class Placement:
             of_first, of_second = ({*call.file.conditions(call.node)} for call, _ in pair)
             if _method(pair[0][0]) == "batch" and of_first - of_second:
                 raise Unpatchable("the data is batched only under a condition")
+            if _method(pair[0][0]) == "batch":
+                moved = pair[1][0]
+                dataset = Code(moved.file, cst.ensure_type(moved.node.func, cst.Attribute).value)
+                require_no_other_stage(self._values, dataset, self._head)
 
     def _may_cache(self, slot: Slot) -> bool:
         host = self._calls[slot.call]

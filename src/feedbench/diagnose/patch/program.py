@@ -38,19 +38,11 @@ class Program:
         return self._files[path]
 
     def texts(self) -> dict[Path, str]:
-        """Of the job's files, and of the project's files that import one of those or that one of those imports.
+        """Of the job's files, of those that import one or load a saved model, and of all that any of these imports.
 
-        The others may run with other arguments, or load the model later. Raises Unpatchable in a very large project.
+        The others may run with other arguments, or use the model later. Raises Unpatchable in a very large project.
         """
-        own = {path: _text_of(path) for path in (*self._loaded, *self._files)}
-        imported = {name for text in own.values() for name in _imports_in(text)}
-        names = {_module_name(path) for path in own}
-        related = (each for each in self._project.items() if _module_name(each[0]) in imported or names & each[1])
-        return own | {path: _text_of(path) for path, _ in related}
-
-    def texts_with(self, word: str) -> dict[Path, str]:
-        """Of any file in the project, whether or not an import links it to the job."""
-        return {path: text for path in self._project if word in (text := _text_of(path))}
+        return {path: _text_of(path) for path in dict.fromkeys((*self._related, *self._files))}
 
     def has_module(self, name: str) -> bool:
         return any(_module_name(path) == name for path in (*self._loaded, *self._project))
@@ -77,6 +69,17 @@ class Program:
             if not is_method and (is_here or _module_name(file.path) in _imports_in(each.text)):
                 uses |= dict.fromkeys(each.reads_of(name if is_here else None, name.value), each)
         return [(each, node) for node, each in uses.items()]
+
+    @functools.cached_property
+    def _related(self) -> list[Path]:
+        project = self._project
+        paths = [*self._loaded, *self._files, *(path for path in project if "load_model" in _text_of(path))]
+        for path in paths:  # The list grows until no importer is left.
+            paths += [other for other in project if _module_name(path) in project[other] and other not in paths]
+        for path in paths:
+            imported = _imports_in(_text_of(path))
+            paths += [other for other in project if _module_name(other) in imported and other not in paths]
+        return paths
 
     @functools.cached_property
     def _project(self) -> dict[Path, set[str]]:

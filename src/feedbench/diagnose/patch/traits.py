@@ -2,11 +2,15 @@
 
 import builtins
 import re
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 
 import libcst as cst
+import numpy as np
+from libcst import matchers, metadata
 
-from feedbench.diagnose.patch.source_file import code_of
+from feedbench.diagnose.patch.settings import is_setting
+from feedbench.diagnose.patch.source_file import SourceFile, code_of
 from feedbench.diagnose.patch.values import Code, Unknown, Values, last_name
 
 TAKE_A_FUNCTION = ("map", "filter", "interleave", "flat_map", "apply")
@@ -19,9 +23,19 @@ _RANDOM = re.compile(
 _PYTHON = ("py_function", "numpy_function", "py_func")
 _KNOWN_LIBRARIES = {"tensorflow", "keras", "tf_keras", "numpy", "math", "os", "functools", "logging", "cv2", "PIL"}
 """Their random functions have names that say so, which their layers need not."""
-_FIXED_LAYERS = re.compile(r"Rescaling|Resizing|CenterCrop|Normalization|\w+Lookup|TextVectorization|Hashing|Flatten")
+_FIXED_LAYERS = re.compile(
+    r"Rescaling|Resizing|CenterCrop|Normalization|\w+Lookup|TextVectorization|Hash\w+|Discretization|CategoryEncoding"
+    r"|\w+Spectrogram|Flatten|Reshape|[Cc]oncatenate"
+)
 _BY_NAME = ("getattr", "eval", "exec", "globals", "locals", "vars", "import_module")
 _MUTABLE = ("Variable", "MutableHashTable", "DenseHashTable")
+_OF_VALUES = {
+    *(name for kind in (bytes, dict, list, str, np.ndarray) for name in dir(kind)),
+    *("set_shape", "get_shape", "as_list", "numpy", "lookup", "to_tensor", "merge_dims", "row_lengths", "convert"),
+}
+"""The methods of tensors and of plain values."""
+_NO_OPERAND = matchers.Call() | matchers.Subscript()
+_SWITCHES = ("training", "is_training", "augment")
 
 
 @dataclass
@@ -34,6 +48,8 @@ class Traits:
     variable: bool = False
     rebound: bool = False
     """Whether it reads a name that is assigned more than once, so that it matters where it is traced."""
+    has_settings: bool = field(default=False, compare=False)
+    """Whether it uses a value that another run may set, as anything but an operand."""
     unknown: bool = False
     """Whether some of the code that it may run could not be read."""
 
@@ -59,6 +75,9 @@ class _Reader:
         self.traits = Traits()
         self._values = values
         self._seen: set[tuple[object, ...]] = set()
+        self._passed: set[tuple[object, ...]] = set()
+        self._functions: set[cst.CSTNode] = set()
+        """Those that have been entered."""
 
     def read_callable(self, code: Code, in_branch: bool, call: Code | None = None, skipped: int = 0) -> None:
         """Reads all that the expression may stand for. `call` gives the arguments, if they are known."""
@@ -69,11 +88,14 @@ class _Reader:
         for decorator in getattr(node, "decorators", ()):
             self.read_callable(code.at(decorator.decorator), in_branch=True)
         if isinstance(node, cst.FunctionDef | cst.Lambda):
+            self._functions.add(node)
             self._read((self._values.entered(code, call, skipped) if call else code).at(node.body), in_branch)
         elif isinstance(node, cst.Name | cst.Attribute):
             self._read_name(code, in_branch, call, skipped)
         elif isinstance(node, cst.Call) and last_name(node.func) == "partial" and node.args:
             self.read_callable(code.at(node.args[0].value), in_branch, code, skipped=1)
+            if self._values.library_of(code.at(node.args[0].value)):
+                self._read_arguments(code, node.args[1:], in_branch)
         elif isinstance(node, cst.ClassDef):
             self._read(code.at(node.body), in_branch)
             for base in (each for each in node.bases if not self._values.library_of(code.at(each.value))):
@@ -92,6 +114,7 @@ class _Reader:
             traits.random |= any(map(_RANDOM.search, parts))
             is_layer = "layers" in parts and not _FIXED_LAYERS.fullmatch(name) and not _RANDOM.search(name)
             traits.unknown |= in_branch and (is_layer or library not in _KNOWN_LIBRARIES)
+            traits.random |= is_layer and not in_branch and name != "Lambda"  # An argument may have turned it off.
             return
         try:
             definitions = self._values.definitions(code)
@@ -102,10 +125,30 @@ class _Reader:
             traits.random |= bool(_RANDOM.search(name))
             is_own = isinstance(code.node, cst.Name) or _dotted(code.node) == f"self.{name}"
             traits.unknown |= is_own and not hasattr(builtins, name) and call is not None
+        if isinstance(code.node, cst.Attribute) and not self._has_a_known_owner(code, bool(definitions)):
+            traits.unknown = True
         traits.branches |= len(definitions) > 1
         for each in definitions:
             self.read_callable(each, in_branch or len(definitions) > 1, call, skipped)
         self._read_additions(code, in_branch)
+
+    def _has_a_known_owner(self, code: Code, is_defined: bool) -> bool:
+        """An attribute may hold any function, such as a field of a dataclass, or of a module that a flag names."""
+        assert isinstance(code.node, cst.Attribute)
+        name, file = code.node.attr.value, code.file
+        try:
+            owners = self._values.definitions(code.at(code.node.value))
+        except Unknown:
+            owners = []
+        makers = [each.at(each.node.func) for each in owners if isinstance(each.node, cst.Call)]
+        if any(last_name(each.node) in _BY_NAME for each in makers):
+            return False
+        if name in _OF_VALUES and not is_defined:
+            return True
+        if self._values.is_passed_as(name, file):
+            return False
+        is_of_a_library = len(makers) == len(owners) == 1 and self._values.library_of(makers[0])
+        return is_defined or bool(is_of_a_library)
 
     def _read_additions(self, code: Code, in_branch: bool) -> None:
         """A list of layers may be filled under conditions."""
@@ -136,9 +179,16 @@ class _Reader:
         elif isinstance(node, cst.Name | cst.Attribute):
             self._read_value(code, in_branch, follows)
         elif isinstance(node, cst.FunctionDef | cst.Lambda):
+            self._functions.add(node)
             self._read(code.at(node.body), in_branch)
         elif isinstance(node, cst.Subscript) and follows and self._holds_code(code.at(node.value)):
             self.read_callable(code, in_branch)
+        elif isinstance(node, cst.BinaryOperation | cst.Comparison):
+            had_settings = self.traits.has_settings
+            for child in node.children:
+                self._read(code.at(child), in_branch, follows)
+            # An operand is broadcast to a batch as it is to an example.
+            self.traits.has_settings &= had_settings or bool(matchers.findall(node, _NO_OPERAND))
         else:
             is_counted = isinstance(node, cst.For) and re.fullmatch(r"range\([\d, ]+\)", code_of(node.iter))
             is_choice = isinstance(node, cst.Match | cst.For | cst.While | cst.ExceptHandler) and not is_counted
@@ -153,10 +203,35 @@ class _Reader:
         self.read_callable(code.at(call.func), in_branch, code)
         if isinstance(call.func, cst.Attribute):
             self._read(code.at(call.func.value), in_branch)
+        is_of_a_library = self._values.library_of(code.at(call.func)) is not None
+        if follows and not is_of_a_library:
+            self._read_result(code, call, in_branch)
+        for switch in (each.value for each in call.args if each.keyword and each.keyword.value in _SWITCHES):
+            self.traits.random |= self._values.test(code.at(switch)) is None and not self._own_functions(code, call)
         # The user's own function is read with its arguments, and so shows which of them it calls.
-        follows = follows and self._values.library_of(code.at(call.func)) is not None
-        for argument in call.args:
-            self._read(code.at(argument.value), in_branch, follows)
+        self._read_arguments(code, call.args, in_branch, follows and is_of_a_library)
+
+    def _read_arguments(self, call: Code, arguments: Sequence[cst.Arg], in_branch: bool, follows: bool = False) -> None:
+        for argument in arguments:
+            self._read(call.at(argument.value), in_branch, follows)
+
+    def _read_result(self, code: Code, call: cst.Call, in_branch: bool) -> None:
+        """The call returns a function. Only the user's own code shows which, and not `table.get(name)`."""
+        if not (makers := self._own_functions(code, call)):
+            self.traits.branches = self.traits.unknown = True
+        for maker in (each for each in makers if isinstance(each.node, cst.FunctionDef)):
+            entered, file = self._values.entered(maker, code), maker.file
+            returns = [each for each in file.within(maker.node, cst.Return) if file.function_of(each) is maker.node]
+            taken = [each.value for each in returns if each.value and self._values.runs(entered.at(each)) is not False]
+            for value in taken:
+                self.read_callable(entered.at(value), in_branch or len(taken) > 1)
+
+    def _own_functions(self, code: Code, call: cst.Call) -> list[Code]:
+        try:
+            definitions = self._values.definitions(code.at(call.func))
+        except Unknown:
+            return []
+        return [each for each in definitions if isinstance(each.node, cst.FunctionDef | cst.ClassDef)]
 
     def _holds_code(self, table: Code) -> bool:
         """Unlike a table of settings, whose values are all literal."""
@@ -183,9 +258,40 @@ class _Reader:
         outside = [
             each for each in definitions if each.file is code.file and code.file.function_of(each.node) is not own
         ]
+        if not (follows or self._values.library_of(code)):
+            self._read_outer_value(code, definitions, in_branch)
         self.traits.rebound |= len(outside) > 1 or (own is None and len(definitions) > 1)
+        if follows and not definitions and isinstance(code.node, cst.Attribute) and not self._values.library_of(code):
+            # An option of the command line, as in `Resizing(args.size)`, is no function.
+            follows = self._values.is_passed_as(code.node.attr.value, code.file) or not is_setting(self._values, code)
         if follows or any(isinstance(each, cst.FunctionDef | cst.Lambda) for each in nodes):
             self.read_callable(code, in_branch)
+
+    def _read_outer_value(self, code: Code, definitions: Sequence[Code], in_branch: bool) -> None:
+        """Local variables are read where they are assigned, and parameters where they are passed."""
+        file, node = code.file, code.node
+        root = node
+        while isinstance(root, cst.Attribute):
+            root = root.value
+        assignments = [each for each in file.scope(root)[last_name(root)] if isinstance(each, metadata.Assignment)]
+        if not assignments or getattr(file.parent(node), "func", None) is node:
+            return
+        if all(self._is_inside(file, each.node) for each in assignments) and last_name(root) != "self":
+            is_passed = any(isinstance(each.node, cst.Param) for each in assignments)
+            for each in (each for each in definitions if is_passed and each.key not in self._passed):
+                self._passed.add(each.key)
+                self._read(each, in_branch)
+            if root is not node and is_passed:
+                self._read_value(code.at(root), in_branch, follows=False)
+            return
+        if any(not isinstance(each.node, cst.FunctionDef | cst.ClassDef) for each in definitions) or not definitions:
+            self.traits.has_settings = True
+            self.traits.branches |= isinstance(file.parent(node), cst.Index | cst.DictElement)  # It names a column.
+        is_chosen = len(definitions) > 1 or any(isinstance(each.node, cst.IfExp) for each in definitions)
+        self.traits.variable |= (in_branch or is_chosen) and not is_setting(self._values, code)
+
+    def _is_inside(self, file: SourceFile, node: cst.CSTNode) -> bool:
+        return not self._functions.isdisjoint(file.ancestors(node))
 
 
 def _dotted(expression: cst.CSTNode) -> str:

@@ -4,6 +4,7 @@ A global constant counts as an argument, since its owner may edit it. Only liter
 """
 
 import ast
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -18,6 +19,7 @@ _LOOPS = (cst.For, cst.While, cst.BaseComp)
 _OF_A_TEST = (ast.Expression, ast.Compare, ast.BoolOp, ast.UnaryOp, ast.Name, ast.Constant, ast.Tuple, ast.List)
 _CALL_ONCE = ("run", "Fire")
 """These call the function that they get once, as `app.run(main)` does."""
+_RECORDS = re.compile(r"(?i)namespace|namedtuple|dict$|setattr")
 _DEEPEST_CALLS = 12
 
 
@@ -72,19 +74,41 @@ class Values:
             root = root.value
         if not isinstance(root, cst.Name):
             return None
-        for assignment in code.file.scope(root)[root.value]:
+        for assignment in (assignments := code.file.scope(root)[root.value]):
             if isinstance(statement := getattr(assignment, "node", None), cst.Import | cst.ImportFrom):
                 module = _module_of(statement, root.value)
                 if module and not self._program.has_module(module[-1]) and not self._program.has_module(module[0]):
                     return module[0]
+            elif isinstance(statement, cst.Name) and len(assignments) == 1:  # As in `layers = tf.keras.layers`.
+                value = getattr(code.file.statement(statement), "value", None)
+                if isinstance(value, cst.Attribute) and code_of(value).split(".")[0] != root.value:
+                    return self.library_of(code.at(value))
         return None
+
+    def is_passed_as(self, name: str, first: SourceFile) -> bool:
+        """Whether an attribute of that name may be a field, which a constructor or a dict sets."""
+        for file in self._program.files_with(name, first):
+            fields = (
+                each.target for each in file.nodes(cst.AnnAssign) if isinstance(file.scope(each), metadata.ClassScope)
+            )
+            keys = (each.key for each in file.nodes(cst.DictElement))
+            if any(
+                last_name(each) == name or getattr(each, "evaluated_value", None) == name for each in (*fields, *keys)
+            ):
+                return True
+            calls = (each for each in file.nodes(cst.Call) if _RECORDS.search(last_name(each.func)))
+            if any(re.search(rf"\b{name}\b", code_of(each)) for each in calls):
+                return True
+        return False
 
     def full_name(self, code: Code) -> list[str]:
         """The parts of a library's dotted name, with those that its import leaves out."""
         parts = code_of(code.node).split(".")
-        statements = (getattr(each, "node", None) for each in code.file.scope(code.node)[parts[0]])
+        statements = [getattr(each, "node", None) for each in code.file.scope(code.node)[parts[0]]]
         imports = (each for each in statements if isinstance(each, cst.Import | cst.ImportFrom))
+        aliases = (each for each in statements if isinstance(each, cst.Name))
         return [
+            *(part for each in aliases for part in re.findall(r"\w+", code_of(code.file.statement(each)))),
             *(part for each in imports for part in (*_module_of(each, parts[0]), _imported_name(each, parts[0]))),
             *parts,
         ]

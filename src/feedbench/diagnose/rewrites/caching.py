@@ -14,6 +14,7 @@ _HEADROOM = 2.0
 _BYTES_PER_ELEMENT = 500
 """What a cache in memory needs for each element, beside its data."""
 PYTHON_IS_PURE = "the Python code that makes the cached data gives the same result in every epoch"
+FULL_SHUFFLE_IS_THE_SAME = "a shuffle of all examples may replace one that mixes them only in part"
 _BY_POSITION = ("shard", "take", "skip", "batch", *REGROUPING)
 
 
@@ -33,6 +34,8 @@ class Room:
     batch_size: int | None
     measure: Callable[[Recipe, int], float | None] | None = None
     """Gives what a cache after a recipe holds, as `RewriteJob.cache_bytes`. Without it, the sample's sizes count."""
+    writes: str = ""
+    """As `KerasUse.writes`."""
 
 
 @dataclass(frozen=True)
@@ -103,10 +106,18 @@ def _described(chain: Chain, rewrite: Rewrite, place: _Place, room: Room, where:
     )
     examples = (room.elements or 1) * ((room.batch_size or 1) if is_batched else 1)
     rewrite = with_size(rewrite, place.element_bytes * (room.elements or 1), examples, where)
+    rewrite = with_files_assumed(rewrite, room.writes)
+    if chain.head_order == "groups":
+        rewrite = rewrite.assuming(FULL_SHUFFLE_IS_THE_SAME)
     calls = (call_of(chain, step) for step in place.before)
     if chain.head_runs_python or any(call and call.python for call in calls):
         return rewrite.assuming(PYTHON_IS_PURE)
     return rewrite
+
+
+def with_files_assumed(rewrite: Rewrite, writes: str, place: Place = "input") -> Rewrite:
+    assumption = f"the data files stay the same during training, although the source has {writes}"
+    return rewrite.assuming(assumption, place) if writes else rewrite
 
 
 def with_size(rewrite: Rewrite, total: float, examples: int, where: str, place: Place = "input") -> Rewrite:

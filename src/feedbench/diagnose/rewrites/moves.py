@@ -195,6 +195,8 @@ def _parallel(chain: Chain, base: Rewrite, indices: Sequence[int], count: str) -
             rewrite = rewrite.assuming(
                 f"the Python code of {call.function} is safe to call from several threads at once"
             )
+        if call.effect == "reads":
+            rewrite = rewrite.assuming(f"{call.function} may read its variables some steps earlier")
         if call.effect == "random" and call.seeded:
             rewrite = rewrite.assuming("a seed need not fix which example gets which random numbers")
     return rewrite

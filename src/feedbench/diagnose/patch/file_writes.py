@@ -1,0 +1,61 @@
+"""Finds code that may write a data file between two epochs, which a cache would then hide."""
+
+import ast
+import itertools
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+
+_TRAINING = ("fit", "train_on_batch", "GradientTape")
+_TAKE_A_HOOK = ("LambdaCallback", "LearningRateScheduler", "Thread", "Process")
+_WRITERS = re.compile(
+    r"(.*\.)?(TFRecordWriter|write_file|imwrite|imsave|save_img|savetxt|savez\w*|tofile|to_csv|to_parquet|write_text"
+    r"|write_bytes|copy(file|tree|2)|symlink|extractall|urlretrieve)"
+    r"|(np|numpy)\.save|(shutil|subprocess)\.\w+|os\.(rename|replace|system)|.*gfile\.(copy|rename)"
+)
+_OPENERS = ("open", "GFile")
+
+
+def written_during_training(trees: Sequence[ast.AST]) -> str:
+    """The name of the first such call. Functions are known by their names alone."""
+    nodes = [node for tree in trees for node in ast.walk(tree)]
+    functions: defaultdict[str, list[ast.AST]] = defaultdict(list)
+    for node in nodes:
+        if isinstance(node, ast.FunctionDef):
+            functions[node.name] += node.body
+
+    def trains(statement: ast.AST) -> bool:
+        return any(_name_of(call.func) in _TRAINING for call in _calls_from([statement], functions))
+
+    roots = [each for name, body in functions.items() if name.startswith("on_") for each in body]
+    for node in nodes:
+        is_hook = isinstance(node, ast.Call) and _name_of(node.func) in _TAKE_A_HOOK
+        if is_hook or (isinstance(node, ast.For | ast.While) and trains(node)):
+            roots.append(node)
+        elif isinstance(node, ast.Module | ast.FunctionDef | ast.If | ast.With):
+            statements = [each for each in node.body if not isinstance(each, ast.FunctionDef | ast.ClassDef)]
+            places = [place for place, statement in enumerate(statements) if trains(statement)]
+            roots += (each for first, last in itertools.pairwise(places) for each in statements[first + 1 : last])
+    return next((f"{_name_of(call.func)}()" for call in _calls_from(roots, functions) if _writes(call)), "")
+
+
+def _calls_from(roots: Iterable[ast.AST], functions: dict[str, list[ast.AST]]) -> Iterator[ast.Call]:
+    waiting, entered = list(roots), set[str]()
+    while waiting:
+        for node in ast.walk(waiting.pop()):
+            if isinstance(node, ast.Call):
+                yield node
+            elif (name := _name_of(node)) in functions and name not in entered and name != "__init__":
+                entered.add(name)
+                waiting += functions[name]
+
+
+def _writes(call: ast.Call) -> bool:
+    if _name_of(call.func) not in _OPENERS:
+        return bool(_WRITERS.fullmatch(ast.unparse(call.func)))
+    arguments = (*call.args, *(keyword.value for keyword in call.keywords))
+    return any(re.fullmatch(r"[wax][bt+]*|r[bt]?\+b?", str(getattr(each, "value", ""))) for each in arguments)
+
+
+def _name_of(node: ast.AST) -> str:
+    return node.attr if isinstance(node, ast.Attribute) else getattr(node, "id", "")
