@@ -113,4 +113,6 @@ class ResidentData:
         model.train_function = lambda iterator: train(int(next(iterator)))
         options = tf.data.Options()
         options.autotune.enabled = False
-        return tf.data.Dataset.range(self.calls).repeat().take(-1 if endless else self.steps).with_options(options)
+        calls = tf.data.Dataset.range(self.calls).repeat().take(-1 if endless else self.steps).with_options(options)
+        calls.resident_data = self  # For tools that look at what fit is given.
+        return calls

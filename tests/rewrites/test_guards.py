@@ -240,3 +240,10 @@ def test_the_patched_copy_must_build_the_stages_that_were_compared(built, proble
     prepared = SimpleNamespace(pool=pool, side=None, pipeline=Pipeline("a:b"))
     found = difference_of_patched(prepared, Plan("", rewrite=Rewrite(chain.unchanged)), chain)
     assert problem in (found or "") if problem else found is None
+
+
+@pytest.mark.parametrize(("elementwise", "order"), [(True, ["map", "apply"]), (False, ["apply", "map"])])
+def test_shuffled_batches_are_cached_behind_a_map_only_if_it_is_elementwise(elementwise, order):
+    chain = chain_of(stage("map", elementwise=elementwise), head_order="within batches")
+    (rewrite,) = cached(chain, Rewrite(chain.unchanged), Room(10**9, 10, 8))
+    assert [step.method for step in rewrite.recipe.steps] == order

@@ -231,7 +231,10 @@ SIMULATE = "def simulate():\n    np.save('rows', 1)\n"
     ("source", "writes"),
     [
         ("for shard in R:\n    simulate()\nm.fit(a)\nopen('log', 'w')", ""),
-        ("class C:\n    def on_epoch_end(self):\n        plt.savefig('a'), m.save('b'), open('c')\nm.fit(a)", ""),
+        (
+            "class C:\n    def on_epoch_end(self):\n        m.save('b'), open('c'), open(log, 'a')\nm.fit(a)",
+            "",
+        ),
         ("class C:\n    def on_epoch_end(self, epoch):\n        if epoch == 5:\n            simulate()", "save()"),
         ("c = LambdaCallback(on_epoch_end=lambda *_: open('rows', mode='wb'))", "open()"),
         ("def train():\n    m.fit(a)\nfor _ in R:\n    train()\n    simulate()", "save()"),

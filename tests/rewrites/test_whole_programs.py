@@ -66,7 +66,7 @@ def test_data_that_varies_or_is_meant_to_is_not_stored_with_any_option(fixing, n
     assert all(job.plan(fix).reason for fix in STORING)
 
 
-def test_only_the_training_set_is_cached_and_the_patch_says_its_size(fixing):
+def test_only_the_training_set_is_elementwise_and_the_patch_says_its_size(fixing):
     job = fixing("cache_size")
     *comment, line = added_lines(job.checked_diff("cache"))
     assert line == "ds = ds.cache().shuffle(32)"
@@ -219,7 +219,9 @@ print("TRUTH", int(model.optimizer.iterations), len(rows))
     ],
     ids=["arrays", "a dataset"],
 )
-def test_resident_data_is_a_file_in_an_unsafe_patch_and_leaves_later_calls_alone(written, scripts, side, data, call):
+def test_a_patch_with_resident_data_leaves_later_calls_alone_and_is_measurable(
+    written, scripts, pool, side, data, call
+):
     job = written(RESIDENT.format(data), unsafe=True)
     diff = job.checked_diff("resident data")
     assert call in "".join(added_lines(diff)).replace(",", ", ").replace(",  ", ", ")
@@ -230,6 +232,10 @@ def test_resident_data_is_a_file_in_an_unsafe_patch_and_leaves_later_calls_alone
     assert "feedbench" not in (scripts.path / "resident_data.py").read_text()
     done = subprocess.run([side.python, job.script], cwd=scripts.path, capture_output=True, text=True, check=True)
     assert done.stdout.splitlines()[-1] == "TRUTH 24 4"
+
+    pool.end_shared_worker()
+    patched = Fixing(pool, side, scripts.path, job.script).examined.case
+    assert (patched.value("steps"), patched.value("examples"), patched.value("epoch_s") > 0) == (11, 83, True)
 
 
 def test_the_proof_says_where_both_scripts_stopped(written):
@@ -293,3 +299,14 @@ compiled().fit(Batches())
             readers.write_text("")
             timer.first_epoch()
         assert set(readers.read_text().split()) == {workers}
+
+
+@pytest.mark.parametrize(
+    ("function", "is_elementwise"), [("x / 255 - 1", True), ("x - tf.reduce_mean(x)", False), ("x * y[:, None]", False)]
+)
+def test_a_map_is_elementwise_only_if_no_example_can_meet_another(written, function, is_elementwise):
+    job = written(f"""
+ds = dataset().map(lambda x, y: (x, y[:, 0]))
+compiled().fit(ds.map(lambda x, y: ({function}, y)))
+""")
+    assert job.planner.chain.calls[-1].elementwise == is_elementwise

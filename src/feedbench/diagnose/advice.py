@@ -46,6 +46,10 @@ def _input_bound(inspection: Inspection, breakdown: Breakdown) -> Finding | None
         return None
     message = f"the step waits for input during {share:.0%} of the epoch"
     change = "Make the source faster, or cache what it gives if that is the same in every epoch."
+    if inspection.kind == "in-graph":
+        change = (
+            "Leave the input as it is. The data is on the device, and this time is for gathering it and for each call."
+        )
     if inspection.kind == "arrays":
         change = "Keras slices arrays slowly. Keep the data on the device, or give fit a cached tf.data.Dataset."
     if stage := slowest(inspection.stages) if inspection.kind == "dataset" else None:

@@ -57,7 +57,7 @@ def _corrected(call: StageCall, traits: Traits, seeded: bool) -> StageCall:
     effects += ["state"] if traits.unknown or (traits.python and not call.python) else []
     effect = strongest(effects)
     if traits.branches or effect != call.effect:  # Only the code that ran was tried on a batch.
-        call = replace(call, batch_form=None, columns=("?",) if call.method == "filter" else ())
+        call = replace(call, batch_form=None, elementwise=False, columns=("?",) if call.method == "filter" else ())
     elif traits.has_settings and call.batch_form == "as is":  # Another axis or shape may reach across examples.
         call = replace(call, batch_form="vectorised")
     return replace(

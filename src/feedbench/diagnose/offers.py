@@ -18,7 +18,7 @@ from feedbench.diagnose.rewrites.rewrite import Rewrite
 from feedbench.measure.prepared import PreparedPipeline
 from feedbench.model.findings import Remedy
 from feedbench.model.inspection import Inspection
-from feedbench.model.rewrites import Recipe, Site
+from feedbench.model.rewrites import Chain, Recipe, Site
 from feedbench.model.runs import Case
 
 _FOR_EVERY_RUN = "it is applied only where the data is built as it was measured"
@@ -29,8 +29,10 @@ class Offers:
         self._prepared, self._kind, self._selection = prepared, inspection.kind, context.selection
         program = Program(Path(context.pipeline.cwd), inspection.files)
         compile_site = inspection.model.compile_site if inspection.model else None
+        built = inspection.chain or Chain()
+        sites = [site for site in (built.site, *(call.site for call in built.calls), _site_of_fit(prepared)) if site]
         try:
-            use = keras_use(program, compile_site)
+            use = keras_use(program, compile_site, sites)
         except Unpatchable:
             use = KerasUse(seeded=True, writes="code that could not be read")
         chain = with_dormant_effects(inspection, program, use.seeded) if inspection.chain else None

@@ -67,6 +67,8 @@ class StageCall:
     """Whether a `batch` leaves out a short last batch."""
     has_cycle_length: bool = False
     batch_form: BatchForm | None = None
+    elementwise: bool = False
+    """Whether a map computes each number from the same place of its input, so that the batches do not matter."""
     columns: tuple[str, ...] = ()
     """Those that a map passes on unchanged, or that a filter reads."""
     example_bytes: float | None = None

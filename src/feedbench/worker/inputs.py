@@ -3,7 +3,7 @@
 import itertools
 import pickle
 import sys
-from collections.abc import Iterable, Iterator, Mapping, Sized
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +27,27 @@ class Arrays(tuple[Any, ...]):
     """The `x`, `y` and `sample_weight` of a Keras call, each of which may be a list or a dict of arrays."""
 
 
+class ResidentCopy:
+    """The resident data of a patched script, whose class is in the script's own copy of that file."""
+
+    def __init__(self, data: Any) -> None:
+        self._data, self.feed = data, data.feed
+
+    def for_each_batch(self, step: Callable[[Any], Any]) -> None:
+        data = self._data
+
+        def visit(rows: Any) -> None:
+            step(tf.nest.map_structure(tf.cast, data.take(rows), data.types))
+
+        with tf.device(data.order.device):
+            whole = tf.reshape(tf.range(data.full * data.size, dtype=tf.int64), [data.full, data.size])
+            if data.full:
+                for rows in whole:
+                    visit(rows)
+            if data.full < data.steps:
+                visit(tf.range(data.full * data.size, data.rows, dtype=tf.int64))
+
+
 class Input:
     """The user's input. An `in-graph` input has `for_each_batch(step)`, which loops inside a `tf.function`."""
 
@@ -45,7 +66,7 @@ class Input:
         if (
             self.kind == "in-graph"
             and pipeline.loop != "graph"
-            and not (pipeline.loop == "fit" and isinstance(value, ResidentData))
+            and not (pipeline.loop == "fit" and isinstance(value, ResidentData | ResidentCopy))
         ):
             raise FeedbenchError('an input with for_each_batch runs inside a graph. Give loop="graph".')
         if self.kind == "iterator" and pipeline.steps is None:

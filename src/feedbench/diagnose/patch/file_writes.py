@@ -14,6 +14,8 @@ _WRITERS = re.compile(
     r"|(np|numpy)\.save|(shutil|subprocess)\.\w+|os\.(rename|replace|system)|.*gfile\.(copy|rename)"
 )
 _OPENERS = ("open", "GFile")
+_OF_RESULTS = re.compile(r"(?<![a-z])(logs?|logfile|history|metrics?|loss(es)?)(?![a-z])")
+"""A call with such a word writes no training data."""
 
 
 def written_during_training(trees: Sequence[ast.AST]) -> str:
@@ -51,6 +53,8 @@ def _calls_from(roots: Iterable[ast.AST], functions: dict[str, list[ast.AST]]) -
 
 
 def _writes(call: ast.Call) -> bool:
+    if _OF_RESULTS.search(ast.unparse(call).lower()):
+        return False
     if _name_of(call.func) not in _OPENERS:
         return bool(_WRITERS.fullmatch(ast.unparse(call.func)))
     arguments = (*call.args, *(keyword.value for keyword in call.keywords))

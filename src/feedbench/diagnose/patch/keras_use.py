@@ -3,6 +3,7 @@
 import ast
 import contextlib
 import re
+from collections.abc import Sequence
 
 from feedbench.diagnose.patch.callback_sources import unread_callback
 from feedbench.diagnose.patch.file_writes import written_during_training
@@ -27,15 +28,17 @@ _HARMLESS = {"Callback", "LambdaCallback", "CSVLogger", "ProgbarLogger", "getLog
 _SEEDING = re.compile(r"set_seed|set_random_seed|from_seed|seed_everything|enable_op_determinism|TF_DETERMINISTIC_OPS")
 
 
-def keras_use(program: Program, compile_site: Site | None) -> KerasUse:
-    """Raises Unpatchable."""
+def keras_use(program: Program, compile_site: Site | None, input_sites: Sequence[Site] = ()) -> KerasUse:
+    """`input_sites` are where the input is built. Raises Unpatchable."""
     texts = program.texts()
-    trees = []
+    by_path = {}
     for path, text in texts.items():
         with contextlib.suppress(SyntaxError, ValueError, Unpatchable):  # Such a file cannot run either.
-            trees.append(
-                ast.parse(program.file(path).module.code if path.suffix == ".ipynb" else text.lstrip("\ufeff"))
+            by_path[path] = ast.parse(
+                program.file(path).module.code if path.suffix == ".ipynb" else text.lstrip("\ufeff")
             )
+    trees = list(by_path.values())
+    with_the_input = program.around(program.path(site.file) for site in input_sites) or texts
     nodes = [node for tree in trees for node in ast.walk(tree)]
     calls = [node for node in nodes if isinstance(node, ast.Call)]
     loops = [call for call in calls if isinstance(call.func, ast.Attribute) and call.func.attr in KERAS_LOOPS]
@@ -63,7 +66,7 @@ def keras_use(program: Program, compile_site: Site | None) -> KerasUse:
         by_batch=next(iter(by_batch), ""),
         options=_written_options(program, compile_site, code),
         seeded=bool(_SEEDING.search(code)),
-        writes=written_during_training(trees),
+        writes=written_during_training([by_path[path] for path in with_the_input if path in by_path]),
     )
 
 

@@ -4,7 +4,7 @@ import functools
 import itertools
 import os
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
 import libcst as cst
@@ -44,6 +44,16 @@ class Program:
         """
         return {path: _text_of(path) for path in dict.fromkeys((*self._related, *self._files))}
 
+    def around(self, files: Iterable[Path]) -> list[Path]:
+        """The files, those that import one of them, and all that any of these imports."""
+        project, paths = self._project, list(dict.fromkeys(files))
+        for path in paths:  # The list grows until no importer is left.
+            paths += [other for other in project if _module_name(path) in project[other] and other not in paths]
+        for path in paths:
+            imported = _imports_in(_text_of(path))
+            paths += [other for other in project if _module_name(other) in imported and other not in paths]
+        return paths
+
     def has_module(self, name: str) -> bool:
         return any(_module_name(path) == name for path in (*self._loaded, *self._project))
 
@@ -72,14 +82,8 @@ class Program:
 
     @functools.cached_property
     def _related(self) -> list[Path]:
-        project = self._project
-        paths = [*self._loaded, *self._files, *(path for path in project if "load_model" in _text_of(path))]
-        for path in paths:  # The list grows until no importer is left.
-            paths += [other for other in project if _module_name(path) in project[other] and other not in paths]
-        for path in paths:
-            imported = _imports_in(_text_of(path))
-            paths += [other for other in project if _module_name(other) in imported and other not in paths]
-        return paths
+        loading = (path for path in self._project if "load_model" in _text_of(path))
+        return self.around([*self._loaded, *self._files, *loading])
 
     @functools.cached_property
     def _project(self) -> dict[Path, set[str]]:

@@ -160,7 +160,9 @@ def _places(chain: Chain, base: Rewrite) -> Iterator[_Place]:
             places.append(_Place(tuple(before), behind, each))
             has_work = False
         call = call_of(chain, steps[place]) if place < len(steps) else None
-        if not call or call.effect != "pure" or call.method == "copy_to_device" or chain.head_order == "within batches":
+        if not call or call.effect != "pure" or call.method == "copy_to_device":
+            break
+        if chain.head_order == "within batches" and not call.elementwise:  # The cache makes new batches.
             break
         reorders = is_shuffled or any(step.method in ("shuffle", "repeat") for step in later)
         if call.method == "cache":  # What it has frozen stays frozen.

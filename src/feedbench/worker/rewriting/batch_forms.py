@@ -28,6 +28,7 @@ _OF_THE_SHAPE = {"Shape", "ShapeN", "Size", "Rank", "ZerosLike", "OnesLike"}
 _POSITIONS = {"StringSplitV2": (0, 2), "StringSplit": (0, 2), "UnicodeDecode": (0,), "StringNGrams": (1,)}
 """These outputs only say where the values of each example are."""
 _DRAWN_FOR_EACH_EXAMPLE = {"RandomUniform", "RandomUniformInt", "RandomStandardNormal", "TruncatedNormal"}
+_ELEMENTWISE = {"Const", "Identity", "Cast", "AddV2", "Sub", "Mul", "RealDiv", "Maximum", "Minimum", "Log1p", "Sqrt"}
 _COPIES = 32
 
 
@@ -58,6 +59,21 @@ def batch_form(sample: Any, mapped: Any, effect: Effect) -> BatchForm | None:
         except Exception:  # A function written for one example may fail in any way on a batch.
             continue
     return None
+
+
+def is_elementwise(graph: Any) -> bool:
+    arguments = {tensor.op for tensor in tf_compat.graph_arguments(graph)}
+    ranks = {tensor.shape.rank for op in _needed_ops(graph) for tensor in op.outputs if op.type != "Const"}
+    # An operand of another rank would be broadcast across the examples.
+    return None not in ranks and all(
+        op in arguments or (op.type in _ELEMENTWISE and len(set(map(_rank_of_data, op.inputs)) - {None}) <= 1)
+        for op in _needed_ops(graph)
+    )
+
+
+def _rank_of_data(tensor: Any) -> int | None:
+    """None for a constant."""
+    return tensor.shape.rank if tf.get_static_value(tensor) is None else None
 
 
 def _has_static_shapes(graph: Any) -> bool:

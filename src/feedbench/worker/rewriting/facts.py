@@ -17,7 +17,7 @@ from feedbench.worker import dataset_record, tf_compat
 from feedbench.worker.dataset_graph import DatasetGraph
 from feedbench.worker.fingerprints import hash_of, leaves_of
 from feedbench.worker.rewriting import columns
-from feedbench.worker.rewriting.batch_forms import batch_form
+from feedbench.worker.rewriting.batch_forms import batch_form, is_elementwise
 from feedbench.worker.rewriting.effects import draws, effect_of, python_effect, runs_python
 from feedbench.worker.rewriting.replay import RecordedChain
 from feedbench.worker.rewriting.samples import sample_of
@@ -121,7 +121,8 @@ def _with_effect(call: StageCall, dataset: Any, sample: Any) -> StageCall:
     if call.method == "filter":
         return replace(call, columns=columns.read_by(graph, before.element_spec))
     if call.method == "map":
-        return replace(call, columns=columns.passed_on_by(graph, before.element_spec, dataset.element_spec))
+        passed_on = columns.passed_on_by(graph, before.element_spec, dataset.element_spec)
+        return replace(call, columns=passed_on, elementwise=is_elementwise(graph))
     return call
 
 

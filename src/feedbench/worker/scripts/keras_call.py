@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from feedbench.model.pipeline import ARRAY_NAMES
-from feedbench.worker.inputs import Arrays
+from feedbench.worker.inputs import Arrays, ResidentCopy
 
 _DEFAULT_BATCH_SIZE = 32
 
@@ -24,7 +24,9 @@ class KerasCall:
         given_size = _count(self.keywords.pop("batch_size", None))
         if loop == "fit" and given_size and not self.keywords.get("validation_batch_size"):
             self.keywords["validation_batch_size"] = given_size
-        if _are_arrays(self.x):
+        if resident := getattr(self.x, "resident_data", None):
+            self.value = ResidentCopy(resident)
+        elif _are_arrays(self.x):
             self.value = Arrays(_as_arrays(part) for part in (self.x, *others) if part is not None)
             rows = tf.nest.flatten(self.value[0])[0].shape[0]
             self.batch_size = given_size or (math.ceil(rows / self.steps) if self.steps else _DEFAULT_BATCH_SIZE)
