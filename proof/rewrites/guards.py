@@ -33,7 +33,6 @@ PREDICATES = {
     "has_attributes_read": False,
 }
 """Functions that are guards as a whole, with the answer that allows a fix."""
-MOST_TESTS = 6
 SWITCH = """
 def _guard(name, refuses=True):
     import os
@@ -123,7 +122,7 @@ def main(parts: list[str]) -> None:
         refusing = tests_by_guard(source)
 
         def outcome(guard: str) -> str:
-            if not (tests := OF_WORKERS if guard.startswith("worker/") else refusing.get(guard, [])[:MOST_TESTS]):
+            if not (tests := OF_WORKERS if guard.startswith("worker/") else refusing.get(guard, [])):
                 return "it refuses in no test"
             return "" if pytest(source, ["-x", *tests], GUARD_OFF=guard) == 1 else "no test fails without it"
 

@@ -99,6 +99,7 @@ def test_a_fix_is_refused(fix, seen, context, reason):
         (SPE, {}, {"keras": KerasUse(1, by_batch="on_batch_end")}, "no callback acts on single batches"),
         (SPE, model(keras=2), {"keras": KerasUse(2)}, "has a known length"),
         (SPE, after("filter", stateful=True), {"keras": KerasUse(1)}, "the same number of batches"),
+        (SPE, {}, {"keras": KerasUse(2, unseen_call="fit at a.py:9")}, "which only some runs reach"),
         ("XLA", {}, {}, "XLA keeps"),
         ("cache", {}, {"keras": KerasUse(writes="np.save")}, "although the source has np.save"),
         ("cache", passes("order") | {"chain": Chain((SMALL_SHUFFLE,))}, {}, "only in part"),

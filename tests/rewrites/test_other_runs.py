@@ -20,6 +20,14 @@ from feedbench.model.rewrites import Chain, Site, StageCall
 from feedbench.worker.control_groups import room_in_groups, slurm_limit_bytes
 
 IMPORTS = "import functools, tensorflow as tf, numpy as np, other_library\n"
+JITTER = """
+STEPS = [tf.abs]
+def shake(x):
+    return tf.random.uniform([]) if FLAG else x
+def each(x):
+    for step in STEPS:
+        x = step(x)
+"""
 HELPER = """
 def make(training=False):
     ds = tf.data.Dataset.range(9).map(lambda x: x + 1)
@@ -102,11 +110,26 @@ def read(tmp_path):
         ),
         ("w = tf.Variable(1) if FLAG else 1\nds.map(lambda x: x * w)", Traits(variable=True)),
         ("args = parser.parse_args()\nds.map(lambda x: x * args.scale if FLAG else x)", Traits(branches=True)),
+        ("NAMES = []\nds.map(lambda row: {**row, **{n: row['a'] for n in NAMES}})", Traits(branches=True)),
+        ("ds.map(lambda row: [value for value in row.values()])", Traits()),
+        (
+            "def main(on=False):\n    ds.map(lambda x: tf.random.normal([]) if on else x)\nfire.Fire(main)",
+            Traits(branches=True, random=True),
+        ),
+        (
+            "@gin.configurable\ndef make(on=False):\n    ds.map(lambda x: tf.random.normal([]) if on else x)\nmake()",
+            Traits(branches=True, random=True),
+        ),
+        ("def make(w):\n    ds.map(lambda x: x * w)\nv = tf.Variable(1) if F else 1\nmake(v)", Traits(variable=True)),
+        (
+            "import jitter\nif FLAG:\n    jitter.STEPS.append(jitter.shake)\nds.map(jitter.each)",
+            Traits(branches=True, random=True),
+        ),
         ("KEY = 'a'\nds.map(lambda row: row[KEY])", Traits(branches=True)),
     ],
 )
 def test_a_functions_branches_count_whether_or_not_they_ran(read, source, expected):
-    program, stage = read(source, "map", jitter="def shake(x):\n    return tf.random.uniform([]) if FLAG else x")
+    program, stage = read(source, "map", jitter=JITTER)
     assert traits_of(Values(program), stage) == expected
 
 
@@ -148,6 +171,9 @@ def test_a_caller_in_another_file_counts(read):
         ("fit(tf.data.Dataset.list_files('*', FLAG))", "shuffle at train.py:2 may differ"),
         ("fit(tf.keras.utils.image_dataset_from_directory('a', **OPTIONS))", "takes arguments from"),
         (HELPER + "sets = {'a': make()}\nif FLAG:\n    sets['a'] = sets['a'].repeat()\nfit(sets['a'])", "what repeat"),
+        (HELPER + "fit(None if FLAG else make())", "does not show where"),
+        ("fit(tf.data.Dataset.range(9).shuffle(9).batch(2, drop_remainder=FLAG))", "drop_remainder at"),
+        (HELPER + "fit(tf.data.Dataset.zip(tuple(make(FLAG) for _ in R)))", "what shuffle"),
         ("sets = {}\nsets['a'] = load()\nfit(sets['a'])", "does not show where"),
     ],
 )
@@ -189,6 +215,8 @@ def test_a_dormant_branch_keeps_a_map_from_a_cache_and_from_a_batch_and_unexplai
         ("m.predict(b, steps=n // 8)", "has_other_limits", True),
         ("train = functools.partial(m.fit, steps_per_epoch=n)", "has_other_limits", True),
         ("m.fit(a, **more)", "has_other_limits", True),
+        ("keras.config.set_max_steps_per_epoch(5)", "has_other_limits", True),
+        ("m.predict(b)", "unseen_call", "predict at later.py:3"),
         ("tf.keras.utils.set_random_seed(1)", "seeded", True),
         ("", "options", ("jit_compile",)),
     ],
@@ -224,6 +252,23 @@ def test_a_file_counts_if_another_script_imports_it_beside_the_job(read):
     assert keras_use(program, Site("train.py", 2)).by_batch == "on_batch_end"
 
 
+@pytest.mark.parametrize(
+    ("source", "unseen"),
+    [
+        ("def main():\n    m.evaluate(a)\nif __name__ == '__main__':\n    main()", ""),
+        ("def tune():\n    m.fit(b)\nif FLAG:\n    tune()", "fit at train.py:4"),
+    ],
+)
+def test_a_call_of_keras_is_unseen_if_some_runs_leave_it_out(read, source, unseen):
+    program, _ = read("m.compile()\n" + source, "compile")
+    assert keras_use(program, Site("train.py", 2)).unseen_call == unseen
+
+
+def test_a_file_that_runs_the_job_counts_as_one_that_imports_it(read):
+    program, _ = read("m.compile()", "compile", tune="runpy.run_path('train.py')\nm.fit(a, steps_per_epoch=7)")
+    assert keras_use(program, Site("train.py", 2)).step_limits == (7,)
+
+
 SIMULATE = "def simulate():\n    np.save('rows', 1)\n"
 
 
@@ -232,12 +277,13 @@ SIMULATE = "def simulate():\n    np.save('rows', 1)\n"
     [
         ("for shard in R:\n    simulate()\nm.fit(a)\nopen('log', 'w')", ""),
         (
-            "class C:\n    def on_epoch_end(self):\n        m.save('b'), open('c'), open(log, 'a')\nm.fit(a)",
+            "class C:\n    def on_epoch_end(self):\n        model.save(), open('c'), open(log, 'a')\nm.fit(a)",
             "",
         ),
         ("class C:\n    def on_epoch_end(self, epoch):\n        if epoch == 5:\n            simulate()", "save()"),
         ("c = LambdaCallback(on_epoch_end=lambda *_: open('rows', mode='wb'))", "open()"),
         ("def train():\n    m.fit(a)\nfor _ in R:\n    train()\n    simulate()", "save()"),
+        ("def on_epoch_end():\n    Image.fromarray(mask).save(path)", "save()"),
         ("m.fit(a)\nif FLAG:\n    simulate()\nm.fit(a)", "save()"),
     ],
 )
@@ -250,7 +296,7 @@ def test_code_that_may_write_data_between_epochs_is_found(read, source, writes):
     ("source", "form"),
     [
         ("ds.map(lambda x: x - tf.reduce_mean(x, -1))", "as is"),
-        ("SCALE = 2\nds.map(lambda x: tf.abs(x / SCALE))", "as is"),
+        ("SCALE = 2\nds.map(lambda x: tf.abs(x / SCALE))", "vectorised"),
         ("AXIS = -1\nds.map(lambda x: x - tf.reduce_mean(x, AXIS))", "vectorised"),
         ("A = -1\ndef f(x, axis=A):\n    return tf.reduce_mean(x, axis)\nds.map(f)", "vectorised"),
         (

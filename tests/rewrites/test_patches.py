@@ -139,7 +139,12 @@ def test_a_cache_is_not_put_behind_what_another_caller_adds(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "source", ["ds = from_directory()\nnames = ds.class_names", "train, held_out = from_directory(str(path))"]
+    "source",
+    [
+        "ds = from_directory()\nnames = ds.class_names",
+        "train, held_out = from_directory(str(path))",
+        "ds = from_directory()\ndef report(data):\n    return data.class_names",
+    ],
 )
 def test_a_librarys_dataset_is_not_replaced_if_the_code_needs_it_as_it_is(tmp_path, source):
     (file := tmp_path / "train.py").write_text(source)
@@ -321,3 +326,9 @@ def test_a_helper_goes_below_the_magic_of_its_cell(tmp_path):
     (text,) = Patcher(chain, Program(tmp_path)).texts(batch_first(chain)).values()
     source = "".join(json.loads(text)["cells"][0]["source"])
     assert source.startswith("%%time\nimport tensorflow as tf\n") and "def vectorised" in source
+
+
+def test_a_map_does_not_go_behind_a_batch_that_another_run_leaves_out(tmp_path):
+    source = "size = 8\ntrain = source().map(parse)\nif size:\n    train = train.batch(size)\n"
+    with pytest.raises(Unpatchable, match="batched only under a condition"):
+        patched(tmp_path, source, batch_first)

@@ -58,6 +58,7 @@ def test_other_data_is_a_difference(old, new, problem):
         (run(counts={"the calls of A.on_batch_end": 8}), "the calls of A.on_batch_end would go from 1,000 to 8"),
         (replace(run(), uses=(), error="ValueError", ended_at="a.py:9"), "fails with ValueError at a.py:9"),
         (WholeRun((Use("predict", "a.py:3", {"x": data()}),), 0), "does not reach fit"),
+        (replace(run(counts={"the calls of A.on_batch_end": 1000}), frozen_stages=1), "would freeze a stage"),
         (replace(run(), uses=()), "reads data 0 times"),
         (run(caches=2, counts={"the calls of A.on_batch_end": 1000}), "also caches other data"),
     ],

@@ -310,3 +310,25 @@ ds = dataset().map(lambda x, y: (x, y[:, 0]))
 compiled().fit(ds.map(lambda x, y: ({function}, y)))
 """)
     assert job.planner.chain.calls[-1].elementwise == is_elementwise
+
+
+@pytest.mark.parametrize(
+    ("setting", "switch"),
+    [
+        ("parser.add_argument('--noise', action='store_true')\nNOISE = parser.parse_args().noise", "--noise"),
+        ("NOISE = False", "the other value of NOISE"),
+    ],
+    ids=["an option", "a constant"],
+)
+def test_the_whole_run_tries_each_switch_and_so_refuses_what_the_source_does_not_show(written, setting, switch):
+    job = written(f"""
+import argparse, operator
+parser = argparse.ArgumentParser()
+{setting}
+shift = operator.itemgetter(NOISE)
+ds = dataset().unbatch().map(lambda x, y: (x + 1, y))
+exec(shift(["", "ds = ds.map(lambda x, y: (x + tf.random.uniform([]), y))"]))
+compiled().fit(ds.map(lambda x, y: (x * 2, y)).shuffle(320).batch(8))
+""")
+    assert job.offers.verified(job.plan("cache")) is None
+    assert f"with {switch}, a new cache would freeze" in job.remedy("cache").reason

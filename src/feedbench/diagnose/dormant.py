@@ -5,8 +5,8 @@ from dataclasses import replace
 from feedbench.diagnose.patch.program import Program
 from feedbench.diagnose.patch.source_file import Unpatchable
 from feedbench.diagnose.patch.stage_calls import stages_of
-from feedbench.diagnose.patch.traits import TAKE_A_FUNCTION, Traits, traits_of
-from feedbench.diagnose.patch.values import Code, Values
+from feedbench.diagnose.patch.traits import Traits, traits_of
+from feedbench.diagnose.patch.values import TAKE_A_FUNCTION, Code, Values
 from feedbench.model.inspection import Inspection
 from feedbench.model.rewrites import REGROUPING, SELECTING, Chain, Effect, StageCall, strongest
 

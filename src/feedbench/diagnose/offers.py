@@ -32,7 +32,7 @@ class Offers:
         built = inspection.chain or Chain()
         sites = [site for site in (built.site, *(call.site for call in built.calls), _site_of_fit(prepared)) if site]
         try:
-            use = keras_use(program, compile_site, sites)
+            use = keras_use(program, compile_site, sites, _site_of_fit(prepared))
         except Unpatchable:
             use = KerasUse(seeded=True, writes="code that could not be read")
         chain = with_dormant_effects(inspection, program, use.seeded) if inspection.chain else None

@@ -17,3 +17,5 @@ class KerasUse:
     seeded: bool = False
     writes: str = ""
     """A call that may write a data file between two epochs."""
+    unseen_call: str = ""
+    """A call of Keras, besides the measured one, that only some runs reach."""

@@ -251,7 +251,9 @@ class Tuning:
 
     def _proof_text(self, plan: Plan) -> str:
         if not (proof := self._proof(plan)) or proof.problem:
-            passes = self._inspection.passes
+            passes, recipe = self._inspection.passes, plan.rewrite.recipe if plan.rewrite else Recipe()
+            if recipe.validation and not recipe.resident and recipe.steps == self._planner.original.recipe.steps:
+                return "Two whole validations gave the same examples, so one can be stored."
             if plan.stores and passes and not plan.replayed:
                 return f"Two whole passes gave the same {passes.repeats.examples:,} examples, so one can be stored."
             return ""

@@ -36,6 +36,17 @@ class Use:
 
 
 @dataclass(frozen=True)
+class Switch:
+    """Another way to run a script: with more arguments, or with the opposite value of a global constant."""
+
+    arguments: tuple[str, ...] = ()
+    constant: str = ""
+
+    def __str__(self) -> str:
+        return " ".join(self.arguments) or f"the other value of {self.constant}"
+
+
+@dataclass(frozen=True)
 class WholeRun:
     uses: tuple[Use, ...]
     caches: int
@@ -45,3 +56,6 @@ class WholeRun:
     ended_at: str = ""
     has_more_calls: bool = False
     """Whether the source has calls that train, evaluate or predict after that place."""
+    frozen_stages: int = 0
+    """How many stages before its caches are random or read a variable."""
+    switches: tuple[Switch, ...] = ()

@@ -67,6 +67,11 @@ class WorkerPool:
         finally:
             self._cutoff = before
 
+    @property
+    def seconds_left(self) -> float:
+        """Before the cutoff of `until`."""
+        return self._cutoff - time.monotonic()
+
     @contextmanager
     def sharing_a_worker(self) -> Iterator[None]:
         """Within the block, the jobs of one script on one side run in one process, so its set-up runs only once."""

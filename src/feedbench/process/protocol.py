@@ -472,6 +472,8 @@ class WholeRunJob(Job):
     group: int
     chance: int = 0
     """It is added to each seed of TensorFlow."""
+    flipped: str = ""
+    """A global constant that gets its opposite value."""
 
     @abstractmethod
     def run(self) -> WholeRun: ...

@@ -17,13 +17,15 @@ import tensorflow as tf
 
 from feedbench.model.pipeline import ARRAY_NAMES, KERAS_LOOPS
 from feedbench.model.rewrites import RESIDENT_FILE
-from feedbench.model.whole_run import Received, Use, WholeRun
+from feedbench.model.whole_run import Received, Switch, Use, WholeRun
 from feedbench.process.protocol import WholeRunJob
 from feedbench.worker import callbacks, file_cache, user_code
 from feedbench.worker.loaded_pipeline import enter
+from feedbench.worker.rewriting.facts import varying_stages
 from feedbench.worker.rewriting.received import received
 from feedbench.worker.scripts.later_calls import later_calls
 from feedbench.worker.scripts.main_module import MainModule
+from feedbench.worker.scripts.switches import record_options, with_constant_flipped
 
 _EPOCHS = 3
 _DATA = ("x", "validation_data")
@@ -34,7 +36,7 @@ class WholeRunner(WholeRunJob):
     def __post_init__(self) -> None:
         self._uses: list[Use] = []
         self._lines: Counter[str] = Counter()
-        self._caches = 0
+        self._caches = self._frozen_stages = 0
         self._is_inside = False
 
     def run(self) -> WholeRun:
@@ -43,26 +45,34 @@ class WholeRunner(WholeRunJob):
         file_cache.reset()
         main = MainModule(self.pipeline, self.pipeline.script)
         self._watch()
+        switches, ending = list[Switch](), WholeRun((), 0)
+        record_options(switches)
         try:
-            main.run(stop_at_guard=lambda: False)
+            main.run(lambda: False, lambda statements: with_constant_flipped(statements, self.flipped, switches))
         except BaseException as error:
             if not (isinstance(error, SystemExit) and not error.code):
                 frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
                 own = [frame for frame in frames if user_code.caller_of(frame) is frame] or frames
                 has_more = bool(later_calls(own[-1], main.files, repeats=False))
-                return WholeRun(
-                    tuple(self._uses), self._caches, type(error).__name__, user_code.calling_line(own[-1]), has_more
-                )
-        return WholeRun(tuple(self._uses), self._caches)
+                ending = WholeRun((), 0, type(error).__name__, user_code.calling_line(own[-1]), has_more)
+        return replace(
+            ending,
+            uses=tuple(self._uses),
+            caches=self._caches,
+            frozen_stages=self._frozen_stages,
+            switches=tuple(dict.fromkeys(switches)),
+        )
 
     def _watch(self) -> None:
         set_seed, cache = tf.random.set_seed, tf.data.Dataset.cache
         tf.random.set_seed = lambda seed: set_seed((seed or 0) + self.chance)
         tf.keras.utils.set_random_seed(1)
 
-        def counted_cache(*arguments: Any, **keywords: Any) -> Any:
+        def counted_cache(dataset: Any, *arguments: Any, **keywords: Any) -> Any:
             self._caches += not self._is_inside
-            return cache(*arguments, **keywords)
+            if not self._is_inside and tf.executing_eagerly():
+                self._frozen_stages += varying_stages(dataset)
+            return cache(dataset, *arguments, **keywords)
 
         tf.data.Dataset.cache = tf.autograph.experimental.do_not_convert(counted_cache)
         for loop in KERAS_LOOPS:

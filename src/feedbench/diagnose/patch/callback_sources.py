@@ -3,7 +3,6 @@
 import libcst as cst
 
 from feedbench.diagnose.patch.source_file import SourceFile
-from feedbench.diagnose.patch.traits import GROWING
 from feedbench.diagnose.patch.values import Code, Unknown, Values, last_name
 
 _BY_EPOCH = {
@@ -55,7 +54,12 @@ class _Follower:
         if last_name(node) == "None":
             return []
         if isinstance(node, cst.Name | cst.Attribute) and (definitions := self._values.definitions(code)):
-            return [*definitions, *_additions(code)]
+            added = [each for each in self._values.additions(code) if not isinstance(each.node, cst.Integer)]
+            # A name stands only for its last assignment, and `+=` keeps what it had before.
+            earlier = (
+                each for each in code.file.nodes(cst.Assign) if added and each.targets[0].target.deep_equals(node)
+            )
+            return [*definitions, *added, *(code.at(each.value) for each in earlier)]
         raise Unknown
 
     def _results(self, code: Code, call: cst.Call) -> list[Code]:
@@ -94,14 +98,3 @@ class _Follower:
         if not (definitions := self._values.definitions(code)):
             raise Unknown
         return definitions
-
-
-def _additions(code: Code) -> list[Code]:
-    """What the file adds to any list of that name, and what it had before a `+=`."""
-    file, name = code.file, last_name(code.node)
-    calls = (call for call in file.nodes(cst.Call) if last_name(call.func) in GROWING and call.args)
-    added = [call.args[-1].value for call in calls if last_name(getattr(call.func, "value", call)) == name]
-    if any(last_name(each.target) == name for each in file.nodes(cst.AugAssign)):
-        added += (each.value for each in file.nodes(cst.AugAssign) if last_name(each.target) == name)
-        added += (each.value for each in file.nodes(cst.Assign) if last_name(each.targets[0].target) == name)
-    return [Code(file, each) for each in added]

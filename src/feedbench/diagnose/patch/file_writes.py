@@ -9,13 +9,15 @@ from collections.abc import Iterable, Iterator, Sequence
 _TRAINING = ("fit", "train_on_batch", "GradientTape")
 _TAKE_A_HOOK = ("LambdaCallback", "LearningRateScheduler", "Thread", "Process")
 _WRITERS = re.compile(
-    r"(.*\.)?(TFRecordWriter|write_file|imwrite|imsave|save_img|savetxt|savez\w*|tofile|to_csv|to_parquet|write_text"
-    r"|write_bytes|copy(file|tree|2)|symlink|extractall|urlretrieve)"
-    r"|(np|numpy)\.save|(shutil|subprocess)\.\w+|os\.(rename|replace|system)|.*gfile\.(copy|rename)"
+    r"(?i)(.*\.)?(\w*(write|save|dump|export)\w*|to_?(file|csv|parquet|pickle|json|hdf)|copy(file|tree|2)|symlink\w*"
+    r"|extractall|urlretrieve|rename|unlink)|(shutil|subprocess)\.\w+|os\.(replace|remove|system)|.*gfile\.copy"
 )
 _OPENERS = ("open", "GFile")
-_OF_RESULTS = re.compile(r"(?<![a-z])(logs?|logfile|history|metrics?|loss(es)?)(?![a-z])")
-"""A call with such a word writes no training data."""
+_OF_RESULTS = re.compile(
+    r"(?<![a-z])(logs?|logfile|history|metrics?|loss(es)?|summary|savefig|stdout|stderr|tqdm)(?![a-z])"
+)
+_OF_A_MODEL = re.compile(r"(model|manager|checkpoint|ckpt)\w*\.(save|write|export)|save_(weights|model)|saved_model")
+"""A call that matches one of these two writes no training data."""
 
 
 def written_during_training(trees: Sequence[ast.AST]) -> str:
@@ -53,7 +55,9 @@ def _calls_from(roots: Iterable[ast.AST], functions: dict[str, list[ast.AST]]) -
 
 
 def _writes(call: ast.Call) -> bool:
-    if _OF_RESULTS.search(ast.unparse(call).lower()):
+    if _OF_RESULTS.search(ast.unparse(call).lower()) or _OF_A_MODEL.search(ast.unparse(call.func)):
+        return False
+    if _name_of(call.func) in ("write", "writerow", "writelines"):  # The call that opens the file decides.
         return False
     if _name_of(call.func) not in _OPENERS:
         return bool(_WRITERS.fullmatch(ast.unparse(call.func)))

@@ -8,6 +8,8 @@ from libcst import metadata
 from feedbench.diagnose.patch.source_file import SourceFile
 from feedbench.diagnose.patch.values import Code, Values
 
+_OF_KERAS_DATASETS = ("class_names", "file_paths")
+
 
 class Flow:
     def __init__(self, file: SourceFile, stages: Collection[cst.Call], values: Values) -> None:
@@ -49,7 +51,7 @@ class Flow:
         """Whether the code reads something such as `class_names` from the variable that gets the value."""
         parent = self._file.parent(value)
         names = [each.target for each in parent.targets] if isinstance(parent, cst.Assign) else []
-        return any(
+        return any(map(self._values.is_read, _OF_KERAS_DATASETS)) or any(
             any(attribute.value.deep_equals(name) for name in names)
             and getattr(self._file.parent(attribute), "func", None) is not attribute
             for attribute in self._file.nodes(cst.Attribute)

@@ -4,12 +4,15 @@ import ast
 import contextlib
 import re
 from collections.abc import Sequence
+from pathlib import Path
+
+import libcst as cst
 
 from feedbench.diagnose.patch.callback_sources import unread_callback
 from feedbench.diagnose.patch.file_writes import written_during_training
 from feedbench.diagnose.patch.program import Program
 from feedbench.diagnose.patch.source_file import Unpatchable
-from feedbench.diagnose.patch.values import Values
+from feedbench.diagnose.patch.values import Code, Values, last_name
 from feedbench.diagnose.program_facts import KerasUse
 from feedbench.model.pipeline import KERAS_LOOPS
 from feedbench.model.rewrites import Site
@@ -18,6 +21,7 @@ _STEP_LIMITS = ("steps_per_epoch", "validation_steps")
 """A library such as KerasTuner passes these on to `fit`."""
 _MOST_BY_PLACE = 3
 """The next argument of `predict` is `steps`."""
+_LOOP = re.compile(rf"\.({'|'.join(KERAS_LOOPS)})\(")
 _OPTIONS = ("steps_per_execution", "jit_compile")
 _BY_BATCH = re.compile(
     r"""on_\w*batch_(?:begin|end)|TerminateOnNaN|SwapEMAWeights|make_train_function|profile_batch"""
@@ -28,7 +32,9 @@ _HARMLESS = {"Callback", "LambdaCallback", "CSVLogger", "ProgbarLogger", "getLog
 _SEEDING = re.compile(r"set_seed|set_random_seed|from_seed|seed_everything|enable_op_determinism|TF_DETERMINISTIC_OPS")
 
 
-def keras_use(program: Program, compile_site: Site | None, input_sites: Sequence[Site] = ()) -> KerasUse:
+def keras_use(
+    program: Program, compile_site: Site | None, input_sites: Sequence[Site] = (), fit_site: Site | None = None
+) -> KerasUse:
     """`input_sites` are where the input is built. Raises Unpatchable."""
     texts = program.texts()
     by_path = {}
@@ -62,12 +68,25 @@ def keras_use(program: Program, compile_site: Site | None, input_sites: Sequence
         + bool(loops) * sum(name.endswith("_on_batch") for name in names)
         + sum(each.arg == "validation_data" for call in loops for each in call.keywords),
         step_limits=tuple(each.value for each in limits if isinstance(each, ast.Constant) and type(each.value) is int),
-        has_other_limits=is_passed_on or not all(isinstance(each, ast.Constant) for each in limits),
+        has_other_limits=is_passed_on
+        or "max_steps_per_epoch" in code.lower()
+        or not all(isinstance(each, ast.Constant) for each in limits),
         by_batch=next(iter(by_batch), ""),
         options=_written_options(program, compile_site, code),
+        unseen_call=_unseen_call(program, [path for path in by_path if _LOOP.search(texts[path])], fit_site),
         seeded=bool(_SEEDING.search(code)),
         writes=written_during_training([by_path[path] for path in with_the_input if path in by_path]),
     )
+
+
+def _unseen_call(program: Program, paths: Sequence[Path], measured: Site | None) -> str:
+    seen = program.file(program.path(measured.file)).calls_around(measured.file, measured.line) if measured else []
+    for file in map(program.file, paths):
+        calls = (call for call in file.nodes(cst.Call) if isinstance(call.func, cst.Attribute) and call not in seen)
+        for call in (each for each in calls if last_name(each.func) in KERAS_LOOPS):
+            if not Values(program).surely_runs(Code(file, call)):
+                return f"{last_name(call.func)} at {file.place_of(call)}"
+    return ""
 
 
 def _written_options(program: Program, site: Site | None, code: str) -> tuple[str, ...]:

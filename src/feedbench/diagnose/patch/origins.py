@@ -8,8 +8,8 @@ from dataclasses import dataclass, replace
 import libcst as cst
 
 from feedbench.diagnose.patch.source_file import Unpatchable, code_of
-from feedbench.diagnose.patch.traits import GROWING, traits_of
-from feedbench.diagnose.patch.values import Code, Unknown, Values, last_name
+from feedbench.diagnose.patch.traits import traits_of
+from feedbench.diagnose.patch.values import GROWING, Code, Unknown, Values, last_name
 
 _WITH_A_FUNCTION = {"map", "filter", "interleave", "flat_map"}
 _BY_POSITION = {"take", "skip", "shard", "batch", "padded_batch", "ragged_batch", "rebatch", "enumerate", "window"}
@@ -18,11 +18,12 @@ _OTHER_STAGES = {"shuffle", "repeat", "apply", "scan", "take_while", "rejection_
 _STAGES = {*_WITH_A_FUNCTION, *_BY_POSITION, *_NEUTRAL, *_OTHER_STAGES, "bucket_by_sequence_length", "group_by_window"}
 _KEEP_SHAPES = {"shuffle", "repeat", "take", "skip", "shard", "filter", "cache", "prefetch", "with_options"}
 _READERS = {"TFRecordDataset", "TextLineDataset", "FixedLengthRecordDataset"}
-_FIXED_SOURCES = {*_READERS, "from_tensor_slices", "from_tensors", "range"}
-_JOINING = {*_READERS, "zip", "sample_from_datasets", "choose_from_datasets"}
+_OF_VALUES = {"from_tensor_slices", "from_tensors", "range"}
+"""Any other call of a library may be given a dataset."""
+_FIXED_SOURCES = {*_READERS, *_OF_VALUES}
 _DECIDING = {"shuffle", "shuffle_files", "reshuffle_each_iteration", "num_epochs", "augment", "training", "is_training"}
 """Another value of such an argument may make each pass differ."""
-_BY_PLACE = {("list_files", 1): "shuffle", ("shuffle", 2): "reshuffle_each_iteration"}
+_BY_PLACE = {("list_files", 1): "shuffle", ("shuffle", 2): "reshuffle_each_iteration", ("batch", 1): "drop_remainder"}
 
 
 @dataclass(frozen=True)
@@ -45,13 +46,15 @@ def require_same_in_every_run(values: Values, dataset: Code, observed: Observed)
         origins.follow(dataset, joined=False)
     except (Unknown, RecursionError):
         raise Unpatchable(f"the source does not show where the dataset at {dataset.place} comes from") from None
+    is_shuffled = observed.shuffled or any(_name(stage) == "shuffle" for stage in origins.stages)
     for call in (*origins.stages, *origins.sources, *origins.joined):
         assert isinstance(call.node, cst.Call)
         for place, argument in enumerate(call.node.args):
             name = argument.keyword.value if argument.keyword else _BY_PLACE.get((_name(call), place), "")
             if argument.star and call in origins.sources and _name(call) not in _FIXED_SOURCES:
                 raise Unpatchable(f"{_name(call)} at {call.place} takes arguments from * or **, which may shuffle it")
-            if name in _DECIDING and values.test(call.at(argument.value)) is None:
+            is_deciding = name in _DECIDING or (name == "drop_remainder" and is_shuffled)
+            if is_deciding and values.test(call.at(argument.value)) is None:
                 raise Unpatchable(f"{name} at {call.place} may differ in another run, and a cache could freeze that")
     sources = {each.node: each for each in origins.sources}
     if len(sources) > 1 and (other := next((s for s in sources.values() if _name(s) not in _FIXED_SOURCES), None)):
@@ -131,11 +134,13 @@ class _Origins:
                 definitions = self._values.definitions(code)
             except Unknown:
                 definitions = []
-            if not definitions and not joined and last_name(node) != "None":
+            if not definitions and not joined:
                 raise Unknown
             self._follow_all([*definitions, *(self._assigned_items(code) if code.picks else [])], joined)
         elif not joined:
             raise Unknown
+        else:
+            self._follow_all([code.at(child) for child in node.children], joined)
 
     def _follow_all(self, codes: list[Code], joined: bool) -> None:
         for each in codes:
@@ -157,7 +162,8 @@ class _Origins:
                     raise Unknown
         else:
             (self.joined if joined else self.sources).append(plain)
-            self._follow_all(arguments if name in _JOINING else [], joined=True)
+            given = [plain.at(each.value) for each in call.args]
+            self._follow_all([] if name in _OF_VALUES else given, joined=True)
 
     @staticmethod
     def _assigned_items(container: Code) -> list[Code]:

@@ -54,6 +54,9 @@ class Program:
             paths += [other for other in project if _module_name(other) in imported and other not in paths]
         return paths
 
+    def is_loaded(self, file: SourceFile) -> bool:
+        return file.path in self._loaded
+
     def has_module(self, name: str) -> bool:
         return any(_module_name(path) == name for path in (*self._loaded, *self._project))
 
@@ -100,10 +103,11 @@ def _text_of(path: Path) -> str:
 
 @functools.lru_cache(maxsize=256)
 def _imports_in(text: str) -> set[str]:
-    """Every word of each import statement, also in the JSON of a notebook."""
+    """Every word of each statement that imports or runs a file, also in the JSON of a notebook."""
     statements = re.findall(
         r"""(?:^|["';]|\\n)\s*((?:from\s+[\w.]+\s+)?import\s+(?:\([^)]*\)|[\w., *]+))""", text, re.M
     )
+    statements += re.findall(r"(?:%run|run_path|run_module|import_module|exec\().*", text)
     return {word for statement in statements for word in re.findall(r"\w+", statement)} - {"from", "import", "as"}
 
 

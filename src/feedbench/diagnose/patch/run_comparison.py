@@ -32,6 +32,8 @@ def difference(old: WholeRun, new: WholeRun, new_caches: int) -> str | None:
                 return f"in {where}, {name} would go from {counts[0]:,} to {counts[1]:,}"
     if len(old.uses) != len(new.uses):
         return f"the patched program reads data {len(new.uses)} times, and the original {len(old.uses)} times"
+    if new.frozen_stages > old.frozen_stages:
+        return "a new cache would freeze a stage that is random or reads a variable"
     if new.caches - old.caches > new_caches:
         return "the patched program also caches other data, whose size is not known"
     return None

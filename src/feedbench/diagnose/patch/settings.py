@@ -35,6 +35,26 @@ def is_setting(values: Values, code: Code, depth: int = 0) -> bool:
     return all(is_setting(values, each, depth + 1) for each in definitions)
 
 
+def is_chosen(values: Values, code: Code, depth: int = 0) -> bool:
+    """Whether another run may take the value from another expression."""
+    node = code.node
+    if isinstance(node, cst.IfExp | cst.BooleanOperation | cst.Subscript) or depth > _DEEPEST:
+        return True
+    try:
+        if isinstance(node, cst.Call):
+            functions = (
+                each for each in values.definitions(code.at(node.func)) if isinstance(each.node, cst.FunctionDef)
+            )
+            parts = [
+                each.at(end.value) for each in functions for end in each.file.within(each.node, cst.Return) if end.value
+            ]
+        else:
+            parts = values.definitions(code)
+    except Unknown:
+        return False
+    return len(parts) > 1 or any(is_chosen(values, part, depth + 1) for part in parts)
+
+
 def _makes_a_setting(values: Values, code: Code, call: cst.Call, depth: int) -> bool:
     callee, name = code.at(call.func), last_name(call.func)
     if _MAKE_A_SETTING.fullmatch(name):

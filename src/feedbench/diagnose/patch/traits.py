@@ -7,14 +7,11 @@ from dataclasses import dataclass, field, replace
 
 import libcst as cst
 import numpy as np
-from libcst import matchers, metadata
+from libcst import metadata
 
-from feedbench.diagnose.patch.settings import is_setting
+from feedbench.diagnose.patch.settings import is_chosen, is_setting
 from feedbench.diagnose.patch.source_file import SourceFile, code_of
-from feedbench.diagnose.patch.values import Code, Unknown, Values, last_name
-
-TAKE_A_FUNCTION = ("map", "filter", "interleave", "flat_map", "apply")
-GROWING = ("add", "append", "extend", "insert", "update", "setdefault")
+from feedbench.diagnose.patch.values import TAKE_A_FUNCTION, Code, Unknown, Values, last_name
 
 _RANDOM = re.compile(
     r"random|^rand|shuffle|dropout|noise|^sample(_|$)|^(uniform|normal|choice|permutation|integers)$", re.IGNORECASE
@@ -34,7 +31,7 @@ _OF_VALUES = {
     *("set_shape", "get_shape", "as_list", "numpy", "lookup", "to_tensor", "merge_dims", "row_lengths", "convert"),
 }
 """The methods of tensors and of plain values."""
-_NO_OPERAND = matchers.Call() | matchers.Subscript()
+_CHOICES = (cst.Match, cst.For, cst.CompFor, cst.CompIf, cst.While, cst.ExceptHandler, cst.BooleanOperation)
 _SWITCHES = ("training", "is_training", "augment")
 
 
@@ -49,7 +46,7 @@ class Traits:
     rebound: bool = False
     """Whether it reads a name that is assigned more than once, so that it matters where it is traced."""
     has_settings: bool = field(default=False, compare=False)
-    """Whether it uses a value that another run may set, as anything but an operand."""
+    """Whether it uses a value that another run may set."""
     unknown: bool = False
     """Whether some of the code that it may run could not be read."""
 
@@ -152,17 +149,11 @@ class _Reader:
 
     def _read_additions(self, code: Code, in_branch: bool) -> None:
         """A list of layers may be filled under conditions."""
-        for call in code.file.nodes(cst.Call):
-            method = call.func
-            if (
-                isinstance(method, cst.Attribute)
-                and method.attr.value in GROWING
-                and method.value.deep_equals(code.node)
-            ):
-                runs = self._values.runs(code.at(call))
-                self.traits.branches |= runs is None
-                for argument in call.args if runs is not False else ():
-                    self.read_callable(code.at(argument.value), in_branch or runs is None)
+        for added in self._values.additions(code):
+            runs = self._values.runs(added) if added.file is code.file else None
+            self.traits.branches |= runs is None
+            if runs is not False:
+                self.read_callable(added, in_branch or runs is None)
 
     def _read(self, code: Code, in_branch: bool, follows: bool = False) -> None:
         """With `follows`, the value is built from callables, so each name in it may be one."""
@@ -183,16 +174,10 @@ class _Reader:
             self._read(code.at(node.body), in_branch)
         elif isinstance(node, cst.Subscript) and follows and self._holds_code(code.at(node.value)):
             self.read_callable(code, in_branch)
-        elif isinstance(node, cst.BinaryOperation | cst.Comparison):
-            had_settings = self.traits.has_settings
-            for child in node.children:
-                self._read(code.at(child), in_branch, follows)
-            # An operand is broadcast to a batch as it is to an example.
-            self.traits.has_settings &= had_settings or bool(matchers.findall(node, _NO_OPERAND))
         else:
-            is_counted = isinstance(node, cst.For) and re.fullmatch(r"range\([\d, ]+\)", code_of(node.iter))
-            is_choice = isinstance(node, cst.Match | cst.For | cst.While | cst.ExceptHandler) and not is_counted
-            self.traits.branches |= is_choice or (follows and isinstance(node, cst.BooleanOperation))
+            is_counted = isinstance(node, cst.For | cst.CompFor) and _is_fixed(self._values, code.at(node.iter))
+            is_choice = isinstance(node, _CHOICES) and not is_counted
+            self.traits.branches |= is_choice
             for child in node.children:
                 if not isinstance(child, cst.AssignTarget | cst.Annotation):
                     self._read(code.at(child), in_branch or is_choice, follows)
@@ -287,11 +272,23 @@ class _Reader:
         if any(not isinstance(each.node, cst.FunctionDef | cst.ClassDef) for each in definitions) or not definitions:
             self.traits.has_settings = True
             self.traits.branches |= isinstance(file.parent(node), cst.Index | cst.DictElement)  # It names a column.
-        is_chosen = len(definitions) > 1 or any(isinstance(each.node, cst.IfExp) for each in definitions)
-        self.traits.variable |= (in_branch or is_chosen) and not is_setting(self._values, code)
+        self.traits.variable |= (in_branch or is_chosen(self._values, code)) and not is_setting(self._values, code)
 
     def _is_inside(self, file: SourceFile, node: cst.CSTNode) -> bool:
         return not self._functions.isdisjoint(file.ancestors(node))
+
+
+def _is_fixed(values: Values, items: Code) -> bool:
+    """Whether a loop runs over literal numbers, or over the columns of the element."""
+    if re.fullmatch(r"range\([\d, ]+\)", text := code_of(items.node)):
+        return True
+    if not re.fullmatch(r"\w+\.(values|items|keys)\(\)", text):
+        return False
+    try:
+        values.definitions(items.at(items.file.within(items.node, cst.Name)[0]))
+    except Unknown:
+        return True
+    return False
 
 
 def _dotted(expression: cst.CSTNode) -> str:

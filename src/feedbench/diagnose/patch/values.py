@@ -15,6 +15,8 @@ from libcst import metadata
 from feedbench.diagnose.patch.program import Program
 from feedbench.diagnose.patch.source_file import SourceFile, code_of
 
+TAKE_A_FUNCTION = ("map", "filter", "interleave", "flat_map", "apply")
+GROWING = ("add", "append", "extend", "insert", "update", "setdefault")
 _LOOPS = (cst.For, cst.While, cst.BaseComp)
 _OF_A_TEST = (ast.Expression, ast.Compare, ast.BoolOp, ast.UnaryOp, ast.Name, ast.Constant, ast.Tuple, ast.List)
 _CALL_ONCE = ("run", "Fire")
@@ -65,6 +67,8 @@ class Values:
         found = [] if assignments else self._by_name(code, node.value)  # It comes from `import *`.
         for target in self._reaching(code, [each for each in assignments if isinstance(each, metadata.Assignment)]):
             found += self._assigned(code, target, node.value)
+        if any(isinstance(each.scope, metadata.GlobalScope) for each in assignments):
+            found += self._set_from_outside(code, node.value)
         return found
 
     def library_of(self, code: Code) -> str | None:
@@ -100,6 +104,10 @@ class Values:
             if any(re.search(rf"\b{name}\b", code_of(each)) for each in calls):
                 return True
         return False
+
+    def is_read(self, attribute: str) -> bool:
+        """Of any object, in any file."""
+        return any(re.search(rf"[.\"']{attribute}\b", text) for text in self._program.texts().values())
 
     def full_name(self, code: Code) -> list[str]:
         """The parts of a library's dotted name, with those that its import leaves out."""
@@ -243,17 +251,57 @@ class Values:
     def _passed(self, code: Code, parameter: cst.Param) -> Iterator[Code]:
         """By any caller. A function with no caller is one that feedbench calls, with arguments that may change."""
         function = code.file.parent(code.file.parent(parameter))
+        if getattr(function, "decorators", ()) and not _is_plainly_decorated(function):
+            raise Unknown  # Click, gin and Hydra pass arguments of their own.
         if not isinstance(function, cst.FunctionDef) or not (uses := self._program.uses_of(code.file, function)):
             raise Unknown
         for file, use in uses:
             if call := _call_of(file, use):
                 value = self.entered(Code(code.file, function), Code(file, call)).bound.get(parameter)
             else:
-                is_partial = code_of(getattr(file.parent(file.parent(use)), "func", use)).endswith("partial")
-                value = Code(code.file, parameter.default) if parameter.default and not is_partial else None
+                # Any other receiver, such as Fire or a thread, may pass its own arguments.
+                is_a_stage = last_name(getattr(file.parent(file.parent(use)), "func", use)) in TAKE_A_FUNCTION
+                value = Code(code.file, parameter.default) if parameter.default and is_a_stage else None
             if value is None:
                 raise Unknown
             yield value
+
+    def _set_from_outside(self, code: Code, name: str) -> Iterator[Code]:
+        """As by `transforms.prepare = other` in another file."""
+        for file in self._program.files_with(name, code.file):
+            for statement in file.nodes(cst.Assign):
+                if any(code_of(each.target).endswith(f"{code.file.path.stem}.{name}") for each in statement.targets):
+                    yield Code(file, statement.value, picks=code.picks)
+
+    def additions(self, code: Code) -> Iterator[Code]:
+        """What any file puts into a list or a dict of that name after making it."""
+        name = last_name(code.node)
+        for file in self._program.files_with(name, code.file):
+            here = code if file is code.file else Code(file, file.module)
+            for call in file.nodes(cst.Call):
+                if last_name(call.func) in GROWING and last_name(getattr(call.func, "value", call)) == name:
+                    yield from (here.at(argument.value) for argument in call.args)
+            statements: list[cst.Assign | cst.AugAssign] = [*file.nodes(cst.Assign), *file.nodes(cst.AugAssign)]
+            for statement in statements:
+                target = statement.targets[0].target if isinstance(statement, cst.Assign) else statement.target
+                if (isinstance(target, cst.Subscript) and last_name(target.value) == name) or (
+                    isinstance(statement, cst.AugAssign) and last_name(target) == name
+                ):
+                    yield here.at(statement.value)
+
+    def surely_runs(self, code: Code, depth: int = 0) -> bool:
+        """Whether every run of the job's own files reaches the node."""
+        if depth > _DEEPEST_CALLS or not self._program.is_loaded(code.file) or not self.runs(code):
+            return False
+        if any(isinstance(each, cst.Lambda) for each in code.file.ancestors(code.node)):
+            return False
+        function = code.file.function_of(code.node)
+        uses = self._program.uses_of(code.file, function) if function else []
+        return not function or (
+            bool(uses)
+            and all(_call_of(file, use) or _is_called_once(file, use) for file, use in uses)
+            and all(self.surely_runs(Code(file, use), depth + 1) for file, use in uses)
+        )
 
     def _by_name(self, code: Code, name: str, others_only: bool = False) -> list[Code]:
         """The functions and classes of that name in any file, and what is assigned to it."""
@@ -276,6 +324,10 @@ class Values:
 def last_name(expression: cst.CSTNode) -> str:
     name = expression.attr if isinstance(expression, cst.Attribute) else expression
     return name.value if isinstance(name, cst.Name) else ""
+
+
+def _is_plainly_decorated(function: Any) -> bool:
+    return all(re.match(r"tf\.|\w*(static|class)method", code_of(each.decorator)) for each in function.decorators)
 
 
 def _call_of(file: SourceFile, use: cst.CSTNode) -> cst.Call | None:

@@ -1,7 +1,10 @@
 """Checks a patch: that it builds the pipeline whose data was compared, and that the whole program does as before."""
 
+import contextlib
 import functools
+import itertools
 import math
+import time
 from dataclasses import replace
 
 from feedbench.diagnose.patch.placement import stores
@@ -10,11 +13,14 @@ from feedbench.diagnose.plan import Plan
 from feedbench.measure.prepared import PreparedPipeline
 from feedbench.model.pipeline import Access, Pipeline
 from feedbench.model.rewrites import Chain, Recipe
-from feedbench.model.whole_run import WholeRun
+from feedbench.model.whole_run import Switch, WholeRun
 from feedbench.process.protocol import RewriteJob, WholeRunJob
 from feedbench.process.worker_handle import OutOfTime, WorkerError, WorkerTimeout
 
 _EPOCH_S, _FEWEST_STEPS, _MOST_STEPS = 1.0, 8, 512
+_SWITCHES_S = 40.0
+"""No further switch is tried after this time, which keeps a whole diagnosis within four minutes."""
+_AS_GIVEN = Switch()
 
 
 class Unverified(Exception):
@@ -31,15 +37,36 @@ class WholeProgram:
         self._prepared, self._pipeline = prepared, replace(prepared.pipeline, access=Access())
         self._steps = min(max(round(_EPOCH_S / step_s), _FEWEST_STEPS), _MOST_STEPS)
         self._original = functools.cache(self._run_original)
+        self._tried: dict[Recipe, list[Switch]] = {}
 
     def difference(self, plan: Plan) -> str | None:
-        """Raises Unverified."""
+        """With the given arguments, and then with each switch of the script. Raises Unverified."""
+        assert plan.rewrite
+        old = self._original(_group_of(plan.rewrite.recipe), 0, _AS_GIVEN)
+        if problem := self._difference(plan, _AS_GIVEN):
+            return problem
+        if old.error and (old.has_more_calls or not old.uses):
+            raise Unverified(
+                f"the code after {old.ended_at} does not notice the change, since the shortened original ends there "
+                f"with {old.error}"
+            )
+        self._tried[plan.rewrite.recipe] = tried = []
+        until = time.monotonic() + min(_SWITCHES_S, self._prepared.pool.seconds_left / 3)
+        for switch in itertools.takewhile(lambda _: time.monotonic() < until, old.switches):
+            with contextlib.suppress(Unverified):  # The proof then names the switch as not tried.
+                if problem := self._difference(plan, switch):
+                    return f"with {switch}, {problem}"
+                run = self._original(_group_of(plan.rewrite.recipe), 0, switch)
+                tried += [switch] if run.uses and not (run.error and run.has_more_calls) else []
+        return None
+
+    def _difference(self, plan: Plan, switch: Switch) -> str | None:
         assert plan.rewrite
         recipe = plan.rewrite.recipe
         group = _group_of(recipe)
-        old = self._original(group, 0)
+        old = self._original(group, 0, switch)
         try:
-            new = self._run(replace(self._pipeline, patched=plan.patched), group, 0)
+            new = self._run(replace(self._pipeline, patched=plan.patched), group, 0, switch)
         except WorkerTimeout as error:
             raise Unverified(
                 f"the patched program does as the original, which was not shown ({error.summary})"
@@ -50,34 +77,38 @@ class WholeProgram:
         problem = difference(old, new, new_caches)
         keeps_results = "jit_compile" not in dict(recipe.compile) and not recipe.resident  # It draws its own order.
         if not problem and keeps_results and any(changed_results(old, new)):
-            problem = result_difference(old, new, self._original(group, 1))
-        if not problem and old.error and (old.has_more_calls or not old.uses):
-            raise Unverified(
-                f"the code after {old.ended_at} does not notice the change, since the shortened original ends there "
-                f"with {old.error}"
-            )
+            return result_difference(old, new, self._original(group, 1, switch))
         return problem
 
     def proof(self, recipe: Recipe) -> str:
         """For a recipe in which `difference` has found none."""
-        if not (old := self._original(_group_of(recipe), 0)).error:
-            return "The original and the patched script both ran to their end, shortened, and did the same."
-        return (
-            f"The original and the patched script, shortened, did the same up to {old.ended_at}, where the original "
-            f"stops with {old.error}. No call that trains, evaluates or predicts follows."
-        )
+        old, tried = self._original(_group_of(recipe), 0, _AS_GIVEN), self._tried[recipe]
+        text = "The original and the patched script both ran to their end, shortened, and did the same."
+        if old.error:
+            text = (
+                f"The original and the patched script, shortened, did the same up to {old.ended_at}, where the "
+                f"original stops with {old.error}. No call that trains, evaluates or predicts follows."
+            )
+        text += f" They also did the same with {'; '.join(map(str, tried))}." if tried else ""
+        left = [switch for switch in old.switches if switch not in tried]
+        return text + (f" Only the source was read for {'; '.join(map(str, left))}." if left else "")
 
-    def _run_original(self, group: int, chance: int) -> WholeRun:
+    def _run_original(self, group: int, chance: int, switch: Switch) -> WholeRun:
         try:
-            return self._run(self._pipeline, group, chance)
+            return self._run(self._pipeline, group, chance, switch)
         except WorkerError as error:
             raise Unverified(
                 f"the later code does not notice the change, which was not shown ({error.summary})"
             ) from None
 
-    def _run(self, pipeline: Pipeline, group: int, chance: int) -> WholeRun:
-        steps = math.ceil(self._steps / group) * group
-        with self._prepared.pool.job(self._prepared.side, WholeRunJob, pipeline, steps, group, chance) as worker:
+    def _run(self, pipeline: Pipeline, group: int, chance: int, switch: Switch) -> WholeRun:
+        assert pipeline.script
+        pipeline = replace(pipeline, script=replace(pipeline.script, args=(*pipeline.script.args, *switch.arguments)))
+        steps = math.ceil((self._steps if switch == _AS_GIVEN else _FEWEST_STEPS) / group) * group
+        job = self._prepared.pool.job(self._prepared.side, WholeRunJob, pipeline, steps, group, chance, switch.constant)
+        with job as worker:
+            if switch != _AS_GIVEN:  # It may start a server, or work on far more data.
+                worker.timeout_s = _SWITCHES_S / 2
             return worker.job.run()
 
 

@@ -46,14 +46,19 @@ def draws(graph: Any) -> bool:
 
 def effect_of(graph: Any, results: Callable[[Sequence[int]], list[Any]], count: int) -> Effect:
     """`results` calls the function on those of `count` elements. Only that can show what Python code does."""
+    effect = effect_of_ops(graph)
+    if runs_python(graph) and effect != "state":
+        return strongest((effect, python_effect(results, count) if count > 1 else "state"))
+    return effect
+
+
+def effect_of_ops(graph: Any) -> Effect:
     effects: list[Effect] = ["pure"]
     for name in op_types(graph) - {*_PYTHON}:
         if _RANDOM.fullmatch(name):
             effects.append("random")
         elif tf_compat.is_stateful_op(name) and not _HARMLESS.fullmatch(name):
             effects.append("reads" if _READING.fullmatch(name) else "state")
-    if runs_python(graph) and "state" not in effects:
-        effects.append(python_effect(results, count) if count > 1 else "state")
     return strongest(effects)
 
 

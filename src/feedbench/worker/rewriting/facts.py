@@ -18,7 +18,7 @@ from feedbench.worker.dataset_graph import DatasetGraph
 from feedbench.worker.fingerprints import hash_of, leaves_of
 from feedbench.worker.rewriting import columns
 from feedbench.worker.rewriting.batch_forms import batch_form, is_elementwise
-from feedbench.worker.rewriting.effects import draws, effect_of, python_effect, runs_python
+from feedbench.worker.rewriting.effects import draws, effect_of, effect_of_ops, python_effect, runs_python
 from feedbench.worker.rewriting.replay import RecordedChain
 from feedbench.worker.rewriting.samples import sample_of
 from feedbench.worker.tally import size_of
@@ -223,6 +223,18 @@ def order_of(graph: DatasetGraph) -> Order | None:
                 return None
             orders.append("within batches" if "batch" in after else "groups" if in_groups else "elements")
     return max(orders, key=get_args(Order).index)
+
+
+def varying_stages(dataset: Any) -> int:
+    """Those that no cache follows, and whose graph draws random numbers or has state. Python code is not run."""
+    graph = DatasetGraph(dataset)
+    return sum(
+        node.stateful
+        and node.kind in ("map", "filter", "interleave", "flat_map")
+        and "cache" not in kinds_after(graph.nodes, index)
+        and effect_of_ops(tf_compat.stage_graph(stage)) != "pure"
+        for index, (node, stage) in enumerate(zip(graph.nodes, graph.datasets, strict=True))
+    )
 
 
 def _order_of_files(dataset: Any) -> Order | None:

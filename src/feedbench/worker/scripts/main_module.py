@@ -30,10 +30,12 @@ class MainModule:
         self.files = [name for name, _ in self._sources]
         """The script, or the cells of the notebook."""
 
-    def run(self, stop_at_guard: Callable[[], bool]) -> None:
+    def run(self, stop_at_guard: Callable[[], bool], edit: Callable[[list[ast.stmt]], None] | None = None) -> None:
         """`stop_at_guard` is asked before `if __name__ == "__main__":`, and after each cell."""
         flags = 0
         for name, statements in self._pieces(self._sources):
+            if edit:
+                edit(statements)
             code = compile(ast.Module(statements, []), name, "exec", flags, dont_inherit=True)
             flags = code.co_flags & __future__.annotations.compiler_flag
             exec(code, vars(self.module))
