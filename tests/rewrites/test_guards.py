@@ -28,6 +28,7 @@ CASE = case_with(steps=100, examples=3200, payload_bytes=10**9, epoch_s=1.0, val
 SITE = Site("train.py", 1)
 SPE, RESIDENT = "steps_per_execution", "resident data"
 SMALL_SHUFFLE = StageCall("shuffle", SITE, "", number=10, reshuffles=True)
+WHOLE_SHUFFLE = replace(SMALL_SHUFFLE, number=3200)
 GENERATOR = (FOUND.nodes[0], Node("generator", 0, -2))
 
 
@@ -53,6 +54,11 @@ def after(kind, **facts):
 
 def passes(change):
     return {"passes": replace(FOUND.passes, change=change)}
+
+
+def shuffled(*later, **changes):
+    calls = (StageCall(each, SITE, "") if isinstance(each, str) else each for each in later)
+    return passes("order") | {"chain": Chain((replace(WHOLE_SHUFFLE, **changes), *calls))}
 
 
 def plan(fix, seen, steps=None, loop="fit", **context):
@@ -102,7 +108,11 @@ def test_a_fix_is_refused(fix, seen, context, reason):
         (SPE, {}, {"keras": KerasUse(2, unseen_call="fit at a.py:9")}, "which only some runs reach"),
         ("XLA", {}, {}, "XLA keeps"),
         ("cache", {}, {"keras": KerasUse(writes="np.save")}, "although the source has np.save"),
-        ("cache", passes("order") | {"chain": Chain((SMALL_SHUFFLE,))}, {}, "only in part"),
+        ("cache", shuffled(number=10), {}, "only in part"),
+        ("cache", shuffled(StageCall("batch", SITE, "", drops_rows=True)), {}, "changes only the order"),
+        ("cache", shuffled("take", "batch"), {}, "changes only the order"),
+        ("cache", shuffled("batch", "map"), {}, "changes only the order"),
+        ("cache", {"chain": Chain((StageCall("repeat", SITE, ""),))}, {}, "repeats the data more often"),
         ("cache", {}, {"steps": 100}, "always has 100 steps"),
         ("cache", {"nodes": GENERATOR}, {}, "the same result in every epoch"),
         ("prefetch", {"nodes": GENERATOR}, {"loop": "step"}, "the training steps just before it"),
@@ -120,7 +130,14 @@ def test_a_fix_is_unsafe(fix, seen, context, assumption):
 
 def test_the_same_fixes_are_safe_without_those_conditions():
     plans = [plan(fix, {}, loop=loop, keras=KerasUse(1)) for fix, loop in ((SPE, "fit"), ("cache", "fit"))]
-    assert [(each.reason, each.assumptions) for each in plans] == [(None, ())] * 2
+    plans.append(plan("cache", shuffled("map", "batch")))
+    assert [(each.reason, each.assumptions) for each in plans] == [(None, ())] * 3
+
+
+def test_a_cache_of_the_batches_is_unsafe_behind_a_shuffled_list_of_files():
+    seen = replace(FOUND, **passes("order"), chain=Chain(head_order="groups"))
+    planner = Planner(CASE, seen, FixContext(Pipeline("a:b", "a:c"), "fit"))
+    assert "only in part" in planner.cache_of_the_batches(planner.original).assumptions[0]
 
 
 def test_a_validation_cache_needs_whole_validations_and_is_unsafe_behind_python():
@@ -166,6 +183,11 @@ def test_an_inner_cache_is_refused(chain, room, reason):
     [
         (with_a_cache, chain_of(stage("map", python=True)), "the same result"),
         (with_a_cache, chain_of(stage("map"), stage("shuffle"), head_order="groups"), "only in part"),
+        (
+            with_a_cache,
+            chain_of(stage("shuffle", number=2), stage("apply"), head=2, head_order="elements"),
+            "only in part",
+        ),
         (functools.partial(with_a_cache, writes="open"), chain_of(stage("map")), "the data files stay the same"),
         (moves.parallel_calls, chain_of(stage("map", effect="reads", stateful=True)), "some steps earlier"),
         (moves.select_first, chain_of(stage("map", python=True), stage("take")), "depends on an earlier one"),

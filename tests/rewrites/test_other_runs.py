@@ -318,9 +318,19 @@ def test_no_map_behind_a_branch_gets_a_batch(read):
     assert not with_dormant_effects(Inspection(chain=Chain(calls)), program, seeded=False).calls[1].batch_form
 
 
-@pytest.mark.parametrize(("size", "is_full"), [("len(files)", True), ("64", True), ("args.buffer", False)])
-def test_a_shuffle_whose_buffer_is_an_argument_is_not_replaced(read, size, is_full):
-    program, fit = read(f"fit(tf.data.Dataset.range(9).shuffle({size}))", "fit")
+@pytest.mark.parametrize(
+    ("stages", "is_full"),
+    [
+        ("shuffle(len(files))", True),
+        ("shuffle(buffer_size=x.shape[0])", True),
+        ("shuffle(64)", False),
+        ("shuffle(args.buffer)", False),
+        ("shuffle(len(files) // args.parts)", False),
+        ("repeat(args.passes).shuffle(len(files))", False),
+    ],
+)
+def test_a_shuffle_is_replaced_only_if_its_buffer_is_written_as_the_size_of_the_data(read, stages, is_full):
+    program, fit = read(f"fit(tf.data.Dataset.range(9).{stages})", "fit")
     with contextlib.nullcontext() if is_full else pytest.raises(Unpatchable, match="may be smaller"):
         observed = Observed(fit.file.nodes(cst.Call), shuffled=True)
         require_same_in_every_run(Values(program), fit.at(fit.node.args[0].value), observed)

@@ -332,3 +332,18 @@ compiled().fit(ds.map(lambda x, y: (x * 2, y)).shuffle(320).batch(8))
 """)
     assert job.offers.verified(job.plan("cache")) is None
     assert f"with {switch}, a new cache would freeze" in job.remedy("cache").reason
+
+
+@pytest.mark.parametrize(("drop_remainder", "is_safe"), [(False, True), (True, False)])
+def test_shuffled_batches_are_not_cached_if_another_batch_size_would_drop_examples(written, drop_remainder, is_safe):
+    job = written(f"""
+def slow(row):
+    return tf.reduce_sum(tf.sin(row + tf.zeros([5000, 1])), 0), row[:1]
+def make(x):
+    return tf.data.Dataset.from_tensor_slices(x).shuffle(len(x)).map(slow)
+x = np.arange(64 * 16, dtype="float32").reshape(64, 16)
+train = make(x).batch(32, drop_remainder={drop_remainder})
+test = make(x[:8]).batch(4)
+compiled().fit(train)
+""")
+    assert job.is_for_the_patch("cache of the batches") == is_safe

@@ -142,12 +142,12 @@ def _write_patch(case: Case, file: Path | None, unsafe: bool) -> str:
         return "\nTo check a diff on the whole program, and get it as a file, add --patch FILE.\n" if helpful else ""
     if not (patch := next((remedy for remedy in helpful if remedy.is_patch), None)):
         old = f" {file} is from an earlier run." if file.is_file() else ""
-        is_unsafe = any(remedy.assumptions for remedy in helpful) and not unsafe
-        why = (
-            "each change that helps rests on an assumption. If it holds, add --unsafe-fixes"
-            if is_unsafe
-            else "no change to the source was shown to help"
-        )
+        if any(remedy.assumptions for remedy in helpful) and not unsafe:
+            why = "each change that helps rests on an assumption. If it holds, add --unsafe-fixes"
+        elif any(remedy.helps for remedy in case.remedies):
+            why = "the fixes that help could not be made into one. Apply a fix by hand, if its notes allow that"
+        else:
+            why = "no change to the source was shown to help"
         return plain(f"No patch was written, since {why}.{old}").join("\n\n")
     files.write_text(file, patch.diff, errors="surrogateescape")
     return plain(f"Wrote the patch. Apply it in this folder with: git apply -p1 {shlex.quote(str(file))}").join("\n\n")

@@ -18,6 +18,7 @@ from feedbench.diagnose.rewrites.caching import (
     PYTHON_IS_PURE,
     Room,
     with_files_assumed,
+    with_shuffles_assumed,
     with_size,
 )
 from feedbench.diagnose.rewrites.lines import lines_to_paste, new_order, only_appends
@@ -195,11 +196,13 @@ class Planner:
         rewrite = with_size(replace(rewrite, stores=True), self._payload, self._examples, "in memory")
         rewrite = rewrite.assuming(f"an epoch always has {self._steps:,} steps") if self._steps_given else rewrite
         rewrite = with_files_assumed(rewrite, self._context.keras.writes)
-        buffers = (call.number or 0 for call in self.chain.calls if call.reshuffles)
-        if change != "none" and (
-            self.chain.head_order == "groups" or any(0 < each < self._examples for each in buffers)
-        ):
+        if change != "none" and self.chain.head_order == "groups":
             rewrite = rewrite.assuming(FULL_SHUFFLE_IS_THE_SAME)
+        if any(call.method == "repeat" for call in self.chain.calls) and not self._steps_given:
+            rewrite = rewrite.assuming("no run repeats the data more often, which would make the cache larger")
+        rewrite = with_shuffles_assumed(
+            rewrite, self.chain.calls, self._steps if change == "batch-order" else self._examples
+        )
         return rewrite.assuming(PYTHON_IS_PURE) if self._runs_python else rewrite
 
     def _threads(self, count: int, base: Rewrite) -> Rewrite:

@@ -8,10 +8,10 @@ from feedbench.model.errors import FeedbenchError
 
 FIXES = {
     "batch-first": ("batch first",),
-    "select-first": ("filter first", "shard first", "take first", "skip first"),
+    "select-first": ("select first", "filter first", "shard first", "take first", "skip first"),
     "shuffle-first": ("shuffle first",),
     "parallel-calls": ("parallel calls",),
-    "threads": ("8 threads", "32 threads"),
+    "threads": ("threads", "8 threads", "32 threads"),
     "parallel-reads": ("parallel reads",),
     "cache": ("cache", "cache on disk", "cache of the batches"),
     "validation-cache": ("validation cache",),
@@ -38,6 +38,10 @@ class Selection:
 
     def allows(self, *names: str) -> bool:
         return self.left_out.isdisjoint(names)
+
+    def asks_for(self, name: str) -> bool:
+        """Whether `--fixes` names it, so that its user wants to know even why it is of no use."""
+        return bool(self.left_out) and self.allows(name)
 
 
 def selection_of(texts: Iterable[str], unsafe: bool) -> Selection:

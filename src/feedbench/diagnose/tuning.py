@@ -113,7 +113,12 @@ class Tuning:
 
     def remedies(self) -> tuple[Remedy, ...]:
         """Helpful fixes come first, by speed-up, and unmeasured fixes come last."""
-        found = {plan.name: Remedy(plan.name, reason=plan.reason, applies=plan.applies) for plan in self._refused}
+        found = {
+            plan.name: Remedy(
+                plan.name, reason=plan.reason, applies=plan.applies or self._selection.asks_for(plan.name)
+            )
+            for plan in self._refused
+        }
         for trials in self._trials:
             for plan, remedy in trials.remedies().items():
                 if remedy.speedup or plan in trials.refused or plan.name not in found:

@@ -2,7 +2,7 @@
 
 import contextlib
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
 import libcst as cst
@@ -23,6 +23,8 @@ _OF_VALUES = {"from_tensor_slices", "from_tensors", "range"}
 _FIXED_SOURCES = {*_READERS, *_OF_VALUES}
 _DECIDING = {"shuffle", "shuffle_files", "reshuffle_each_iteration", "num_epochs", "augment", "training", "is_training"}
 """Another value of such an argument may make each pass differ."""
+_SIZE_OF_THE_DATA = re.compile(r"len\([\w.]+\)|[\w.]+\.(cardinality\(\)|shape\[0\]|UNKNOWN_CARDINALITY)")
+_ADD_ELEMENTS = {"repeat", "flat_map", "interleave", "unbatch", "concatenate"}
 _BY_PLACE = {("list_files", 1): "shuffle", ("shuffle", 2): "reshuffle_each_iteration", ("batch", 1): "drop_remainder"}
 
 
@@ -37,6 +39,8 @@ class Observed:
     python: bool = False
     order_matters: bool = True
     """If so, and the data is shuffled, the patch shuffles it again behind the cache."""
+    any_buffer: bool = False
+    """Whether the fix is unsafe already, since it assumes that a full shuffle may replace a partial one."""
 
 
 def require_same_in_every_run(values: Values, dataset: Code, observed: Observed) -> None:
@@ -60,11 +64,16 @@ def require_same_in_every_run(values: Values, dataset: Code, observed: Observed)
     if len(sources) > 1 and (other := next((s for s in sources.values() if _name(s) not in _FIXED_SOURCES), None)):
         raise Unpatchable(f"the data comes from {other.place} only under a condition, and a cache could freeze it")
     shuffled = observed.shuffled or (not observed.order_matters and any(_name(s) == "shuffle" for s in origins.stages))
-    for stage in origins.stages:
+    for place, stage in enumerate(origins.stages):
         if stage.node not in observed.calls and not _is_harmless(values, stage, observed, shuffled):
             raise Unpatchable(f"a cache could freeze what {_name(stage)} at {stage.place} does in another run")
         if _name(stage) == "shuffle" and observed.shuffled and observed.order_matters:
-            _require_a_full_shuffle(values, stage)
+            if not values.runs(stage):
+                raise Unpatchable(
+                    f"the shuffle at {stage.place} runs only under a condition, and a new one would always"
+                )
+            if not observed.any_buffer:
+                _require_a_full_buffer(stage, earlier=origins.stages[place + 1 :])
 
 
 def require_no_other_stage(values: Values, dataset: Code, observed: Observed) -> None:
@@ -78,14 +87,12 @@ def require_no_other_stage(values: Values, dataset: Code, observed: Observed) ->
         raise Unpatchable(f"in another run, {_name(choice[0])} at {choice[0].place} may give examples of other shapes")
 
 
-def _require_a_full_shuffle(values: Values, stage: Code) -> None:
+def _require_a_full_buffer(stage: Code, earlier: Sequence[Code]) -> None:
     """The patch shuffles all examples again behind the cache, in every run."""
     assert isinstance(stage.node, cst.Call)
-    if not values.runs(stage):
-        raise Unpatchable(f"the shuffle at {stage.place} runs only under a condition, and a new one would always")
-    for size in [each.value for each in stage.node.args if not each.keyword or each.keyword.value == "buffer_size"][:1]:
-        if values.test(stage.at(size)) is None and not re.search(r"(?i)\blen\(|cardinality|shape\[0", code_of(size)):
-            raise Unpatchable(f"the buffer of the shuffle at {stage.place} may be smaller in another run")
+    sizes = (code_of(each.value) for each in stage.node.args if not each.keyword or each.keyword.value == "buffer_size")
+    if not _SIZE_OF_THE_DATA.fullmatch(next(sizes, "")) or any(_name(each) in _ADD_ELEMENTS for each in earlier):
+        raise Unpatchable(f"in another run, the buffer of the shuffle at {stage.place} may be smaller than the data")
 
 
 def _is_harmless(values: Values, stage: Code, observed: Observed, shuffled: bool) -> bool:

@@ -113,7 +113,7 @@ class Patcher:
     def _fit_on_fixed_data(self, recipe: Recipe) -> Located:
         fit, place = self._argument_of_fit("x")
         if self._chain.site or self._chain.calls:  # It is a dataset.
-            observed = replace(self._observed, shuffled=recipe.resident != "as given")
+            observed = replace(self._observed, shuffled=recipe.resident != "as given", any_buffer=True)
             require_same_in_every_run(self._values, Code(fit.file, fit.node.args[place].value), observed)
         return fit
 
@@ -161,7 +161,11 @@ class Patcher:
 
     @property
     def _observed(self) -> Observed:
-        return Observed({each.node for each in self._stages}, python=self._chain.head_runs_python)
+        return Observed(
+            {each.node for each in self._stages},
+            python=self._chain.head_runs_python,
+            any_buffer=self._chain.head_order == "groups",
+        )
 
     def _source(self, recipe: Recipe) -> Located:
         if not (site := self._chain.site):

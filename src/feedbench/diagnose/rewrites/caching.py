@@ -1,12 +1,12 @@
 """Places a cache after the last stage that gives the same in each epoch, with shuffles and random maps behind it."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from feedbench.diagnose.rewrites import helpers
 from feedbench.diagnose.rewrites.moves import bytes_before, call_of, can_append
 from feedbench.diagnose.rewrites.rewrite import Rewrite, new_step
-from feedbench.model.rewrites import REGROUPING, Chain, Place, Recipe, Step
+from feedbench.model.rewrites import REGROUPING, Chain, Place, Recipe, StageCall, Step
 from feedbench.report.numbers import size
 
 _HEADROOM = 2.0
@@ -15,6 +15,7 @@ _BYTES_PER_ELEMENT = 500
 """What a cache in memory needs for each element, beside its data."""
 PYTHON_IS_PURE = "the Python code that makes the cached data gives the same result in every epoch"
 FULL_SHUFFLE_IS_THE_SAME = "a shuffle of all examples may replace one that mixes them only in part"
+_SAME_AFTER_A_SHUFFLE = ("shuffle", "map", "filter", "batch", "cache", "prefetch", "with_options", "assert_cardinality")
 _BY_POSITION = ("shard", "take", "skip", "batch", *REGROUPING)
 
 
@@ -109,9 +110,24 @@ def _described(chain: Chain, rewrite: Rewrite, place: _Place, room: Room, where:
     rewrite = with_files_assumed(rewrite, room.writes)
     if chain.head_order == "groups":
         rewrite = rewrite.assuming(FULL_SHUFFLE_IS_THE_SAME)
+    if chain.head_order != "fixed":
+        rewrite = with_shuffles_assumed(rewrite, chain.calls[: chain.head], room.elements or 0)
     calls = (call_of(chain, step) for step in place.before)
     if chain.head_runs_python or any(call and call.python for call in calls):
         return rewrite.assuming(PYTHON_IS_PURE)
+    return rewrite
+
+
+def with_shuffles_assumed(rewrite: Rewrite, calls: Sequence[StageCall], elements: int) -> Rewrite:
+    """The user's `calls` come before a new cache, so a shuffle of all that it holds replaces their shuffles."""
+    shuffled = calls[next((index for index, call in enumerate(calls) if call.reshuffles), len(calls)) :]
+    if any(call.reshuffles and 0 < (call.number or 0) < elements for call in shuffled):
+        rewrite = rewrite.assuming(FULL_SHUFFLE_IS_THE_SAME)
+    batch = next((index for index, call in enumerate(shuffled) if call.method == "batch"), len(shuffled))
+    if any(call.drops_rows or call.method not in _SAME_AFTER_A_SHUFFLE for call in shuffled) or any(
+        call.method in ("map", "filter") and not call.elementwise for call in shuffled[batch:]
+    ):
+        rewrite = rewrite.assuming("with any data and batch size, the shuffle changes only the order of the examples")
     return rewrite
 
 

@@ -19,6 +19,13 @@ _LEAST_GAIN = 1.15
 _LEAST_GAIN_OF_AN_OPTION = 1.3
 _CLEAR_GAIN, _TIMINGS = 2.0, 3
 _OF_MAPS = (moves.select_first, moves.batch_first, moves.parallel_calls, moves.more_threads)
+_NO_PLACE: dict[moves.Move, tuple[str, str]] = {
+    moves.select_first: ("select first", "no shard, filter, take or skip can pass the maps before it in every run"),
+    moves.batch_first: ("batch first", "no map directly before batch is known to take a whole batch in every run"),
+    moves.parallel_calls: ("parallel calls", "each map has state, or runs in parallel already"),
+    moves.more_threads: ("threads", "no map runs Python code without state"),
+    moves.parallel_reads: ("parallel reads", "no serial reader of several files is directly followed by a shuffle"),
+}
 
 
 class Trier(Protocol):
@@ -105,7 +112,10 @@ class Search:
         return not proof.problem
 
     def _improved(self, base: Rewrite, move: moves.Move, allowed: Callable[[Rewrite], bool]) -> Rewrite:
-        return self._best_of(base, list(filter(allowed, move(self._chain, base))), _LEAST_GAIN)
+        if not (candidates := list(move(self._chain, base))) and base is self.original:
+            name, reason = _NO_PLACE[move]
+            self.refused.setdefault(name, (reason, False))
+        return self._best_of(base, list(filter(allowed, candidates)), _LEAST_GAIN)
 
     def _best_of(self, base: Rewrite, candidates: Sequence[Rewrite], least_gain: float) -> Rewrite:
         gains = {each: self._gain(base, each) for each in candidates}
