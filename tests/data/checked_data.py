@@ -55,3 +55,16 @@ def model():
     network = tf.keras.Sequential([tf.keras.Input((2,)), tf.keras.layers.Dense(1)])
     network.compile("sgd", "mse")
     return network
+
+
+def joined_columns():
+    return tf.data.Dataset.from_tensor_slices((tf.ones([64, 4]), tf.ones([64, 4]))).map(lambda x, g: x * g).batch(8)
+
+
+def separate_columns():
+    rows = tf.data.Dataset.from_tensor_slices((tf.ones([64, 4]), tf.ones([64, 4])))
+    return rows.map(lambda x, y: (x * 2, y)).batch(8)
+
+
+def rare_rows_come_last():
+    return tf.data.Dataset.range(64).filter(lambda number: number >= 32).batch(32, drop_remainder=True)

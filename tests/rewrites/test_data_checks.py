@@ -6,7 +6,7 @@ import pytest
 
 from feedbench.diagnose.rewrites.rewrite import new_step
 from feedbench.model.rewrites import Chain
-from feedbench.process.protocol import RewriteJob
+from feedbench.process.protocol import InspectionJob, RewriteJob
 from feedbench.process.worker_handle import WorkerError
 from support.diagnosed import pipeline_in
 
@@ -66,3 +66,15 @@ def test_validation_data_is_not_cached(pool, side, name, reason):
 
 def test_validation_data_that_is_only_shuffled_may_be_cached(pool, side):
     assert validation_of(pool, side, "sound").examples == 64
+
+
+@pytest.mark.parametrize(("name", "form"), [("joined_columns", "vectorised"), ("separate_columns", "as is")])
+def test_a_map_that_joins_two_columns_is_vectorised_since_their_ranks_may_change(pool, side, name, form):
+    with pool.job(side, InspectionJob, pipeline_in("checked_data.py", name, None)) as worker:
+        call = worker.job.chain(1.0).calls[0]
+    assert (call.batch_form, call.elementwise) == (form, form == "as is")
+
+
+def test_the_size_of_a_cache_does_not_depend_on_what_the_first_rows_pass(pool, side):
+    with pool.job(side, RewriteJob, pipeline_in("checked_data.py", "rare_rows_come_last", None)) as worker:
+        assert worker.job.cache_bytes(Chain(worker.job.outline()).unchanged, 64) == 64 * 8

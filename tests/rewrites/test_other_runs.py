@@ -55,6 +55,7 @@ def read(tmp_path):
     [
         ("x = np.random.rand(3)\nds.map(lambda i: tf.gather(x, i))", Traits()),
         ("def f(x):\n    return tf.image.random_crop(x) if FLAG else x\nds.map(f)", Traits(branches=True, random=True)),
+        ("ds.map(lambda x: tf.nn.uniform_candidate_sampler(x) if FLAG else x)", Traits(branches=True, random=True)),
         ("def f(x):\n    return x / 2 if FLAG else x\nds.map(f)", Traits(branches=True)),
         ("def f(x):\n    return other_library.f(x) if FLAG else x\nds.map(f)", Traits(branches=True, unknown=True)),
         ("def f(x, on):\n    return tf.random.normal([]) if on else x\nds.map(lambda x: f(x, False))", Traits()),
@@ -169,6 +170,10 @@ def test_a_caller_in_another_file_counts(read):
         (HELPER + "ds = make()\nif FLAG:\n    ds = other_library.mix(ds)\nfit(ds)", "only under a condition"),
         ("fit(tf.data.Dataset.list_files('*', shuffle=FLAG))", "shuffle at train.py:2 may differ"),
         ("fit(tf.data.Dataset.list_files('*', FLAG))", "shuffle at train.py:2 may differ"),
+        ("fit(tf.data.TFRecordDataset(tf.data.Dataset.list_files('*')))", "list_files at train.py:2 shuffles more"),
+        ("fit(tf.data.TFRecordDataset(tf.data.Dataset.list_files('*', shuffle=False)))", None),
+        ("fit(tf.keras.utils.image_dataset_from_directory('a'))", "shuffles more data"),
+        ("fit(tfds.load('mnist', shuffle_files=True))", "shuffles more data"),
         ("fit(tf.keras.utils.image_dataset_from_directory('a', **OPTIONS))", "takes arguments from"),
         (HELPER + "sets = {'a': make()}\nif FLAG:\n    sets['a'] = sets['a'].repeat()\nfit(sets['a'])", "what repeat"),
         (HELPER + "fit(None if FLAG else make())", "does not show where"),

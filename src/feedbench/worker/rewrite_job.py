@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import math
 import time
 from dataclasses import replace
 from typing import Any
@@ -61,8 +62,11 @@ class Rewriting(RewriteJob):
         return sum(times) / len(times)
 
     def cache_bytes(self, recipe: Recipe, elements: int) -> float | None:
-        first = functools.partial(sample_of, self._chain, recipe, self._chain.source, shuffled=False)
-        return held_bytes(first, elements, _LONGEST_SIZING_S)
+        calls = outline(self._chain)
+        kept = (calls[step.origin] for step in recipe.steps[self._chain.head :] if step.origin is not None)
+        rows = math.prod(call.number or 1 for call in kept if "batch" in call.method)
+        dataset = sample_of(self._chain, recipe, self._chain.source, elements, shuffled=False)
+        return held_bytes(dataset, math.ceil(elements / rows), _LONGEST_SIZING_S)
 
     def validation_data(self) -> ValidationData:
         if not isinstance(self._validation, tf.data.Dataset):

@@ -25,6 +25,7 @@ _DECIDING = {"shuffle", "shuffle_files", "reshuffle_each_iteration", "num_epochs
 """Another value of such an argument may make each pass differ."""
 _SIZE_OF_THE_DATA = re.compile(r"len\([\w.]+\)|[\w.]+\.(cardinality\(\)|shape\[0\]|UNKNOWN_CARDINALITY)")
 _ADD_ELEMENTS = {"repeat", "flat_map", "interleave", "unbatch", "concatenate"}
+_SHUFFLE_BY_DEFAULT = re.compile(r"list_files|\w+_from_directory|make_(csv|batched_features|tf_record)_dataset")
 _BY_PLACE = {("list_files", 1): "shuffle", ("shuffle", 2): "reshuffle_each_iteration", ("batch", 1): "drop_remainder"}
 
 
@@ -53,13 +54,17 @@ def require_same_in_every_run(values: Values, dataset: Code, observed: Observed)
     is_shuffled = observed.shuffled or any(_name(stage) == "shuffle" for stage in origins.stages)
     for call in (*origins.stages, *origins.sources, *origins.joined):
         assert isinstance(call.node, cst.Call)
+        shuffles = bool(_SHUFFLE_BY_DEFAULT.fullmatch(_name(call)))
         for place, argument in enumerate(call.node.args):
             name = argument.keyword.value if argument.keyword else _BY_PLACE.get((_name(call), place), "")
+            shuffles = bool(values.test(call.at(argument.value))) if name in ("shuffle", "shuffle_files") else shuffles
             if argument.star and call in origins.sources and _name(call) not in _FIXED_SOURCES:
                 raise Unpatchable(f"{_name(call)} at {call.place} takes arguments from * or **, which may shuffle it")
             is_deciding = name in _DECIDING or (name == "drop_remainder" and is_shuffled)
             if is_deciding and values.test(call.at(argument.value)) is None:
                 raise Unpatchable(f"{name} at {call.place} may differ in another run, and a cache could freeze that")
+        if shuffles and observed.order_matters and not observed.shuffled:  # This run had only one file, or one batch.
+            raise Unpatchable(f"{_name(call)} at {call.place} shuffles more data, and a cache would freeze that order")
     sources = {each.node: each for each in origins.sources}
     if len(sources) > 1 and (other := next((s for s in sources.values() if _name(s) not in _FIXED_SOURCES), None)):
         raise Unpatchable(f"the data comes from {other.place} only under a condition, and a cache could freeze it")

@@ -14,7 +14,9 @@ from feedbench.diagnose.patch.source_file import SourceFile, code_of
 from feedbench.diagnose.patch.values import TAKE_A_FUNCTION, Code, Unknown, Values, last_name
 
 _RANDOM = re.compile(
-    r"random|^rand|shuffle|dropout|noise|^sample(_|$)|^(uniform|normal|choice|permutation|integers)$", re.IGNORECASE
+    r"random|^rand|shuffle|dropout|noise|^sample(d?_|$)|sampler|^fractional_"
+    r"|^(uniform|normal|choice|permutation|integers|initializers|nce_loss|skipgrams|timestamp)$",
+    re.IGNORECASE,
 )
 """For the names of a library's functions. The user's own functions are read."""
 _PYTHON = ("py_function", "numpy_function", "py_func")

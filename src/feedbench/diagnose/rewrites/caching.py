@@ -139,7 +139,7 @@ def with_files_assumed(rewrite: Rewrite, writes: str, place: Place = "input") ->
 def with_size(rewrite: Rewrite, total: float, examples: int, where: str, place: Place = "input") -> Rewrite:
     each = f"about {size(total / max(examples, 1))} {where} for each example"
     name = {"validation": "validation cache", "fit": "copy"}.get(place, "cache")
-    caution = f"The {name} keeps {each}, and {size(total)} for the data that was measured."
+    caution = f"The {name} keeps {each}, and up to {size(total)} for the data that was measured."
     return rewrite.then("", caution=caution).remarking(
         f"Prepare the data once. The {name.split()[-1]} keeps {each}.", place
     )

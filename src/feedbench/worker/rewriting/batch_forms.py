@@ -51,7 +51,7 @@ def batch_form(sample: Any, mapped: Any, effect: Effect) -> BatchForm | None:
                     return _looped(form, sample, of_batch)
                 continue
             together = sample.batch(_COPIES).map(of_batch)
-            if form == "as is" and _mixes_examples(tf_compat.map_function(together)[1]):
+            if form == "as is" and (_joins_columns(graph) or _mixes_examples(tf_compat.map_function(together)[1])):
                 continue
             # Batches of two sizes, since a size that equals one of an example's axes can hide a wrong broadcast.
             if not any(difference(list(mapped.batch(rows)), list(sample.batch(rows).map(of_batch))) for rows in (7, 2)):
@@ -65,9 +65,13 @@ def is_elementwise(graph: Any) -> bool:
     arguments = {tensor.op for tensor in tf_compat.graph_arguments(graph)}
     ranks = {tensor.shape.rank for op in _needed_ops(graph) for tensor in op.outputs if op.type != "Const"}
     # An operand of another rank would be broadcast across the examples.
-    return None not in ranks and all(
-        op in arguments or (op.type in _ELEMENTWISE and len(set(map(_rank_of_data, op.inputs)) - {None}) <= 1)
-        for op in _needed_ops(graph)
+    return (
+        None not in ranks
+        and not _joins_columns(graph)
+        and all(
+            op in arguments or (op.type in _ELEMENTWISE and len(set(map(_rank_of_data, op.inputs)) - {None}) <= 1)
+            for op in _needed_ops(graph)
+        )
     )
 
 
@@ -111,6 +115,14 @@ def _draws_for_each_example(sample: Any, mapped: Any, graph: Any, of_batch: Any)
 
 def _varying_columns(batches: Any) -> list[bool]:
     return [len({hash_of(row) for row in column}) > 1 for column in leaves_of(next(iter(batches)))]
+
+
+def _joins_columns(graph: Any) -> bool:
+    """In another run, the columns may have other ranks, and one would then be broadcast across the examples."""
+    columns = {tensor.op: {tensor.ref()} for tensor in tf_compat.graph_arguments(graph)}
+    for op in graph.get_operations():
+        columns.setdefault(op, set()).update(*(columns.get(tensor.op, ()) for tensor in op.inputs))
+    return any(len(columns[op]) > 1 and op.type != "IdentityN" for op in _needed_ops(graph))
 
 
 def _mixes_examples(graph: Any) -> bool:
