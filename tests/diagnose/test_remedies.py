@@ -1,6 +1,5 @@
 """Which remedies are offered and what is made of their timings, on recorded observations; and one real trial."""
 
-import time
 from dataclasses import replace
 
 import numpy as np
@@ -9,7 +8,7 @@ import pytest
 from feedbench.diagnose.fix_context import FixContext
 from feedbench.diagnose.gains import remedy_from, speedups
 from feedbench.diagnose.plan import Plan
-from feedbench.diagnose.trials import Clock, Trials
+from feedbench.diagnose.trials import Budget, Trials
 from feedbench.model.pipeline import Pipeline
 from feedbench.model.rewrites import Chain, Site, StageCall
 from support.diagnosed import examine, pipeline_in, plans_of
@@ -108,9 +107,9 @@ def test_lines_that_fail_or_do_other_work_are_not_offered_and_cost_no_other(pool
     examined = examine(pool, side, pipeline_in("real_life.py", "endless_float64", "recorder", steps=7))
     resident = examined.plans()["resident data"]
     bad = [Plan("fails", "raise ValueError('no')\n"), Plan("cheats", "dataset = dataset.unbatch().batch(2)\n")]
-    clock = Clock(aim=0.0, deadline=time.monotonic() + 600)
+    budget = Budget(aim=0.0, deadline=pool.host.now() + 600)
 
-    trials = Trials(examined.measurement, examined.case, clock)
+    trials = Trials(examined.measurement, examined.case, budget)
     trials.run(examined.found, [resident, *bad], print)
     tried = list(trials.remedies().values())
 

@@ -54,10 +54,8 @@ def test_required_dali_fails_them_instead(run):
 
 
 @pytest.fixture
-def requiring_a_gpu(tmp_path):
-    runner = Runner(MeasureOptions(project=tmp_path, require=frozenset({"gpu"})), print)
-    runner.pool.close()
-    return runner
+def requiring_a_gpu(pool, tmp_path):
+    return Runner(pool, MeasureOptions(project=tmp_path, require=frozenset({"gpu"})), print)
 
 
 def test_a_required_gpu_fails_even_a_case_that_could_do_without(requiring_a_gpu, pool, side):

@@ -94,8 +94,7 @@ def test_a_kept_profile_shows_the_copies(one_gpu, tmp_path):
 
 def test_a_required_gpu_must_also_give_its_readings(machine, one_gpu, tmp_path):
     machine.shows(*[nvml.MIG] * 3)
-    runner = Runner(MeasureOptions(project=tmp_path, require=frozenset({"gpu"})), print)
-    runner.pool.close()
+    runner = Runner(one_gpu[0], MeasureOptions(project=tmp_path, require=frozenset({"gpu"})), print)
     measurement = surveyed(*one_gpu, KNOWN)
     measurement.count_copies()
     measurement.time(SamplingPlan(1, 1))

@@ -21,14 +21,20 @@ def sides(repository):
 def test_the_working_tree_is_judged_against_a_commit_with_no_baseline(repository, seconds, status, outcome):
     repository.write("tests/seeded.py", f"seconds = {seconds}")
     repository.write("tests/test_unit.py", "def test_unit(): open('unit ran', 'w').close()")
-    done = repository.pytest(AGAINST, "--feedbench-budget=7s")
+    done = repository.pytest(AGAINST)
     assert done.returncode == status, done.output
     reference, ours = sides(repository)
     assert (reference["side"], ours["side"]) == ("git:main", "working tree")
     assert ours["verdicts"]["epoch_s"]["outcome"] == outcome
-    assert repository.interleaved() == [{"case": TEST, "budget_s": 7}]
     assert (repository.root / "unit ran").exists()
     assert [path.name for path in (repository.root / "reports").iterdir()] == ["versus.json"]
+
+
+@pytest.mark.parametrize(("noise", "least_s", "most_s"), [(0.003, 0, 20), (0.2, 24, 30)])
+def test_rounds_go_on_until_the_verdict_is_clear_or_the_budget_is_spent(repository, noise, least_s, most_s):
+    repository.commit("the noise", f"noise = {noise}")
+    done = repository.pytest(AGAINST, "--feedbench-budget=30s")
+    assert least_s < repository.interleaved()[-1] <= most_s, done.output
 
 
 def test_defaults_for_a_stored_comparison_and_an_unusable_store_do_no_harm(repository):

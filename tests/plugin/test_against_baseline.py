@@ -5,6 +5,7 @@ import shlex
 import pytest
 
 from feedbench.compare.judge.confirmation import OUTSIDE, confirmed
+from feedbench.compare.sampling import FEWEST_PROCESSES
 from feedbench.model.runs import Case
 from feedbench.model.verdict import Verdict
 from feedbench.plugin.command_line import rewritten, suite_arguments
@@ -58,8 +59,9 @@ def test_every_case_is_interleaved_within_its_own_budget(repository):
     repository.commit("harmless")
     assert repository.pytest("--feedbench-confirm").returncode == 0
     assert repository.interleaved() == []
-    assert repository.pytest(BASELINE, "--feedbench-budget=9s").returncode == 0
-    assert [each["budget_s"] for each in repository.interleaved()] == [9] * 12
+    assert repository.pytest(BASELINE, "--feedbench-budget=1s").returncode == 0
+    assert len(repository.interleaved()) == 12 * FEWEST_PROCESSES
+    assert {case["verdicts"]["epoch_s"]["basis"] for case in repository.cases().values()} == {"turns"}
 
 
 def test_with_the_same_software_it_runs_only_on_other_hardware(known):

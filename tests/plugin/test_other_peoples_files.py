@@ -42,7 +42,7 @@ def test_runs_are_kept_beside_them(shared):
     shared.write("tests/test_feed.py", TEST)
     assert "feedbench-latest.json is written in its place" in unblamed(shared.pytest()).output
     assert "Saved as 0001_first" in unblamed(shared.pytest("--benchmark-save=first")).output
-    assert "Compared 8 metrics" in unblamed(shared.pytest("--benchmark-compare")).output
+    assert "Compared 11 metrics" in unblamed(shared.pytest("--benchmark-compare")).output
     for command in (["accept"], ["compare", "first", "latest", "--json=out.json"], ["report"]):
         unblamed(shared.feedbench(*command), status=0)
     assert "feedbench" in (shared.root / "reports" / "feedbench-report.html").read_text()

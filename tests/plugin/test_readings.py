@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from feedbench.measure import machine
+from feedbench.process import machine
 from feedbench.process.system import core_share
 from support.knobs import outcomes
 from support.measuring import DATA

@@ -1,4 +1,4 @@
-"""A user's project in a temporary folder, in which pytest and feedbench run as real subprocesses."""
+"""A user's project in a temporary folder, in which pytest and feedbench run in processes of their own."""
 
 import json
 import os
@@ -7,6 +7,8 @@ import subprocess
 import sys
 import textwrap
 from pathlib import Path
+
+from support.forked import run_module
 
 ROOT = Path(__file__).resolve().parents[2]
 
@@ -31,16 +33,25 @@ class Project:
         shutil.copy(ROOT / "tests" / "data" / "pipelines.py", self.root)
 
     def use_seeded_workers(self):
-        """Tests then call `feed("seeded.py:input")`: see support/seeded_workers.py."""
-        self.env |= {"PYTEST_PLUGINS": "support.seeded_workers", "PYTHONPATH": str(ROOT / "tests")}
+        """Tests then call `feed("seeded.py:input")`: see support/simulation.py."""
+        self.env |= {"PYTEST_PLUGINS": "support.simulation", "PYTHONPATH": str(ROOT / "tests")}
         self.write("tests/seeded.py", "")
         return self
 
     def pytest(self, *args, **options):
-        return self.run(sys.executable, "-m", "pytest", "-p", "no:cacheprovider", *args, **options)
+        return self._module("pytest", "-p", "no:cacheprovider", *args, **options)
 
     def feedbench(self, *args, **options):
-        return self.run(sys.executable, "-m", "feedbench", *args, **options)
+        return self._module("feedbench", *args, **options)
+
+    def _module(self, module, *args, env=None, cwd=None, timeout=600, **options):
+        """With simulated workers, the imports would take most of the time, so a fork saves them."""
+        sets_up_python = any(name.startswith(("PYTHON", "LC_", "LANG")) for name in env or ())
+        if "PYTEST_PLUGINS" not in self.env or sets_up_python or options:
+            return self.run(sys.executable, "-m", module, *args, env=env, cwd=cwd, timeout=timeout, **options)
+        done = run_module(module, list(map(str, args)), cwd or self.root, self.env | (env or {}), timeout)
+        done.output = done.stdout + done.stderr
+        return done
 
     def run(self, *command, env=None, cwd=None, timeout=600, encoding="utf-8"):
         """The result's `output` holds both streams."""

@@ -1,4 +1,4 @@
-"""A user's project in git, with seeded workers that support sides."""
+"""A user's project in git, for comparisons between commits."""
 
 import json
 import os
@@ -21,8 +21,8 @@ class Repository(Project):
         self.git("init", "--initial-branch=main")
 
     def use_seeded_sides(self):
-        """One test, whose pipeline is steered by tests/seeded.py: see support/seeded_sides.py."""
-        self.use_seeded_workers().env["PYTEST_PLUGINS"] = "support.seeded_sides"
+        """One test, whose pipeline is steered by tests/seeded.py: see support/simulated_jobs.py."""
+        self.use_seeded_workers()
         self.write("tests/test_feed.py", 'def test_input(feed): feed("seeded.py:input")')
         self.commit("start")
         return self
@@ -57,5 +57,6 @@ class Repository(Project):
         return folder
 
     def interleaved(self):
-        """The case and the budget of each interleaved measurement so far."""
-        return list(map(json.loads, self._log.read_text().splitlines())) if self._log.exists() else []
+        """The simulated seconds at which each round ended, in runs that had a side besides the working tree."""
+        workers = map(json.loads, self._log.read_text().splitlines() if self._log.exists() else ())
+        return [worker["ended_s"] for worker in workers if worker["side"] not in ("today", "working tree")]

@@ -19,9 +19,7 @@ pytestmark = pytest.mark.tensorflow
 def test_sides_read_again_only_if_they_disagree(pool, side, tmp_path, monkeypatch, name, further_reads):
     reads, read = [], prepared.read_in_new_process
     monkeypatch.setattr(prepared, "read_in_new_process", lambda *arguments: reads.append(1) or read(*arguments))
-    runner = Runner(MeasureOptions(project=tmp_path), print)
-    runner.pool.close()
-    runner.pool = pool
+    runner = Runner(pool, MeasureOptions(project=tmp_path), print)
     request = Request(Case("case"), pipeline(name, loop="step"))
     _, second = measure_interleaved(runner, request, [side, replace(side, label="other")], (), 1.0, 1)
     assert len(reads) == further_reads

@@ -23,7 +23,7 @@ from feedbench.model.quantities import parse_duration
 from feedbench.model.runs import Case, Size, Suite, with_output
 from feedbench.model.side import Side
 from feedbench.plugin.settings import find_python
-from feedbench.process.pool import MOST_DEVICES
+from feedbench.process.pool import MOST_DEVICES, WorkerPool
 from feedbench.process.worker_handle import Timeout, WorkerError
 from feedbench.report.text import plain, plain_lines
 from feedbench.store import files
@@ -97,9 +97,9 @@ def run(args: argparse.Namespace) -> int:
     python = find_python(args.python, here)
     timeout = Timeout(max(budget_s, _SET_UP_TIMEOUT_S if request.pipeline.script else _LEAST_TIMEOUT_S), "--budget")
     options = MeasureOptions(project=project_of(here), suite=suite, timeout=timeout)
-    runner = Runner(options, lambda text: print(text, file=sys.stderr, flush=True))
     try:
-        with runner.pool:
+        with WorkerPool(suite.devices, timeout) as pool:
+            runner = Runner(pool, options, lambda text: print(text, file=sys.stderr, flush=True))
             diagnosis = diagnose(
                 runner,
                 Side("diagnose", python),

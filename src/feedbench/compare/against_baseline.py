@@ -2,7 +2,6 @@
 
 import re
 import sys
-import time
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -25,6 +24,7 @@ from feedbench.model.progress import ProgressCallback
 from feedbench.model.reading import Measured, Unavailable
 from feedbench.model.runs import Case, Hardware
 from feedbench.model.side import Side
+from feedbench.process.pool import WorkerPool
 from feedbench.store.store import Store
 
 BUILT_IN_PLANS = {
@@ -41,9 +41,12 @@ _CASE_S = 25.0
 
 
 class BaselineGate:
-    def __init__(self, settings: Settings, cases: int, say: ProgressCallback, add_findings: AddFindings) -> None:
+    def __init__(
+        self, pool: WorkerPool, settings: Settings, cases: int, say: ProgressCallback, add_findings: AddFindings
+    ) -> None:
         self._add_findings = add_findings
-        self.runner = Runner(settings, say)
+        self.runner = Runner(pool, settings, say)
+        self._now = pool.host.now
         self.reference: Reference | None = None
         self.settings = settings
         self._cases = cases
@@ -84,7 +87,7 @@ class BaselineGate:
     def measure(self, request: Request) -> list[Case]:
         if refused := self.runner.check_requirements(request, self._side):
             return [self.judged(refused)]
-        begun, began = self._head_start.begun, time.monotonic()
+        begun, began = self._head_start.begun, self._now()
         try:
             if self.settings.disabled:
                 return [self._first_steps(request, self.runner.measurement(request, self._side))]
@@ -93,7 +96,7 @@ class BaselineGate:
             )
             if isinstance(measurement, FeedbenchError):
                 raise measurement
-            case = self._measure_case(request, measurement, time.monotonic() - began)
+            case = self._measure_case(request, measurement, self._now() - began)
         except FeedbenchError as error:
             case = self.judged(self.runner.failed(request, error))
         begun.pop(request.case.id, None)
@@ -130,7 +133,7 @@ class BaselineGate:
             quickly = request.built_in and "verdict" not in self.settings.require
             return may_have_regressed(judged(), self._cases if quickly else 1)
 
-        sampler = Sampler(measure_process)
+        sampler = Sampler(measure_process, self._now)
         sampler.rounds = len(measurement.timers)
         screen(sampler, plan.processes, self.settings.processes is not None, spent_s)
         case, began = judged(), sampler.clock()

@@ -2,7 +2,6 @@
 
 import functools
 import math
-import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
@@ -47,7 +46,8 @@ def measure_interleaved(
 ) -> list[Case]:
     """Returns one case per side, judged against the first side's. A side that cannot run drops out."""
     runner.pool.warm_up(*sides)
-    deadline, heartbeat = time.monotonic() + budget_s, Heartbeat(runner.say)
+    now = runner.pool.host.now
+    deadline, heartbeat = now() + budget_s, Heartbeat(runner.say)
     dropped = {side: refused for side in sides if (refused := runner.check_requirements(request, side))}
     active: dict[Side, Measurement] = {}
 
@@ -100,10 +100,10 @@ def measure_interleaved(
                 break
             except SideFailed as failure:
                 drop(failure.side, failure.error)
-        heartbeat(f"{request.case.id}: {sampler.rounds + 1} rounds, {max(0, deadline - time.monotonic()):.0f} s left")
+        heartbeat(f"{request.case.id}: {sampler.rounds + 1} rounds, {max(0, deadline - now()):.0f} s left")
         return len(active) > 1 and sides[0] in active
 
-    sampler = Sampler(measure_round)
+    sampler = Sampler(measure_round, now)
     runner.so_far = lambda: judged() if sampler.rounds else []
     interleave(sampler, lambda: judged(interim=True)[1:], deadline)
     results, runner.so_far = judged(), list

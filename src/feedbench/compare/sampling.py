@@ -5,7 +5,6 @@ which the confidence intervals allow for.
 """
 
 import math
-import time
 from collections.abc import Callable, Sequence
 from statistics import NormalDist
 
@@ -25,7 +24,7 @@ _NOISY = (*TIMES, "example_s", "rss_growth_bytes")
 class Sampler:
     """`measure_round` adds one fresh process to each thing that is measured, and returns whether more can follow."""
 
-    def __init__(self, measure_round: Callable[[], bool], clock: Callable[[], float] = time.monotonic) -> None:
+    def __init__(self, measure_round: Callable[[], bool], clock: Callable[[], float]) -> None:
         self.clock = clock
         self.rounds = 0
         self.round_s = 0.0

@@ -12,6 +12,7 @@ from feedbench.measure.runner import Runner
 from feedbench.model.progress import ProgressCallback
 from feedbench.model.runs import Case
 from feedbench.model.side import Side
+from feedbench.process.pool import WorkerPool
 from feedbench.store.store import Store
 
 WORKING_TREE = "working tree"
@@ -20,9 +21,11 @@ WORKING_TREE = "working tree"
 class VersusGate:
     reference = None
 
-    def __init__(self, settings: Settings, cases: int, say: ProgressCallback, add_findings: AddFindings) -> None:
+    def __init__(
+        self, pool: WorkerPool, settings: Settings, cases: int, say: ProgressCallback, add_findings: AddFindings
+    ) -> None:
         self._sides = sides = _sides_of(settings, say)
-        self.runner = Runner(settings, say, has_sides=True)
+        self.runner = Runner(pool, settings, say, has_sides=True)
         self.settings = settings
         self._add_findings = add_findings
         self._comparisons = cases * (len(sides) - 1)

@@ -2,7 +2,6 @@
 
 import contextlib
 import tempfile
-import time
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -67,7 +66,7 @@ class _Checks:
         self._pass_s = pass_s
         self._stack = stack
         self._worker: Worker[InspectionJob] | None = None
-        self._deadline = time.monotonic() + _ALL_CHECKS_PASSES * pass_s + (case.value("setup_s") or 0.0)
+        self._deadline = self._prepared.pool.host.now() + _ALL_CHECKS_PASSES * pass_s + (case.value("setup_s") or 0.0)
         self._steps = round(case.value("steps") or self._prepared.scan.steps)
         self.gaps: list[Gap] = []
 
@@ -191,7 +190,7 @@ class _Checks:
             return None
 
     def _job(self) -> InspectionJob:
-        if time.monotonic() > self._deadline:
+        if self._prepared.pool.host.now() > self._deadline:
             raise FeedbenchError("the time for checks ran out")
         if self._worker is None or self._worker.closed:
             fresh = self._worker is None

@@ -1,7 +1,6 @@
 """Adds findings to a case that has been measured."""
 
 import math
-import time
 from dataclasses import replace
 
 from feedbench.compare.settings import Settings
@@ -24,7 +23,8 @@ def findings_of(measurement: Measurement, case: Case, settings: Settings) -> Cas
     """Inspects the pipeline and adds its findings. If a finding can fail the test, there is time for full passes."""
     pass_s = max(settings.read_budget_s or READ_BUDGET_S, whole_pass_s(case)) if settings.fail_on else PASS_S
     try:
-        with measurement.prepared.pool.until(math.inf if settings.fail_on else time.monotonic() + _allowed_s(case)):
+        pool = measurement.prepared.pool
+        with pool.until(math.inf if settings.fail_on else pool.host.now() + _allowed_s(case)):
             inspection = inspect(measurement, case, pass_s)
         return with_findings(
             replace(case, script=measurement.prepared.script_calls), inspection, measurement.prepared.pipeline

@@ -2,7 +2,6 @@
 
 import contextlib
 import math
-import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
@@ -28,8 +27,8 @@ NO_TIME = "there was no time to measure it; raise --budget"
 
 
 @dataclass(frozen=True)
-class Clock:
-    """Values of `time.monotonic`. Work that only adds precision ends at `aim`, and all work at `deadline`."""
+class Budget:
+    """Values of `Host.now`. Work that only adds precision ends at `aim`, and all work at `deadline`."""
 
     aim: float
     deadline: float
@@ -64,15 +63,15 @@ def _process_s(timer: TimedProcess) -> float:
 
 
 class Trials:
-    def __init__(self, measurement: Measurement, case: Case, clock: Clock, rounds: tuple[int, int] = (2, 6)) -> None:
+    def __init__(self, measurement: Measurement, case: Case, budget: Budget, rounds: tuple[int, int] = (2, 6)) -> None:
         """`rounds` are the fewest that are planned for, and the most."""
-        self._original = Measurement(measurement.prepared)
+        self._original, self._now = Measurement(measurement.prepared), measurement.prepared.pool.host.now
         is_long = measurement.pace.windowed or (case.value("epoch_s") or 0.0) > _LONGEST_EPOCH_S
         self._original.pace = Pace(_LONGEST_EPOCH_S, bool(is_long))
         self._shares_a_process = bool(measurement.prepared.pipeline.script)
         """If so, no fix has a memory of its own, and counting its bytes would take another set-up."""
         self._plans: Sequence[Plan] = ()
-        self._case, self._clock, self._planned_rounds = case, clock, rounds
+        self._case, self._budget, self._planned_rounds = case, budget, rounds
         self._measurements: dict[Plan, Measurement] = {}
         self.process_s = min(_process_s(measurement.timers[0]), self._estimated_s(measurement))
         self.refused: dict[Plan, str] = {}
@@ -89,10 +88,10 @@ class Trials:
                     break
             return bool(self._measurements)
 
-        sampler, clock, (fewest, most) = Sampler(measure_round), self._clock, self._planned_rounds
+        sampler, budget, (fewest, most) = Sampler(measure_round, self._now), self._budget, self._planned_rounds
         with contextlib.suppress(OutOfTime):
             self._enter(plans, inspection.free_bytes)
-            for rounds, deadline in ((1, math.inf), (min(most, 3), clock.deadline), (most, clock.aim)):
+            for rounds, deadline in ((1, math.inf), (min(most, 3), budget.deadline), (most, budget.aim)):
                 sampler.round_s = self._round_s  # Fixes may have been dropped since the last round.
                 sampler.run([rounds], deadline)
             if self.rounds >= fewest > 1 and not self._shares_a_process:
@@ -134,7 +133,7 @@ class Trials:
     def _enter(self, plans: Sequence[Plan], free_bytes: int | None) -> None:
         for plan in plans:
             needed_s = self._planned_rounds[0] * (self._round_s + self.process_s)
-            if plan.reason or (self._measurements and time.monotonic() + needed_s > self._clock.deadline):
+            if plan.reason or (self._measurements and self._now() + needed_s > self._budget.deadline):
                 self.refused[plan] = plan.reason or NO_TIME
                 continue
             try:
@@ -152,7 +151,7 @@ class Trials:
         """If a pipeline fails, drops the affected fixes and returns False."""
         # XLA goes first: it is the likeliest to fail, and a failure restarts the round.
         order = sorted(self._measurements, key=lambda plan: "XLA" not in plan.name)
-        began = time.monotonic()
+        began = self._now()
         try:
             measurements = [*(self._measurements[plan] for plan in order), self._original]
             take_turns(measurements, self.rounds, floors=False, seconds_per_side=_SECONDS_PER_SIDE)
@@ -167,7 +166,7 @@ class Trials:
                 elif failure.measurement is self._measurements[plan]:
                     self._drop(plan, reason)
             return False
-        self.process_s = (time.monotonic() - began) / len(measurements)
+        self.process_s = (self._now() - began) / len(measurements)
         self.rounds += 1
         return True
 
@@ -178,15 +177,15 @@ class Trials:
                 self._drop(plan, reason)
 
     def _count_bytes(self, inspection: Inspection) -> None:
-        """Counts transfers, fastest fix first. The fastest is counted even after `Clock.aim`."""
+        """Counts transfers, fastest fix first. The fastest is counted even after `Budget.aim`."""
         took_s = 0.0
         for place, plan in enumerate(sorted(self._measurements, key=self.gain, reverse=True)):
-            began = time.monotonic()
-            if began + took_s > (self._clock.aim if place else self._clock.deadline):
+            began = self._now()
+            if began + took_s > (self._budget.aim if place else self._budget.deadline):
                 return
             with contextlib.suppress(FeedbenchError):  # Its bytes are then shown as not counted.
                 self._measurements[plan].count_copies(dummy_model=inspection.has_plain_model)
-            took_s = time.monotonic() - began
+            took_s = self._now() - began
 
     def _read(self, measurement: Measurement) -> Case:
         return measurement.fill(Case(self._case.id))

@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import itertools
-import time
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
@@ -14,7 +13,7 @@ from feedbench.diagnose.plan import Plan
 from feedbench.diagnose.rewrites.rewrite import Rewrite
 from feedbench.diagnose.rewrites.search import Search
 from feedbench.diagnose.selection import NOT_CHOSEN
-from feedbench.diagnose.trials import Clock, Trials
+from feedbench.diagnose.trials import Budget, Trials
 from feedbench.measure.measurement import Measurement
 from feedbench.measure.prepared import PreparedPipeline
 from feedbench.model.errors import FeedbenchError
@@ -67,11 +66,11 @@ class _Trier:
 
 class Tuning:
     def __init__(
-        self, measurement: Measurement, case: Case, inspection: Inspection, context: FixContext, clock: Clock
+        self, measurement: Measurement, case: Case, inspection: Inspection, context: FixContext, budget: Budget
     ) -> None:
-        self._measurement, self._case, self._inspection, self._clock = measurement, case, inspection, clock
+        self._measurement, self._case, self._inspection, self._budget = measurement, case, inspection, budget
         self._offers, self._selection = Offers(measurement.prepared, case, inspection, context), context.selection
-        self._planner = self._offers.planner
+        self._planner, self._now = self._offers.planner, measurement.prepared.pool.host.now
         self._search: Search | None = None
         self._trials: list[Trials] = []
         self._refused: list[Plan] = []
@@ -91,7 +90,7 @@ class Tuning:
             if wants_patch:
                 finalists = self._with_a_patch(finalists, lesser, say)
             say("Measuring the best fixes")
-            self._trials.append(final := Trials(self._measurement, self._case, self._clock))
+            self._trials.append(final := Trials(self._measurement, self._case, self._budget))
             final.run(self._inspection, finalists, say)
 
     def _with_a_patch(self, finalists: list[Plan], lesser: list[Plan], say: Callable[[str], None]) -> list[Plan]:
@@ -132,7 +131,8 @@ class Tuning:
             return []
         say("Trying rewrites of the input")
         stages = self._inspection.stages
-        self._search = search = Search(trier, planner.chain, stages, planner.room, self._after(_SEARCH_SHARE))
+        deadline = self._after(_SEARCH_SHARE)
+        self._search = search = Search(trier, planner.chain, stages, planner.room, lambda: self._now() > deadline)
         ways = [search.storing_nothing, search.with_a_cache] if planner.input_matters else [search.for_memory]
         found: list[Rewrite] = []
         for way in ways if self._inspection.kind == "dataset" else ():
@@ -168,8 +168,8 @@ class Tuning:
         plans = [*of_inputs, *options.values(), *own_code, *stages.values()]
         tried = [plan for plan in plans if not plan.reason]
         self._refused[:0] = [plan for plan in plans if plan.reason]
-        clock = Clock(0.0, self._after(_SCREENING_SHARE))
-        self._trials.append(screening := Trials(self._measurement, self._case, clock, rounds=(1, 1)))
+        budget = Budget(0.0, self._after(_SCREENING_SHARE))
+        self._trials.append(screening := Trials(self._measurement, self._case, budget, rounds=(1, 1)))
         screening.run(self._inspection, tried, say)
 
         def has_helped(plan: Plan, over: float) -> bool:
@@ -270,8 +270,8 @@ class Tuning:
         )
 
     def _after(self, share: float) -> float:
-        now = time.monotonic()
-        return now + share * (self._clock.deadline - now)
+        now = self._now()
+        return now + share * (self._budget.deadline - now)
 
     @staticmethod
     def _distinct(plans: Iterable[Plan]) -> list[Plan]:

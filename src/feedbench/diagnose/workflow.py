@@ -1,7 +1,6 @@
 """Diagnoses one pipeline: measures it, inspects it and tries fixes, within a time budget."""
 
 import contextlib
-import time
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,7 +11,7 @@ from feedbench.diagnose.fix_context import FixContext
 from feedbench.diagnose.in_tests import with_findings
 from feedbench.diagnose.selection import Selection
 from feedbench.diagnose.summary import summary
-from feedbench.diagnose.trials import Clock
+from feedbench.diagnose.trials import Budget
 from feedbench.diagnose.tuning import Tuning
 from feedbench.measure.measurement import Measurement
 from feedbench.measure.prepared import prepare
@@ -53,7 +52,7 @@ def diagnose(
     patch: bool = False,
 ) -> Diagnosis:
     """With None for `fixes`, it tries none. Raises FeedbenchError where the pipeline cannot be run."""
-    began = time.monotonic()
+    began = runner.pool.host.now()
     runner.say("Starting TensorFlow")
     runner.pool.warm_up(side)
     if refused := runner.check_requirements(request, side):
@@ -142,7 +141,7 @@ class _Workflow:
             + budget_s * (1 - _CLOSING_SHARE)
             + patch * (budget_s * _CHECKING_SHARE + _PATCH_SET_UPS * self._setup_s)
         )
-        tuning = Tuning(self._measurement, case, self._inspection, context, Clock(began + aim_s, deadline))
+        tuning = Tuning(self._measurement, case, self._inspection, context, Budget(began + aim_s, deadline))
         try:
             with self._runner.pool.until(deadline):
                 tuning.run(patch, self._runner.say)

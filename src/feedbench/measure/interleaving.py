@@ -1,11 +1,9 @@
 """Interleaves measurements: each gets a fresh process, which trains for a short slice while the others are stopped."""
 
 import contextlib
-import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
-from feedbench.measure.machine import LoadWatch
 from feedbench.measure.measurement import Measurement
 from feedbench.measure.memory_growth import may_leak
 from feedbench.measure.timing import FEWEST_WINDOW_STEPS, WINDOW_S, TimedProcess, shorten_floors
@@ -95,7 +93,8 @@ def _together(measurements: Sequence[Measurement], floors: bool, seconds_per_sid
             with _as_side_failure(measurement):
                 timers.append(stack.enter_context(measurement.fresh_timer()))
         pairs = list(zip(measurements, timers, strict=True))
-        load = LoadWatch(lambda: [pid for timer in timers for pid in timer.pids()])
+        host = timers[0].host
+        load = host.watch_load(lambda: [pid for timer in timers for pid in timer.pids()])
 
         def each(action: Callable[[TimedProcess], T], leave_out: Sequence[int] = ()) -> list[tuple[TimedProcess, T]]:
             results = []
@@ -119,19 +118,19 @@ def _together(measurements: Sequence[Measurement], floors: bool, seconds_per_sid
 
         each(warm_up)
         whole_windows = _align_windows(timers)
-        turns, least, began = 0, least_turns(measurements), time.monotonic()
+        turns, least, began = 0, least_turns(measurements), host.now()
         # Another turn starts only if at least half of it fits.
-        while turns < least or (time.monotonic() - began) * (1 + 0.5 / turns) < seconds_per_side * len(timers):
+        while turns < least or (host.now() - began) * (1 + 0.5 / turns) < seconds_per_side * len(timers):
             turn()
             turns += 1
         if floors:
             if len(timers) > 1 and not measurements[0].timers:
                 shorten_floors(timers)
             each(TimedProcess.floor)  # Not on the clock, because the first model-only run builds a model.
-            until = time.monotonic() + _MODEL_ONLY_SHARE * seconds_per_side * len(timers)
-            while (turns := turns - 1) and time.monotonic() < until:
+            until = host.now() + _MODEL_ONLY_SHARE * seconds_per_side * len(timers)
+            while (turns := turns - 1) and host.now() < until:
                 each(TimedProcess.floor)
-        busy = load.so_far()
+        busy = load()
         each(TimedProcess.finish)
         for measurement, timer in pairs:
             timer.load = busy

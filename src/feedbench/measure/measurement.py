@@ -11,7 +11,6 @@ from feedbench.measure.estimates import estimate_notes
 from feedbench.measure.explanation import Explanation, explain
 from feedbench.measure.extras import callback_times
 from feedbench.measure.gpu_watch import watch_gpus
-from feedbench.measure.machine import Load, LoadWatch
 from feedbench.measure.prepared import PreparedPipeline
 from feedbench.measure.readings import disagreements, readings_of
 from feedbench.measure.samples import sample_of
@@ -19,6 +18,7 @@ from feedbench.measure.timing import LONGEST_EPOCH_S, Pace, SamplingPlan, TimedP
 from feedbench.model.metrics import REVISION
 from feedbench.model.reading import Measured
 from feedbench.model.runs import Case
+from feedbench.process.machine import Load
 
 _DUMMY_MODEL = "feedbench.worker.dummy_model:model"
 _OTHER_STEPS = ("evaluate", "predict")
@@ -61,9 +61,9 @@ class Measurement:
         """Times fresh processes, one after another."""
         for _ in range(plan.processes):
             with self.fresh_timer() as timer:
-                load = LoadWatch(timer.pids)
+                load = timer.host.watch_load(timer.pids)
                 timer.run(plan, floors=plan.floors is None or len(self.timers) < plan.floors)
-                timer.load = load.so_far()
+                timer.load = load()
                 timer.finish()
                 self.watch_gpus(timer)
                 self.explain(timer)

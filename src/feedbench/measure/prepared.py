@@ -70,7 +70,7 @@ class PreparedPipeline:
                 job = self.pool.job(self.side, TimingJob, self.pipeline, endless, chunked, shortened)
                 return workers.enter_context(job)
 
-            yield TimedProcess(self.scan, pace or Pace(), start, self.pipeline.running_loop == "graph")
+            yield TimedProcess(self.pool.host, self.scan, pace or Pace(), start, self.pipeline.running_loop == "graph")
 
 
 def prepare(

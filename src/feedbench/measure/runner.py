@@ -6,7 +6,6 @@ from dataclasses import replace
 from datetime import datetime, timezone
 
 from feedbench.environments.git import run_git
-from feedbench.measure import machine
 from feedbench.measure.measurement import Measurement
 from feedbench.measure.needs import lacking_gpu_readings, missing_requirements
 from feedbench.measure.options import MeasureOptions
@@ -28,11 +27,13 @@ _LAST_LINES = 10
 
 
 class Runner:
-    def __init__(self, options: MeasureOptions, say: ProgressCallback, has_sides: bool = False) -> None:
+    def __init__(
+        self, pool: WorkerPool, options: MeasureOptions, say: ProgressCallback, has_sides: bool = False
+    ) -> None:
         self.options = options
         self.say = say
         self._has_sides = has_sides
-        self.pool = WorkerPool(options.suite.devices, options.timeout)
+        self.pool = pool
         self.logs: list[str] = []
         """What the workers of failed cases printed."""
         self.so_far: Callable[[], list[Case]] = list
@@ -40,7 +41,7 @@ class Runner:
 
     def header(self, side: Side) -> Run:
         """A run without its cases."""
-        hardware = Hardware(machine.cpu_model(), core_share(), self.pool.describe(side).gpus)
+        hardware = Hardware(self.pool.host.cpu_model(), core_share(), self.pool.describe(side).gpus)
         started = datetime.now(timezone.utc).isoformat(timespec="microseconds")
         return Run(self.options.suite, hardware, self.software(side), started)
 

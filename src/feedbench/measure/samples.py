@@ -4,9 +4,9 @@ from collections.abc import Callable, Sequence
 from statistics import fmean, median
 
 from feedbench.measure import epoch_parts, extras
-from feedbench.measure.calibration import IDENTITY
 from feedbench.measure.timing import TimedProcess
 from feedbench.model.runs import Sample
+from feedbench.process.calibration import IDENTITY
 from feedbench.process.protocol import Stretch
 
 _FEWEST_TO_SKIP_ONE = 3

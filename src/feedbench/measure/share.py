@@ -3,9 +3,8 @@
 import os
 
 from feedbench import nvml
-from feedbench.measure import machine
 from feedbench.model.errors import FeedbenchError
-from feedbench.process import system
+from feedbench.process import machine, system
 
 
 def take_share(index: int, count: int, devices: int) -> None:

@@ -1,6 +1,5 @@
 """Runs untimed work, such as input scans and byte counts, on several cores at once."""
 
-import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
@@ -37,7 +36,7 @@ def side_by_side(
     try:
         results = list(executor.map(attempt, items))
     except BaseException:  # After Ctrl-C, the threads must not wait for their workers.
-        with pool.until(time.monotonic()):
+        with pool.until(pool.host.now()):
             executor.shutdown(cancel_futures=True)
         raise
     executor.shutdown()

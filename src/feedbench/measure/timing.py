@@ -1,15 +1,14 @@
 """Times the steps of one fresh process, with a calibration time and a model-only time next to them."""
 
-import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
-from feedbench.measure import memory
-from feedbench.measure.calibration import yardstick
 from feedbench.measure.gpu_watch import GpuUse
 from feedbench.measure.input_scan import SLOW_START_S, InputScan
-from feedbench.measure.machine import Load
 from feedbench.model.reading import Unavailable
+from feedbench.process import memory
+from feedbench.process.host import Host
+from feedbench.process.machine import Load
 from feedbench.process.protocol import Stretch, TimingJob, Usage
 from feedbench.process.worker_handle import Worker, WorkerError
 
@@ -64,6 +63,7 @@ class Pace:
 class TimedProcess:
     """Collects one worker's timings. A turn is one epoch, several short epochs in a row, or one window of steps."""
 
+    host: Host
     scan: InputScan
     pace: Pace
     start_worker: Callable[[bool], Worker[TimingJob]]
@@ -143,14 +143,14 @@ class TimedProcess:
 
     def turn(self, slice_s: float | None = None) -> bool:
         """Times a turn, or only its next slice. Returns whether the turn is complete."""
-        before = self._memory = self._memory or memory.snapshot(self.worker.pid)
+        before = self._memory = self._memory or self.host.memory_of(self.worker.pid)
         if self.window_steps:
             turn = tuple(filter(None, [self.worker.job.window(self.window_steps, slice_s)]))
         else:
             turn = self.worker.job.epochs(SHORTEST_TURN_S, slice_s)
         if not turn:
             return False
-        after, self._memory, self.latest = memory.snapshot(self.worker.pid), None, turn[-1]
+        after, self._memory, self.latest = self.host.memory_of(self.worker.pid), None, turn[-1]
         self.turns.append(turn)
         self.growth_bytes += [after.growth_since(before)] if after.resident_bytes else []
         self.has_children |= after.had_children_since(before)
@@ -180,17 +180,17 @@ class TimedProcess:
         return self.floor_worker
 
     def run(self, plan: SamplingPlan, floors: bool) -> None:
-        self.yardsticks_s.append(yardstick())
+        self.yardsticks_s.append(self.host.calibration_s())
         self.first_epoch()
-        self.yardsticks_s.append(yardstick())
+        self.yardsticks_s.append(self.host.calibration_s())
         # An open iterator would fill its buffers during a model-only run, and make the next turn look faster.
         alternating = floors and not (self.scan.endless or self.window_steps)
         spent_s = 0.0
         while len(self.turns) < plan.turns or spent_s < plan.seconds:
-            began = time.monotonic()
+            began = self.host.now()
             self.turn()
-            self.yardsticks_s.append(yardstick())
-            spent_s += time.monotonic() - began
+            self.yardsticks_s.append(self.host.calibration_s())
+            spent_s += self.host.now() - began
             if alternating:
                 if plan.short_floors and not self.floors:
                     shorten_floors([self])

@@ -34,6 +34,7 @@ from feedbench.plugin.selection import built_in_case, covered, skipped_modules
 from feedbench.plugin.settings import settings_from
 from feedbench.plugin.slots import SLOT
 from feedbench.plugin.uncollected import Uncollected
+from feedbench.process.pool import WorkerPool
 from feedbench.process.system import require_linux
 from feedbench.report.text import gist
 from feedbench.report.verdicts import failure_message
@@ -181,10 +182,10 @@ class RunnerPlugin:
             before = signal.signal(signal.SIGTERM, signal.default_int_handler)
             self._cleanup.callback(signal.signal, signal.SIGTERM, before or signal.SIG_DFL)
         gate_type = VersusGate if settings.has_sides else BaselineGate
+        pool = self._cleanup.enter_context(WorkerPool(settings.suite.devices, settings.timeout))
         gate = gate_type(
-            settings, self._cases, lambda text: self.say(text), functools.partial(findings_of, settings=settings)
+            pool, settings, self._cases, lambda text: self.say(text), functools.partial(findings_of, settings=settings)
         )
-        self._cleanup.callback(gate.runner.pool.close)
         gate.open()
         header = replace(
             gate.header,

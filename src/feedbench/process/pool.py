@@ -4,7 +4,6 @@ import contextlib
 import math
 import os
 import tempfile
-import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -19,6 +18,7 @@ from feedbench.model.layout import within_packages
 from feedbench.model.pipeline import CODE_SUFFIXES, Pipeline
 from feedbench.model.reading import Unavailable
 from feedbench.model.side import Side
+from feedbench.process.host import Host
 from feedbench.process.isolator import Isolator
 from feedbench.process.protocol import DescribeJob, EnvironmentInfo, Job
 from feedbench.process.server_handle import Server
@@ -33,8 +33,9 @@ P = ParamSpec("P")
 
 
 class WorkerPool:
-    def __init__(self, devices: int = 1, timeout: Timeout | None = None) -> None:
+    def __init__(self, devices: int = 1, timeout: Timeout | None = None, host: Host | None = None) -> None:
         self.devices = devices
+        self.host = host or Host()
         self.scratch = Path(tempfile.mkdtemp(prefix="feedbench-")).resolve()
         self._isolator = Isolator(self.scratch)
         self._timeout = timeout or Timeout()
@@ -60,7 +61,7 @@ class WorkerPool:
 
     @contextmanager
     def until(self, cutoff: float) -> Iterator[None]:
-        """Within the block, workers raise OutOfTime from that value of `time.monotonic` on."""
+        """Within the block, workers raise OutOfTime from that value of `Host.now` on."""
         before, self._cutoff = self._cutoff, min(self._cutoff, cutoff)
         try:
             yield
@@ -70,7 +71,7 @@ class WorkerPool:
     @property
     def seconds_left(self) -> float:
         """Before the cutoff of `until`."""
-        return self._cutoff - time.monotonic()
+        return self._cutoff - self.host.now()
 
     @contextmanager
     def sharing_a_worker(self) -> Iterator[None]:
@@ -115,10 +116,8 @@ class WorkerPool:
         self, side: Side, log: int | None, interface: Callable[P, J], *args: P.args, **keywords: P.kwargs
     ) -> Iterator[Worker[J]]:
         """Like `job`. If `log` is a file descriptor, the worker logs every op to it."""
-        if time.monotonic() > self._cutoff:
+        if self.seconds_left < 0:
             raise OutOfTime("the time budget ran out")
-        server = self._server(side, verbose=log is not None)
-        server.fork = self.describe(side).forks
         located = [
             replace(_for_side(side, each), devices=self.devices) if isinstance(each, Pipeline) else each
             for each in args
@@ -129,15 +128,20 @@ class WorkerPool:
         if shares and patched in self._shared and not self._shared[patched].closed:
             worker = self._shared[patched].guest()
         else:
-            access = pipeline.access
-            worker = self._isolator.worker(server, log, pipeline, access) if access else server.worker(log)
+            worker = self.new_worker(side, log, pipeline)
             self.script_runs[side] += has_script
             if shares:
                 self._shared[patched], worker = worker, worker.guest()
         with worker:
-            worker.cutoff = lambda: self._cutoff
+            worker.seconds_left = lambda: self.seconds_left
             worker.start(interface, located, keywords)
             yield worker
+
+    def new_worker(self, side: Side, log: int | None, pipeline: Pipeline) -> Worker[Any]:
+        """A process that has no job yet, and is isolated as the pipeline needs."""
+        server, access = self._server(side, verbose=log is not None), pipeline.access
+        server.fork = self.describe(side).forks
+        return self._isolator.worker(server, log, pipeline, access) if access else server.worker(log)
 
     def _first_worker(self, server: Server, side: Side) -> EnvironmentInfo:
         """Describes the environment, and leaves the server forking only if a forked worker is as good as a spawned one.

@@ -113,8 +113,8 @@ class Worker(Generic[J]):
         self._guest_number = 0
         self._left = False
         self.supervision: Supervision | None = None
-        self.cutoff: Callable[[], float] = lambda: math.inf
-        """The value of `time.monotonic` at which any call is given up."""
+        self.seconds_left: Callable[[], float] = lambda: math.inf
+        """Of the budget. Any call is given up when none are left."""
 
     def __enter__(self) -> "Worker[J]":
         return self
@@ -222,7 +222,7 @@ class Worker(Generic[J]):
                 raise TimeoutError
 
     def _check_cutoff(self) -> None:
-        if time.monotonic() > self.cutoff():
+        if self.seconds_left() < 0:
             self.end_process()
             raise OutOfTime("the time budget ran out")
 

@@ -4,7 +4,6 @@ import contextlib
 import functools
 import itertools
 import math
-import time
 from dataclasses import replace
 
 from feedbench.diagnose.patch.placement import stores
@@ -51,8 +50,9 @@ class WholeProgram:
                 f"with {old.error}"
             )
         self._tried[plan.rewrite.recipe] = tried = []
-        until = time.monotonic() + min(_SWITCHES_S, self._prepared.pool.seconds_left / 3)
-        for switch in itertools.takewhile(lambda _: time.monotonic() < until, old.switches):
+        now = self._prepared.pool.host.now
+        until = now() + min(_SWITCHES_S, self._prepared.pool.seconds_left / 3)
+        for switch in itertools.takewhile(lambda _: now() < until, old.switches):
             with contextlib.suppress(Unverified):  # The proof then names the switch as not tried.
                 if problem := self._difference(plan, switch):
                     return f"with {switch}, {problem}"

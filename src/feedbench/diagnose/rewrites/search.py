@@ -1,7 +1,6 @@
 """Searches for the fastest safe combination of rewrites, by timing the input alone."""
 
 import functools
-import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Protocol
@@ -39,8 +38,10 @@ class Trier(Protocol):
 class Search:
     """Adds one rewrite after another. Each must be proven together with the earlier ones, and must gain enough."""
 
-    def __init__(self, trier: Trier, chain: Chain, stages: Sequence[Stage], room: Room, deadline: float) -> None:
-        self._trier, self._chain, self._deadline = trier, chain, deadline
+    def __init__(
+        self, trier: Trier, chain: Chain, stages: Sequence[Stage], room: Room, is_late: Callable[[], bool]
+    ) -> None:
+        self._trier, self._chain, self._is_late = trier, chain, is_late
         self._room = replace(room, measure=functools.cache(trier.cache_bytes))
         self.original = Rewrite(chain.unchanged)
         self.refused: dict[str, tuple[str, bool]] = {}
@@ -128,7 +129,7 @@ class Search:
 
     def _gain(self, base: Rewrite, rewrite: Rewrite) -> float:
         """A small gain may be noise, so both sides are timed again."""
-        if time.monotonic() > self._deadline:
+        if self._is_late():
             self.is_cut_short = True
             self.refused.setdefault(rewrite.name, ("there was no time to try it; raise --budget", False))
             return 0.0
