@@ -31,7 +31,6 @@ def test_a_diagnosis_is_printed_and_written_and_reaches_the_page(project, side):
     assert cache["name"] == "cache"
     assert cache["low"] < cache["speedup"] < cache["high"]
     assert cache["h2d_bytes"] == pytest.approx(15 * 32 * 65 * 4, rel=0.01)
-    assert (cache["diff"] in done.stdout) == cache["helps"]
     assert project.feedbench("report", "diagnosis.json", "-o", "page.html").returncode == 0
     assert ".cache()" in cache["code"] and "+++ b/pipelines.py" in (project.root / "page.html").read_text()
     assert list(project.scratch.iterdir()) == []

@@ -19,6 +19,12 @@ def codes(case, found, loop="fit"):
     return [finding.code for finding in findings_from(case, found, loop)]
 
 
+@pytest.mark.parametrize(("validation_s", "bound"), [(0.6, "validation"), (0.2, "overhead")])
+def test_the_largest_part_bounds_the_job(validation_s, bound):
+    case = one_second_epoch(stall_fraction=0.0, validation_s=validation_s)
+    assert break_down(case, Inspection(batch_s=1e-5, step_compute_s=0.001)).bound == bound
+
+
 @pytest.mark.parametrize(
     ("stall", "batch_s", "shares"),
     [

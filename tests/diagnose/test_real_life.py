@@ -2,11 +2,7 @@
 
 import pytest
 
-from feedbench.compare.settings import Settings
-from feedbench.diagnose.in_tests import findings_of
-from feedbench.model.findings import FAULTS
-from feedbench.model.runs import Case
-from support.diagnosed import DATA, examine, pipeline_in
+from support.diagnosed import examine, pipeline_in
 
 pytestmark = [pytest.mark.tensorflow, pytest.mark.slow]
 
@@ -44,13 +40,3 @@ def test_augmentation_is_never_cached(delivered, name, reason):
 
     assert augmented.faults == set()
     assert reason in augmented.plans()["cache"].reason
-
-
-def test_checks_that_cannot_run_leave_a_warning_and_the_case_as_it_was():
-    case = findings_of(
-        measurement=None, case=Case("mine", warnings=("earlier",)), settings=Settings(storage=DATA, project=DATA)
-    )
-
-    assert (case.status, case.findings, case.warnings[0]) == ("measured", (), "earlier")
-    assert case.warnings[1].startswith("not checked: faults")
-    assert set(case.unchecked) >= set(FAULTS)

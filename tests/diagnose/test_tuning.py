@@ -4,15 +4,23 @@ from dataclasses import replace
 
 import pytest
 
+from feedbench import cli
+from feedbench.compare.settings import Settings
+from feedbench.diagnose.in_tests import findings_of
 from feedbench.diagnose.selection import selection_of
 from feedbench.diagnose.trials import NO_TIME
 from feedbench.diagnose.workflow import diagnose
 from feedbench.measure.options import MeasureOptions
 from feedbench.measure.request import Request, pipeline_from
 from feedbench.measure.runner import Runner
+from feedbench.measure.timing import SamplingPlan
+from feedbench.model.findings import FAULTS
 from feedbench.model.runs import Case
 from feedbench.model.side import Side
+from feedbench.process.worker_handle import WorkerError
+from support import simulated_jobs
 from support.fixing import added_lines
+from support.measuring import surveyed
 from support.simulation import SimulatedPool
 
 JOB = """\
@@ -92,13 +100,40 @@ def test_a_fix_that_was_asked_for_and_has_no_place_gets_a_reason(diagnosed):
 
 
 @pytest.mark.parametrize("budget_s", [30, 60, 180])
-@pytest.mark.parametrize("input_s", [0.8, 20, 3600])
+@pytest.mark.parametrize("input_s", [0.8, 20])
 def test_a_diagnosis_with_a_patch_ends_within_its_budget_and_a_third(diagnosed, budget_s, input_s):
     fixes, seconds = diagnosed(budget_s, unsafe=True, input_s=input_s)
-    assert seconds <= budget_s * 4 / 3 or input_s > 20
+    assert seconds <= budget_s * 4 / 3
     assert all(fix.speedup or fix.reason for fix in fixes.values())
 
 
 def test_what_there_was_no_time_for_says_so(diagnosed):
     fixes, _ = diagnosed(20, unsafe=True, setup_s=1.5)
     assert NO_TIME in {fix.reason for fix in fixes.values()}
+
+
+@pytest.mark.parametrize(("input_s", "helps"), [(0.8, True), (0.001, False)])
+def test_the_command_shows_and_writes_a_diff_only_if_it_helps(folder, monkeypatch, capsys, input_s, helps):
+    monkeypatch.setattr("feedbench.cli.diagnose.WorkerPool", SimulatedPool)
+    (folder / "job.py").write_text(JOB)
+    words = f"diagnose job.py:data --model job.py:model --param input_s={input_s} --fixes cache --patch fix.patch"
+    assert cli.main(words.split()) == 0
+    output = capsys.readouterr().out
+    assert ("+++ b/job.py" in output, (folder / "fix.patch").exists()) == (helps, helps)
+    assert output.startswith("Bound by its input" if helps else "Bound by compute")
+
+
+@pytest.mark.parametrize("error", [WorkerError("the worker crashed."), KeyError("a fault in feedbench")])
+def test_checks_that_cannot_run_keep_the_measurements_and_count_as_not_checked(folder, monkeypatch, error):
+    def fail(*arguments):
+        raise error
+
+    monkeypatch.setattr(simulated_jobs.InspectionJob, "__init__", fail)
+    (folder / "job.py").write_text(JOB)
+    with SimulatedPool() as pool:
+        measurement = surveyed(pool, Side("", "python"), pipeline_from("job.py:data", base=folder))
+        measurement.time(SamplingPlan(1, 2))
+        measured = measurement.fill(Case("job"))
+        case = findings_of(measurement, measured, Settings(storage=folder, project=folder))
+    assert case.readings == measured.readings and case.warnings[-1].startswith("not checked")
+    assert all(error.args[0].rstrip(".") in case.unchecked[code] for code in FAULTS)

@@ -73,7 +73,7 @@ def test_a_green_comparison_compared_or_founded_and_names_what_it_left_out(store
 
     @settings(
         derandomize=True,
-        max_examples=20,
+        max_examples=70,
         deadline=None,
         database=None,
         phases=[Phase.explicit, Phase.generate],

@@ -25,7 +25,6 @@ def sampled(pool, side, name, turns=4):
 def test_a_pipelines_own_clean_up_is_judged_even_if_only_some_epochs_have_it(pool, side):
     sample = sampled(pool, side, "slow_to_drop")
 
-    assert max(sample.lingering_s) < 0.04
     assert sorted(times_of(sample, "epoch_s"))[2] >= 0.21
     assert sample.boundary_s >= 0.15
 

@@ -73,8 +73,10 @@ def test_every_private_name_is_in_one_module_and_in_these_tests():
     private = re.compile(
         r"tensorflow\.python|keras\.src|__internal__|(?<!self)(?<!atexit)(?<!os)(?<!sys)\._[a-z]|attr\(\w+, \"_[a-z]"
     )
-    files = [*(PACKAGE / "worker").glob("*.py"), *(ROOT / "fixtures").glob("*.py")]
-    assert [file.name for file in files if private.search(file.read_text())] == ["tf_compat.py"]
+    files = [*(PACKAGE / "worker").rglob("*.py"), *(ROOT / "fixtures").glob("*.py")]
+    not_of_tensorflow = re.compile(r"super\(\)\._\w+|\._(datasource|file_openers|bootstrap_external|os|actions)\b")
+    found = [file.name for file in files if private.search(not_of_tensorflow.sub("", file.read_text()))]
+    assert found == ["tf_compat.py"]
 
 
 @real_workers
