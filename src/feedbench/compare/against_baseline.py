@@ -22,7 +22,7 @@ from feedbench.measure.timing import SamplingPlan
 from feedbench.model.errors import FeedbenchError
 from feedbench.model.progress import ProgressCallback
 from feedbench.model.reading import Measured, Unavailable
-from feedbench.model.runs import Case, Hardware
+from feedbench.model.runs import Case, Hardware, Run
 from feedbench.model.side import Side
 from feedbench.process.pool import WorkerPool
 from feedbench.store.store import Store
@@ -58,8 +58,7 @@ class BaselineGate:
         self._head_start = HeadStart(self.runner, self._side)
         self._log_works = False
 
-    def open(self) -> None:
-        """Starts TensorFlow and loads the baseline, so that errors are raised before measuring."""
+    def open(self) -> Run:
         settings, store = self.settings, Store(self.settings.storage)
         if not settings.disabled:
             store.check_writable()
@@ -67,11 +66,12 @@ class BaselineGate:
             store.load(settings.against) if settings.against else store.baseline(settings.suite, Hardware("", 0))
         self.runner.say("Starting TensorFlow")
         self.runner.pool.warm_up(self._side, counting=not settings.disabled)
-        self.header = self.runner.header(self._side)
+        self._header = self.runner.header(self._side)
         if settings.judge:
-            self.reference = choose(store, self.header, settings.against)
-            self.header = replace(self.header, notes=self.reference.warnings)
-        self._confirmer = Confirmer(self.runner, settings, self._side, self.header, self._cases)
+            self.reference = choose(store, self._header, settings.against)
+            self._header = replace(self._header, notes=self.reference.warnings)
+        self._confirmer = Confirmer(self.runner, settings, self._side, self._header, self._cases)
+        return self._header
 
     def start(self, requests: Sequence[Request]) -> None:
         """Gives a head start to cases that are known before their tests run."""
@@ -80,13 +80,12 @@ class BaselineGate:
             self._head_start.run(runnable, self._prepare, self._plan(runnable[0]))
 
     def so_far(self) -> list[Case]:
-        """The cases that have timings, but whose tests have not ended."""
         begun = [(request, each) for request, each in self._head_start.begun.values() if isinstance(each, Measurement)]
-        return [self.judged(self.runner.measured(request, each)) for request, each in begun if each.timers]
+        return [self._judged(self.runner.measured(request, each)) for request, each in begun if each.timers]
 
     def measure(self, request: Request) -> list[Case]:
         if refused := self.runner.check_requirements(request, self._side):
-            return [self.judged(refused)]
+            return [self._judged(refused)]
         begun, began = self._head_start.begun, self._now()
         try:
             if self.settings.disabled:
@@ -98,7 +97,7 @@ class BaselineGate:
                 raise measurement
             case = self._measure_case(request, measurement, self._now() - began)
         except FeedbenchError as error:
-            case = self.judged(self.runner.failed(request, error))
+            case = self._judged(self.runner.failed(request, error))
         begun.pop(request.case.id, None)
         return [case]
 
@@ -126,7 +125,7 @@ class BaselineGate:
             return True
 
         def judged() -> Case:
-            return self.judged(self.runner.measured(request, measurement))
+            return self._judged(self.runner.measured(request, measurement))
 
         def is_suspect() -> bool:
             # The built-in suite stays short by leaving unclear what chance can explain.
@@ -165,8 +164,8 @@ class BaselineGate:
             plan, processes=settings.processes or plan.processes * more, floors=plan.floors and plan.floors * more
         )
 
-    def judged(self, case: Case) -> Case:
-        return self.reference.judge(case, self.header, self.settings.limits, self._cases) if self.reference else case
+    def _judged(self, case: Case) -> Case:
+        return self.reference.judge(case, self._header, self.settings.limits, self._cases) if self.reference else case
 
     def _first_steps(self, request: Request, measurement: Measurement) -> Case:
         with measurement.fresh_timer() as timer:

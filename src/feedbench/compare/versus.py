@@ -1,16 +1,18 @@
 """A run in which every case is measured on several sides."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from feedbench import nvml
 from feedbench.compare.interleaved import AddFindings, measure_interleaved, unlike_hardware
 from feedbench.compare.judge.differences import differences
+from feedbench.compare.reference import Reference
 from feedbench.compare.settings import TURNS_BUDGET_S, Settings
 from feedbench.environments.build import build_side
 from feedbench.measure.request import Request
 from feedbench.measure.runner import Runner
 from feedbench.model.progress import ProgressCallback
-from feedbench.model.runs import Case
+from feedbench.model.runs import Case, Run
 from feedbench.model.side import Side
 from feedbench.process.pool import WorkerPool
 from feedbench.store.store import Store
@@ -19,19 +21,18 @@ WORKING_TREE = "working tree"
 
 
 class VersusGate:
-    reference = None
-
     def __init__(
         self, pool: WorkerPool, settings: Settings, cases: int, say: ProgressCallback, add_findings: AddFindings
     ) -> None:
         self._sides = sides = _sides_of(settings, say)
         self.runner = Runner(pool, settings, say, has_sides=True)
         self.settings = settings
+        self.reference: Reference | None = None
         self._add_findings = add_findings
         self._comparisons = cases * (len(sides) - 1)
         self._budget_s = TURNS_BUDGET_S * len(sides) / 2 if settings.budget_s is None else settings.budget_s
 
-    def open(self) -> None:
+    def open(self) -> Run:
         if self.settings.sides:
             Store(self.settings.storage).check_writable()
         self.runner.say("Starting TensorFlow on each side")
@@ -44,13 +45,16 @@ class VersusGate:
             for line in differences(others[first.label], others[side.label])
         ]
         unlike = filter(None, (unlike_hardware(self.runner, first, side) for side in self._sides[1:]))
-        self.header = replace(
+        return replace(
             self.runner.header(first),
             others=others,
             against=first.label,
             differences=tuple(changed),
             notes=tuple(f"TIMES WERE NOT COMPARED: {each.reason}. Only counts were judged." for each in unlike),
         )
+
+    def start(self, requests: Sequence[Request]) -> None:
+        """The sides of a case share each change in the machine's speed, so no case needs a head start."""
 
     def so_far(self) -> list[Case]:
         return self.runner.so_far()
@@ -60,8 +64,9 @@ class VersusGate:
         first, *others = measure_interleaved(
             self.runner, request, self._sides, self.settings.limits, self._budget_s, self._comparisons, findings
         )
-        if self.settings.reference_side and others[0].status == "measured":
-            first = _excuse_crash(first)
+        has_crashed = first.status == "failed" and not self.runner.check_requirements(request, self._sides[0])
+        if self.settings.reference_side and has_crashed and others[0].status == "measured":  # It may be the fix.
+            first = replace(first, status="skipped", reason=f"fails on this side only: {first.reason}")
         return [first, *others]
 
 
@@ -72,11 +77,3 @@ def _sides_of(settings: Settings, say: ProgressCallback) -> tuple[Side, ...]:
     gpu = bool(nvml.visible_gpus())
     reference = build_side(asked.text, python=settings.python, cwd=asked.folder, gpu=gpu, say=say)
     return reference, Side(WORKING_TREE, settings.python)
-
-
-def _excuse_crash(reference: Case) -> Case:
-    """The working tree may be the fix for a crash. An unmet --feedbench-require is no crash."""
-    reason = reference.reason or ""
-    if reference.status != "failed" or reason.startswith("--feedbench-require"):
-        return reference
-    return replace(reference, status="skipped", reason=f"fails on this side only: {reason}")

@@ -12,11 +12,10 @@ from typing import Any
 
 import pytest
 
-from feedbench.compare.against_baseline import BaselineGate
+from feedbench.compare.gate import Gate, gate_for
 from feedbench.compare.ordinary_benchmarks import judged_by_own_run, with_statistics
 from feedbench.compare.outcome import objections_to
 from feedbench.compare.settings import Settings
-from feedbench.compare.versus import VersusGate
 from feedbench.diagnose.in_tests import findings_of
 from feedbench.measure.request import Request
 from feedbench.measure.share import take_share
@@ -62,7 +61,8 @@ class RunnerPlugin:
         self._adapter = adapter
         self._cases = cases
         self._uncollected = uncollected
-        self._gate: BaselineGate | VersusGate | None = None
+        self._gate: Gate | None = None
+        self._header: Run | None = None
         self._opening: RunOpening | None = None
         self._opening_sent = False
         self._measured: dict[pytest.Item, list[Case]] = {}
@@ -87,7 +87,7 @@ class RunnerPlugin:
 
     def give_head_start(self, items: Sequence[pytest.Item]) -> None:
         """Call this only where this process runs all of `items`, which an xdist worker does not."""
-        if isinstance(self._gate, BaselineGate):
+        if self._gate:
             suite = self._gate.settings.suite
             cases = [(item, built_in_case(item)) for item in items if not item.get_closest_marker("skip")]
             self._gate.start([request_of(item, case.request(suite)) for item, case in cases if case])
@@ -181,20 +181,19 @@ class RunnerPlugin:
             # A CI runner cancels with SIGTERM; unwinding as for Ctrl-C removes workers and temporary data.
             before = signal.signal(signal.SIGTERM, signal.default_int_handler)
             self._cleanup.callback(signal.signal, signal.SIGTERM, before or signal.SIG_DFL)
-        gate_type = VersusGate if settings.has_sides else BaselineGate
         pool = self._cleanup.enter_context(WorkerPool(settings.suite.devices, settings.timeout))
-        gate = gate_type(
+        gate = gate_for(
             pool, settings, self._cases, lambda text: self.say(text), functools.partial(findings_of, settings=settings)
         )
-        gate.open()
+        opened = gate.open()
         header = replace(
-            gate.header,
+            opened,
             cases=skipped_modules(self._config, self._uncollected, gate.reference.cases if gate.reference else {}),
             covers=covered(self._config, self._uncollected),
             shard=settings.shard,
-            notes=(*gate.header.notes, *([_IMPORT_WARNING] if "tensorflow" in sys.modules else [])),
+            notes=(*opened.notes, *([_IMPORT_WARNING] if "tensorflow" in sys.modules else [])),
         )
-        self._gate = gate
+        self._gate, self._header = gate, opened
         return header
 
     def _measure(self, item: pytest.Item, request: Request) -> list[Case]:
@@ -222,19 +221,20 @@ class RunnerPlugin:
 
     def _records_benchmark(self, item: pytest.Item) -> bool:
         """Whether to record a `benchmark` test. Every shard runs these, but only the first records them."""
-        if not (isinstance(self._gate, BaselineGate) and uses_benchmark(item)):
+        if not (self._gate and uses_benchmark(item)):
             return False
         settings = self._gate.settings
-        return not settings.disabled and (settings.shard is None or settings.shard[0] == 1)
+        return not (settings.disabled or settings.has_sides) and (settings.shard is None or settings.shard[0] == 1)
 
     def _judge_benchmark(self, item: pytest.Item) -> None:
-        if not (self._records_benchmark(item) and isinstance(self._gate, BaselineGate)):
+        if not (self._records_benchmark(item) and self._gate and self._header):
             return
         case, reference = _blank_benchmark(item), self._gate.reference
         if hasattr(self._config, "workerinput"):
             case = replace(case, status="skipped", reason="pytest-benchmark times nothing under xdist")
         elif statistics := self._adapter.statistics_of(item):
-            case = self._gate.judged(with_statistics(case, statistics))
+            case = with_statistics(case, statistics)
+            case = reference.judge(case, self._header, self._gate.settings.limits, self._cases) if reference else case
             if reference and case.id not in reference.cases and (saved := self._saved_benchmarks.get(item.nodeid)):
                 case = judged_by_own_run(case, *saved, self._gate.settings.limits)
         else:
