@@ -62,7 +62,7 @@ def test_records_is_bound_by_overhead_which_no_cache_removes(shipped):
     records = shipped("records/cache_prefetch/fit", floor=True)
 
     assert records.faults == set()
-    assert "a cache or a faster input cannot remove it" in records.message("overhead-bound")
+    assert "neither input nor compute" in records.message("overhead-bound")
     assert records.plans()["cache"].reason == "the data is cached already"
 
 

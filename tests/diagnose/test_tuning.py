@@ -51,7 +51,7 @@ def diagnosed(tmp_path):
         with SimulatedPool() as pool:
             runner = Runner(pool, MeasureOptions(project=tmp_path), lambda text: None)
             diagnosis = diagnose(runner, Side("", "python"), request, budget_s, selection_of([fixes], unsafe), True)
-            return {remedy.name: remedy for remedy in diagnosis.case.remedies}, pool.host.now()
+            return {remedy.name: remedy for remedy in diagnosis.cases[0].remedies}, pool.host.now()
 
     return run
 

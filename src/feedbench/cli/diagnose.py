@@ -100,7 +100,7 @@ def run(args: argparse.Namespace) -> int:
     try:
         with WorkerPool(suite.devices, timeout) as pool:
             runner = Runner(pool, options, lambda text: print(text, file=sys.stderr, flush=True))
-            diagnosis = diagnose(
+            diagnosed = diagnose(
                 runner,
                 Side("diagnose", python),
                 request,
@@ -110,26 +110,27 @@ def run(args: argparse.Namespace) -> int:
             )
     except WorkerError as error:
         raise FeedbenchError("\n".join(plain_lines(with_output(str(error), last_output(error))))) from None
+    (case,) = diagnosed.cases
     piped = any(path and path.is_relative_to("/dev") for path in (args.json, args.patch))
     print(file=sys.stderr, flush=True)
-    print(diagnosis_text(diagnosis), file=sys.stderr if piped else sys.stdout, flush=True)
+    print(diagnosis_text(diagnosed), file=sys.stderr if piped else sys.stdout, flush=True)
     if args.json:
         secrets = secrets_of_job(request.pipeline) | secrets_of_environment(os.environ)
-        files.write_json(args.json, to_document(redacted(diagnosis.run, secrets)))
+        files.write_json(args.json, to_document(redacted(diagnosed, secrets)))
     print(
-        _write_patch(diagnosis.case, args.patch, fixes.unsafe),
+        _write_patch(case, args.patch, fixes.unsafe),
         end="",
         file=sys.stderr if piped else sys.stdout,
         flush=True,
     )
-    if not diagnosis.run.complete:
+    if not diagnosed.complete:
         raise KeyboardInterrupt
-    if failing := [finding.code for finding in diagnosis.case.findings if finding.code in fail_on]:
+    if failing := [finding.code for finding in case.findings if finding.code in fail_on]:
         print(f"\nFAILED: {', '.join(failing)} (--fail-on)", file=sys.stderr)
-    elif unchecked := [code for code in diagnosis.case.unchecked if code in fail_on]:
+    elif unchecked := [code for code in case.unchecked if code in fail_on]:
         raise FeedbenchError(
             f"--fail-on names {', '.join(unchecked)}, which could not be checked: "
-            f"{diagnosis.case.unchecked[unchecked[0]]}. Make the check possible (a larger --budget, a --model), "
+            f"{case.unchecked[unchecked[0]]}. Make the check possible (a larger --budget, a --model), "
             "or name only the other findings."
         )
     return int(bool(failing))

@@ -84,9 +84,9 @@ def _overhead_bound(case: Case, breakdown: Breakdown, loop: str) -> Finding | No
     fewer = "compile with steps_per_execution, " if loop in KERAS_LOOPS else ""
     return Finding(
         "overhead-bound",
-        f"each step has {step_ms:g} ms of overhead that is neither input nor compute; "
-        "a cache or a faster input cannot remove it",
-        f"Do more per call from Python: {fewer}use larger batches, or run the epoch inside one tf.function.",
+        f"each step has {step_ms:g} ms of overhead that is neither input nor compute",
+        f"Do more per call from Python: {fewer}use larger batches, or run the epoch inside one tf.function. "
+        "A cache or a faster input cannot remove it.",
         share,
     )
 

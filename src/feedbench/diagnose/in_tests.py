@@ -46,16 +46,19 @@ def with_findings(case: Case, inspection: Inspection, pipeline: Pipeline) -> Cas
         stages=inspection.stages,
         sampled=isinstance(epoch, Measured) and epoch.estimated,
         emulated=pipeline.step_time_s is not None,
+        step_time_s=pipeline.step_time_s,
+        has_model=bool(pipeline.model),
     )
     if breakdown:
-        shares: dict[str, float | None] = {"overhead": None, "compute": None}
-        shares.update(breakdown.shares.items())
+        shares: dict[str, float | None] = dict(breakdown.shares.items())
+        shares |= {part: shares.get(part) for part in ("overhead", "compute")}
         diagnosis = replace(
             diagnosis,
             bound=breakdown.bound,
             shares=shares,
             most_gain=breakdown.most_gain,
             input_alone_s=breakdown.input_alone_s,
+            model_only_s=breakdown.floor_s,
         )
     case = replace(case, findings=findings, diagnosis=diagnosis)
     return replace(case, unchecked=unchecked_codes(case, inspection), warnings=(*case.warnings, *inspection.unchecked))

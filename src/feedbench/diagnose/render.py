@@ -1,13 +1,12 @@
 """Formats a diagnosis as terminal text."""
 
-from feedbench.diagnose.breakdown import Breakdown, slowest
-from feedbench.diagnose.diagnosis import Diagnosis
+from feedbench.diagnose.breakdown import slowest
 from feedbench.diagnose.render_fixes import fixes_text
 from feedbench.diagnose.summary import summary
 from feedbench.model.findings import FAULTS, Finding
 from feedbench.model.inspection import Stage
 from feedbench.model.reading import Measured, Unavailable
-from feedbench.model.runs import Case
+from feedbench.model.runs import Case, Run, TimeDiagnosis
 from feedbench.report.breakdown import bound_name, part_name, script_sentences
 from feedbench.report.numbers import gain, seconds, share, size
 from feedbench.report.table import pad, wrap
@@ -18,16 +17,18 @@ _MOST_CALLBACKS = _MOST_ADVICE = 3
 _LEAST_SHARE = 0.005
 
 
-def diagnosis_text(diagnosis: Diagnosis) -> str:
+def diagnosis_text(run: Run) -> str:
+    case = run.cases[0]
+    time = case.diagnosis or TimeDiagnosis()
     sections = (
-        summary(diagnosis),
-        _heading(diagnosis),
-        _faults(diagnosis.case),
-        fixes_text(diagnosis.case.remedies, diagnosis.step_time_s is not None),
-        _advice(diagnosis.case),
-        _where_the_time_goes(diagnosis),
-        _stages(diagnosis.stages),
-        _notes(diagnosis.case.warnings),
+        summary(case),
+        _heading(run, case, time),
+        _faults(case),
+        fixes_text(case.remedies, time.emulated),
+        _advice(case),
+        _where_the_time_goes(case, time),
+        _stages(time.stages),
+        _notes(case.warnings),
     )
     return "\n\n".join("\n".join(lines) for lines in sections if lines)
 
@@ -36,27 +37,25 @@ def _text(text: str, depth: int = 1, hanging: int = 0) -> list[str]:
     return wrap(_INDENT * depth + plain(text), _INDENT * (depth + hanging))
 
 
-def _heading(diagnosis: Diagnosis) -> list[str]:
-    case, run = diagnosis.case, diagnosis.run
+def _heading(run: Run, case: Case, time: TimeDiagnosis) -> list[str]:
     versions = run.software.environment
     where = run.hardware.gpus[0] if run.hardware.gpus else f"no GPU, {run.hardware.cores:g} CPU cores"
     steps, examples = (round(case.value(name) or 0) for name in ("steps", "examples"))
     work = f"{counted(steps, 'step')}, {counted(examples, 'example')}, {size(case.value('payload_bytes') or 0)}"
     return [
         *_text(f"{case.id} on TensorFlow {versions.get('tensorflow')}, Keras {versions.get('keras')}, {where}", 0, 1),
-        f"An epoch is {work}." + (" Its figures are estimated from a sample." if diagnosis.sampled else ""),
+        f"An epoch is {work}." + (" Its figures are estimated from a sample." if time.sampled else ""),
         *(line for each in (script_sentences(case.script) if case.script else ()) for line in _text(each, 0, 1)),
     ]
 
 
-def _where_the_time_goes(diagnosis: Diagnosis) -> list[str]:
-    case, breakdown = diagnosis.case, diagnosis.time
-    step = "the emulated step" if diagnosis.step_time_s else "the model" if diagnosis.has_model else "the loop"
+def _where_the_time_goes(case: Case, time: TimeDiagnosis) -> list[str]:
+    step = "the emulated step" if time.step_time_s else "the model" if time.has_model else "the loop"
     rows = []
-    if breakdown and breakdown.input_alone_s is not None:
-        rows.append(("input alone", seconds(breakdown.input_alone_s), "read with nothing to train"))
-    if breakdown:
-        rows.append(("model only", seconds(breakdown.floor_s), f"{step} on one batch that is already on the device"))
+    if time.input_alone_s is not None:
+        rows.append(("input alone", seconds(time.input_alone_s), "read with nothing to train"))
+    if time.model_only_s is not None:
+        rows.append(("model only", seconds(time.model_only_s), f"{step} on one batch that is already on the device"))
     for name in ("validation", "callbacks"):
         if (taken_s := case.value(f"{name}_s") or 0.0) > _LEAST_SHARE * (case.value("epoch_s") or 0.0):
             slowest_first = sorted(case.callbacks, key=case.callbacks.__getitem__, reverse=True)[:_MOST_CALLBACKS]
@@ -71,30 +70,31 @@ def _where_the_time_goes(diagnosis: Diagnosis) -> list[str]:
         "Where the time goes",
         *(f"{_INDENT}{pad(name, 14)}{pad(value, 9, False)}  {note}" for name, value, note in rows),
     ]
-    if not breakdown:
+    if not time.bound:
         floor = case.readings.get("floor_s")
         reason = floor.reason if isinstance(floor, Unavailable) else "not taken"
         return lines + _text(f"There is no model-only time: {reason}")
-    return [*lines, "", *(line for sentence in _conclusion(diagnosis, breakdown) for line in _text(sentence))]
+    return [*lines, "", *(line for sentence in _conclusion(case, time) for line in _text(sentence))]
 
 
-def _conclusion(diagnosis: Diagnosis, breakdown: Breakdown) -> list[str]:
-    emulated = diagnosis.step_time_s is not None
-    bound = bound_name(breakdown.bound, emulated)
-    parts = ", ".join(f"{part_name(part, emulated)} {share(value)}" for part, value in breakdown.shares.items())
+def _conclusion(case: Case, time: TimeDiagnosis) -> list[str]:
+    assert time.bound and time.most_gain
+    emulated = time.emulated
+    bound = bound_name(time.bound, emulated)
+    parts = ", ".join(f"{part_name(part, emulated)} {share(value)}" for part, value in time.parts.items())
     sentences = [f"Bound by {bound}: {parts}."]
     # A fix may also speed up the step, and a limit below its figure would only confuse.
-    if not any(each.helps and (each.speedup or 0) > breakdown.most_gain for each in diagnosis.case.remedies):
-        sentences.append(f"Faster input alone can gain at most {gain(breakdown.most_gain)}.")
-    if "step" in breakdown.shares and diagnosis.has_model:
+    if not any(each.helps and (each.speedup or 0) > time.most_gain for each in case.remedies):
+        sentences.append(f"Faster input alone can gain at most {gain(time.most_gain)}.")
+    if "step" in time.parts and time.has_model:
         sentences.insert(1, "How much of the step is compute, and how much is overhead, was not measured.")
-    if diagnosis.step_time_s:
+    if time.step_time_s:
         sentences.append(
-            f"Emulated: an accelerator that takes {seconds(diagnosis.step_time_s)} a step would have a batch to work "
-            f"on for {share(breakdown.floor_s / breakdown.epoch_s)} of the epoch, copies aside. "
+            f"Emulated: an accelerator that takes {seconds(time.step_time_s)} a step would have a batch to work "
+            f"on for {share((time.model_only_s or 0) / (case.value('epoch_s') or 1))} of the epoch, copies aside. "
             "No GPU was measured for this."
         )
-    elif not diagnosis.has_model:
+    elif not time.has_model:
         sentences.append(
             "Batches were only delivered. To see whether they come fast enough, give --model or --step-time."
         )

@@ -4,9 +4,7 @@ import contextlib
 from dataclasses import replace
 from pathlib import Path
 
-from feedbench.diagnose.breakdown import break_down
 from feedbench.diagnose.checks import PASS_S, inspect, whole_pass_s
-from feedbench.diagnose.diagnosis import Diagnosis
 from feedbench.diagnose.fix_context import FixContext
 from feedbench.diagnose.in_tests import with_findings
 from feedbench.diagnose.selection import Selection
@@ -20,6 +18,7 @@ from feedbench.measure.runner import Runner
 from feedbench.measure.timing import SamplingPlan
 from feedbench.model.errors import FeedbenchError
 from feedbench.model.inspection import Inspection
+from feedbench.model.runs import Run
 from feedbench.model.side import Side
 from feedbench.process.worker_handle import OutOfTime
 
@@ -50,8 +49,8 @@ def diagnose(
     budget_s: float = BUDGET_S,
     fixes: Selection | None = _SAFE_FIXES,
     patch: bool = False,
-) -> Diagnosis:
-    """With None for `fixes`, it tries none. Raises FeedbenchError where the pipeline cannot be run."""
+) -> Run:
+    """The run has one case. With None for `fixes`, none is tried. Raises FeedbenchError if the job cannot run."""
     began = runner.pool.host.now()
     runner.say("Starting TensorFlow")
     runner.pool.warm_up(side)
@@ -85,7 +84,7 @@ class _Workflow:
         self._sampled = bool(self._measurement.pace.windowed or prepared.scan.nominal or prepared.scan.caches.shortened)
         self._case, self._inspection = self._measurement.fill(request.case), Inspection()
 
-    def run(self, fixes: Selection | None, patch: bool) -> Diagnosis:
+    def run(self, fixes: Selection | None, patch: bool) -> Run:
         try:
             self._inspect()
             self._count_copies()
@@ -116,7 +115,7 @@ class _Workflow:
         self._case = replace(
             self._case, findings=tuple(each for each in self._case.findings if each.code != "wide-dtype")
         )
-        self._runner.say("First findings:\n" + "\n".join(f"  {line}" for line in summary(self._diagnosis())))
+        self._runner.say("First findings:\n" + "\n".join(f"  {line}" for line in summary(self._diagnosis().cases[0])))
 
     def _count_copies(self) -> None:
         pool, free = self._runner.pool, self._inspection.free_bytes
@@ -157,7 +156,7 @@ class _Workflow:
     def _warn(self, warning: str) -> None:
         self._case = replace(self._case, warnings=(*self._case.warnings, warning))
 
-    def _diagnosis(self, complete: bool = True) -> Diagnosis:
+    def _diagnosis(self, complete: bool = True) -> Run:
         case, pipeline = self._case, self._prepared.pipeline
         if not case.diagnosis:
             case = replace(case, diagnosis=with_findings(case, self._inspection, pipeline).diagnosis)
@@ -165,12 +164,4 @@ class _Workflow:
         case = replace(
             case, script=self._prepared.script_calls, diagnosis=replace(case.diagnosis, sampled=self._sampled)
         )
-        run = replace(self._runner.header(self._side), cases=(case,), complete=complete)
-        return Diagnosis(
-            run,
-            break_down(case, self._inspection),
-            self._inspection.stages,
-            bool(pipeline.model),
-            pipeline.step_time_s,
-            self._sampled,
-        )
+        return replace(self._runner.header(self._side), cases=(case,), complete=complete)

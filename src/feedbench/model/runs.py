@@ -100,15 +100,24 @@ class StageCost:
 
 @dataclass(frozen=True)
 class TimeDiagnosis:
-    """Where an epoch's time goes. The first four fields need a model-only time."""
+    """Where an epoch's time goes. The terminal and the page both show this. The first five need a model-only time."""
 
     bound: str | None = None
     shares: Mapping[str, float | None] | None = None
     most_gain: float | None = None
     input_alone_s: float | None = None
+    model_only_s: float | None = None
     stages: tuple[Stage, ...] = ()
     sampled: bool = False
     emulated: bool = False
+    step_time_s: float | None = None
+    """Of the emulated step."""
+    has_model: bool = True
+
+    @property
+    def parts(self) -> dict[str, float]:
+        """The shares that were measured, in the order of `shares`."""
+        return {part: share for part, share in (self.shares or {}).items() if share is not None}
 
 
 @dataclass(frozen=True)
