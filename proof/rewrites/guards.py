@@ -24,7 +24,7 @@ FILES = (
     "diagnose/dormant.py",
     *("worker/rewrite_job.py", "worker/rewriting/comparison.py", "worker/rewriting/parallel_reading.py"),
 )
-REFUSALS = ("Unpatchable", "Unverified", "NoCache", "NotOffered", "FeedbenchError")
+REFUSALS = ("Unpatchable", "Unverified", "Refusal", "FeedbenchError")
 PREDICATES = {
     **dict.fromkeys(("is_private", "means_the_same", "runs_at_most_once", "_is_harmless", "_fits"), True),
     **dict.fromkeys(("is_movable_map", "can_append", "_is_read_to_its_end", "_explains_variation"), True),

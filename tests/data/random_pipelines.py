@@ -14,8 +14,9 @@ import tensorflow as tf
 from hypothesis import HealthCheck, Phase, example, given, settings
 from hypothesis import strategies as st
 
+from feedbench.diagnose.refusal import Refusal
 from feedbench.diagnose.rewrites import moves
-from feedbench.diagnose.rewrites.caching import NoCache, Room, cached
+from feedbench.diagnose.rewrites.caching import Room, cached
 from feedbench.diagnose.rewrites.rewrite import Rewrite
 from feedbench.model.pipeline import Pipeline
 from feedbench.worker.rewrite_job import Rewriting
@@ -108,7 +109,7 @@ def candidates(chain):
     for room in (Room(10**9, 100, None), Room(6 * 10**4, 100, None)):
         try:
             bases += cached(chain, original, room)
-        except NoCache:
+        except Refusal:
             continue
     for move in MOVES:
         together = next(move(chain, together), together)

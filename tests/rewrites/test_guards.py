@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from feedbench.diagnose.fix_context import FixContext, NotOffered
+from feedbench.diagnose.fix_context import FixContext
 from feedbench.diagnose.fixes import Planner
 from feedbench.diagnose.patch.patcher import Patcher
 from feedbench.diagnose.patch.program import Program
@@ -15,8 +15,9 @@ from feedbench.diagnose.patch.source_file import Unpatchable
 from feedbench.diagnose.patch.verification import difference_of_patched
 from feedbench.diagnose.plan import Plan
 from feedbench.diagnose.program_facts import KerasUse
+from feedbench.diagnose.refusal import Refusal
 from feedbench.diagnose.rewrites import helpers, moves
-from feedbench.diagnose.rewrites.caching import NoCache, Room, cached
+from feedbench.diagnose.rewrites.caching import Room, cached
 from feedbench.diagnose.rewrites.rewrite import Rewrite, new_step, with_argument
 from feedbench.model.inspection import MapProbe, Node
 from feedbench.model.pipeline import Pipeline
@@ -146,7 +147,7 @@ def test_a_validation_cache_needs_whole_validations_and_is_unsafe_behind_python(
         return planner.validation_cache(lambda: ValidationData(8, 1, python), planner.original)
 
     assert not cache().assumptions and cache(python=True).assumptions
-    with pytest.raises(NotOffered, match="validation_steps"):
+    with pytest.raises(Refusal, match="validation_steps"):
         cache(validation_steps=5)
 
 
@@ -174,7 +175,7 @@ def chain_of(*calls, **facts):
     ],
 )
 def test_an_inner_cache_is_refused(chain, room, reason):
-    with pytest.raises(NoCache, match=reason):
+    with pytest.raises(Refusal, match=reason):
         cached(chain, Rewrite(chain.unchanged), replace(Room(10**9, 10, None), **room))
 
 

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
-from feedbench.diagnose.fix_context import NotOffered
+from feedbench.diagnose.refusal import Refusal
 from feedbench.model.findings import Remedy
 from support.fixing import Fixing
 
@@ -109,7 +109,7 @@ def default_patch(job):
     for addition in (planner.last_stages()["prefetch"], *planner.options().values()):
         try:
             rewrite = added if is_safe(added := addition(rewrite)) else rewrite
-        except NotOffered:
+        except Refusal:
             continue
     return rewrite
 

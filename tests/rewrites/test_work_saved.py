@@ -10,8 +10,9 @@ from feedbench.diagnose.fix_context import FixContext
 from feedbench.diagnose.fixes import Planner
 from feedbench.diagnose.patch.patcher import Patcher
 from feedbench.diagnose.patch.program import Program
+from feedbench.diagnose.refusal import Refusal
 from feedbench.diagnose.rewrites import moves
-from feedbench.diagnose.rewrites.caching import NoCache, cached
+from feedbench.diagnose.rewrites.caching import cached
 from feedbench.measure.request import pipeline_from
 from feedbench.process.protocol import InspectionJob, RewriteJob
 from support.diagnosed import DATA, examine
@@ -36,7 +37,7 @@ class Job:
         planner = self.planner
         try:
             return list(move(planner.chain, planner.original, *[planner.room] * (move is cached)))
-        except NoCache:
+        except Refusal:
             return []
 
     def patch(self, move):

@@ -5,10 +5,10 @@ from pathlib import Path
 
 from feedbench.diagnose.breakdown import break_down
 from feedbench.diagnose.checks import inspect
-from feedbench.diagnose.fix_context import FixContext, NotOffered
+from feedbench.diagnose.fix_context import FixContext
 from feedbench.diagnose.fixes import Planner
 from feedbench.diagnose.in_tests import with_findings
-from feedbench.diagnose.rewrites.caching import NoCache, cached
+from feedbench.diagnose.rewrites.caching import cached
 from feedbench.measure.measurement import Measurement
 from feedbench.measure.prepared import prepare
 from feedbench.measure.request import pipeline_from
@@ -52,10 +52,7 @@ def plans_of(case, inspection, context):
     planner = Planner(case, inspection, context)
 
     def inner_cache(base):
-        try:
-            return cached(planner.chain, base, planner.room)[0]
-        except NoCache as reason:
-            raise NotOffered(reason) from None
+        return cached(planner.chain, base, planner.room)[0]
 
     additions = {"cache": inner_cache, **planner.other_inputs(), **planner.last_stages(), **planner.options()}
     plans = {name: planner.plan_with(name, each, planner.original) for name, each in additions.items()}

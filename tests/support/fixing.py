@@ -4,10 +4,11 @@ import functools
 import subprocess
 from dataclasses import replace
 
-from feedbench.diagnose.fix_context import FixContext, NotOffered
+from feedbench.diagnose.fix_context import FixContext
 from feedbench.diagnose.offers import Offers
+from feedbench.diagnose.refusal import Refusal
 from feedbench.diagnose.rewrites import moves
-from feedbench.diagnose.rewrites.caching import NoCache, cached
+from feedbench.diagnose.rewrites.caching import cached
 from feedbench.diagnose.selection import Selection
 from feedbench.measure.request import pipeline_from
 from feedbench.model.findings import Remedy
@@ -69,14 +70,11 @@ class Fixing:
             try:
                 return getattr(worker.job, method)(*arguments)
             except WorkerError as error:
-                raise NotOffered(str(error)) from None
+                raise Refusal(str(error)) from None
 
     def _inner_cache(self, base):
         room = replace(self.planner.room, measure=functools.partial(self.ask, "cache_bytes"))
-        try:
-            return self._first(cached(self.planner.chain, base, room))
-        except NoCache as reason:
-            raise NotOffered(reason) from None
+        return self._first(cached(self.planner.chain, base, room))
 
     def _moved(self, move, base):
         return self._first(list(move(self.planner.chain, base)))
@@ -84,7 +82,7 @@ class Fixing:
     @staticmethod
     def _first(rewrites):
         if not rewrites:
-            raise NotOffered("no stage allows it")
+            raise Refusal("no stage allows it")
         return rewrites[0]
 
 

@@ -4,7 +4,8 @@ import math
 
 from feedbench.diagnose.breakdown import Breakdown
 from feedbench.diagnose.faults import MOST_XLA_SHAPES
-from feedbench.diagnose.fix_context import MIN_WAIT, FixContext, NotOffered, batches_of, refuse_if, skip_if
+from feedbench.diagnose.fix_context import MIN_WAIT, FixContext, batches_of
+from feedbench.diagnose.refusal import Refusal, refuse_if, skip_if
 from feedbench.diagnose.rewrites import helpers
 from feedbench.diagnose.rewrites.rewrite import Rewrite, new_step
 from feedbench.diagnose.selection import NOT_CHOSEN
@@ -17,7 +18,7 @@ _MAX_STEPS_PER_EXECUTION = 128
 
 
 class CompileOptions:
-    """Each method raises NotOffered."""
+    """Each method raises Refusal."""
 
     def __init__(self, inspection: Inspection, context: FixContext, breakdown: Breakdown | None, steps: int) -> None:
         self._inspection, self._context, self._model = inspection, context, inspection.model
@@ -90,7 +91,7 @@ class CompileOptions:
         refuse_if("jit_compile" in self._context.keras.options, "the source sets jit_compile itself")
         try:
             base = self.steps_per_execution(base)
-        except NotOffered:
+        except Refusal:
             base = self.leave_eager_mode(base)
         return base.then("XLA", compile=(("jit_compile", "True"),)).assuming(XLA_IS_THE_SAME, "compile")
 
@@ -108,7 +109,7 @@ class CompileOptions:
 
     def require_no_batch_callback(self) -> None:
         if names := self._inspection.batch_callbacks:
-            raise NotOffered(f"the callback {names[0]} acts on single batches, and would see only some of them")
+            raise Refusal(f"the callback {names[0]} acts on single batches, and would see only some of them")
 
     def require_a_model(self, may_be_eager: bool = False) -> None:
         skip_if(not self._context.pipeline.model, "it needs a model (--model)")

@@ -1,8 +1,9 @@
-"""What the planning of a fix knows about the job, and how it turns a fix down."""
+"""What the planning of a fix knows about the job."""
 
 from dataclasses import dataclass, field
 
 from feedbench.diagnose.program_facts import KerasUse
+from feedbench.diagnose.refusal import Refusal
 from feedbench.diagnose.selection import Selection
 from feedbench.model.inspection import Batches, Inspection
 from feedbench.model.pipeline import Pipeline
@@ -24,25 +25,7 @@ class FixContext:
     selection: Selection = field(default_factory=Selection)
 
 
-class NotOffered(Exception):
-    """The fix could help, but is not safe or not possible."""
-
-
-class NotNeeded(NotOffered):
-    pass
-
-
-def refuse_if(condition: object, reason: str) -> None:
-    if condition:
-        raise NotOffered(reason)
-
-
-def skip_if(condition: object, reason: str) -> None:
-    if condition:
-        raise NotNeeded(reason)
-
-
 def batches_of(inspection: Inspection) -> Batches:
     if not inspection.batches:
-        raise NotOffered("the batches' types and shapes could not be checked")
+        raise Refusal("the batches' types and shapes could not be checked")
     return inspection.batches

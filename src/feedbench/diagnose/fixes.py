@@ -10,8 +10,9 @@ from feedbench.diagnose.advice import reads_ahead
 from feedbench.diagnose.breakdown import break_down
 from feedbench.diagnose.compile_options import XLA_IS_THE_SAME, CompileOptions
 from feedbench.diagnose.faults import working_caches
-from feedbench.diagnose.fix_context import MIN_WAIT, FixContext, NotNeeded, NotOffered, batches_of, refuse_if, skip_if
+from feedbench.diagnose.fix_context import MIN_WAIT, FixContext, batches_of
 from feedbench.diagnose.plan import Plan
+from feedbench.diagnose.refusal import Refusal, refuse_if, skip_if
 from feedbench.diagnose.rewrites import helpers
 from feedbench.diagnose.rewrites.caching import (
     FULL_SHUFFLE_IS_THE_SAME,
@@ -101,7 +102,7 @@ class Planner:
         return replace(self._cache(base), names=("cache of the batches",))
 
     def validation_cache(self, describe: Callable[[], ValidationData], base: Rewrite) -> Rewrite:
-        """`describe` raises NotOffered."""
+        """`describe` raises Refusal."""
         skip_if(self._validation_share < MIN_WAIT, f"validation takes less than {MIN_WAIT:.0%} of the epoch")
         refuse_if(
             self._inspection.validation_steps, "with validation_steps, a validation may not read all of the cache"
@@ -120,7 +121,7 @@ class Planner:
         return self._or_reason(name, lambda: self.plan(addition(base)))
 
     def plan(self, rewrite: Rewrite) -> Plan:
-        """Raises NotOffered."""
+        """Raises Refusal."""
         recipe, is_dataset = rewrite.recipe, self._inspection.kind == "dataset"
         has_steps = (recipe.steps, recipe.reader) != (self.original.recipe.steps, ())
         if not only_appends(self.chain, recipe):
@@ -157,8 +158,8 @@ class Planner:
             is_own_loop = self._context.pipeline.is_own_loop
             skip_if(is_own_loop and self._inspection.kind != "dataset", "no single dataset feeds the loop")
             return build()
-        except NotOffered as refusal:
-            return Plan(name, reason=str(refusal), applies=not isinstance(refusal, NotNeeded))
+        except Refusal as refusal:
+            return Plan(name, reason=str(refusal), applies=refusal.applies)
 
     def _prefetch(self, base: Rewrite) -> Rewrite:
         skip_if(reads_ahead(self._inspection, self._context.loop), "batches are read ahead already")
@@ -323,15 +324,15 @@ class Planner:
         """How to reorder a stored epoch so that it can replace every later epoch."""
         inspection, passes = self._inspection, self._inspection.passes
         if random := next((probe for probe in inspection.maps if probe.varies), None):
-            raise NotOffered(f"map({inspection.nodes[random.node].function}) is random, and this would freeze it")
+            raise Refusal(f"map({inspection.nodes[random.node].function}) is random, and this would freeze it")
         refuse_if(
             any(probe.draws_when_traced for probe in inspection.maps),
             "a map is meant to be random, and this would freeze it",
         )
         if impure := next((call for call in self.chain.calls if call.effect != "pure"), None):
-            raise NotOffered(f"{impure.label} is random or depends on a variable, and this would freeze it")
+            raise Refusal(f"{impure.label} is random or depends on a variable, and this would freeze it")
         if not passes or not passes.complete:
-            raise NotOffered("the data was not read to its end twice, so this might freeze or drop some of it")
+            raise Refusal("the data was not read to its end twice, so this might freeze or drop some of it")
         varies = passes.change in ("content", "all")
         refuse_if(varies, "the examples differ from epoch to epoch, and this would freeze them")
         later = set(kinds_after(inspection.nodes, passes.node)) if inspection.nodes else set()
@@ -355,6 +356,6 @@ class Planner:
 
     def _require_memory(self, copies: float, free: int | None, where: str, data: float | None = None) -> None:
         if free is None:
-            raise NotOffered(f"it is not known how much of {where} is free")
+            raise Refusal(f"it is not known how much of {where} is free")
         needed = copies * (self._payload if data is None else data)
         refuse_if(needed > free, f"it needs {needed / 1e9:,.2f} GB of {where}, and {free / 1e9:,.2f} GB is free")

@@ -6,10 +6,11 @@ import itertools
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
-from feedbench.diagnose.fix_context import FixContext, NotOffered
+from feedbench.diagnose.fix_context import FixContext
 from feedbench.diagnose.fixes import Addition
 from feedbench.diagnose.offers import Offers
 from feedbench.diagnose.plan import Plan
+from feedbench.diagnose.refusal import Refusal
 from feedbench.diagnose.rewrites.rewrite import Rewrite
 from feedbench.diagnose.rewrites.search import Search
 from feedbench.diagnose.selection import NOT_CHOSEN
@@ -54,7 +55,7 @@ class _Trier:
         except OutOfTime:
             raise
         except FeedbenchError as error:
-            raise NotOffered(error.summary[:200]) from None
+            raise Refusal(error.summary[:200]) from None
 
     def _job(self) -> RewriteJob:
         if not self._worker or self._worker.closed:
@@ -216,13 +217,13 @@ class Tuning:
         try:
             rewrite = functools.reduce(lambda rewrite, addition: addition(rewrite), additions, base)
             return self._planner.plan(rewrite) if rewrite.names else None
-        except NotOffered:
+        except Refusal:
             return None
 
     def _may_add(self, base: Rewrite, addition: Addition) -> bool:
         try:
             return self._is_patchable(addition(base))
-        except NotOffered:
+        except Refusal:
             return False
 
     def _is_chosen(self, rewrite: Rewrite) -> bool:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
+from feedbench.diagnose.refusal import Refusal
 from feedbench.diagnose.rewrites import helpers
 from feedbench.diagnose.rewrites.moves import bytes_before, call_of, can_append
 from feedbench.diagnose.rewrites.rewrite import Rewrite, new_step
@@ -17,14 +18,6 @@ PYTHON_IS_PURE = "the Python code that makes the cached data gives the same resu
 FULL_SHUFFLE_IS_THE_SAME = "a shuffle of all examples may replace one that mixes them only in part"
 _SAME_AFTER_A_SHUFFLE = ("shuffle", "map", "filter", "batch", "cache", "prefetch", "with_options", "assert_cardinality")
 _BY_POSITION = ("shard", "take", "skip", "batch", *REGROUPING)
-
-
-class NoCache(Exception):
-    """Says why."""
-
-
-class NoGain(NoCache):
-    pass
 
 
 @dataclass(frozen=True)
@@ -47,23 +40,23 @@ class _Place:
 
 
 def cached(chain: Chain, base: Rewrite, room: Room) -> list[Rewrite]:
-    """In memory at the last place that fits, and on disk if a later place fits only there. Raises NoCache."""
+    """In memory at the last place that fits, and on disk if a later place fits only there. Raises Refusal."""
     if chain.head_order is None:
         return []
     places = list(_places(chain, base))
     if not places:
         random = next((call for call in chain.calls if call.effect != "pure"), None)
         if random and not any(call.method == "cache" for call in chain.calls):
-            raise NoCache(f"{random.label} is random or has state, and this would freeze it")
+            raise Refusal(f"{random.label} is random or has state, and this would freeze it")
         if chain.head_is_cached and not any(call.method in ("map", "filter") for call in chain.calls):
-            raise NoGain("the data is in memory already")
+            raise Refusal("the data is in memory already", applies=False)
         if any(call.method == "cache" for call in chain.calls) or chain.head == len(chain.calls):
-            raise NoGain("the data is cached already")
-        raise NoCache(
+            raise Refusal("the data is cached already", applies=False)
+        raise Refusal(
             "each epoch selects other elements, or reads only some, so a cache would freeze them or never fill"
         )
     if room.free_bytes is None or room.elements is None:
-        raise NoCache("it is not known how much memory is free, or how large the data is")
+        raise Refusal("it is not known how much memory is free, or how large the data is")
     elements = room.elements
     places = _sized(places, base, room, elements)
     last = places[-1]
@@ -83,7 +76,7 @@ def cached(chain: Chain, base: Rewrite, room: Room) -> list[Rewrite]:
             on_disk = base.then("cache on disk", steps, helpers.TEMPORARY_CACHE_FILE)
             rewrites.append(_described(chain, on_disk, last, room, "in the folder for temporary files"))
     if not rewrites:
-        raise NoCache(f"it needs {size(_HEADROOM * needed(last))} of memory, and {size(room.free_bytes)} is free")
+        raise Refusal(f"it needs {size(_HEADROOM * needed(last))} of memory, and {size(room.free_bytes)} is free")
     return [replace(each, stores=True) for each in rewrites]
 
 
@@ -91,12 +84,12 @@ def _in_memory(chain: Chain, base: Rewrite, place: _Place, room: Room) -> Rewrit
     new, helper = [new_step("cache")], ""
     if chain.head_order == "within batches":
         if not room.batch_size or any("batch" in step.method for step in place.behind):
-            raise NoCache("the batches cannot be made again from cached examples")
+            raise Refusal("the batches cannot be made again from cached examples")
         new, helper = [new_step("apply", "cache_examples")], helpers.CACHE_EXAMPLES
     elif chain.head_order != "fixed":  # The buffer shares the cache's memory.
         mixing = (call for call in chain.calls[chain.head :] if call.reshuffles or "batch" in call.method)
         if chain.head_order == "groups" and not getattr(next(mixing, None), "reshuffles", False):
-            raise NoCache("it would freeze the order of the files, and a new shuffle might break up sequences")
+            raise Refusal("it would freeze the order of the files, and a new shuffle might break up sequences")
         new.append(new_step("shuffle", "tf.data.UNKNOWN_CARDINALITY"))
     return _described(chain, base.then("cache", (*place.before, *new, *place.behind), helper), place, room, "in memory")
 
@@ -158,7 +151,7 @@ def _sized(places: list[_Place], base: Rewrite, room: Room, elements: int) -> li
         if total is not None and _HEADROOM * (total + _BYTES_PER_ELEMENT * elements) <= (room.free_bytes or 0):
             break
     if not sized:
-        raise NoCache("the examples differ in size, and are too many to measure, so the cache's size has no bound")
+        raise Refusal("the examples differ in size, and are too many to measure, so the cache's size has no bound")
     return sized
 
 

@@ -5,8 +5,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Protocol
 
+from feedbench.diagnose.refusal import Refusal
 from feedbench.diagnose.rewrites import moves
-from feedbench.diagnose.rewrites.caching import NoCache, NoGain, Room, cached
+from feedbench.diagnose.rewrites.caching import Room, cached
 from feedbench.diagnose.rewrites.rewrite import Rewrite
 from feedbench.model.errors import FeedbenchError
 from feedbench.model.inspection import MAP_STAGES, Stage
@@ -72,8 +73,8 @@ class Search:
         selected = self._improved(self.original, moves.select_first, allowed)
         try:
             candidates = cached(self._chain, selected, self._room)
-        except NoCache as reason:
-            self.refused["cache"] = str(reason), not isinstance(reason, NoGain)
+        except Refusal as reason:
+            self.refused["cache"] = str(reason), reason.applies
             return self.original
         except OutOfTime:
             raise
