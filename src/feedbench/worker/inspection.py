@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import itertools
 import time
 from collections.abc import Callable
 from dataclasses import replace
@@ -30,6 +29,7 @@ from feedbench.model.rewrites import Chain
 from feedbench.process.protocol import InspectionJob
 from feedbench.worker import clock, memory_leak, resources, tf_compat, user_code
 from feedbench.worker.batch_layout import BatchLayout
+from feedbench.worker.bounded_read import BoundedRead
 from feedbench.worker.caches import is_read_to_its_end
 from feedbench.worker.callbacks import acts_on_batches, listed
 from feedbench.worker.dataset_graph import DatasetGraph
@@ -135,10 +135,8 @@ class Inspect(InspectionJob):
         batches = iter(self._source.value)
         next(batches)
         with tf.profiler.experimental.Profile(folder, options):
-            until = time.monotonic() + seconds
-            for _ in itertools.islice(batches, steps):
-                if time.monotonic() > until:
-                    break
+            for _ in BoundedRead(seconds, steps).of(batches):
+                pass
 
     def map(self, index: int) -> MapProbe:
         return probe_map(self._graph, index)
@@ -259,23 +257,22 @@ class Inspect(InspectionJob):
         self, index: int, seconds: float, limit: int | None = None, visit: Callable[[Any], bool] | None = None
     ) -> tuple[int, bool]:
         """Reads one stage until `visit` returns true or a limit is reached. Returns the count and whether it ended."""
-        count, until = 0, time.monotonic() + seconds
+        reading = BoundedRead(seconds, limit)
 
         def counted(element: Any) -> None:
-            nonlocal count
-            count += 1
-            if (visit and visit(element)) or count == limit or time.monotonic() > until:
+            is_enough = visit and visit(element)
+            if reading.is_last() or is_enough:
                 raise Stop
 
         if not self._is_dataset:
             ended = visit_batches(self._source, "", counted)
-            return count, ended
+            return reading.count, ended
         try:
             for element in self._graph.datasets[index] if index else self._source.value:
                 counted(element)
         except Stop:
-            return count, False
-        return count, True
+            return reading.count, False
+        return reading.count, True
 
     def _batch_s(self, seconds: float) -> float | None:
         """The seconds per batch after the first."""
@@ -306,11 +303,11 @@ class Inspect(InspectionJob):
         return hashes
 
     def _layout(self, seconds: float, limit: int) -> BatchLayout:
-        layout, until = BatchLayout(), time.monotonic() + seconds
+        layout, reading = BatchLayout(), BoundedRead(seconds, min(limit, self.pipeline.steps or limit))
 
         def visit(batch: Any) -> None:
             layout.add(batch)
-            if layout.count in (limit, self.pipeline.steps) or time.monotonic() > until:
+            if reading.is_last():
                 raise Stop
 
         visit_batches(self._source, self.pipeline.loop if self.pipeline.model else "", visit)

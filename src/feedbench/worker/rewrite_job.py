@@ -3,7 +3,6 @@
 import functools
 import itertools
 import math
-import time
 from dataclasses import replace
 from typing import Any
 
@@ -13,6 +12,7 @@ from feedbench.model.errors import FeedbenchError
 from feedbench.model.rewrites import Chain, Proof, Recipe, StageCall, ValidationData
 from feedbench.process.protocol import RewriteJob
 from feedbench.worker import clock
+from feedbench.worker.bounded_read import BoundedRead
 from feedbench.worker.caches import read_all
 from feedbench.worker.dataset_graph import DatasetGraph
 from feedbench.worker.fingerprints import Fingerprints, leaves_of
@@ -76,14 +76,14 @@ class Rewriting(RewriteJob):
             raise FeedbenchError("the validation data is cached already")
         if order_of(graph) is None:
             raise FeedbenchError("the validation data may differ from epoch to epoch, and this would freeze it")
-        passes, until = (Fingerprints(batched=True), Fingerprints(batched=True)), time.monotonic() + 2 * SEARCH_S
+        passes, reading = (Fingerprints(batched=True), Fingerprints(batched=True)), BoundedRead(2 * SEARCH_S)
         size = 0
         for hashes in passes:
-            for batch in self._validation:
+            for batch in reading.of(self._validation):
                 hashes.add(batch)
                 size += sum(map(size_of, leaves_of(batch)))
-                if time.monotonic() > until:
-                    raise FeedbenchError(f"a validation takes over {SEARCH_S:g} s, so its size was not measured")
+            if not reading.ended:
+                raise FeedbenchError(f"a validation takes over {SEARCH_S:g} s, so its size was not measured")
             hashes.complete = True
         if passes[0].change_to(passes[1]) in ("content", "all"):
             raise FeedbenchError("the validation data differs from epoch to epoch, and this would freeze it")

@@ -1,6 +1,5 @@
 """Finds a validation that reads its repeating data set more than once."""
 
-import time
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,6 +7,7 @@ import tensorflow as tf
 
 from feedbench.model.errors import FeedbenchError
 from feedbench.model.inspection import ValidationOverrun
+from feedbench.worker.bounded_read import BoundedRead
 from feedbench.worker.dataset_graph import DatasetGraph
 from feedbench.worker.tally import eager_rows
 
@@ -22,8 +22,8 @@ def validation_overrun(keywords: Mapping[str, Any], seconds: float) -> Validatio
     rows = 1 if graph.gives_batches(index) else eager_rows(next(iter(dataset)))
     length = graph.nodes[index].length
     if length < 0:
-        deadline, length = time.monotonic() + seconds, 0
-        for length, _ in enumerate(graph.datasets[index].take(steps * rows), start=1):  # noqa: B007
-            if time.monotonic() > deadline:
-                raise FeedbenchError(f"a pass over the validation set takes over {seconds:g} s")
+        reading = BoundedRead(seconds)
+        length = sum(1 for _ in reading.of(graph.datasets[index].take(steps * rows)))
+        if not reading.ended:
+            raise FeedbenchError(f"a pass over the validation set takes over {seconds:g} s")
     return ValidationOverrun(steps, length / rows) if 0 < length < steps * rows else None

@@ -4,7 +4,6 @@ import inspect
 import os
 import shutil
 import tempfile
-import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, get_args
@@ -14,6 +13,7 @@ import tensorflow as tf
 from feedbench.model.inspection import BATCHING, kinds_after
 from feedbench.model.rewrites import REGROUPING, Chain, Effect, Order, StageCall, Step
 from feedbench.worker import dataset_record, tf_compat
+from feedbench.worker.bounded_read import BoundedRead
 from feedbench.worker.dataset_graph import DatasetGraph
 from feedbench.worker.fingerprints import hash_of, leaves_of
 from feedbench.worker.rewriting import columns
@@ -179,12 +179,9 @@ def _count(dataset: Any, seconds: float) -> int | None:
     """If the elements must be read for it, their number is rounded up."""
     if (known := int(dataset.cardinality())) != tf.data.UNKNOWN_CARDINALITY:
         return known if known >= 0 else None
-    deadline, groups = time.monotonic() + seconds, 0
-    for _ in dataset.shard(_COUNTED_AT_ONCE, 0):
-        groups += 1
-        if time.monotonic() > deadline:
-            return None
-    return groups * _COUNTED_AT_ONCE
+    reading = BoundedRead(seconds)
+    groups = sum(1 for _ in reading.of(dataset.shard(_COUNTED_AT_ONCE, 0)))
+    return groups * _COUNTED_AT_ONCE if reading.ended else None
 
 
 def _records_by_size(dataset: Any, record_bytes: float | None) -> int | None:
