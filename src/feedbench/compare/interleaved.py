@@ -55,7 +55,7 @@ def measure_interleaved(
         active.pop(side, None)
         dropped[side] = runner.failed(request, error)
         if isinstance(error, Absent) and side == sides[0] and side.commit:
-            dropped[side] = replace(request.case, status="skipped", reason=f"{ABSENT}: {error.summary}")
+            dropped[side] = replace(request.case, status="skipped", reason=f"{ABSENT}: {error.summary}", absent=True)
 
     def prepare(side: Side) -> Measurement:
         search_s = max(_READING_SHARE * budget_s, LONGEST_PASS_S)

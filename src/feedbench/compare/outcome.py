@@ -4,7 +4,7 @@ from feedbench.compare.reference import Reference
 from feedbench.compare.settings import Settings
 from feedbench.model.case_ids import BUILT_IN
 from feedbench.model.problem import Objection, Problem, nothing_compared
-from feedbench.model.runs import ABSENT, Case, Run
+from feedbench.model.runs import Case, Run
 from feedbench.model.verdict import Verdict
 
 
@@ -61,5 +61,4 @@ def problems_of(run: Run, reference: Reference | None, settings: Settings) -> li
 def has_only_new_cases(run: Run) -> bool:
     """Whether the first side has none of the measured cases, as when a project adds its first benchmark."""
     measured = {case.id for case in run.cases if case.status == "measured"}
-    skipped = (case for case in run.cases if case.side == run.against and case.status == "skipped")
-    return bool(measured) and measured <= {case.id for case in skipped if (case.reason or "").startswith(ABSENT)}
+    return bool(measured) and measured <= {case.id for case in run.cases if case.side == run.against and case.absent}

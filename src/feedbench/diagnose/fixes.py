@@ -24,7 +24,7 @@ from feedbench.diagnose.rewrites.caching import (
 )
 from feedbench.diagnose.rewrites.lines import lines_to_paste, new_order, only_appends
 from feedbench.diagnose.rewrites.moves import THREADS
-from feedbench.diagnose.rewrites.rewrite import AUTOTUNE, Rewrite, new_step
+from feedbench.diagnose.rewrites.rewrite import AUTOTUNE, CACHE_OF_EXAMPLES, Rewrite, new_step
 from feedbench.diagnose.selection import NOT_CHOSEN
 from feedbench.model.inspection import Batches, Change, Inspection, kinds_after
 from feedbench.model.pipeline import KERAS_LOOPS
@@ -124,7 +124,7 @@ class Planner:
         """Raises Refusal."""
         recipe, is_dataset = rewrite.recipe, self._inspection.kind == "dataset"
         has_steps = (recipe.steps, recipe.reader) != (self.original.recipe.steps, ())
-        if not only_appends(self.chain, recipe):
+        if is_new_order := not only_appends(self.chain, recipe):
             lines = new_order(self.chain, recipe)
         else:
             lines = self._as_dataset(self._fit_shuffles and not rewrite.stores) if has_steps else ""
@@ -140,6 +140,8 @@ class Planner:
             lines,
             stores=rewrite.stores,
             rewrite=rewrite,
+            xla="jit_compile" in dict(recipe.compile),
+            is_new_order=is_new_order,
             replayed=is_dataset and has_steps,
             assumptions=assumptions,
         )
@@ -189,7 +191,7 @@ class Planner:
         # A cache that is not read past its last element is kept only if it knows its length.
         length = new_step("apply", f"tf.data.experimental.assert_cardinality({self._steps})")
         steps = [new_step("take", str(self._steps)), length] if self._steps_given else []
-        steps += [new_step("apply", "cache_examples") if change == "order" else new_step("cache")]
+        steps += [CACHE_OF_EXAMPLES if change == "order" else new_step("cache")]
         steps += [new_step("shuffle", "tf.data.UNKNOWN_CARDINALITY")] if change == "batch-order" else []
         steps += [new_step("repeat")] if self._context.endless else []
         helper = helpers.CACHE_EXAMPLES if change == "order" else ""
@@ -248,7 +250,7 @@ class Planner:
         skip_if(self._model and self._model.jit, "the model is compiled with it already")
         refuse_if(self._context.sampled, "its loop runs an epoch in one call, and an epoch is too long")
         lines = self._as_dataset() + snippets.xla_loop(self._context.pipeline.steps, self._context.endless)
-        return Plan("XLA", lines, own_loop=True, assumptions=(XLA_IS_THE_SAME,))
+        return Plan("XLA", lines, own_loop=True, xla=True, assumptions=(XLA_IS_THE_SAME,))
 
     def _resident(self, name: str, xla: bool) -> Plan:
         self._options.require_a_model()
@@ -290,6 +292,8 @@ class Planner:
             name,
             lines,
             own_loop=context.loop != "fit",
+            xla=xla,
+            on_device=True,
             stores=True,
             rewrite=rewrite if is_plain_fit and context.pipeline.is_scripts_call else None,
             assumptions=rewrite.assumptions,

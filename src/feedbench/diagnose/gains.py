@@ -67,6 +67,7 @@ def remedy_from(plan: Plan, original: Case, fixed: Case, speedup: Estimate | Non
         extra_first_epoch_s=extra_first_s,
         break_even_epochs=break_even,
         assumptions=plan.assumptions,
+        is_new_order=plan.is_new_order,
     )
 
 

@@ -19,6 +19,11 @@ class Plan:
     """False if the reason is only that the pipeline has no use for the fix."""
     stores: bool = False
     rewrite: Rewrite | None = None
+    xla: bool = False
+    on_device: bool = False
+    """Whether `lines` make variables that belong on the device."""
+    is_new_order: bool = False
+    """Whether `lines` only show the order of the stages, and cannot be pasted."""
     replayed: bool = False
     """Whether the dataset is built again by the recipe. Otherwise `lines` are run."""
     assumptions: tuple[str, ...] = ()
@@ -35,4 +40,4 @@ class Plan:
             return replace(pipeline, patched=self.patched)
         if self.replayed and self.rewrite:
             return replace(pipeline, recipe=self.rewrite.recipe, pasted=model_lines(self.rewrite.recipe))
-        return replace(pipeline, pasted=self.lines, pasted_loop=self.own_loop)
+        return replace(pipeline, pasted=self.lines, pasted_loop=self.own_loop, pasted_on_device=self.on_device)

@@ -43,8 +43,8 @@ def fixes_text(remedies: Sequence[Remedy], emulated: bool) -> list[str]:
         lines += _text(f"{number}. {remedy.name}: {_speed(remedy)}", 1)
         for sentence in filter(None, (assumption_text(remedy), _costs(remedy), remedy.proof, *remedy.cautions)):
             lines += _text(sentence, 2)
-        how = "" if remedy.diff else "Paste this once `model` and `dataset` (for arrays, `x` and `y`) exist:"
-        lines += _text(how, 2) if how and "# Build the dataset in this order" not in remedy.code else []
+        if not (remedy.diff or remedy.is_new_order):
+            lines += _text("Paste this once `model` and `dataset` (for arrays, `x` and `y`) exist:", 2)
         lines += ["", *plain_lines(_without_new_files(remedy.diff) or remedy.code), ""]
     if not shown:
         lines += _text("None was shown to help." if others else "None could be tried.", 1)

@@ -150,7 +150,7 @@ class Trials:
     def _one_round(self) -> bool:
         """If a pipeline fails, drops the affected fixes and returns False."""
         # XLA goes first: it is the likeliest to fail, and a failure restarts the round.
-        order = sorted(self._measurements, key=lambda plan: "XLA" not in plan.name)
+        order = sorted(self._measurements, key=lambda plan: not plan.xla)
         began = self._now()
         try:
             measurements = [*(self._measurements[plan] for plan in order), self._original]

@@ -95,3 +95,5 @@ class Remedy:
     """What must hold for training to stay the same, and could not be checked. With any, the fix is unsafe."""
     applies: bool = True
     """False if it was not tried only because the pipeline has no use for it."""
+    is_new_order: bool = False
+    """Whether `code` shows the new order of the stages, and is not to be pasted."""

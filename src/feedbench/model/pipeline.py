@@ -71,6 +71,8 @@ class Pipeline:
     """A fix's code, run once `dataset` and `model` exist. It may rebind `dataset` and modify `model`."""
     pasted_loop: bool = False
     """Whether that code defines `train_epoch()`, which then replaces the loop."""
+    pasted_on_device: bool = False
+    """Whether that code runs with the device as the default, as with a GPU. A dataset's stages must not."""
 
     @property
     def is_scripts_call(self) -> bool:

@@ -164,6 +164,8 @@ class Case:
     teardown_warning: str | None = None
     """The entry of `warnings` that came from the comparison. A new comparison replaces it."""
     exhibits: Exhibits = field(default_factory=Exhibits)
+    absent: bool = False
+    """Whether it was skipped because its code does not exist in the commit of its side."""
     origin: str | None = None
     """In a baseline: the label of the run that this entry was accepted from."""
     revision: int = 1

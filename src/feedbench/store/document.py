@@ -14,7 +14,7 @@ from feedbench.model.runs import Case, Hardware, Run, Sample, Suite
 
 # Keys may be added within a format. A change of meaning needs the next number, and a reader for each earlier format.
 FORMAT = 1
-_IMPLIED = [("kind", "feed"), ("revision", 1), ("xfailed", False)]
+_IMPLIED = [("kind", "feed"), ("revision", 1), ("xfailed", False), ("absent", False)]
 _NOT_IN_HISTORY = ("verdicts", "exhibits", "findings", "stages", "diagnosis")
 _HISTORY_METRICS = ("epoch_s", "floor_s", "steps")
 

@@ -6,7 +6,6 @@ import dataclasses
 from typing import Any
 
 from feedbench.model.pipeline import ARRAY_NAMES, Pipeline
-from feedbench.resident_data import ResidentData
 from feedbench.worker import loops
 from feedbench.worker.inputs import Input
 from feedbench.worker.pacer import Loop, Pacer, Scope
@@ -19,8 +18,7 @@ def apply_fix(pipeline: Pipeline, source: Input, model: Any, placed: Scope) -> t
     given["validation_data"] = source.keywords.get("validation_data")
     if source.kind == "sequence":  # The trials of a script share its objects, and a fix may set their attributes.
         given["dataset"] = copy.copy(source.value)
-    # Resident data belongs on the device, as variables do by default with a GPU. A dataset's stages do not.
-    with placed() if ResidentData.__name__ in pipeline.pasted else contextlib.nullcontext():
+    with placed() if pipeline.pasted_on_device else contextlib.nullcontext():
         names = run_code(pipeline.pasted, {"model": model, **given})
     if names["validation_data"] is not None:
         source.keywords["validation_data"] = names["validation_data"]

@@ -12,6 +12,7 @@ from feedbench.diagnose.patch.source_file import Unpatchable
 from feedbench.diagnose.patch.stage_calls import Located
 from feedbench.diagnose.patch.traits import traits_of
 from feedbench.diagnose.patch.values import Code, Values
+from feedbench.diagnose.rewrites.rewrite import CACHE_OF_EXAMPLES
 from feedbench.model.rewrites import Step
 
 _MOST_MOVED = 4
@@ -138,8 +139,8 @@ def _method(call: Located) -> str:
 
 
 def stores(step: Step) -> bool:
-    return step.method == "cache" or any("cache" in code for _, code in step.arguments)
+    return step.method == "cache" or step == CACHE_OF_EXAMPLES
 
 
 def shuffles(step: Step) -> bool:
-    return step.method == "shuffle" or any("cache_examples" in code for _, code in step.arguments)
+    return step.method == "shuffle" or step == CACHE_OF_EXAMPLES

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from feedbench.diagnose.refusal import Refusal
 from feedbench.diagnose.rewrites import helpers
 from feedbench.diagnose.rewrites.moves import bytes_before, call_of, can_append
-from feedbench.diagnose.rewrites.rewrite import Rewrite, new_step
+from feedbench.diagnose.rewrites.rewrite import CACHE_OF_EXAMPLES, Rewrite, new_step
 from feedbench.model.rewrites import REGROUPING, Chain, Place, Recipe, StageCall, Step
 from feedbench.report.numbers import size
 
@@ -85,7 +85,7 @@ def _in_memory(chain: Chain, base: Rewrite, place: _Place, room: Room) -> Rewrit
     if chain.head_order == "within batches":
         if not room.batch_size or any("batch" in step.method for step in place.behind):
             raise Refusal("the batches cannot be made again from cached examples")
-        new, helper = [new_step("apply", "cache_examples")], helpers.CACHE_EXAMPLES
+        new, helper = [CACHE_OF_EXAMPLES], helpers.CACHE_EXAMPLES
     elif chain.head_order != "fixed":  # The buffer shares the cache's memory.
         mixing = (call for call in chain.calls[chain.head :] if call.reshuffles or "batch" in call.method)
         if chain.head_order == "groups" and not getattr(next(mixing, None), "reshuffles", False):

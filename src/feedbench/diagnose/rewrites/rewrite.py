@@ -76,3 +76,6 @@ def with_argument(step: Step, name: str, code: str) -> Step:
 
 def _with(items: tuple[str, ...], item: str) -> tuple[str, ...]:
     return items if not item or item in items else (*items, item)
+
+
+CACHE_OF_EXAMPLES = new_step("apply", "cache_examples")
