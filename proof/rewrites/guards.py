@@ -64,7 +64,8 @@ class Switches(ast.NodeTransformer):
 
     def visit_Raise(self, node: ast.Raise) -> ast.AST:
         is_refusal = isinstance(node.exc, ast.Call) and ast.unparse(node.exc.func) in REFUSALS
-        return ast.If(self._switch(node), [node], []) if is_refusal else node
+        is_of_no_use = "applies=False" in ast.unparse(node)
+        return ast.If(self._switch(node), [node], []) if is_refusal and not is_of_no_use else node
 
     def visit_Return(self, node: ast.Return) -> ast.AST:
         def switched(value: ast.expr) -> ast.expr:
