@@ -68,3 +68,7 @@ def separate_columns():
 
 def rare_rows_come_last():
     return tf.data.Dataset.range(64).filter(lambda number: number >= 32).batch(32, drop_remainder=True)
+
+
+def seeded_by_position():
+    return rows().map(lambda x: x + tf.random.uniform([2], 0, 1, tf.float32, 7)).batch(8)

@@ -78,3 +78,9 @@ def test_a_map_that_joins_two_columns_is_vectorised_since_their_ranks_may_change
 def test_the_size_of_a_cache_does_not_depend_on_what_the_first_rows_pass(pool, side):
     with pool.job(side, RewriteJob, pipeline_in("checked_data.py", "rare_rows_come_last", None)) as worker:
         assert worker.job.cache_bytes(Chain(worker.job.outline()).unchanged, 64) == 64 * 8
+
+
+@pytest.mark.parametrize(("name", "seeded"), [("noisy", False), ("seeded_by_position", True)])
+def test_a_seed_is_found_in_the_graph_however_it_was_passed(pool, side, name, seeded):
+    with pool.job(side, InspectionJob, pipeline_in("checked_data.py", name, None)) as worker:
+        assert worker.job.chain(1.0).calls[1].seeded == seeded

@@ -166,7 +166,7 @@ def chain_of(*calls, **facts):
 @pytest.mark.parametrize(
     ("chain", "room", "reason"),
     [
-        (chain_of(stage("map", effect="random"), head_is_cached=True), {}, "is random"),
+        (chain_of(stage("map", effect="random"), head_is_cached=True), {}, "may be random"),
         (chain_of(stage("map"), stage("shuffle"), stage("take")), {}, "or never fill"),
         (chain_of(stage("map")), {"elements": None}, "how large the data is"),
         (chain_of(stage("map")), {"free_bytes": 10}, "10 B is free"),
@@ -271,3 +271,13 @@ def test_shuffled_batches_are_cached_behind_a_map_only_if_it_is_elementwise(elem
     chain = chain_of(stage("map", elementwise=elementwise), head_order="within batches")
     (rewrite,) = cached(chain, Rewrite(chain.unchanged), Room(10**9, 10, 8))
     assert [step.method for step in rewrite.recipe.steps] == order
+
+
+def test_stages_that_a_cache_must_not_follow_are_not_moved_so_that_it_can(tmp_path):
+    (tmp_path / "train.py").write_text(
+        "ds = load()\nds = ds.shuffle(9, reshuffle_each_iteration=config['anew'])\ntrain = ds.map(lambda x: x + 1)\n"
+    )
+    calls = (StageCall(method, Site("train.py", line), "") for method, line in (("shuffle", 2), ("map", 3)))
+    recipe = Recipe((Step("shuffle", 0), Step("map", 1), Step("cache")))
+    with pytest.raises(Unpatchable, match=r"reshuffle_each_iteration at train\.py:2 may differ"):
+        Patcher(Chain(tuple(calls)), Program(tmp_path)).texts(recipe)

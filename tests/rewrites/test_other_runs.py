@@ -56,6 +56,7 @@ def read(tmp_path):
         ("x = np.random.rand(3)\nds.map(lambda i: tf.gather(x, i))", Traits()),
         ("def f(x):\n    return tf.image.random_crop(x) if FLAG else x\nds.map(f)", Traits(branches=True, random=True)),
         ("ds.map(lambda x: tf.nn.uniform_candidate_sampler(x) if FLAG else x)", Traits(branches=True, random=True)),
+        ("ds.map(lambda x: tf.random.normal([], **{'a': 1}))", Traits(random=True, seeded=True)),
         ("def f(x):\n    return x / 2 if FLAG else x\nds.map(f)", Traits(branches=True)),
         ("def f(x):\n    return other_library.f(x) if FLAG else x\nds.map(f)", Traits(branches=True, unknown=True)),
         ("def f(x, on):\n    return tf.random.normal([]) if on else x\nds.map(lambda x: f(x, False))", Traits()),

@@ -61,7 +61,10 @@ def _corrected(call: StageCall, traits: Traits, seeded: bool) -> StageCall:
     elif traits.has_settings and call.batch_form == "as is":  # Another axis or shape may reach across examples.
         call = replace(call, batch_form="vectorised")
     return replace(
-        call, effect=effect, reshuffles=call.reshuffles or _is_idle_shuffle(call), seeded=seeded or traits.seeded
+        call,
+        effect=effect,
+        reshuffles=call.reshuffles or _is_idle_shuffle(call),
+        seeded=seeded or call.seeded or traits.seeded,
     )
 
 

@@ -54,6 +54,12 @@ class Placement:
         }
         if list(staying.values()) != sorted(staying.values()):
             return None
+        cache = max((place for place, step in enumerate(steps) if step.origin is None and stores(step)), default=0)
+        cached = (origin for place in moved if place < cache and (origin := steps[place].origin) is not None)
+        if not all(
+            self._may_cache(Slot(origin, True)) for origin in cached
+        ):  # The cache's own slot does not show them.
+            return None
         slots: dict[int, Slot] = {}
         lowest, reshuffles = Slot(0, False), any(step.origin is None and shuffles(step) for step in steps)
         for place, step in enumerate(steps):

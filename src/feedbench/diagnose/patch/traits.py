@@ -185,7 +185,7 @@ class _Reader:
                     self._read(code.at(child), in_branch or is_choice, follows)
 
     def _read_call(self, code: Code, call: cst.Call, in_branch: bool, follows: bool) -> None:
-        self.traits.seeded |= any(each.keyword and each.keyword.value == "seed" for each in call.args)
+        self.traits.seeded |= any(each.star == "**" or "seed" in code_of(each).lower() for each in call.args)
         in_branch |= self._values.runs(code) is None and code.file.function_of(call) is not None
         self.read_callable(code.at(call.func), in_branch, code)
         if isinstance(call.func, cst.Attribute):

@@ -47,7 +47,9 @@ def cached(chain: Chain, base: Rewrite, room: Room) -> list[Rewrite]:
     if not places:
         random = next((call for call in chain.calls if call.effect != "pure"), None)
         if random and not any(call.method == "cache" for call in chain.calls):
-            raise Refusal(f"{random.label} is random or has state, and this would freeze it")
+            raise Refusal(
+                f"{random.label} may be random or have state, in this run or another, and this would freeze it"
+            )
         if chain.head_is_cached and not any(call.method in ("map", "filter") for call in chain.calls):
             raise Refusal("the data is in memory already", applies=False)
         if any(call.method == "cache" for call in chain.calls) or chain.head == len(chain.calls):

@@ -44,6 +44,10 @@ def draws(graph: Any) -> bool:
     return any(map(_RANDOM.fullmatch, op_types(graph)))
 
 
+def has_seeds(graph: Any) -> bool:
+    return any(name in node.attr and node.attr[name].i for node in nodes_in(graph) for name in ("seed", "seed2"))
+
+
 def effect_of(graph: Any, results: Callable[[Sequence[int]], list[Any]], count: int) -> Effect:
     """`results` calls the function on those of `count` elements. Only that can show what Python code does."""
     effect = effect_of_ops(graph)

@@ -18,7 +18,7 @@ from feedbench.worker.dataset_graph import DatasetGraph
 from feedbench.worker.fingerprints import hash_of, leaves_of
 from feedbench.worker.rewriting import columns
 from feedbench.worker.rewriting.batch_forms import batch_form, is_elementwise
-from feedbench.worker.rewriting.effects import draws, effect_of, effect_of_ops, python_effect, runs_python
+from feedbench.worker.rewriting.effects import draws, effect_of, effect_of_ops, has_seeds, python_effect, runs_python
 from feedbench.worker.rewriting.replay import RecordedChain
 from feedbench.worker.rewriting.samples import sample_of
 from feedbench.worker.tally import size_of
@@ -117,7 +117,7 @@ def _number(value: Any) -> int | None:
 
 def _with_effect(call: StageCall, dataset: Any, sample: Any) -> StageCall:
     graph, before = tf_compat.stage_graph(dataset), tf_compat.inputs_of(dataset)[0]
-    call = replace(call, effect=_effect(dataset, sample), python=runs_python(graph))
+    call = replace(call, effect=_effect(dataset, sample), python=runs_python(graph), seeded=has_seeds(graph))
     if call.method == "filter":
         return replace(call, columns=columns.read_by(graph, before.element_spec))
     if call.method == "map":
