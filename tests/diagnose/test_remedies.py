@@ -67,7 +67,10 @@ def test_shuffled_files_are_cached_only_if_their_records_are_shuffled_before_any
         return plans(chain=Chain(tuple(calls), head_order="groups", head_elements=100, head_bytes=8))["cache"]
 
     assert "break up sequences" in cache_plan("batch", "shuffle", "batch").reason
-    assert "cache()\ndataset = dataset.shuffle(tf.data.UNKNOWN_CARDINALITY)" in cache_plan("shuffle", "batch").lines
+    assert (
+        "cache()\ndataset = dataset.shuffle(tf.data.UNKNOWN_CARDINALITY, seed=1)"
+        in cache_plan("shuffle", "batch").lines
+    )
 
 
 def test_break_even_is_the_first_epoch_by_whose_end_the_extra_start_is_won_back():

@@ -291,6 +291,9 @@ SIMULATE = "def simulate():\n    np.save('rows', 1)\n"
         ("def train():\n    m.fit(a)\nfor _ in R:\n    train()\n    simulate()", "save()"),
         ("def on_epoch_end():\n    Image.fromarray(mask).save(path)", "save()"),
         ("m.fit(a)\nif FLAG:\n    simulate()\nm.fit(a)", "save()"),
+        ("m.fit(a)\nfor _ in R:\n    simulate()\n    m.evaluate(a)", "save()"),
+        ("m.fit(a)\nsimulate()\nrows = [x for x, y in a.take(3)]", "save()"),
+        ("m.fit(a)\nmodel.save('m')\nnp.save('out', m.predict(a))", ""),
     ],
 )
 def test_code_that_may_write_data_between_epochs_is_found(read, source, writes):

@@ -14,7 +14,8 @@ from feedbench.diagnose.patch.program import Program
 from feedbench.diagnose.patch.source_file import Unpatchable
 from feedbench.diagnose.rewrites import helpers, moves
 from feedbench.diagnose.rewrites.caching import Room, cached
-from feedbench.diagnose.rewrites.rewrite import Rewrite
+from feedbench.diagnose.rewrites.lines import call_text
+from feedbench.diagnose.rewrites.rewrite import FULL_SHUFFLE, Rewrite
 from feedbench.model.rewrites import Chain, Recipe, Site, StageCall, Step
 from feedbench.worker.scripts.notebook import cells_of
 
@@ -332,3 +333,18 @@ def test_a_map_does_not_go_behind_a_batch_that_another_run_leaves_out(tmp_path):
     source = "size = 8\ntrain = source().map(parse)\nif size:\n    train = train.batch(size)\n"
     with pytest.raises(Unpatchable, match="batched only under a condition"):
         patched(tmp_path, source, batch_first)
+
+
+@pytest.mark.tensorflow
+@pytest.mark.versions
+def test_a_new_shuffle_repeats_its_orders_in_another_run_only_if_the_users_does(side):
+    program = f"""
+import tensorflow as tf
+{helpers.CACHE_EXAMPLES}
+for seed in (7, None):
+    for build in (cache_examples, lambda batches: batches.cache().{call_text(FULL_SHUFFLE)}):
+        runs = [build(tf.data.Dataset.range(64).shuffle(64, seed).batch(1)) for _ in range(3)]
+        print(len({{tuple(int(batch[0]) for batch in run) for run in runs for epoch in range(2)}}))
+"""
+    done = subprocess.run([side.python, "-c", program], capture_output=True, text=True, check=True)
+    assert done.stdout.split() == ["2", "2", "6", "6"]

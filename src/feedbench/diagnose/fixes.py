@@ -24,7 +24,7 @@ from feedbench.diagnose.rewrites.caching import (
 )
 from feedbench.diagnose.rewrites.lines import lines_to_paste, new_order, only_appends
 from feedbench.diagnose.rewrites.moves import THREADS
-from feedbench.diagnose.rewrites.rewrite import AUTOTUNE, CACHE_OF_EXAMPLES, Rewrite, new_step
+from feedbench.diagnose.rewrites.rewrite import AUTOTUNE, CACHE_OF_EXAMPLES, FULL_SHUFFLE, Rewrite, new_step
 from feedbench.diagnose.selection import NOT_CHOSEN
 from feedbench.model.inspection import Batches, Change, Inspection, kinds_after
 from feedbench.model.pipeline import KERAS_LOOPS
@@ -192,7 +192,7 @@ class Planner:
         length = new_step("apply", f"tf.data.experimental.assert_cardinality({self._steps})")
         steps = [new_step("take", str(self._steps)), length] if self._steps_given else []
         steps += [CACHE_OF_EXAMPLES if change == "order" else new_step("cache")]
-        steps += [new_step("shuffle", "tf.data.UNKNOWN_CARDINALITY")] if change == "batch-order" else []
+        steps += [FULL_SHUFFLE] if change == "batch-order" else []
         steps += [new_step("repeat")] if self._context.endless else []
         helper = helpers.CACHE_EXAMPLES if change == "order" else ""
         rewrite = base.then("cache", (*base.recipe.steps, *steps, new_step("prefetch", AUTOTUNE)), helper)

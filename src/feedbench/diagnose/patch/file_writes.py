@@ -1,4 +1,4 @@
-"""Finds code that may write a data file between two epochs, which a cache would then hide."""
+"""Finds code that may write a data file between two passes over the data, which a cache would then hide."""
 
 import ast
 import itertools
@@ -6,7 +6,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
-_TRAINING = ("fit", "train_on_batch", "GradientTape")
+_READERS = ("fit", "evaluate", "predict", "train_on_batch", "test_on_batch", "GradientTape", "as_numpy_iterator")
 _TAKE_A_HOOK = ("LambdaCallback", "LearningRateScheduler", "Thread", "Process")
 _WRITERS = re.compile(
     r"(?i)(.*\.)?(\w*(write|save|dump|export)\w*|to_?(file|csv|parquet|pickle|json|hdf)|copy(file|tree|2)|symlink\w*"
@@ -28,17 +28,23 @@ def written_during_training(trees: Sequence[ast.AST]) -> str:
         if isinstance(node, ast.FunctionDef):
             functions[node.name] += node.body
 
-    def trains(statement: ast.AST) -> bool:
-        return any(_name_of(call.func) in _TRAINING for call in _calls_from([statement], functions))
+    fits = (node for node in nodes if isinstance(node, ast.Call) and _name_of(node.func) == "fit")
+    datasets = {argument.id for call in fits for argument in call.args[:1] if isinstance(argument, ast.Name)}
+
+    def reads(statement: ast.AST) -> bool:
+        loops = (node for node in ast.walk(statement) if isinstance(node, ast.For | ast.comprehension))
+        return any(_name_of(node) in datasets for loop in loops for node in ast.walk(loop.iter)) or any(
+            _name_of(call.func) in _READERS for call in _calls_from([statement], functions)
+        )
 
     roots = [each for name, body in functions.items() if name.startswith("on_") for each in body]
     for node in nodes:
         is_hook = isinstance(node, ast.Call) and _name_of(node.func) in _TAKE_A_HOOK
-        if is_hook or (isinstance(node, ast.For | ast.While) and trains(node)):
+        if is_hook or (isinstance(node, ast.For | ast.While) and reads(node)):
             roots.append(node)
         elif isinstance(node, ast.Module | ast.FunctionDef | ast.If | ast.With):
             statements = [each for each in node.body if not isinstance(each, ast.FunctionDef | ast.ClassDef)]
-            places = [place for place, statement in enumerate(statements) if trains(statement)]
+            places = [place for place, statement in enumerate(statements) if reads(statement)]
             roots += (each for first, last in itertools.pairwise(places) for each in statements[first + 1 : last])
     return next((f"{_name_of(call.func)}()" for call in _calls_from(roots, functions) if _writes(call)), "")
 

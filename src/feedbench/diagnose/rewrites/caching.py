@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from feedbench.diagnose.refusal import Refusal
 from feedbench.diagnose.rewrites import helpers
 from feedbench.diagnose.rewrites.moves import bytes_before, call_of, can_append
-from feedbench.diagnose.rewrites.rewrite import CACHE_OF_EXAMPLES, Rewrite, new_step
+from feedbench.diagnose.rewrites.rewrite import CACHE_OF_EXAMPLES, FULL_SHUFFLE, Rewrite, new_step
 from feedbench.model.rewrites import REGROUPING, Chain, Place, Recipe, StageCall, Step
 from feedbench.report.numbers import size
 
@@ -92,7 +92,7 @@ def _in_memory(chain: Chain, base: Rewrite, place: _Place, room: Room) -> Rewrit
         mixing = (call for call in chain.calls[chain.head :] if call.reshuffles or "batch" in call.method)
         if chain.head_order == "groups" and not getattr(next(mixing, None), "reshuffles", False):
             raise Refusal("it would freeze the order of the files, and a new shuffle might break up sequences")
-        new.append(new_step("shuffle", "tf.data.UNKNOWN_CARDINALITY"))
+        new.append(FULL_SHUFFLE)
     return _described(chain, base.then("cache", (*place.before, *new, *place.behind), helper), place, room, "in memory")
 
 
@@ -127,7 +127,7 @@ def with_shuffles_assumed(rewrite: Rewrite, calls: Sequence[StageCall], elements
 
 
 def with_files_assumed(rewrite: Rewrite, writes: str, place: Place = "input") -> Rewrite:
-    assumption = f"the data files stay the same during training, although the source has {writes}"
+    assumption = f"the data files stay the same while the cache is in use, although the source has {writes}"
     return rewrite.assuming(assumption, place) if writes else rewrite
 
 

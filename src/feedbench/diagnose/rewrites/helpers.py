@@ -18,7 +18,8 @@ def cache_examples(batches):
     """Caches the examples of shuffled batches, and shuffles them all in each epoch."""
     batch_size = tf.nest.flatten(batches.take(1).get_single_element())[0].shape[0]
     whole = tf.nest.flatten(batches.element_spec)[0].shape[0] is not None
-    examples = batches.unbatch().cache().shuffle(tf.data.UNKNOWN_CARDINALITY)
+    # The cache keeps the first order, so this seed repeats a run only if the first shuffle does.
+    examples = batches.unbatch().cache().shuffle(tf.data.UNKNOWN_CARDINALITY, seed=1)
     cached, length = examples.batch(batch_size, whole), batches.cardinality()
     if length > 0:
         cached = cached.apply(tf.data.experimental.assert_cardinality(length))

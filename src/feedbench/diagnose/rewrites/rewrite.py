@@ -79,3 +79,5 @@ def _with(items: tuple[str, ...], item: str) -> tuple[str, ...]:
 
 
 CACHE_OF_EXAMPLES = new_step("apply", "cache_examples")
+FULL_SHUFFLE = with_argument(new_step("shuffle", "tf.data.UNKNOWN_CARDINALITY"), "seed", "1")
+"""Behind a cache, which keeps the order of the first pass. So two runs are alike exactly if the original's were."""
