@@ -72,3 +72,17 @@ def rare_rows_come_last():
 
 def seeded_by_position():
     return rows().map(lambda x: x + tf.random.uniform([2], 0, 1, tf.float32, 7)).batch(8)
+
+
+def _compiled(*layers):
+    network = tf.keras.Sequential([*layers, tf.keras.layers.Activation("relu")])
+    network.compile("sgd", "mse")
+    return network
+
+
+def tagger():
+    return _compiled(tf.keras.Input((None,)))
+
+
+def without_an_input():
+    return _compiled()

@@ -84,3 +84,10 @@ def test_the_size_of_a_cache_does_not_depend_on_what_the_first_rows_pass(pool, s
 def test_a_seed_is_found_in_the_graph_however_it_was_passed(pool, side, name, seeded):
     with pool.job(side, InspectionJob, pipeline_in("checked_data.py", name, None)) as worker:
         assert worker.job.chain(1.0).calls[1].seeded == seeded
+
+
+@pytest.mark.versions
+@pytest.mark.parametrize(("model", "may_vary"), [("model", False), ("tagger", True), ("without_an_input", True)])
+def test_outputs_may_vary_unless_the_model_declares_their_shape(pool, side, model, may_vary):
+    with pool.job(side, InspectionJob, pipeline_in("checked_data.py", "shuffled", model)) as worker:
+        assert worker.job.model().outputs_may_vary == may_vary

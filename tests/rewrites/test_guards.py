@@ -107,6 +107,7 @@ def test_a_fix_is_refused(fix, seen, context, reason):
         (SPE, model(keras=2), {"keras": KerasUse(2)}, "has a known length"),
         (SPE, after("filter", stateful=True), {"keras": KerasUse(1)}, "the same number of batches"),
         (SPE, {}, {"keras": KerasUse(2, unseen_call="fit at a.py:9")}, "which only some runs reach"),
+        (SPE, model(outputs_may_vary=True), {"keras": KerasUse(2, predicts=True)}, "outputs of the same shape"),
         ("XLA", {}, {}, "XLA keeps"),
         ("cache", {}, {"keras": KerasUse(writes="np.save")}, "although the source has np.save"),
         ("cache", shuffled(number=10), {}, "only in part"),
@@ -281,3 +282,10 @@ def test_stages_that_a_cache_must_not_follow_are_not_moved_so_that_it_can(tmp_pa
     recipe = Recipe((Step("shuffle", 0), Step("map", 1), Step("cache")))
     with pytest.raises(Unpatchable, match=r"reshuffle_each_iteration at train\.py:2 may differ"):
         Patcher(Chain(tuple(calls)), Program(tmp_path)).texts(recipe)
+
+
+@pytest.mark.parametrize(("method", "number"), [("take", 5), ("skip", 5), ("shard", 2)])
+def test_the_size_of_a_cache_is_given_for_the_examples_that_reach_it(method, number):
+    chain = chain_of(stage(method, number=number), stage("map"), stage("batch", number=2))
+    (cache,) = cached(chain, Rewrite(chain.unchanged), Room(10**9, 10, 2, measure=lambda *_: 5 * 80.0))
+    assert "about 80 B in memory for each example" in cache.cautions[0]

@@ -223,6 +223,7 @@ def test_a_dormant_branch_keeps_a_map_from_a_cache_and_from_a_batch_and_unexplai
         ("m.fit(a, **more)", "has_other_limits", True),
         ("keras.config.set_max_steps_per_epoch(5)", "has_other_limits", True),
         ("m.predict(b)", "unseen_call", "predict at later.py:3"),
+        ("m.predict(b)", "predicts", True),
         ("tf.keras.utils.set_random_seed(1)", "seeded", True),
         ("", "options", ("jit_compile",)),
     ],

@@ -147,8 +147,10 @@ def _write_patch(case: Case, file: Path | None, unsafe: bool) -> str:
             why = "each change that helps rests on an assumption. If it holds, add --unsafe-fixes"
         elif any(remedy.helps for remedy in case.remedies):
             why = "the fixes that help could not be made into one. Apply a fix by hand, if its notes allow that"
-        else:
+        elif any(remedy.speedup for remedy in case.remedies):
             why = "no change to the source was shown to help"
+        else:
+            why = "no fix could be tried"
         return plain(f"No patch was written, since {why}.{old}").join("\n\n")
     files.write_text(file, patch.diff, errors="surrogateescape")
     return plain(f"Wrote the patch. Apply it in this folder with: git apply -p1 {shlex.quote(str(file))}").join("\n\n")

@@ -73,6 +73,8 @@ class CompileOptions:
         if use.by_batch or not use.calls:
             mention = f", although the source has {use.by_batch}" if use.by_batch else ""
             rewrite = rewrite.assuming(f"no callback acts on single batches{mention}", "compile")
+        if use.predicts and self._model.outputs_may_vary:  # Keras joins the outputs of one execution.
+            rewrite = rewrite.assuming("all batches of one predict give outputs of the same shape", "compile")
         if use.unseen_call:
             rewrite = rewrite.assuming(f"{use.unseen_call}, which only some runs reach, does the same", "compile")
         if unknown and self._may_change_its_length:  # Keras 3 counts the first epoch in whole executions.

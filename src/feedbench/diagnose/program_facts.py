@@ -19,3 +19,4 @@ class KerasUse:
     """A call that may write a data file between two epochs."""
     unseen_call: str = ""
     """A call of Keras, besides the measured one, that only some runs reach."""
+    predicts: bool = False

@@ -174,6 +174,8 @@ class ModelProbe:
     compile_site: Site | None = None
     draws_in_python: bool = False
     """Whether an eager step uses a random generator of Python or NumPy."""
+    outputs_may_vary: bool = False
+    """False only if the model declares the shape of an example's outputs in full."""
 
 
 @dataclass(frozen=True)

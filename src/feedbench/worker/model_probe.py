@@ -52,7 +52,13 @@ def probe_model(model: Any, batch: Any, loop: str) -> ModelProbe:
         untraced=untraced,
         draws_in_python=eager and not distributed and _draws_in_python(getattr(model, step_name), batch),
         all_eager=tf.config.functions_run_eagerly(),
+        outputs_may_vary=_outputs_may_vary(model),
     )
+
+
+def _outputs_may_vary(model: Any) -> bool:
+    outputs = getattr(model, "outputs", None)
+    return not outputs or any(None in tuple(output.shape[1:]) for output in tf.nest.flatten(outputs))
 
 
 def _draws_in_python(step: Callable[[Any], Any], batch: Any) -> bool:

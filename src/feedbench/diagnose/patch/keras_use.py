@@ -74,6 +74,7 @@ def keras_use(
         by_batch=next(iter(by_batch), ""),
         options=_written_options(program, compile_site, code),
         unseen_call=_unseen_call(program, [path for path in by_path if _LOOP.search(texts[path])], fit_site),
+        predicts="predict" in names,
         seeded=bool(_SEEDING.search(code)),
         writes=written_during_training([by_path[path] for path in with_the_input if path in by_path]),
     )

@@ -100,7 +100,7 @@ def _described(chain: Chain, rewrite: Rewrite, place: _Place, room: Room, where:
     is_batched = chain.head_order == "within batches" or not any(
         "batch" in step.method for step in rewrite.recipe.steps[chain.head :]
     )
-    examples = (room.elements or 1) * ((room.batch_size or 1) if is_batched else 1)
+    examples = _selected(chain, place, room.elements or 1) * ((room.batch_size or 1) if is_batched else 1)
     rewrite = with_size(rewrite, place.element_bytes * (room.elements or 1), examples, where)
     rewrite = with_files_assumed(rewrite, room.writes)
     if chain.head_order == "groups":
@@ -111,6 +111,17 @@ def _described(chain: Chain, rewrite: Rewrite, place: _Place, room: Room, where:
     if chain.head_runs_python or any(call and call.python for call in calls):
         return rewrite.assuming(PYTHON_IS_PURE)
     return rewrite
+
+
+def _selected(chain: Chain, place: _Place, elements: int) -> int:
+    """How many of the head's elements reach the cache, at most."""
+    rows = 1
+    for call in filter(None, (call_of(chain, step) for step in place.before[chain.head :])):
+        if (number := call.number or 0) > 0:
+            left = {"take": number * rows, "skip": elements - number * rows, "shard": elements // number}
+            elements = min(elements, left.get(call.method, elements))
+            rows *= number if "batch" in call.method else 1
+    return elements
 
 
 def with_shuffles_assumed(rewrite: Rewrite, calls: Sequence[StageCall], elements: int) -> Rewrite:
