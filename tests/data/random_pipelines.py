@@ -149,7 +149,7 @@ def check(stages, size):
             np.testing.assert_array_equal(rows(new)[0], rows(old)[0], context)
             np.testing.assert_allclose(rows(new)[1], rows(old)[1], rtol=1e-4, atol=1e-4, err_msg=context)
         assert traits(found) == traits(expected), context
-        checked.update(rewrite.names)
+        checked.update(("accepted", *rewrite.names))
 
 
 tf.config.threading.set_inter_op_parallelism_threads(2)

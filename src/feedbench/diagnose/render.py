@@ -20,8 +20,9 @@ _LEAST_SHARE = 0.005
 def diagnosis_text(run: Run) -> str:
     case = run.cases[0]
     time = case.diagnosis or TimeDiagnosis()
+    bound, why, next_step = summary(case)
     sections = (
-        summary(case),
+        [bound, why, *wrap(next_step, _INDENT)],
         _heading(run, case, time),
         _faults(case),
         fixes_text(case.remedies, time.emulated),

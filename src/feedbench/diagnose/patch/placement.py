@@ -54,12 +54,6 @@ class Placement:
         }
         if list(staying.values()) != sorted(staying.values()):
             return None
-        cache = max((place for place, step in enumerate(steps) if step.origin is None and stores(step)), default=0)
-        cached = (origin for place in moved if place < cache and (origin := steps[place].origin) is not None)
-        if not all(
-            self._may_cache(Slot(origin, True)) for origin in cached
-        ):  # The cache's own slot does not show them.
-            return None
         slots: dict[int, Slot] = {}
         lowest, reshuffles = Slot(0, False), any(step.origin is None and shuffles(step) for step in steps)
         for place, step in enumerate(steps):
@@ -76,7 +70,10 @@ class Placement:
             if not slot:
                 return None
             slots[place] = lowest = slot
-        return slots
+        # A cache's own slot does not show the stages that move before it, so they are checked where they stood.
+        cache = max((place for place, step in enumerate(steps) if step.origin is None and stores(step)), default=0)
+        cached = (origin for place in moved if place < cache and (origin := steps[place].origin) is not None)
+        return slots if all(self._may_cache(Slot(origin, True)) for origin in cached) else None
 
     def _fits(self, step: Step, slot: Slot, reshuffles: bool) -> bool:
         host, flow = self._calls[slot.call], self._flows[slot.call]
