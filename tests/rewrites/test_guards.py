@@ -289,3 +289,9 @@ def test_the_size_of_a_cache_is_given_for_the_examples_that_reach_it(method, num
     chain = chain_of(stage(method, number=number), stage("map"), stage("batch", number=2))
     (cache,) = cached(chain, Rewrite(chain.unchanged), Room(10**9, 10, 2, measure=lambda *_: 5 * 80.0))
     assert "about 80 B in memory for each example" in cache.cautions[0]
+
+
+def test_the_size_for_each_example_does_not_use_a_count_that_was_rounded_up():
+    chain = chain_of(stage("batch"), stage("ignore_errors"), head=2)
+    (cache,) = cached(chain, Rewrite(chain.unchanged), Room(10**9, 32, 10, lambda *_: 180 * 80.0, examples=180))
+    assert "about 80 B in memory for each example" in cache.cautions[0]

@@ -79,7 +79,11 @@ class Planner:
         counted = self._examples if any("batch" in method for method in methods) else self._steps
         elements = chain.head_elements or (counted if is_one_pass else None)
         return Room(
-            self._inspection.free_bytes, elements, batches.rows if batches else None, writes=self._context.keras.writes
+            self._inspection.free_bytes,
+            elements,
+            batches.rows if batches else None,
+            writes=self._context.keras.writes,
+            examples=self._examples if is_one_pass else None,
         )
 
     def other_inputs(self) -> dict[str, Addition]:

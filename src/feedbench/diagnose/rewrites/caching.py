@@ -30,6 +30,8 @@ class Room:
     """Gives what a cache after a recipe holds, as `RewriteJob.cache_bytes`. Without it, the sample's sizes count."""
     writes: str = ""
     """As `KerasUse.writes`."""
+    examples: int | None = None
+    """Of an epoch, if that is one pass over all elements. It is exact, whereas `elements` may be rounded up."""
 
 
 @dataclass(frozen=True)
@@ -101,7 +103,7 @@ def _described(chain: Chain, rewrite: Rewrite, place: _Place, room: Room, where:
         "batch" in step.method for step in rewrite.recipe.steps[chain.head :]
     )
     examples = _selected(chain, place, room.elements or 1) * ((room.batch_size or 1) if is_batched else 1)
-    rewrite = with_size(rewrite, place.element_bytes * (room.elements or 1), examples, where)
+    rewrite = with_size(rewrite, place.element_bytes * (room.elements or 1), room.examples or examples, where)
     rewrite = with_files_assumed(rewrite, room.writes)
     if chain.head_order == "groups":
         rewrite = rewrite.assuming(FULL_SHUFFLE_IS_THE_SAME)

@@ -22,7 +22,10 @@ _OF_MAPS = (moves.select_first, moves.batch_first, moves.parallel_calls, moves.m
 _NO_PLACE: dict[moves.Move, tuple[str, str]] = {
     moves.select_first: ("select first", "no shard, filter, take or skip can pass the maps before it in every run"),
     moves.batch_first: ("batch first", "no map directly before batch is known to take a whole batch in every run"),
-    moves.parallel_calls: ("parallel calls", "each map has state, or runs in parallel already"),
+    moves.parallel_calls: (
+        "parallel calls",
+        "each map has state, or TensorFlow or the source makes it parallel already",
+    ),
     moves.more_threads: ("threads", "no map runs Python code without state"),
     moves.parallel_reads: ("parallel reads", "no serial reader of several files is directly followed by a shuffle"),
 }
