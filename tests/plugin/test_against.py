@@ -1,9 +1,18 @@
 """--feedbench-against=SIDE: real pytest runs in a git repository, on seeded numbers."""
 
+from dataclasses import replace
+
 import pytest
 
+from feedbench.compare import versus
+from feedbench.compare.settings import Settings
+from feedbench.measure.request import Request
+from feedbench.model.pipeline import Pipeline
+from feedbench.model.side import Side
 from feedbench.process.system import core_share
+from support.machine import Machine
 from support.repository import TEST, Repository
+from support.simulation import SimulatedPool
 
 AGAINST = "--feedbench-against=git:main"
 
@@ -135,3 +144,14 @@ def test_xdist_workers_share_one_copy_of_the_commit(repository):
     assert (done.returncode, "2 failed" in done.output) == (1, True), done.output
     assert len(sides(repository)) == 4
     assert len(list(repository.root.parent.glob("*-cache/envs/git-*"))) == 1
+
+
+def test_a_reference_that_lacks_a_required_reading_is_not_excused_as_a_crash(tmp_path, monkeypatch):
+    ours = Machine(0).case()
+    lacking = replace(ours, status="failed", reason="no GPU utilisation")
+    monkeypatch.setattr(versus, "_sides_of", lambda *_: (Side("old", "python"), Side("new", "python")))
+    monkeypatch.setattr(versus, "measure_interleaved", lambda *_: [lacking, ours])
+    with SimulatedPool() as pool:
+        settings = Settings(storage=tmp_path, project=tmp_path, reference_side=object())
+        gate = versus.VersusGate(pool, settings, 1, print, None)
+        assert gate.measure(Request(ours, Pipeline("a:b")))[0] == lacking

@@ -64,7 +64,10 @@ class VersusGate:
         first, *others = measure_interleaved(
             self.runner, request, self._sides, self.settings.limits, self._budget_s, self._comparisons, findings
         )
-        has_crashed = first.status == "failed" and not self.runner.check_requirements(request, self._sides[0])
+        # An unmet --feedbench-require is no crash. It fails a case before measuring, or for a reading that is absent.
+        has_crashed = first.status == "failed" and not (
+            first.readings or self.runner.check_requirements(request, self._sides[0])
+        )
         if self.settings.reference_side and has_crashed and others[0].status == "measured":  # It may be the fix.
             first = replace(first, status="skipped", reason=f"fails on this side only: {first.reason}")
         return [first, *others]
