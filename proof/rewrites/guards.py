@@ -21,13 +21,13 @@ TESTS = ("tests/rewrites", "tests/diagnose/test_remedies.py", "--ignore=tests/re
 OF_WORKERS = ("tests/rewrites/test_data_checks.py",)
 FILES = (
     *("diagnose/patch/*.py", "diagnose/rewrites/*.py", "diagnose/fixes.py", "diagnose/compile_options.py"),
-    "diagnose/dormant.py",
+    *("diagnose/dormant.py", "model/stages.py"),
     *("worker/rewrite_job.py", "worker/rewriting/comparison.py", "worker/rewriting/parallel_reading.py"),
 )
 REFUSALS = ("Unpatchable", "Unverified", "Refusal", "FeedbenchError")
 PREDICATES = {
     **dict.fromkeys(("is_private", "means_the_same", "runs_at_most_once", "_is_harmless", "_fits"), True),
-    **dict.fromkeys(("is_movable_map", "can_append", "_is_read_to_its_end", "_explains_variation"), True),
+    **dict.fromkeys(("is_movable_map", "can_append", "cache_fills", "_explains_variation"), True),
     **dict.fromkeys(("is_setting", "_has_a_known_owner"), True),
     **dict.fromkeys(("is_passed_as", "_writes"), False),
     "has_attributes_read": False,

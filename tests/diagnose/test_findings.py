@@ -4,9 +4,10 @@ import pytest
 
 from feedbench.diagnose.breakdown import break_down
 from feedbench.diagnose.findings import findings_from
-from feedbench.model.inspection import Inspection, Node, Stage
+from feedbench.model.inspection import Inspection, Stage
 from feedbench.model.reading import Measured
 from feedbench.model.runs import Case
+from feedbench.model.stages import Node
 
 BATCHES = (Node("batch", None, 100), Node("tensor_slice", 0, 3200))
 

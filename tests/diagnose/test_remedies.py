@@ -10,7 +10,8 @@ from feedbench.diagnose.gains import remedy_from, speedups
 from feedbench.diagnose.plan import Plan
 from feedbench.diagnose.trials import Budget, Trials
 from feedbench.model.pipeline import Pipeline
-from feedbench.model.rewrites import Chain, Site, StageCall
+from feedbench.model.rewrites import Chain
+from feedbench.model.stages import Site, StageCall
 from support.diagnosed import examine, pipeline_in, plans_of
 from support.observations import FOUND, case_with
 
@@ -57,13 +58,15 @@ def test_steps_per_execution_divides_the_steps_that_were_asked_for():
 
 
 def test_a_map_that_reads_a_variable_is_not_frozen():
-    chain = Chain((StageCall("map", Site("a.py", 1), "a.py:1", effect="reads"),))
+    chain = Chain((StageCall("map", site=Site("a.py", 1), source="a.py:1", effect="reads"),))
     assert "depends on a variable" in plans(chain=chain)["resident data"].reason
 
 
 def test_shuffled_files_are_cached_only_if_their_records_are_shuffled_before_any_batch():
     def cache_plan(*methods):
-        calls = (StageCall(each, Site("a.py", 1), "a.py:1", reshuffles=each == "shuffle") for each in methods)
+        calls = (
+            StageCall(each, site=Site("a.py", 1), source="a.py:1", reshuffles=each == "shuffle") for each in methods
+        )
         return plans(chain=Chain(tuple(calls), head_order="groups", head_elements=100, head_bytes=8))["cache"]
 
     assert "break up sequences" in cache_plan("batch", "shuffle", "batch").reason

@@ -19,17 +19,18 @@ from feedbench.diagnose.refusal import Refusal
 from feedbench.diagnose.rewrites import helpers, moves
 from feedbench.diagnose.rewrites.caching import Room, cached
 from feedbench.diagnose.rewrites.rewrite import Rewrite, new_step, with_argument
-from feedbench.model.inspection import MapProbe, Node
+from feedbench.model.inspection import MapProbe
 from feedbench.model.pipeline import Pipeline
-from feedbench.model.rewrites import Chain, Recipe, Site, StageCall, Step, ValidationData
+from feedbench.model.rewrites import Chain, Recipe, Step, ValidationData
+from feedbench.model.stages import Node, Site, StageCall
 from support.diagnosed import plans_of
 from support.observations import FOUND, case_with
 
 CASE = case_with(steps=100, examples=3200, payload_bytes=10**9, epoch_s=1.0, validation_s=0.5)
 SITE = Site("train.py", 1)
 SPE, RESIDENT = "steps_per_execution", "resident data"
-SMALL_SHUFFLE = StageCall("shuffle", SITE, "", number=10, reshuffles=True)
-WHOLE_SHUFFLE = replace(SMALL_SHUFFLE, number=3200)
+SMALL_SHUFFLE = StageCall("shuffle", site=SITE, count=10, reshuffles=True)
+WHOLE_SHUFFLE = replace(SMALL_SHUFFLE, count=3200)
 GENERATOR = (FOUND.nodes[0], Node("generator", 0, -2))
 
 
@@ -58,7 +59,7 @@ def passes(change):
 
 
 def shuffled(*later, **changes):
-    calls = (StageCall(each, SITE, "") if isinstance(each, str) else each for each in later)
+    calls = (StageCall(each, site=SITE) if isinstance(each, str) else each for each in later)
     return passes("order") | {"chain": Chain((replace(WHOLE_SHUFFLE, **changes), *calls))}
 
 
@@ -110,11 +111,11 @@ def test_a_fix_is_refused(fix, seen, context, reason):
         (SPE, model(outputs_may_vary=True), {"keras": KerasUse(2, predicts=True)}, "outputs of the same shape"),
         ("XLA", {}, {}, "XLA keeps"),
         ("cache", {}, {"keras": KerasUse(writes="np.save")}, "although the source has np.save"),
-        ("cache", shuffled(number=10), {}, "only in part"),
-        ("cache", shuffled(StageCall("batch", SITE, "", drops_rows=True)), {}, "changes only the order"),
+        ("cache", shuffled(count=10), {}, "only in part"),
+        ("cache", shuffled(StageCall("batch", site=SITE, drops_rows=True)), {}, "changes only the order"),
         ("cache", shuffled("take", "batch"), {}, "changes only the order"),
         ("cache", shuffled("batch", "map"), {}, "changes only the order"),
-        ("cache", {"chain": Chain((StageCall("repeat", SITE, ""),))}, {}, "repeats the data more often"),
+        ("cache", {"chain": Chain((StageCall("repeat", site=SITE),))}, {}, "repeats the data more often"),
         ("cache", {}, {"steps": 100}, "always has 100 steps"),
         ("cache", {"nodes": GENERATOR}, {}, "the same result in every epoch"),
         ("prefetch", {"nodes": GENERATOR}, {"loop": "step"}, "the training steps just before it"),
@@ -153,7 +154,7 @@ def test_a_validation_cache_needs_whole_validations_and_is_unsafe_behind_python(
 
 
 def stage(method, **facts):
-    return StageCall(method, SITE, "train.py:1", reshuffles=method == "shuffle", example_bytes=8, **facts)
+    return StageCall(method, site=SITE, source="train.py:1", reshuffles=method == "shuffle", example_bytes=8, **facts)
 
 
 def with_a_cache(chain, base, writes=""):
@@ -187,7 +188,7 @@ def test_an_inner_cache_is_refused(chain, room, reason):
         (with_a_cache, chain_of(stage("map"), stage("shuffle"), head_order="groups"), "only in part"),
         (
             with_a_cache,
-            chain_of(stage("shuffle", number=2), stage("apply"), head=2, head_order="elements"),
+            chain_of(stage("shuffle", count=2), stage("apply"), head=2, head_order="elements"),
             "only in part",
         ),
         (functools.partial(with_a_cache, writes="open"), chain_of(stage("map")), "the data files stay the same"),
@@ -209,7 +210,7 @@ def test_nothing_passes_a_map_with_state_and_no_option_follows_a_copy_to_the_dev
 
 
 CACHE, XLA = Recipe((Step("cache"),)), Recipe(compile=(("jit_compile", "True"),))
-MAP = StageCall("map", SITE, "train.py:1", ("map_func", "num_parallel_calls"))
+MAP = StageCall("map", site=SITE, source="train.py:1", parameters=("map_func", "num_parallel_calls"))
 ON_DEVICE, VALIDATION = Recipe(resident="as given"), Recipe(validation="pure")
 
 
@@ -257,10 +258,10 @@ def test_resident_data_replaces_no_file_of_the_user(tmp_path):
 
 @pytest.mark.parametrize(
     ("built", "problem"),
-    [((stage("batch", number=8),), None), ((), "builds 0 stages"), ((stage("batch", number=4),), "other arguments")],
+    [((stage("batch", count=8),), None), ((), "builds 0 stages"), ((stage("batch", count=4),), "other arguments")],
 )
 def test_the_patched_copy_must_build_the_stages_that_were_compared(built, problem):
-    chain, worker = chain_of(stage("batch", number=8)), SimpleNamespace(job=SimpleNamespace(outline=lambda: built))
+    chain, worker = chain_of(stage("batch", count=8)), SimpleNamespace(job=SimpleNamespace(outline=lambda: built))
     pool = SimpleNamespace(job=lambda *_: contextlib.nullcontext(worker))
     prepared = SimpleNamespace(pool=pool, side=None, pipeline=Pipeline("a:b"))
     found = difference_of_patched(prepared, Plan("", rewrite=Rewrite(chain.unchanged)), chain)
@@ -278,7 +279,7 @@ def test_stages_that_a_cache_must_not_follow_are_not_moved_so_that_it_can(tmp_pa
     (tmp_path / "train.py").write_text(
         "ds = load()\nds = ds.shuffle(9, reshuffle_each_iteration=config['anew'])\ntrain = ds.map(lambda x: x + 1)\n"
     )
-    calls = (StageCall(method, Site("train.py", line), "") for method, line in (("shuffle", 2), ("map", 3)))
+    calls = (StageCall(method, site=Site("train.py", line)) for method, line in (("shuffle", 2), ("map", 3)))
     recipe = Recipe((Step("shuffle", 0), Step("map", 1), Step("cache")))
     with pytest.raises(Unpatchable, match=r"reshuffle_each_iteration at train\.py:2 may differ"):
         Patcher(Chain(tuple(calls)), Program(tmp_path)).texts(recipe)
@@ -286,7 +287,7 @@ def test_stages_that_a_cache_must_not_follow_are_not_moved_so_that_it_can(tmp_pa
 
 @pytest.mark.parametrize(("method", "number"), [("take", 5), ("skip", 5), ("shard", 2)])
 def test_the_size_of_a_cache_is_given_for_the_examples_that_reach_it(method, number):
-    chain = chain_of(stage(method, number=number), stage("map"), stage("batch", number=2))
+    chain = chain_of(stage(method, count=number), stage("map"), stage("batch", count=2))
     (cache,) = cached(chain, Rewrite(chain.unchanged), Room(10**9, 10, 2, measure=lambda *_: 5 * 80.0))
     assert "about 80 B in memory for each example" in cache.cautions[0]
 

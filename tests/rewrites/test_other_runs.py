@@ -16,7 +16,8 @@ from feedbench.diagnose.patch.values import Code, Values, last_name
 from feedbench.diagnose.selection import selection_of
 from feedbench.model.errors import FeedbenchError
 from feedbench.model.inspection import Inspection, Passes, Repeats
-from feedbench.model.rewrites import Chain, Site, StageCall
+from feedbench.model.rewrites import Chain
+from feedbench.model.stages import Site, StageCall
 from feedbench.worker.control_groups import room_in_groups, slurm_limit_bytes
 
 IMPORTS = "import functools, tensorflow as tf, numpy as np, other_library\n"
@@ -202,7 +203,9 @@ def test_a_shuffle_under_a_condition_is_not_replaced_by_one_that_always_runs(rea
 
 def test_a_dormant_branch_keeps_a_map_from_a_cache_and_from_a_batch_and_unexplained_variation_rules_caches_out(read):
     program, _ = read("def f(x):\n    return tf.random.normal([]) if FLAG else x\nds.map(f)", "map")
-    chain = Chain((StageCall("map", Site("train.py", 4), "train.py:4", batch_form="as is"),), head_order="fixed")
+    chain = Chain(
+        (StageCall("map", site=Site("train.py", 4), source="train.py:4", batch_form="as is"),), head_order="fixed"
+    )
     corrected = with_dormant_effects(Inspection(chain=chain), program, seeded=False)
     assert (corrected.calls[0].effect, corrected.calls[0].batch_form, corrected.head_order) == ("random", None, "fixed")
     varied = Inspection(chain=chain, passes=Passes(True, "content", Repeats(9, 9, 1, 1.0)))
@@ -318,13 +321,13 @@ def test_code_that_may_write_data_between_epochs_is_found(read, source, writes):
 )
 def test_a_function_whose_axes_another_run_may_set_gets_no_batch_as_it_is(read, source, form):
     program, stage = read(source, "map")
-    call = StageCall("map", Site("train.py", stage.file.start(stage.node)[0]), "", batch_form="as is")
+    call = StageCall("map", site=Site("train.py", stage.file.start(stage.node)[0]), batch_form="as is")
     assert with_dormant_effects(Inspection(chain=Chain((call,))), program, seeded=False).calls[0].batch_form == form
 
 
 def test_no_map_behind_a_branch_gets_a_batch(read):
     program, _ = read("ds = ds.map(lambda x: x[:8] if FLAG else x)\nds.map(lambda x: x)", "map")
-    calls = tuple(StageCall("map", Site("train.py", line), "", batch_form="as is") for line in (2, 3))
+    calls = tuple(StageCall("map", site=Site("train.py", line), batch_form="as is") for line in (2, 3))
     assert not with_dormant_effects(Inspection(chain=Chain(calls)), program, seeded=False).calls[1].batch_form
 
 
@@ -387,7 +390,9 @@ def test_slurms_variables_give_a_limit_too():
 @pytest.mark.parametrize(("head", "order"), [(0, "fixed"), (1, None)])
 def test_a_buffer_of_one_element_counts_as_a_shuffle(read, head, order):
     program, _ = read("ds.shuffle(BUFFER)", "shuffle")
-    chain = Chain((StageCall("shuffle", Site("train.py", 2), "train.py:2", number=1),), head, head_order="fixed")
+    chain = Chain(
+        (StageCall("shuffle", site=Site("train.py", 2), source="train.py:2", count=1),), head, head_order="fixed"
+    )
     corrected = with_dormant_effects(Inspection(chain=chain), program, seeded=False)
     assert (corrected.calls[0].reshuffles, corrected.head_order) == (True, order)
 

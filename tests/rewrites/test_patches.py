@@ -16,7 +16,8 @@ from feedbench.diagnose.rewrites import helpers, moves
 from feedbench.diagnose.rewrites.caching import Room, cached
 from feedbench.diagnose.rewrites.lines import call_text
 from feedbench.diagnose.rewrites.rewrite import FULL_SHUFFLE, Rewrite
-from feedbench.model.rewrites import Chain, Recipe, Site, StageCall, Step
+from feedbench.model.rewrites import Chain, Recipe, Step
+from feedbench.model.stages import Site, StageCall
 from feedbench.worker.scripts.notebook import cells_of
 
 
@@ -49,7 +50,9 @@ def chain_of(dataset, form="as is"):
     def described(method, arguments, _, site):
         is_map, is_random = method == "map", arguments == ("augment",)
         return StageCall(
-            *(method, site, "", ("map_func", "num_parallel_calls") if is_map else ("size",)),
+            method,
+            site=site,
+            parameters=("map_func", "num_parallel_calls") if is_map else ("size",),
             reshuffles=method == "shuffle",
             stateful=is_random,
             effect="random" if is_random else "pure",

@@ -1,8 +1,9 @@
 """What an inspection finds in a sound pipeline of 100 batches, and a case with given readings."""
 
-from feedbench.model.inspection import Batches, Column, Inspection, ModelProbe, Node, Passes, Repeats
+from feedbench.model.inspection import Batches, Column, Inspection, ModelProbe, Passes, Repeats
 from feedbench.model.reading import Measured
 from feedbench.model.runs import Case, Sample
+from feedbench.model.stages import Node
 
 FOUND = Inspection(
     kind="dataset",

@@ -4,8 +4,9 @@ import re
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
 
-from feedbench.model.inspection import MapProbe, Node, Passes, Repeats
-from feedbench.model.rewrites import Chain, Proof, Site, StageCall
+from feedbench.model.inspection import MapProbe, Passes, Repeats
+from feedbench.model.rewrites import Chain, Proof
+from feedbench.model.stages import Node, Site, StageCall
 from feedbench.process import protocol
 from feedbench.process.worker_handle import Absent, WorkerError
 from feedbench.profiler.executor_log import EAGER_COPY, KNOWN_BYTES, MARK
@@ -80,8 +81,11 @@ class _Job:
         numbers = {"shuffle": EXAMPLES, "batch": EXAMPLES // STEPS}
         return tuple(
             StageCall(
-                *(method, Site(str(self.file), line), f"{self.file.name}:{line}", _PARAMETERS.get(method, ())),
-                number=numbers.get(method),
+                method,
+                site=Site(str(self.file), line),
+                source=f"{self.file.name}:{line}",
+                parameters=_PARAMETERS.get(method, ()),
+                count=numbers.get(method),
                 reshuffles=method == "shuffle",
                 example_bytes=self.payload / EXAMPLES,
             )
@@ -90,7 +94,7 @@ class _Job:
         )
 
     def nodes(self):
-        kinds = [*(call.method for call in reversed(self.calls())), "range"]
+        kinds = [*(call.kind for call in reversed(self.calls())), "range"]
         return tuple(Node(kind, index - 1 if index else None, STEPS) for index, kind in enumerate(kinds))
 
     def profile(self, *arguments):

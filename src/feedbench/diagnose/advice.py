@@ -4,9 +4,10 @@ from collections.abc import Iterator
 
 from feedbench.diagnose.breakdown import Breakdown, is_major, share_of_input, slowest
 from feedbench.model.findings import Finding
-from feedbench.model.inspection import LARGE_UPLOAD_BYTES, MAP_STAGES, Inspection, kinds_after
+from feedbench.model.inspection import LARGE_UPLOAD_BYTES, MAP_STAGES, Inspection
 from feedbench.model.pipeline import KERAS_LOOPS
 from feedbench.model.runs import Case
+from feedbench.model.stages import kinds_after
 
 _MIN_COST = 0.05
 _LARGE_BATCH_BYTES = 1e6

@@ -9,17 +9,10 @@ from typing import TypeVar
 
 from feedbench.measure.measurement import Measurement
 from feedbench.model.errors import FeedbenchError
-from feedbench.model.inspection import (
-    Check,
-    Gap,
-    Growth,
-    Inspection,
-    Node,
-    Stage,
-    upstream,
-)
+from feedbench.model.inspection import Check, Gap, Growth, Inspection, Stage
 from feedbench.model.reading import Measured
 from feedbench.model.runs import Case
+from feedbench.model.stages import Node, upstream
 from feedbench.process.protocol import InspectionJob
 from feedbench.process.worker_handle import Worker, WorkerTimeout
 from feedbench.profiler import xplane

@@ -100,7 +100,7 @@ class CompileOptions:
     @property
     def _may_change_its_length(self) -> bool:
         chain = self._inspection.chain or Chain(head_order="fixed")
-        is_filtered = any(call.method == "filter" for call in chain.calls)
+        is_filtered = any(call.kind == "filter" for call in chain.calls)
         return (
             chain.head_order is None
             or (is_filtered and any(call.effect != "pure" for call in chain.calls))

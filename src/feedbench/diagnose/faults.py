@@ -5,8 +5,9 @@ from collections.abc import Iterator
 
 from feedbench.diagnose.breakdown import Breakdown
 from feedbench.model.findings import Finding
-from feedbench.model.inspection import LEAK_REPEATS, Inspection, Node, Repeats, downstream, kinds_after, upstream
+from feedbench.model.inspection import LEAK_REPEATS, Inspection, Repeats
 from feedbench.model.runs import Case
+from feedbench.model.stages import Node, cache_fills, downstream, kinds_after, stages_after, upstream
 
 _STAYS_ON_DEVICE = {"prefetch", "options", "map_on_gpu", "copy_to_device"}
 _SELECTS = {"take", "skip", "shard", "filter", "take_while", "unique"}
@@ -128,16 +129,7 @@ def working_caches(inspection: Inspection) -> list[int]:
 
 
 def _cut_short(nodes: tuple[Node, ...], cache: int) -> bool:
-    """Whether the structure alone shows that the cache is never read to its end."""
-    if nodes[cache].length == -1:
-        return True
-    for index in downstream(nodes, cache):
-        if nodes[index].kind in ("repeat", "cache", "shuffle", "prefetch"):  # Any of these may read on to the end.
-            return False
-        source = next(node for node in nodes if node.consumer == index)
-        if nodes[index].kind == "take" and 0 <= (nodes[index].count or 0) < source.length:
-            return True
-    return False
+    return cache_fills(nodes[cache], stages_after(nodes, cache)) is False
 
 
 def _frozen_shuffle(inspection: Inspection) -> Finding | None:
@@ -185,7 +177,7 @@ def _frozen_augmentation(inspection: Inspection) -> Finding | None:
     if frozen_draw := next((nodes[probe.node] for probe in inspection.maps if probe.draws_when_traced), None):
         return Finding(
             "frozen-augmentation",
-            f"{frozen_draw.label}{frozen_draw.at} draws from NumPy's or Python's random generator, which happens only "
+            f"{frozen_draw.label_at} draws from NumPy's or Python's random generator, which happens only "
             "once, while the function is traced, so every example in every epoch gets the same number",
             "Draw with tf.random inside the function. If the number is meant to be fixed, draw it outside.",
         )
@@ -193,7 +185,7 @@ def _frozen_augmentation(inspection: Inspection) -> Finding | None:
     for cache in working_caches(inspection):
         before = upstream(nodes, cache)
         if frozen := [index for index in random if index in before]:
-            cause = f"{nodes[frozen[0]].label}{nodes[frozen[0]].at} gives a different result each time it is called"
+            cause = f"{nodes[frozen[0]].label_at} gives a different result each time it is called"
         elif dict(inspection.before_caches).get(cache) == "content" and not any(
             probe.varies and probe.node in before for probe in inspection.maps
         ):

@@ -26,10 +26,11 @@ from feedbench.diagnose.rewrites.lines import lines_to_paste, new_order, only_ap
 from feedbench.diagnose.rewrites.moves import THREADS
 from feedbench.diagnose.rewrites.rewrite import AUTOTUNE, CACHE_OF_EXAMPLES, FULL_SHUFFLE, Rewrite, new_step
 from feedbench.diagnose.selection import NOT_CHOSEN
-from feedbench.model.inspection import Batches, Change, Inspection, kinds_after
+from feedbench.model.inspection import Batches, Change, Inspection
 from feedbench.model.pipeline import KERAS_LOOPS
 from feedbench.model.rewrites import SELECTING, Chain, ValidationData
 from feedbench.model.runs import Case
+from feedbench.model.stages import kinds_after
 
 Addition = Callable[[Rewrite], Rewrite]
 
@@ -74,7 +75,7 @@ class Planner:
     @property
     def room(self) -> Room:
         chain, batches = self.chain, self._inspection.batches
-        methods = {call.method for call in chain.calls[chain.head :]}
+        methods = {call.kind for call in chain.calls[chain.head :]}
         is_one_pass = not (self._steps_given or methods & {"repeat", *SELECTING})
         counted = self._examples if any("batch" in method for method in methods) else self._steps
         elements = chain.head_elements or (counted if is_one_pass else None)
@@ -205,7 +206,7 @@ class Planner:
         rewrite = with_files_assumed(rewrite, self._context.keras.writes)
         if change != "none" and self.chain.head_order == "groups":
             rewrite = rewrite.assuming(FULL_SHUFFLE_IS_THE_SAME)
-        if any(call.method == "repeat" for call in self.chain.calls) and not self._steps_given:
+        if any(call.kind == "repeat" for call in self.chain.calls) and not self._steps_given:
             rewrite = rewrite.assuming("no run repeats the data more often, which would make the cache larger")
         rewrite = with_shuffles_assumed(
             rewrite, self.chain.calls, self._steps if change == "batch-order" else self._examples
@@ -338,7 +339,7 @@ class Planner:
             "a map is meant to be random, and this would freeze it",
         )
         if impure := next((call for call in self.chain.calls if call.effect != "pure"), None):
-            raise Refusal(f"{impure.label} is random or depends on a variable, and this would freeze it")
+            raise Refusal(f"{impure.label_at} is random or depends on a variable, and this would freeze it")
         if not passes or not passes.complete:
             raise Refusal("the data was not read to its end twice, so this might freeze or drop some of it")
         varies = passes.change in ("content", "all")

@@ -18,8 +18,9 @@ from feedbench.diagnose.rewrites.rewrite import Rewrite
 from feedbench.measure.prepared import PreparedPipeline
 from feedbench.model.findings import Remedy
 from feedbench.model.inspection import Inspection
-from feedbench.model.rewrites import Chain, Recipe, Site
+from feedbench.model.rewrites import Chain, Recipe
 from feedbench.model.runs import Case
+from feedbench.model.stages import Site
 
 _FOR_EVERY_RUN = "it is applied only where the data is built as it was measured"
 

@@ -7,8 +7,9 @@ from feedbench.diagnose.breakdown import Breakdown
 from feedbench.diagnose.rewrites import moves
 from feedbench.diagnose.rewrites.rewrite import Rewrite
 from feedbench.model.findings import Finding
-from feedbench.model.inspection import BATCHING, MAP_STAGES, Inspection, Stage, downstream, kinds_after, upstream
-from feedbench.model.rewrites import Chain, StageCall
+from feedbench.model.inspection import MAP_STAGES, Inspection, Stage
+from feedbench.model.rewrites import Chain
+from feedbench.model.stages import BATCHING, StageCall, downstream, kinds_after, upstream
 from feedbench.report.numbers import size
 
 _SMALL_BYTES = 64 * 1024
@@ -96,20 +97,20 @@ def _discarded_work(chain: Chain, stages: tuple[Stage, ...], wait: float | None)
         if maps and discarded >= _LEAST_DISCARDED and (share := _share_of(stages, maps)) >= _LEAST_SHARE / 2:
             return Finding(
                 "discarded-work",
-                f"{call.method}() at {call.source} drops {discarded:.0%} of what {maps[0].label} has computed",
-                f"Move {call.method}() before that map.",
+                f"{call.kind}() at {call.source} drops {discarded:.0%} of what {maps[0].label_at} has computed",
+                f"Move {call.kind}() before that map.",
                 None if wait is None else wait * share * discarded,
             )
     return None
 
 
 def _discarded_by(call: StageCall, chain: Chain, stages: tuple[Stage, ...]) -> float:
-    if call.method == "shard" and call.number:
-        return 1 - 1 / call.number
-    if call.method == "skip" and call.number and chain.head_elements:
-        return min(1.0, call.number / chain.head_elements)
+    if call.kind == "shard" and call.count:
+        return 1 - 1 / call.count
+    if call.kind == "skip" and call.count and chain.head_elements:
+        return min(1.0, call.count / chain.head_elements)
     for stage, source in itertools.pairwise(stages):
-        if call.method == "filter" and stage.name.endswith("Filter") and stage.source == call.source and source.calls:
+        if call.kind == "filter" and stage.name.endswith("Filter") and stage.source == call.source and source.calls:
             return 1 - stage.calls / source.calls
     return 0.0
 
@@ -121,7 +122,7 @@ def _serial_map(chain: Chain, stages: tuple[Stage, ...], wait: float | None) -> 
             more = " If it mostly waits, give more calls and a larger thread pool." if call.python else ""
             return Finding(
                 "serial-map",
-                f"{call.label} runs one call at a time, and takes {share:.0%} of the input's time",
+                f"{call.label_at} runs one call at a time, and takes {share:.0%} of the input's time",
                 f"Give that map num_parallel_calls=tf.data.AUTOTUNE.{more}",
                 None if wait is None else wait * share,
             )
@@ -142,7 +143,7 @@ def _per_element(chain: Chain, stages: tuple[Stage, ...], wait: float | None) ->
     is_plain = all(call.batch_form == "as is" for call in moved)
     return Finding(
         "per-element-map",
-        f"{moved[0].label} is called once for each small example, and gave the same result when tried on a batch",
+        f"{moved[0].label_at} is called once for each small example, and gave the same result when tried on a batch",
         "Batch first and map afterwards"
         + (": batch(b).map(f)." if is_plain else ", with the batch form of the function or tf.vectorized_map."),
         wait * _share_of(stages, moved) if wait is not None and stages else None,
@@ -159,7 +160,7 @@ def _buffer_memory(chain: Chain) -> Finding | None:
             )
             return Finding(
                 "buffer-memory",
-                f"the buffer of shuffle() at {shuffle.source} holds the results of {passed.label}, "
+                f"the buffer of shuffle() at {shuffle.source} holds the results of {passed.label_at}, "
                 f"which takes {size(rewrite.saved_bytes)} more memory than its inputs would",
                 "Shuffle before that map.",
             )

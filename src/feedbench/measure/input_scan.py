@@ -11,9 +11,10 @@ from statistics import NormalDist
 
 from scipy.special import stdtrit
 
-from feedbench.model.inspection import InputKind, Node, upstream
+from feedbench.model.inspection import InputKind
 from feedbench.model.pipeline import NOMINAL_STEPS, Pipeline
 from feedbench.model.side import Side
+from feedbench.model.stages import Node, upstream
 from feedbench.process.pool import WorkerPool
 from feedbench.process.protocol import CachePlan, Found, InputPass, InputScanJob
 from feedbench.process.worker_handle import Worker

@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from feedbench.model.rewrites import Chain, Site
+from feedbench.model.rewrites import Chain
+from feedbench.model.stages import Node, Site
 
 InputKind = Literal["dataset", "arrays", "sequence", "iterable", "iterator", "in-graph"]
 Change = Literal["none", "batch-order", "order", "content", "all"]
@@ -13,60 +14,9 @@ Check = Literal[
     "float64_use", "training_traces", "growth", "step_compute_s", "validation", "empty_epochs", "chain",
 ]  # fmt: skip
 
-BATCHING = frozenset({"batch", "padded_batch", "group_by_window", "dense_to_sparse_batch", "map_and_batch"})
 MAP_STAGES = ("Map", "ParallelMap", "MapAndBatch")
 LARGE_UPLOAD_BYTES = 1e6
 """A dataset that keeps less than this on a GPU is not worth a message."""
-
-
-@dataclass(frozen=True)
-class Node:
-    """One stage of a dataset, as it was built."""
-
-    kind: str
-    """Named as the method: `map`, `cache`, `copy_to_device`. Also `generator`, and `files` for a reader."""
-    consumer: int | None
-    """The index of the stage that it feeds."""
-    length: int
-    """In elements: -1 if endless, -2 if unknown."""
-    function: str = ""
-    count: int | None = None
-    """The argument of a `take` or `repeat`."""
-    shuffles: bool = False
-    reshuffles: bool = False
-    stateful: bool = False
-    python: bool = False
-    ignores_input: bool = False
-    is_split: bool = False
-    """Whether both `take` and `skip` have been called on it."""
-    source: str = ""
-    """The line of the user's code that made it, as `train.py:12`."""
-
-    @property
-    def runs_python(self) -> bool:
-        return self.python or self.kind == "generator"
-
-    @property
-    def label(self) -> str:
-        return f"{self.kind}({self.function})" if self.function and self.kind != "generator" else self.kind
-
-    @property
-    def at(self) -> str:
-        return f" at {self.source}" if self.source else ""
-
-
-def downstream(nodes: tuple[Node, ...], index: int) -> list[int]:
-    """The stages that come after one, nearest first."""
-    consumer = nodes[index].consumer
-    return [] if consumer is None else [consumer, *downstream(nodes, consumer)]
-
-
-def upstream(nodes: tuple[Node, ...], index: int) -> list[int]:
-    return [other for other in range(len(nodes)) if index in downstream(nodes, other)]
-
-
-def kinds_after(nodes: tuple[Node, ...], index: int) -> list[str]:
-    return [nodes[other].kind for other in downstream(nodes, index)]
 
 
 @dataclass(frozen=True)

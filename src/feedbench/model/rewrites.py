@@ -1,13 +1,10 @@
 """A pipeline as the chain of calls that built it, and recipes that build it in another way."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Literal, get_args
+from typing import Literal
 
-Effect = Literal["pure", "reads", "random", "state"]
-"""A stage's function `reads` if it depends on a variable, and has `state` if the order of its calls may matter."""
-BatchForm = Literal["as is", "vectorised", "partly vectorised"]
-"""How a map takes a batch. In the last form, some ops run in a loop over the examples."""
+from feedbench.model.stages import Effect, Site, StageCall
+
 Order = Literal["fixed", "elements", "groups", "within batches"]
 """What is shuffled anew in each pass. The elements of a group, such as a file, keep their order."""
 Place = Literal["input", "validation", "compile", "fit"]
@@ -31,52 +28,6 @@ def vectorised(function):
         return tf.vectorized_map(lambda example: function(*example), batch, warn=False)
     return of_batch
 '''
-
-
-def strongest(effects: Iterable[Effect]) -> Effect:
-    return max(effects, key=get_args(Effect).index)
-
-
-@dataclass(frozen=True)
-class Site:
-    file: str
-    line: int
-
-
-@dataclass(frozen=True)
-class StageCall:
-    """One call of a `Dataset` method in the user's code."""
-
-    method: str
-    site: Site
-    source: str
-    """The site as it is shown."""
-    parameters: tuple[str, ...] = ()
-    function: str = ""
-    number: int | None = None
-    """The batch size, the buffer size, the count or the number of shards."""
-    parallel_calls: int | None = None
-    reshuffles: bool = False
-    stateful: bool = False
-    """As TensorFlow sees it, which then leaves a map serial."""
-    effect: Effect = "pure"
-    python: bool = False
-    seeded: bool = False
-    """Whether a seed may fix its random numbers."""
-    drops_rows: bool = False
-    """Whether a `batch` leaves out a short last batch."""
-    has_cycle_length: bool = False
-    batch_form: BatchForm | None = None
-    elementwise: bool = False
-    """Whether a map computes each number from the same place of its input, so that the batches do not matter."""
-    columns: tuple[str, ...] = ()
-    """Those that a map passes on unchanged, or that a filter reads."""
-    example_bytes: float | None = None
-    """What it puts out for each element that leaves the head of the chain."""
-
-    @property
-    def label(self) -> str:
-        return f"{self.method}({self.function}) at {self.source}"
 
 
 @dataclass(frozen=True)
@@ -104,7 +55,7 @@ class Chain:
 
     @property
     def unchanged(self) -> "Recipe":
-        return Recipe(tuple(Step(call.method, index) for index, call in enumerate(self.calls)))
+        return Recipe(tuple(Step(call.kind, index) for index, call in enumerate(self.calls)))
 
 
 @dataclass(frozen=True)

@@ -20,15 +20,15 @@ from feedbench.model.inspection import (
     Inspection,
     MapProbe,
     ModelProbe,
-    Node,
     Passes,
     Repeats,
     RetraceCount,
     ValidationOverrun,
 )
 from feedbench.model.pipeline import Pipeline
-from feedbench.model.rewrites import Chain, Proof, Recipe, StageCall, ValidationData
+from feedbench.model.rewrites import Chain, Proof, Recipe, ValidationData
 from feedbench.model.script_calls import ScriptCalls
+from feedbench.model.stages import Node, StageCall
 from feedbench.model.whole_run import WholeRun
 
 FailureKind = Literal["out-of-memory", "missing-module", "absent", "exited", "other"]

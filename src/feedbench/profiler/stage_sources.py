@@ -6,7 +6,8 @@ TensorFlow fuses some stages, drops those that do nothing, and adds others.
 import re
 from dataclasses import replace
 
-from feedbench.model.inspection import Node, Stage
+from feedbench.model.inspection import Stage
+from feedbench.model.stages import Node
 
 _VARIANTS = re.compile("Legacy|Parallel|Memory|File|Forever|Finite|Infinite|Empty|FixedSeed|From")
 _FUSED = {"MapAndBatch": ("batch", "map"), "ShuffleAndRepeat": ("repeat", "shuffle")}

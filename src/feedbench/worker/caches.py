@@ -10,7 +10,6 @@ from typing import Any
 
 import tensorflow as tf
 
-from feedbench.model.inspection import Node, downstream, kinds_after
 from feedbench.worker import clock, file_cache
 from feedbench.worker.dataset_graph import DatasetGraph
 from feedbench.worker.tally import size_of
@@ -55,11 +54,8 @@ class Caches:
     def filled_by_a_pass(self, graph: DatasetGraph) -> dict[int, int]:
         """The node index of each cache that later epochs read from, by the cache's number."""
         numbers = {id(dataset): number for number, dataset in self._made.items()}
-        return {
-            numbers[id(dataset)]: index
-            for index, dataset in enumerate(graph.datasets)
-            if id(dataset) in numbers and is_read_to_its_end(graph.nodes, index)
-        }
+        caches = ((id(graph.datasets[index]), index) for index in graph.filling_caches())
+        return {numbers[cache]: index for cache, index in caches if cache in numbers}
 
     def fills_within(self, number: int, seconds: float) -> bool:
         deadline = time.time() + seconds
@@ -94,15 +90,3 @@ def _repeated(cached: Any, length: int, reads_on: Any) -> Any:
 def read_all(dataset: Any) -> int:
     """Returns the number of elements."""
     return int(dataset.reduce(0, _no_autograph(lambda count, _: count + 1)))
-
-
-def is_read_to_its_end(nodes: tuple[Node, ...], cache: int) -> bool:
-    """A cache that is only partly read is thrown away. Filling it would hide that fault."""
-    if nodes[cache].length == -1 or "cache" in kinds_after(nodes, cache):
-        return False
-    for index in downstream(nodes, cache):
-        if nodes[index].kind == "repeat" and nodes[index].count not in (0, 1):
-            return True
-        if nodes[index].kind in ("take", "take_while", "zip"):
-            return False
-    return True

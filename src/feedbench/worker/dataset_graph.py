@@ -3,10 +3,15 @@
 from dataclasses import replace
 from typing import Any
 
-from feedbench.model.inspection import BATCHING, Node, kinds_after
+from feedbench.model.stages import BATCHING, Node, cache_fills, kinds_after, stages_after
 from feedbench.worker import dataset_record, tf_compat
 
 _MAX_NODES = 300
+
+
+def describe(dataset: Any, consumer: int | None = None) -> Node:
+    node, is_split = tf_compat.describe_stage(dataset, consumer), dataset_record.uses_of(dataset) >= {"take", "skip"}
+    return replace(node, is_split=is_split, source=dataset_record.source_of(dataset))
 
 
 class DatasetGraph:
@@ -20,11 +25,7 @@ class DatasetGraph:
             current, consumer = waiting.pop()
             if len(nodes) == _MAX_NODES:
                 raise ValueError(f"the dataset has more than {_MAX_NODES} stages")
-            node, is_split = (
-                tf_compat.describe_stage(current, consumer),
-                dataset_record.uses_of(current) >= {"take", "skip"},
-            )
-            nodes.append(replace(node, is_split=is_split, source=dataset_record.source_of(current)))
+            nodes.append(describe(current, consumer))
             self.datasets.append(current)
             if nodes[-1].kind not in ("generator", "files"):
                 waiting += [(source, len(nodes) - 1) for source in reversed(tf_compat.inputs_of(current))]
@@ -41,6 +42,16 @@ class DatasetGraph:
                 repeated = inputs[0]
             index = inputs[0]
         return repeated
+
+    def filling_caches(self) -> list[int]:
+        """Those that later epochs surely read from. Filling any other would hide the fault that it never fills."""
+        return [
+            index
+            for index, node in enumerate(self.nodes)
+            if node.kind == "cache"
+            and cache_fills(node, stages_after(self.nodes, index))
+            and "cache" not in kinds_after(self.nodes, index)
+        ]
 
     def gives_batches(self, index: int) -> bool:
         following = (kind for kind in kinds_after(self.nodes, index) if kind in BATCHING or kind == "unbatch")

@@ -15,7 +15,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from feedbench.model.rewrites import Site
+from feedbench.model.stages import Site
 from feedbench.worker import tf_compat, user_code
 
 

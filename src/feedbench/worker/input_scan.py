@@ -10,8 +10,8 @@ import numpy as np
 import tensorflow as tf
 
 from feedbench.model.errors import FeedbenchError
-from feedbench.model.inspection import Node, kinds_after
 from feedbench.model.pipeline import KERAS_LOOPS
+from feedbench.model.stages import Node, kinds_after
 from feedbench.process.protocol import CachePlan, Found, InputPass, InputScanJob
 from feedbench.worker import file_cache, notes, tf_compat
 from feedbench.worker.dataset_graph import DatasetGraph

@@ -23,14 +23,13 @@ from feedbench.model.inspection import (
     Repeats,
     RetraceCount,
     ValidationOverrun,
-    upstream,
 )
 from feedbench.model.rewrites import Chain
+from feedbench.model.stages import upstream
 from feedbench.process.protocol import InspectionJob
 from feedbench.worker import clock, memory_leak, resources, tf_compat, user_code
 from feedbench.worker.batch_layout import BatchLayout
 from feedbench.worker.bounded_read import BoundedRead
-from feedbench.worker.caches import is_read_to_its_end
 from feedbench.worker.callbacks import acts_on_batches, listed
 from feedbench.worker.dataset_graph import DatasetGraph
 from feedbench.worker.empty_epochs import empty_epochs
@@ -237,9 +236,7 @@ class Inspect(InspectionJob):
         ):
             return False
         graph = DatasetGraph(data)
-        caches = (index for index, node in enumerate(graph.nodes) if node.kind == "cache")
-        read_whole = (graph.datasets[index] for index in caches if is_read_to_its_end(graph.nodes, index))
-        return any(cache is each for cache in read_whole for each in self._graph.datasets)
+        return any(graph.datasets[index] is each for index in graph.filling_caches() for each in self._graph.datasets)
 
     @property
     def _is_dataset(self) -> bool:

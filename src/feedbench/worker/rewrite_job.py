@@ -9,7 +9,8 @@ from typing import Any
 import tensorflow as tf
 
 from feedbench.model.errors import FeedbenchError
-from feedbench.model.rewrites import Chain, Proof, Recipe, StageCall, ValidationData
+from feedbench.model.rewrites import Chain, Proof, Recipe, ValidationData
+from feedbench.model.stages import StageCall
 from feedbench.process.protocol import RewriteJob
 from feedbench.worker import clock
 from feedbench.worker.bounded_read import BoundedRead
@@ -64,7 +65,7 @@ class Rewriting(RewriteJob):
     def cache_bytes(self, recipe: Recipe, elements: int) -> float | None:
         calls = outline(self._chain)
         kept = (calls[step.origin] for step in recipe.steps[self._chain.head :] if step.origin is not None)
-        rows = math.prod(call.number or 1 for call in kept if "batch" in call.method)
+        rows = math.prod(call.count or 1 for call in kept if "batch" in call.kind)
         dataset = sample_of(self._chain, recipe, self._chain.source, elements, shuffled=False)
         return held_bytes(dataset, math.ceil(elements / rows), _LONGEST_SIZING_S)
 

@@ -18,7 +18,7 @@ from typing import Any
 import tensorflow as tf
 
 from feedbench.model.errors import FeedbenchError
-from feedbench.model.inspection import Node
+from feedbench.model.stages import Node
 from feedbench.worker import notes
 
 _READERS = {"tfrecord", "text_line", "fixed_length_record", "csv"}

@@ -12,7 +12,7 @@ from types import FrameType
 from feedbench.isolation.mirror_state import real_name
 from feedbench.model.layout import is_installed
 from feedbench.model.pipeline import Pipeline
-from feedbench.model.rewrites import Site
+from feedbench.model.stages import Site
 
 _PACKAGE = str(Path(__file__).resolve().parents[1]) + os.sep
 _STANDARD_LIBRARY = str(Path(contextlib.__file__).parent)

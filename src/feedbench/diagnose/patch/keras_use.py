@@ -15,7 +15,7 @@ from feedbench.diagnose.patch.source_file import Unpatchable
 from feedbench.diagnose.patch.values import Code, Values, last_name
 from feedbench.diagnose.program_facts import KerasUse
 from feedbench.model.pipeline import KERAS_LOOPS
-from feedbench.model.rewrites import Site
+from feedbench.model.stages import Site
 
 _STEP_LIMITS = ("steps_per_epoch", "validation_steps")
 """A library such as KerasTuner passes these on to `fit`."""

@@ -20,7 +20,8 @@ from feedbench.diagnose.patch.source_file import SourceFile, Unpatchable
 from feedbench.diagnose.patch.stage_calls import Located, calls_of, stages_of
 from feedbench.diagnose.patch.values import Code, Values, last_name
 from feedbench.diagnose.rewrites.lines import only_appends
-from feedbench.model.rewrites import Chain, Recipe, Site, Step
+from feedbench.model.rewrites import Chain, Recipe, Step
+from feedbench.model.stages import Site
 
 _PLAIN = (cst.Name, cst.Attribute, cst.Call, cst.Subscript)
 """A method can follow these without brackets."""
@@ -150,7 +151,7 @@ class Patcher:
                 for place, step in enumerate(steps)
                 if slots.get(place, Slot(step.origin or 0, False)).call == index
             ]
-            if here != [Step(self._chain.calls[index].method, index)]:
+            if here != [Step(self._chain.calls[index].kind, index)]:
                 has_cache = any(step.origin is None and stores(step) for step in here)
                 edits.insert(0 if has_cache else len(edits), (call, functools.partial(edit, index, here)))
         return edits

@@ -8,7 +8,8 @@ import libcst as cst
 
 from feedbench.diagnose.patch.program import Program
 from feedbench.diagnose.patch.source_file import SourceFile, Unpatchable
-from feedbench.model.rewrites import Chain, Site
+from feedbench.model.rewrites import Chain
+from feedbench.model.stages import Site
 
 _APPLIED = ("assert_cardinality", "copy_to_device")
 
@@ -24,7 +25,7 @@ def stages_of(program: Program, chain: Chain) -> list[Located]:
     groups: defaultdict[tuple[str, cst.Call | None], list[int]] = defaultdict(list)
     for index, call in enumerate(chain.calls):
         around = program.file(program.path(call.site.file)).calls_around(call.site.file, call.site.line)
-        groups["apply" if call.method in _APPLIED else call.method, next(iter(around), None)].append(index)
+        groups["apply" if call.kind in _APPLIED else call.kind, next(iter(around), None)].append(index)
     found: dict[int, Located] = {}
     for (method, _), indices in groups.items():
         found |= dict(

@@ -132,7 +132,7 @@ def difference_of_patched(prepared: PreparedPipeline, plan: Plan, chain: Chain) 
         if step.origin is not None:
             own = chain.calls[step.origin]
             has_own_function = built.function == own.function or "map_func" in dict(step.arguments)
-            shuffles_alike = built.reshuffles == own.reshuffles or own.number == 1  # Such a buffer shows nothing.
-            if (built.method, built.number) != (own.method, own.number) or not (shuffles_alike and has_own_function):
-                return f"in the patched copy, {own.label} gets other arguments"
+            shuffles_alike = built.reshuffles == own.reshuffles or own.count == 1  # Such a buffer shows nothing.
+            if (built.kind, built.count) != (own.kind, own.count) or not (shuffles_alike and has_own_function):
+                return f"in the patched copy, {own.label_at} gets other arguments"
     return None

@@ -7,7 +7,8 @@ from feedbench.diagnose.refusal import Refusal
 from feedbench.diagnose.rewrites import helpers
 from feedbench.diagnose.rewrites.moves import bytes_before, call_of, can_append
 from feedbench.diagnose.rewrites.rewrite import CACHE_OF_EXAMPLES, FULL_SHUFFLE, Rewrite, new_step
-from feedbench.model.rewrites import REGROUPING, Chain, Place, Recipe, StageCall, Step
+from feedbench.model.rewrites import REGROUPING, Chain, Place, Recipe, Step
+from feedbench.model.stages import Node, StageCall, cache_fills
 from feedbench.report.numbers import size
 
 _HEADROOM = 2.0
@@ -48,13 +49,13 @@ def cached(chain: Chain, base: Rewrite, room: Room) -> list[Rewrite]:
     places = list(_places(chain, base))
     if not places:
         random = next((call for call in chain.calls if call.effect != "pure"), None)
-        if random and not any(call.method == "cache" for call in chain.calls):
+        if random and not any(call.kind == "cache" for call in chain.calls):
             raise Refusal(
-                f"{random.label} may be random or have state, in this run or another, and this would freeze it"
+                f"{random.label_at} may be random or have state, in this run or another, and this would freeze it"
             )
-        if chain.head_is_cached and not any(call.method in ("map", "filter") for call in chain.calls):
+        if chain.head_is_cached and not any(call.kind in ("map", "filter") for call in chain.calls):
             raise Refusal("the data is in memory already", applies=False)
-        if any(call.method == "cache" for call in chain.calls) or chain.head == len(chain.calls):
+        if any(call.kind == "cache" for call in chain.calls) or chain.head == len(chain.calls):
             raise Refusal("the data is cached already", applies=False)
         raise Refusal(
             "each epoch selects other elements, or reads only some, so a cache would freeze them or never fill"
@@ -73,7 +74,7 @@ def cached(chain: Chain, base: Rewrite, room: Room) -> list[Rewrite]:
     # A buffer behind a file holds copies, so it must not be larger than the user's own.
     if last not in fitting and chain.head_order == "fixed" and _HEADROOM * needed(last) <= chain.free_disk_bytes:
         calls = (call_of(chain, step) for step in last.behind if step.method == "shuffle")
-        sizes = ((call and call.number) or -1 for call in calls)
+        sizes = ((call and call.count) or -1 for call in calls)
         buffered = sum(min(elements, each) if each > 0 else elements for each in sizes)
         if _HEADROOM * buffered * last.element_bytes <= room.free_bytes:
             steps = (*last.before, new_step("cache", "temporary_cache_file()"), *last.behind)
@@ -91,7 +92,7 @@ def _in_memory(chain: Chain, base: Rewrite, place: _Place, room: Room) -> Rewrit
             raise Refusal("the batches cannot be made again from cached examples")
         new, helper = [CACHE_OF_EXAMPLES], helpers.CACHE_EXAMPLES
     elif chain.head_order != "fixed":  # The buffer shares the cache's memory.
-        mixing = (call for call in chain.calls[chain.head :] if call.reshuffles or "batch" in call.method)
+        mixing = (call for call in chain.calls[chain.head :] if call.reshuffles or "batch" in call.kind)
         if chain.head_order == "groups" and not getattr(next(mixing, None), "reshuffles", False):
             raise Refusal("it would freeze the order of the files, and a new shuffle might break up sequences")
         new.append(FULL_SHUFFLE)
@@ -119,21 +120,21 @@ def _selected(chain: Chain, place: _Place, elements: int) -> int:
     """How many of the head's elements reach the cache, at most."""
     rows = 1
     for call in filter(None, (call_of(chain, step) for step in place.before[chain.head :])):
-        if (number := call.number or 0) > 0:
+        if (number := call.count or 0) > 0:
             left = {"take": number * rows, "skip": elements - number * rows, "shard": elements // number}
-            elements = min(elements, left.get(call.method, elements))
-            rows *= number if "batch" in call.method else 1
+            elements = min(elements, left.get(call.kind, elements))
+            rows *= number if "batch" in call.kind else 1
     return elements
 
 
 def with_shuffles_assumed(rewrite: Rewrite, calls: Sequence[StageCall], elements: int) -> Rewrite:
     """The user's `calls` come before a new cache, so a shuffle of all that it holds replaces their shuffles."""
     shuffled = calls[next((index for index, call in enumerate(calls) if call.reshuffles), len(calls)) :]
-    if any(call.reshuffles and 0 < (call.number or 0) < elements for call in shuffled):
+    if any(call.reshuffles and 0 < (call.count or 0) < elements for call in shuffled):
         rewrite = rewrite.assuming(FULL_SHUFFLE_IS_THE_SAME)
-    batch = next((index for index, call in enumerate(shuffled) if call.method == "batch"), len(shuffled))
-    if any(call.drops_rows or call.method not in _SAME_AFTER_A_SHUFFLE for call in shuffled) or any(
-        call.method in ("map", "filter") and not call.elementwise for call in shuffled[batch:]
+    batch = next((index for index, call in enumerate(shuffled) if call.kind == "batch"), len(shuffled))
+    if any(call.drops_rows or call.kind not in _SAME_AFTER_A_SHUFFLE for call in shuffled) or any(
+        call.kind in ("map", "filter") and not call.elementwise for call in shuffled[batch:]
     ):
         rewrite = rewrite.assuming("with any data and batch size, the shuffle changes only the order of the examples")
     return rewrite
@@ -180,35 +181,29 @@ def _places(chain: Chain, base: Rewrite) -> Iterator[_Place]:
     has_work, is_shuffled = not chain.head_is_cached, chain.head_order != "fixed"
     for place in range(chain.head, len(steps) + 1):
         behind = (*later, *steps[place:])
-        if has_work and _is_read_to_its_end(behind) and (each := bytes_before(chain, steps, place)) is not None:
+        fills = cache_fills(Node("cache"), (call_of(chain, step) or Node(step.method) for step in behind))
+        if has_work and fills and (each := bytes_before(chain, steps, place)) is not None:
             places.append(_Place(tuple(before), behind, each))
             has_work = False
         call = call_of(chain, steps[place]) if place < len(steps) else None
-        if not call or call.effect != "pure" or call.method == "copy_to_device":
+        if not call or call.effect != "pure" or call.kind == "copy_to_device":
             break
         if chain.head_order == "within batches" and not call.elementwise:  # The cache makes new batches.
             break
         reorders = is_shuffled or any(step.method in ("shuffle", "repeat") for step in later)
-        if call.method == "cache":  # What it has frozen stays frozen.
+        if call.kind == "cache":  # What it has frozen stays frozen.
             if is_shuffled or any(step.method == "repeat" for step in later):
                 places.clear()
                 break
             before, later, places, has_work = [*before, *later, steps[place]], [], [], False
-        elif call.reshuffles or call.method in ("repeat", "prefetch", "with_options", "assert_cardinality"):
+        elif call.reshuffles or call.kind in ("repeat", "prefetch", "with_options", "assert_cardinality"):
             later.append(steps[place])
-        elif (call.method in (*_BY_POSITION, "shuffle") and reorders) or (
-            call.method not in ("map", "shuffle")
-            and any(chain.calls[step.origin or 0].method == "assert_cardinality" for step in later)
+        elif (call.kind in (*_BY_POSITION, "shuffle") and reorders) or (
+            call.kind not in ("map", "shuffle")
+            and any(chain.calls[step.origin or 0].kind == "assert_cardinality" for step in later)
         ):
             break
         else:
             before.append(steps[place])
-            has_work |= (
-                call.method in ("map", "filter", "batch", *REGROUPING) or bool(places) or not chain.head_is_cached
-            )
+            has_work |= call.kind in ("map", "filter", "batch", *REGROUPING) or bool(places) or not chain.head_is_cached
     yield from (place for place in places if not any(step.method == "cache" for step in place.behind))
-
-
-def _is_read_to_its_end(behind: tuple[Step, ...]) -> bool:
-    """A cache that is only partly read is thrown away."""
-    return next((step.method for step in behind if step.method in ("take", "repeat")), "repeat") == "repeat"

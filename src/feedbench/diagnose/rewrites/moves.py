@@ -7,7 +7,8 @@ from dataclasses import replace
 
 from feedbench.diagnose.rewrites import helpers
 from feedbench.diagnose.rewrites.rewrite import AUTOTUNE, Rewrite, new_step, with_argument
-from feedbench.model.rewrites import ORIGINAL, SELECTING, VECTORISED, Chain, StageCall, Step
+from feedbench.model.rewrites import ORIGINAL, SELECTING, VECTORISED, Chain, Step
+from feedbench.model.stages import StageCall
 
 Move = Callable[[Chain, Rewrite], Iterator[Rewrite]]
 """Gives alternatives, of which at most one is taken."""
@@ -28,7 +29,7 @@ def call_of(chain: Chain, step: Step) -> StageCall | None:
 
 def is_movable_map(call: StageCall | None) -> bool:
     """Whether it may be called for other elements, or in another order."""
-    return call is not None and call.method == "map" and call.effect != "state"
+    return call is not None and call.kind == "map" and call.effect != "state"
 
 
 def _with_passed_maps(chain: Chain, rewrite: Rewrite, passed: Sequence[Step]) -> Rewrite:
@@ -44,7 +45,7 @@ def earliest_place(chain: Chain, steps: Sequence[Step], place: int) -> int:
     while call and place > chain.head and (before := call_of(chain, steps[place - 1])):
         if not is_movable_map(before) or steps[place - 1].arguments:
             break
-        if call.method == "filter" and (call.effect == "state" or not {*call.columns} <= {*before.columns}):
+        if call.kind == "filter" and (call.effect == "state" or not {*call.columns} <= {*before.columns}):
             break
         place -= 1
     return place
@@ -80,13 +81,13 @@ def buffer_bytes(chain: Chain, steps: Sequence[Step], shuffle: int, place: int) 
     call, each = call_of(chain, steps[shuffle]), bytes_before(chain, steps, place)
     if (
         not call
-        or call.number is None
+        or call.count is None
         or each is None
         or any("batch" in step.method for step in steps[chain.head : place])
     ):
         return None
     repeated = any(step.method == "repeat" for step in steps[:shuffle])
-    counts = [count for count in (call.number, None if repeated else chain.head_elements) if count and count > 0]
+    counts = [count for count in (call.count, None if repeated else chain.head_elements) if count and count > 0]
     return each * min(counts) if counts else None
 
 
@@ -121,7 +122,7 @@ def serial_maps(chain: Chain) -> list[int]:
     return [
         index
         for index, call in enumerate(chain.calls)
-        if (call.method == "interleave" or (call.method == "map" and call.stateful))
+        if (call.kind == "interleave" or (call.kind == "map" and call.stateful))
         and call.parallel_calls is None
         and call.effect != "state"
     ]
@@ -149,10 +150,8 @@ def more_threads(chain: Chain, base: Rewrite) -> Iterator[Rewrite]:
 
 def parallel_reads(chain: Chain, base: Rewrite) -> Iterator[Rewrite]:
     """The records of the files then alternate, so a shuffle must come before any stage that depends on the order."""
-    calls = (
-        call for call in chain.calls if not (is_movable_map(call) or call.method in ("cache", "prefetch", "repeat"))
-    )
-    is_positional = any(call.method in ("shard", "take", "skip") for call in chain.calls)
+    calls = (call for call in chain.calls if not (is_movable_map(call) or call.kind in ("cache", "prefetch", "repeat")))
+    is_positional = any(call.kind in ("shard", "take", "skip") for call in chain.calls)
     if chain.reader and (first := next(calls, None)) and first.reshuffles and not is_positional:
         rewrite = base.then("parallel reads").assuming("the order of the records before the shuffle does not matter")
         yield replace(rewrite, recipe=replace(rewrite.recipe, reader=(("num_parallel_reads", AUTOTUNE),)))
@@ -160,7 +159,7 @@ def parallel_reads(chain: Chain, base: Rewrite) -> Iterator[Rewrite]:
 
 def data_options(chain: Chain) -> list[Callable[[Rewrite], Rewrite]]:
     """Each adds one of tf.data's options. Options that the user has set are left alone."""
-    if any(call.method == "with_options" for call in chain.calls) or not can_append(chain):
+    if any(call.kind == "with_options" for call in chain.calls) or not can_append(chain):
         return []
     return [functools.partial(_with_option, name) for name in _OPTIONS]
 
@@ -173,13 +172,13 @@ def _with_option(name: str, base: Rewrite) -> Rewrite:
 
 def can_append(chain: Chain) -> bool:
     """A stage after a copy to the device would undo that copy."""
-    return not any(call.method == "copy_to_device" for call in chain.calls)
+    return not any(call.kind == "copy_to_device" for call in chain.calls)
 
 
 def _parallel(chain: Chain, base: Rewrite, indices: Sequence[int], count: str) -> Rewrite:
     def changed(step: Step) -> Step:
         call = call_of(chain, step)
-        if call and call.method == "interleave" and not call.has_cycle_length:
+        if call and call.kind == "interleave" and not call.has_cycle_length:
             # The default is the number of cores, and a third of that once the calls are parallel.
             cores = (
                 "os.cpu_count()" if os.cpu_count() == len(os.sched_getaffinity(0)) else "len(os.sched_getaffinity(0))"

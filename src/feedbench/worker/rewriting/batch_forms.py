@@ -9,7 +9,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from feedbench.model.rewrites import VECTORISED, BatchForm, Effect
+from feedbench.model.rewrites import VECTORISED
+from feedbench.model.stages import BatchForm, Effect
 from feedbench.worker import tf_compat
 from feedbench.worker.fingerprints import hash_of, leaves_of
 from feedbench.worker.rewriting.comparison import difference

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from feedbench.model.rewrites import Effect, strongest
+from feedbench.model.stages import Effect, strongest
 from feedbench.worker import tf_compat
 from feedbench.worker.fingerprints import hash_of, leaves_of
 

@@ -10,11 +10,11 @@ from typing import Any, get_args
 
 import tensorflow as tf
 
-from feedbench.model.inspection import BATCHING, kinds_after
-from feedbench.model.rewrites import REGROUPING, Chain, Effect, Order, StageCall, Step
+from feedbench.model.rewrites import REGROUPING, Chain, Order, Step
+from feedbench.model.stages import BATCHING, Effect, StageCall, kinds_after
 from feedbench.worker import dataset_record, tf_compat
 from feedbench.worker.bounded_read import BoundedRead
-from feedbench.worker.dataset_graph import DatasetGraph
+from feedbench.worker.dataset_graph import DatasetGraph, describe
 from feedbench.worker.fingerprints import hash_of, leaves_of
 from feedbench.worker.rewriting import columns
 from feedbench.worker.rewriting.batch_forms import batch_form, is_elementwise
@@ -39,21 +39,21 @@ def describe_dataset(dataset: Any, seconds: float) -> Chain:
     chain = RecordedChain(dataset)
     calls = list(outline(chain))
     for index in range(chain.head):
-        if calls[index].method in ("map", "interleave"):
+        if calls[index].kind in ("map", "interleave"):
             calls[index] = _with_effect(calls[index], chain.datasets[index], None)
     head = chain.datasets[chain.head - 1] if chain.head else chain.source
     sample, elements = _first_elements(chain, calls, chain.head)
     head_bytes, count, batched = _bytes_of(elements) / len(elements) if elements else None, len(elements), False
     for index in range(chain.head, len(calls)):
         call, before = calls[index], sample
-        if call.method in ("map", "filter"):
+        if call.kind in ("map", "filter"):
             call = _with_effect(call, chain.datasets[index], before) if elements else replace(call, effect="state")
-        if elements and call.method in ("map", "batch", *REGROUPING):
-            made = chain.extend(before, [Step(call.method, index)], {})
+        if elements and call.kind in ("map", "batch", *REGROUPING):
+            made = chain.extend(before, [Step(call.kind, index)], {})
             sample, elements = _in_memory(made)
-            if call.method == "map" and not (batched or call.python) and "batch" in chain.methods[index:]:
+            if call.kind == "map" and not (batched or call.python) and "batch" in chain.methods[index:]:
                 call = replace(call, batch_form=batch_form(before, made, call.effect))
-            batched |= call.method != "map"
+            batched |= call.kind != "map"
         elif not batched and _guards_a_map(calls, index):
             sample, elements = _first_elements(chain, calls, index + 1)
             count = len(elements)
@@ -87,25 +87,25 @@ def _first_elements(chain: RecordedChain, calls: Sequence[StageCall], end: int) 
 def _guards_a_map(calls: Sequence[StageCall], index: int) -> bool:
     """Whether the call may drop elements that a later function cannot take, such as the header of a CSV file."""
     call = calls[index]
-    drops_few = call.method == "filter" or (call.method == "skip" and (call.number or 0) < _MOST_DROPPED / 2)
-    return drops_few and any(later.method == "map" for later in calls[index + 1 :])
+    drops_few = call.kind == "filter" or (call.kind == "skip" and (call.count or 0) < _MOST_DROPPED / 2)
+    return drops_few and any(later.kind == "map" for later in calls[index + 1 :])
 
 
 def _call(chain: RecordedChain, index: int) -> StageCall:
     call, dataset, arguments = chain.calls[index], chain.datasets[index], chain.arguments(index)
     assert call.site
     function = next((each for each in arguments.values() if callable(each)), None)
-    node = tf_compat.describe_stage(dataset, None)
-    return StageCall(
-        chain.methods[index],
-        call.site,
-        dataset_record.source_of(dataset),
-        parameters=tuple(inspect.signature(getattr(tf.data.Dataset, call.method)).parameters)[1:],
+    node = replace(
+        describe(dataset),
+        kind=chain.methods[index],
         function=getattr(function, "__name__", type(function).__name__) if function else "",
-        number=next((_number(arguments[name]) for name in _NUMBERS if name in arguments), None),
+        count=next((_number(arguments[name]) for name in _NUMBERS if name in arguments), None),
+    )
+    return StageCall(
+        **vars(node),
+        site=call.site,
+        parameters=tuple(inspect.signature(getattr(tf.data.Dataset, call.method)).parameters)[1:],
         parallel_calls=_number(arguments.get("num_parallel_calls")),
-        reshuffles=node.reshuffles,
-        stateful=node.stateful,
         drops_rows=bool(arguments.get("drop_remainder")),
         has_cycle_length=arguments.get("cycle_length") is not None,
     )
@@ -118,9 +118,9 @@ def _number(value: Any) -> int | None:
 def _with_effect(call: StageCall, dataset: Any, sample: Any) -> StageCall:
     graph, before = tf_compat.stage_graph(dataset), tf_compat.inputs_of(dataset)[0]
     call = replace(call, effect=_effect(dataset, sample), python=runs_python(graph), seeded=has_seeds(graph))
-    if call.method == "filter":
+    if call.kind == "filter":
         return replace(call, columns=columns.read_by(graph, before.element_spec))
-    if call.method == "map":
+    if call.kind == "map":
         passed_on = columns.passed_on_by(graph, before.element_spec, dataset.element_spec)
         return replace(call, columns=passed_on, elementwise=is_elementwise(graph))
     return call

@@ -6,7 +6,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from feedbench.model.rewrites import Site
+from feedbench.model.stages import Site
 from feedbench.worker import user_code
 
 _compiled: dict[int, Site | None] = {}
