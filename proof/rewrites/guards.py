@@ -20,7 +20,7 @@ ROOT = Path(__file__).resolve().parents[2]
 TESTS = ("tests/rewrites", "tests/diagnose/test_remedies.py", "--ignore=tests/rewrites/test_patch_command.py")
 OF_WORKERS = ("tests/rewrites/test_data_checks.py",)
 FILES = (
-    *("diagnose/patch/*.py", "diagnose/rewrites/*.py", "diagnose/fixes.py", "diagnose/compile_options.py"),
+    *("diagnose/patch/*.py", "diagnose/rewrites/*.py", "diagnose/planner.py", "diagnose/compile_options.py"),
     *("diagnose/dormant.py", "model/stages.py"),
     *("worker/rewrite_job.py", "worker/rewriting/comparison.py", "worker/rewriting/parallel_reading.py"),
 )

@@ -14,10 +14,10 @@ import tensorflow as tf
 from hypothesis import HealthCheck, Phase, example, given, settings
 from hypothesis import strategies as st
 
+from feedbench.diagnose.fix import Fix
 from feedbench.diagnose.refusal import Refusal
 from feedbench.diagnose.rewrites import moves
 from feedbench.diagnose.rewrites.caching import Room, cached
-from feedbench.diagnose.rewrites.rewrite import Rewrite
 from feedbench.model.pipeline import Pipeline
 from feedbench.worker.rewrite_job import Rewriting
 from feedbench.worker.rewriting.facts import describe_dataset
@@ -104,7 +104,7 @@ def traits(epochs):
 
 def candidates(chain):
     """Each rewrite alone, all of them together, and each after a cache."""
-    original = Rewrite(chain.unchanged)
+    original = Fix(chain.unchanged)
     bases, together = [original], original
     for room in (Room(10**9, 100, None), Room(6 * 10**4, 100, None)):
         try:

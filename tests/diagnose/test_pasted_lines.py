@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from support.diagnosed import DATA, examine, pipeline_in
+from support.diagnosed import DATA, examine, pipeline_in, why_not
 
 pytestmark = pytest.mark.tensorflow
 
@@ -27,7 +27,7 @@ def seen(pool, side, tmp_path_factory):
     for name, (options, remedies) in INPUTS.items():
         plans = examine(pool, side, pipeline_in("real_life.py", name, "recorder", **options)).plans(gpu="/CPU:1")
         lines = {"original": ""} | {remedy: plans[remedy].lines for remedy in remedies}
-        assert [plans[remedy].reason for remedy in remedies] == [None] * len(remedies)
+        assert [why_not(plans[remedy]) for remedy in remedies] == [None] * len(remedies)
         trials += [{"input": name, "remedy": key, "lines": lines[key], "steps": options.get("steps")} for key in lines]
     given, taken = (tmp_path_factory.mktemp("pasted") / "file.json" for _ in range(2))
     given.write_text(json.dumps(trials))

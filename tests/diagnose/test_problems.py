@@ -11,7 +11,7 @@ from feedbench.diagnose.breakdown import slowest
 from feedbench.measure.request import pipeline_from
 from feedbench.model.runs import Suite
 from feedbench.suite import built_in_cases
-from support.diagnosed import examine
+from support.diagnosed import examine, why_not
 from support.project import ROOT
 
 pytestmark = [pytest.mark.tensorflow, pytest.mark.slow]
@@ -44,7 +44,7 @@ def test_conv_copies_the_same_wide_data_in_every_epoch(shipped):
 
     assert conv.faults == {"wide-dtype"}
     assert "copied-every-epoch" in conv.advice
-    assert conv.plans()["resident data"].reason is None
+    assert why_not(conv.plans()["resident data"]) is None
 
 
 def test_bigbatch_does_not_wait_for_input(shipped):
@@ -63,7 +63,7 @@ def test_records_is_bound_by_overhead_which_no_cache_removes(shipped):
 
     assert records.faults == set()
     assert "neither input nor compute" in records.message("overhead-bound")
-    assert records.plans()["cache"].reason == "the data is cached already"
+    assert why_not(records.plans()["cache"]) == "the data is cached already"
 
 
 def test_images_waits_for_its_decoding_and_only_its_records_may_be_cached(shipped):
@@ -73,8 +73,8 @@ def test_images_waits_for_its_decoding_and_only_its_records_may_be_cached(shippe
     assert slowest(images.found.stages).function == "example"
     assert "input-bound" in images.advice
     plans = images.plans()
-    assert "is random" in plans["resident data"].reason
-    assert [step.method for step in plans["cache"].rewrite.recipe.steps][:3] == ["cache", "shuffle", "map"]
+    assert "is random" in why_not(plans["resident data"])
+    assert [step.method for step in plans["cache"].recipe.steps][:3] == ["cache", "shuffle", "map"]
 
 
 def test_the_double_buffer_of_generator_overlaps_nothing(shipped):
@@ -94,8 +94,8 @@ def test_csv_features_with_text_and_weights_are_sound_and_get_no_xla(example):
 
     assert (passengers.faults, passengers.found.unchecked) == (set(), ())
     plans = passengers.plans()
-    assert (plans["cache"].reason, plans["resident data"].reason) == (None, None)
-    assert "strings" in plans["XLA"].reason
+    assert (why_not(plans["cache"]), why_not(plans["resident data"])) == (None, None)
+    assert "strings" in why_not(plans["XLA"])
 
 
 def test_padded_text_spends_its_time_tokenising_until_repaired(example):
@@ -104,4 +104,4 @@ def test_padded_text_spends_its_time_tokenising_until_repaired(example):
     assert (first.faults, repaired.faults) == (set(), set())
     assert slowest(first.found.stages).function == "tokenise"
     assert "tokenise" not in {stage.function for stage in repaired.found.stages}
-    assert "differ in shape" in first.plans()["resident data"].reason
+    assert "differ in shape" in why_not(first.plans()["resident data"])

@@ -2,7 +2,7 @@
 
 import pytest
 
-from support.diagnosed import examine, pipeline_in
+from support.diagnosed import examine, pipeline_in, why_not
 
 pytestmark = [pytest.mark.tensorflow, pytest.mark.slow]
 
@@ -39,4 +39,4 @@ def test_augmentation_is_never_cached(delivered, name, reason):
     augmented = delivered(name)
 
     assert augmented.faults == set()
-    assert reason in augmented.plans()["cache"].reason
+    assert reason in why_not(augmented.plans()["cache"])

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from feedbench.diagnose.rewrites.rewrite import new_step
+from feedbench.diagnose.fix import new_step
 from feedbench.model.rewrites import Chain
 from feedbench.process.protocol import InspectionJob, RewriteJob
 from feedbench.process.worker_handle import WorkerError

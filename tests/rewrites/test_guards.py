@@ -7,23 +7,22 @@ from types import SimpleNamespace
 
 import pytest
 
+from feedbench.diagnose.fix import Fix, new_step, with_argument
 from feedbench.diagnose.fix_context import FixContext
-from feedbench.diagnose.fixes import Planner
 from feedbench.diagnose.patch.patcher import Patcher
 from feedbench.diagnose.patch.program import Program
 from feedbench.diagnose.patch.source_file import Unpatchable
 from feedbench.diagnose.patch.verification import difference_of_patched
-from feedbench.diagnose.plan import Plan
+from feedbench.diagnose.planner import Planner
 from feedbench.diagnose.program_facts import KerasUse
 from feedbench.diagnose.refusal import Refusal
 from feedbench.diagnose.rewrites import helpers, moves
 from feedbench.diagnose.rewrites.caching import Room, cached
-from feedbench.diagnose.rewrites.rewrite import Rewrite, new_step, with_argument
 from feedbench.model.inspection import MapProbe
 from feedbench.model.pipeline import Pipeline
 from feedbench.model.rewrites import Chain, Recipe, Step, ValidationData
 from feedbench.model.stages import Node, Site, StageCall
-from support.diagnosed import plans_of
+from support.diagnosed import plans_of, why_not
 from support.observations import FOUND, case_with
 
 CASE = case_with(steps=100, examples=3200, payload_bytes=10**9, epoch_s=1.0, validation_s=0.5)
@@ -96,7 +95,7 @@ def plan(fix, seen, steps=None, loop="fit", **context):
     ],
 )
 def test_a_fix_is_refused(fix, seen, context, reason):
-    assert reason in (plan(fix, seen, **context).reason or "")
+    assert reason in (why_not(plan(fix, seen, **context)) or "")
 
 
 @pytest.mark.parametrize(
@@ -134,7 +133,7 @@ def test_a_fix_is_unsafe(fix, seen, context, assumption):
 def test_the_same_fixes_are_safe_without_those_conditions():
     plans = [plan(fix, {}, loop=loop, keras=KerasUse(1)) for fix, loop in ((SPE, "fit"), ("cache", "fit"))]
     plans.append(plan("cache", shuffled("map", "batch")))
-    assert [(each.reason, each.assumptions) for each in plans] == [(None, ())] * 3
+    assert [(why_not(each), each.assumptions) for each in plans] == [(None, ())] * 3
 
 
 def test_a_cache_of_the_batches_is_unsafe_behind_a_shuffled_list_of_files():
@@ -178,7 +177,7 @@ def chain_of(*calls, **facts):
 )
 def test_an_inner_cache_is_refused(chain, room, reason):
     with pytest.raises(Refusal, match=reason):
-        cached(chain, Rewrite(chain.unchanged), replace(Room(10**9, 10, None), **room))
+        cached(chain, Fix(chain.unchanged), replace(Room(10**9, 10, None), **room))
 
 
 @pytest.mark.parametrize(
@@ -200,12 +199,12 @@ def test_an_inner_cache_is_refused(chain, room, reason):
     ],
 )
 def test_a_move_is_unsafe(move, chain, assumption):
-    assert assumption in " ".join(next(iter(move(chain, Rewrite(chain.unchanged)))).assumptions)
+    assert assumption in " ".join(next(iter(move(chain, Fix(chain.unchanged)))).assumptions)
 
 
 def test_nothing_passes_a_map_with_state_and_no_option_follows_a_copy_to_the_device():
     chain = chain_of(stage("map", effect="state"), stage("take"))
-    assert not list(moves.select_first(chain, Rewrite(chain.unchanged)))
+    assert not list(moves.select_first(chain, Fix(chain.unchanged)))
     assert not moves.data_options(chain_of(stage("copy_to_device")))
 
 
@@ -264,14 +263,14 @@ def test_the_patched_copy_must_build_the_stages_that_were_compared(built, proble
     chain, worker = chain_of(stage("batch", count=8)), SimpleNamespace(job=SimpleNamespace(outline=lambda: built))
     pool = SimpleNamespace(job=lambda *_: contextlib.nullcontext(worker))
     prepared = SimpleNamespace(pool=pool, side=None, pipeline=Pipeline("a:b"))
-    found = difference_of_patched(prepared, Plan("", rewrite=Rewrite(chain.unchanged)), chain)
+    found = difference_of_patched(prepared, Fix(chain.unchanged), chain)
     assert problem in (found or "") if problem else found is None
 
 
 @pytest.mark.parametrize(("elementwise", "order"), [(True, ["map", "apply"]), (False, ["apply", "map"])])
 def test_shuffled_batches_are_cached_behind_a_map_only_if_it_is_elementwise(elementwise, order):
     chain = chain_of(stage("map", elementwise=elementwise), head_order="within batches")
-    (rewrite,) = cached(chain, Rewrite(chain.unchanged), Room(10**9, 10, 8))
+    (rewrite,) = cached(chain, Fix(chain.unchanged), Room(10**9, 10, 8))
     assert [step.method for step in rewrite.recipe.steps] == order
 
 
@@ -288,11 +287,11 @@ def test_stages_that_a_cache_must_not_follow_are_not_moved_so_that_it_can(tmp_pa
 @pytest.mark.parametrize(("method", "number"), [("take", 5), ("skip", 5), ("shard", 2)])
 def test_the_size_of_a_cache_is_given_for_the_examples_that_reach_it(method, number):
     chain = chain_of(stage(method, count=number), stage("map"), stage("batch", count=2))
-    (cache,) = cached(chain, Rewrite(chain.unchanged), Room(10**9, 10, 2, measure=lambda *_: 5 * 80.0))
+    (cache,) = cached(chain, Fix(chain.unchanged), Room(10**9, 10, 2, measure=lambda *_: 5 * 80.0))
     assert "about 80 B in memory for each example" in cache.cautions[0]
 
 
 def test_the_size_for_each_example_does_not_use_a_count_that_was_rounded_up():
     chain = chain_of(stage("batch"), stage("ignore_errors"), head=2)
-    (cache,) = cached(chain, Rewrite(chain.unchanged), Room(10**9, 32, 10, lambda *_: 180 * 80.0, examples=180))
+    (cache,) = cached(chain, Fix(chain.unchanged), Room(10**9, 32, 10, lambda *_: 180 * 80.0, examples=180))
     assert "about 80 B in memory for each example" in cache.cautions[0]

@@ -9,13 +9,13 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from feedbench.diagnose.fix import FULL_SHUFFLE, Fix
 from feedbench.diagnose.patch.patcher import Patcher
 from feedbench.diagnose.patch.program import Program
 from feedbench.diagnose.patch.source_file import Unpatchable
 from feedbench.diagnose.rewrites import helpers, moves
 from feedbench.diagnose.rewrites.caching import Room, cached
 from feedbench.diagnose.rewrites.lines import call_text
-from feedbench.diagnose.rewrites.rewrite import FULL_SHUFFLE, Rewrite
 from feedbench.model.rewrites import Chain, Recipe, Step
 from feedbench.model.stages import Site, StageCall
 from feedbench.worker.scripts.notebook import cells_of
@@ -64,11 +64,11 @@ def chain_of(dataset, form="as is"):
 
 
 def batch_first(chain):
-    return next(moves.batch_first(chain, Rewrite(chain.unchanged))).recipe
+    return next(moves.batch_first(chain, Fix(chain.unchanged))).recipe
 
 
 def with_a_cache(chain):
-    return cached(chain, Rewrite(chain.unchanged), Room(10**9, 10, None))[0].recipe
+    return cached(chain, Fix(chain.unchanged), Room(10**9, 10, None))[0].recipe
 
 
 def patched(folder, source, recipe_of, form="as is"):

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from feedbench.diagnose.refusal import Refusal
 from feedbench.model.findings import Remedy
+from support.diagnosed import why_not
 from support.fixing import Fixing
 
 PROGRAM = """\
@@ -105,7 +106,7 @@ def default_patch(job):
     """The most that may be combined, as the search would if everything gained. The whole run is left out."""
     planner, is_safe = job.planner, job.offers.is_for_the_patch
     inputs = (job.plan(name) for name in ("cache", "cache of the batches", "batch first"))
-    rewrite = next((plan.rewrite for plan in inputs if not plan.reason and is_safe(plan.rewrite)), planner.original)
+    rewrite = next((plan for plan in inputs if not why_not(plan) and is_safe(plan)), planner.original)
     for addition in (planner.last_stages()["prefetch"], *planner.options().values()):
         try:
             rewrite = added if is_safe(added := addition(rewrite)) else rewrite

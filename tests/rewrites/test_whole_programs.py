@@ -8,10 +8,9 @@ from dataclasses import replace
 
 import pytest
 
-from feedbench.diagnose.plan import Plan
 from feedbench.diagnose.render_fixes import fixes_text
 from feedbench.model.findings import Remedy
-from support.diagnosed import DATA
+from support.diagnosed import DATA, why_not
 from support.fixing import Fixing, added_lines
 
 pytestmark = [pytest.mark.tensorflow, pytest.mark.slow, pytest.mark.xdist_group("patches")]
@@ -63,7 +62,7 @@ def test_a_cache_goes_before_a_branch_that_did_not_run(fixing):
 @pytest.mark.parametrize("name", ["minority_aug", "cache_frozen", "epoch_begin"])
 def test_data_that_varies_or_is_meant_to_is_not_stored_with_any_option(fixing, name):
     job = fixing(name, unsafe=True)
-    assert all(job.plan(fix).reason for fix in STORING)
+    assert all(why_not(job.plan(fix)) for fix in STORING)
 
 
 def test_only_the_training_set_is_elementwise_and_the_patch_says_its_size(fixing):
@@ -80,7 +79,7 @@ def test_images_that_may_have_any_size_are_not_decoded_by_the_batch(fixing):
 def test_steps_are_not_grouped_under_a_callback_that_acts_on_each(fixing):
     job = fixing("onecycle", unsafe=True)
     assert all(
-        "WarmUpCosine acts on single batches" in job.plan(fix).reason for fix in ("steps_per_execution", STORING[2])
+        "WarmUpCosine acts on single batches" in why_not(job.plan(fix)) for fix in ("steps_per_execution", STORING[2])
     )
     assert "steps_per_execution" not in job.plan("XLA").name
 
@@ -96,23 +95,23 @@ def test_grouped_steps_are_unsafe_where_steps_are_computed_and_the_whole_run_sho
 
 def test_an_eager_step_that_draws_in_python_stays_eager(fixing):
     job = fixing("eager_mixup", unsafe=True)
-    assert all("in Python" in job.plan(fix).reason for fix in ("leave eager mode", "steps_per_execution", "XLA"))
+    assert all("in Python" in why_not(job.plan(fix)) for fix in ("leave eager mode", "steps_per_execution", "XLA"))
 
 
 def test_the_users_own_jit_compile_stays_and_grouped_steps_are_safe(fixing):
     job = fixing("xla_seed")
-    assert "sets jit_compile itself" in job.plan("XLA").reason
+    assert "sets jit_compile itself" in why_not(job.plan("XLA"))
     assert "steps_per_execution=" in job.checked_diff("steps_per_execution")
 
 
 def test_a_py_dataset_that_sets_a_global_seed_gets_no_workers(fixing):
     job = fixing("seq_pair", unsafe=True)
-    assert all("global seed" in job.plan(fix).reason for fix in ("8 workers", "worker processes"))
+    assert all("global seed" in why_not(job.plan(fix)) for fix in ("8 workers", "worker processes"))
 
 
 def test_a_py_dataset_with_an_open_file_gets_no_processes_and_its_threads_are_unsafe(fixing):
     job = fixing("fork_handle")
-    assert "share their place in the open file rows.bin" in job.plan("worker processes").reason
+    assert "share their place in the open file rows.bin" in why_not(job.plan("worker processes"))
     assert job.remedy("8 workers").assumptions and not job.is_for_the_patch("8 workers")
 
 
@@ -176,7 +175,7 @@ def test_examples_of_different_sizes_are_all_measured(written):
 rows = tf.data.Dataset.range(200).map(lambda n: (tf.zeros([16 + 1000 * (n // 100)]), [1.0]))
 compiled().fit(rows.map(lambda x, y: (tf.reshape(x[:16], [16]) + tf.random.uniform([]), y)).batch(8))
 """)
-    assert "about 2.07 kB in memory for each example" in job.plan("cache").rewrite.cautions[0]
+    assert "about 2.07 kB in memory for each example" in job.plan("cache").cautions[0]
 
 
 def test_the_whole_run_refuses_a_cache_of_a_file_that_a_callback_writes_again(written):
@@ -277,7 +276,7 @@ def example(index):
     return x + tf.random.uniform([16]), [1.0]
 compiled().fit(tf.data.Dataset.range(64).map(example).batch(8))
 """)
-    assert job.planner.chain.calls[0].effect == "state" and job.plan("threads").reason
+    assert job.planner.chain.calls[0].effect == "state" and why_not(job.plan("threads"))
 
 
 def test_the_trial_of_workers_leaves_the_py_dataset_of_the_original_without_any(written, scripts):
@@ -294,7 +293,7 @@ compiled().fit(Batches())
         writable=[scripts.path / "traces"],
     )
     prepared, readers = job.examined.measurement.prepared, scripts.path / "traces/readers"
-    for plan, workers in ((job.plan("8 workers"), "8"), (Plan("original"), "1")):
+    for plan, workers in ((job.plan("8 workers"), "8"), (job.planner.original, "1")):
         with replace(prepared, pipeline=plan.applied_to(prepared.pipeline)).fresh_timer() as timer:
             readers.write_text("")
             timer.first_epoch()

@@ -7,9 +7,9 @@ from dataclasses import replace
 import pytest
 
 from feedbench.diagnose.fix_context import FixContext
-from feedbench.diagnose.fixes import Planner
 from feedbench.diagnose.patch.patcher import Patcher
 from feedbench.diagnose.patch.program import Program
+from feedbench.diagnose.planner import Planner
 from feedbench.diagnose.refusal import Refusal
 from feedbench.diagnose.rewrites import moves
 from feedbench.diagnose.rewrites.caching import cached

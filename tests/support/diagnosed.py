@@ -1,13 +1,15 @@
 """Measures and inspects a pipeline in real workers, taking only the readings that a test asks for."""
 
+import functools
 from dataclasses import dataclass
 from pathlib import Path
 
 from feedbench.diagnose.breakdown import break_down
 from feedbench.diagnose.checks import inspect
 from feedbench.diagnose.fix_context import FixContext
-from feedbench.diagnose.fixes import Planner
 from feedbench.diagnose.in_tests import with_findings
+from feedbench.diagnose.planner import Planner
+from feedbench.diagnose.refusal import Refusal
 from feedbench.diagnose.rewrites.caching import cached
 from feedbench.measure.measurement import Measurement
 from feedbench.measure.prepared import prepare
@@ -55,8 +57,21 @@ def plans_of(case, inspection, context):
         return cached(planner.chain, base, planner.room)[0]
 
     additions = {"cache": inner_cache, **planner.other_inputs(), **planner.last_stages(), **planner.options()}
-    plans = {name: planner.plan_with(name, each, planner.original) for name, each in additions.items()}
-    return plans | {plan.name: plan for plan in planner.own_code()}
+    builds = {
+        name: functools.partial(planner.plan_with, name, each, planner.original) for name, each in additions.items()
+    }
+    return {name: fix_or_refusal(build) for name, build in (builds | planner.own_code()).items()}
+
+
+def fix_or_refusal(build):
+    try:
+        return build()
+    except Refusal as refusal:
+        return refusal
+
+
+def why_not(outcome):
+    return outcome.reason if isinstance(outcome, Refusal) else None
 
 
 def pipeline_in(file, name, model="model", **options):

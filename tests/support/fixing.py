@@ -14,7 +14,7 @@ from feedbench.measure.request import pipeline_from
 from feedbench.model.findings import Remedy
 from feedbench.process.protocol import RewriteJob
 from feedbench.process.worker_handle import WorkerError
-from support.diagnosed import examine
+from support.diagnosed import examine, fix_or_refusal, why_not
 
 
 class Fixing:
@@ -30,7 +30,10 @@ class Fixing:
         self.planner = self.offers.planner
 
     def plan(self, name):
-        """Has a reason if the fix is not offered."""
+        """The fix, or its refusal."""
+        return fix_or_refusal(lambda: self._plan(name))
+
+    def _plan(self, name):
         planner = self.planner
         additions = {
             "cache": self._inner_cache,
@@ -42,24 +45,24 @@ class Fixing:
         }
         additions |= planner.other_inputs() | planner.last_stages() | planner.options()
         if name not in additions:
-            return next(plan for plan in planner.own_code() if plan.name == name)
+            return planner.own_code()[name]()
         plan = planner.plan_with(name, additions[name], planner.original)
-        needs_proof = plan.rewrite and (plan.replayed or plan.rewrite.recipe.wrapper)
-        return replace(plan, reason=self.ask("prove", plan.rewrite.recipe).problem) if needs_proof else plan
+        if (plan.replayed or plan.recipe.wrapper) and (problem := self.ask("prove", plan.recipe).problem):
+            raise Refusal(problem)
+        return plan
 
     def remedy(self, name):
-        plan = self.plan(name)
-        assert not plan.reason, plan.reason
+        plan = self._plan(name)
         return self.offers.described(plan, Remedy(name, assumptions=plan.assumptions))
 
     def is_for_the_patch(self, name):
         plan = self.plan(name)
-        return not plan.reason and self.offers.is_for_the_patch(plan.rewrite)
+        return not why_not(plan) and self.offers.is_for_the_patch(plan)
 
     def checked_diff(self, name):
         """Of a fix that passes the check of the whole program."""
         plan = self.plan(name)
-        assert self.is_for_the_patch(name), plan.reason or self.remedy(name)
+        assert self.is_for_the_patch(name), why_not(plan) or self.remedy(name)
         assert self.offers.verified(plan), self.remedy(name)
         diff = self.remedy(name).diff
         subprocess.run(["git", "apply", "-p1", "--check", "-"], input=diff, text=True, cwd=self.folder, check=True)

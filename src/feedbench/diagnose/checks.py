@@ -1,12 +1,12 @@
 """Runs the checks on a pipeline. A check that fails or times out is recorded as a gap, and the others still run."""
 
-import contextlib
 import tempfile
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
+from feedbench.measure.lasting_job import LastingJob
 from feedbench.measure.measurement import Measurement
 from feedbench.model.errors import FeedbenchError
 from feedbench.model.inspection import Check, Gap, Growth, Inspection, Stage
@@ -14,7 +14,7 @@ from feedbench.model.reading import Measured
 from feedbench.model.runs import Case
 from feedbench.model.stages import Node, upstream
 from feedbench.process.protocol import InspectionJob
-from feedbench.process.worker_handle import Worker, WorkerTimeout
+from feedbench.process.worker_handle import WorkerTimeout
 from feedbench.profiler import xplane
 from feedbench.profiler.stage_sources import with_sources
 from feedbench.profiler.stages import profile_s, ran_before_a_cache, read_stages
@@ -42,8 +42,10 @@ def whole_pass_s(case: Case) -> float:
 
 
 def inspect(measurement: Measurement, case: Case, pass_s: float = PASS_S) -> Inspection:
-    with contextlib.ExitStack() as stack:
-        checks = _Checks(measurement, case, pass_s, stack)
+    timeout_s = _CHECK_PASSES * pass_s + _GRACE_S
+    # Later checks need the caches that the passes fill.
+    with LastingJob(measurement.prepared, InspectionJob, timeout_s, lambda job: job.passes(pass_s)) as job:
+        checks = _Checks(measurement, case, pass_s, job)
         inspection = checks.of_model(checks.of_data())
         inspection = checks.of_keras_call(inspection)
         inspection = replace(inspection, step_compute_s=checks.step_compute_s(inspection))
@@ -53,12 +55,11 @@ def inspect(measurement: Measurement, case: Case, pass_s: float = PASS_S) -> Ins
 
 
 class _Checks:
-    def __init__(self, measurement: Measurement, case: Case, pass_s: float, stack: contextlib.ExitStack) -> None:
+    def __init__(self, measurement: Measurement, case: Case, pass_s: float, job: Callable[[], InspectionJob]) -> None:
         self._prepared = measurement.prepared
         self._case = case
         self._pass_s = pass_s
-        self._stack = stack
-        self._worker: Worker[InspectionJob] | None = None
+        self._job = job
         self._deadline = self._prepared.pool.host.now() + _ALL_CHECKS_PASSES * pass_s + (case.value("setup_s") or 0.0)
         self._steps = round(case.value("steps") or self._prepared.scan.steps)
         self.gaps: list[Gap] = []
@@ -176,24 +177,13 @@ class _Checks:
 
     def _run_check(self, check: Check, what: str, action: Callable[[InspectionJob], T]) -> T | None:
         try:
+            if self._prepared.pool.host.now() > self._deadline:
+                raise FeedbenchError("the time for checks ran out")
             return action(self._job())
         except FeedbenchError as error:
             cause = "it took too long" if type(error) is WorkerTimeout else error.summary
             self.gaps.append(Gap(check, what, cause[:200]))
             return None
-
-    def _job(self) -> InspectionJob:
-        if self._prepared.pool.host.now() > self._deadline:
-            raise FeedbenchError("the time for checks ran out")
-        if self._worker is None or self._worker.closed:
-            fresh = self._worker is None
-            self._worker = self._stack.enter_context(
-                self._prepared.pool.job(self._prepared.side, InspectionJob, self._prepared.pipeline)
-            )
-            self._worker.timeout_s = _CHECK_PASSES * self._pass_s + _GRACE_S
-            if not fresh:  # Later checks need filled caches.
-                self._worker.job.passes(self._pass_s)
-        return self._worker.job
 
 
 def _source_may_vary(stages: list[Node]) -> bool:

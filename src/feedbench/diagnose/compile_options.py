@@ -4,10 +4,10 @@ import math
 
 from feedbench.diagnose.breakdown import Breakdown
 from feedbench.diagnose.faults import MOST_XLA_SHAPES
+from feedbench.diagnose.fix import Fix, new_step
 from feedbench.diagnose.fix_context import MIN_WAIT, FixContext, batches_of
 from feedbench.diagnose.refusal import Refusal, refuse_if, skip_if
 from feedbench.diagnose.rewrites import helpers
-from feedbench.diagnose.rewrites.rewrite import Rewrite, new_step
 from feedbench.diagnose.selection import NOT_CHOSEN
 from feedbench.model.inspection import Inspection
 from feedbench.model.pipeline import KERAS_LOOPS
@@ -25,17 +25,17 @@ class CompileOptions:
         self._breakdown, self._steps, self._steps_given = breakdown, steps, context.pipeline.steps is not None
         self._kinds = {node.kind for node in inspection.nodes}
 
-    def leave_eager_mode(self, base: Rewrite) -> Rewrite:
+    def leave_eager_mode(self, base: Fix) -> Fix:
         self.require_a_model(may_be_eager=True)
         assert self._model
         if not self._model.eager:
             return base
         refuse_if(self._model.all_eager, "run_functions_eagerly is on, which takes a change in your own code")
         refuse_if(self._model.draws_in_python, "the step draws a random number in Python, which a graph does only once")
-        rewrite = base.then("leave eager mode", compile=(("run_eagerly", "False"),))
-        return rewrite.assuming("the step reads no Python value that changes, since a graph keeps the first", "compile")
+        fix = base.then("leave eager mode", compile=(("run_eagerly", "False"),))
+        return fix.assuming("the step reads no Python value that changes, since a graph keeps the first", "compile")
 
-    def steps_per_execution(self, base: Rewrite) -> Rewrite:
+    def steps_per_execution(self, base: Fix) -> Fix:
         base = self.leave_eager_mode(base)
         assert self._model
         skip_if(self._context.loop not in KERAS_LOOPS, "it is an option of fit")
@@ -61,31 +61,27 @@ class CompileOptions:
                 "Keras 2 needs a known length for it",
             )
             base = base.appending("", new_step("apply", "with_known_length"), helpers.WITH_KNOWN_LENGTH)
-        rewrite = base.then("steps_per_execution", compile=(("steps_per_execution", str(count)),))
+        fix = base.then("steps_per_execution", compile=(("steps_per_execution", str(count)),))
         remark = (
             f"Keras runs {count} steps in one call. A callback sees one of them, and any `steps` must be a multiple."
         )
-        rewrite = rewrite.remarking(remark, "compile")
+        fix = fix.remarking(remark, "compile")
         if use.has_other_limits or not use.calls:
-            rewrite = rewrite.assuming(
-                f"each steps_per_epoch, validation_steps and steps is a multiple of {count}", "compile"
-            )
+            fix = fix.assuming(f"each steps_per_epoch, validation_steps and steps is a multiple of {count}", "compile")
         if use.by_batch or not use.calls:
             mention = f", although the source has {use.by_batch}" if use.by_batch else ""
-            rewrite = rewrite.assuming(f"no callback acts on single batches{mention}", "compile")
+            fix = fix.assuming(f"no callback acts on single batches{mention}", "compile")
         if use.predicts and self._model.outputs_may_vary:  # Keras joins the outputs of one execution.
-            rewrite = rewrite.assuming("all batches of one predict give outputs of the same shape", "compile")
+            fix = fix.assuming("all batches of one predict give outputs of the same shape", "compile")
         if use.unseen_call:
-            rewrite = rewrite.assuming(f"{use.unseen_call}, which only some runs reach, does the same", "compile")
+            fix = fix.assuming(f"{use.unseen_call}, which only some runs reach, does the same", "compile")
         if unknown and self._may_change_its_length:  # Keras 3 counts the first epoch in whole executions.
-            rewrite = rewrite.assuming("each epoch has the same number of batches", "compile")
+            fix = fix.assuming("each epoch has the same number of batches", "compile")
         if self._model.keras == 2 and use.calls > 1:
-            rewrite = rewrite.assuming(
-                "all data that the model gets has a known length, which Keras 2 needs", "compile"
-            )
-        return rewrite
+            fix = fix.assuming("all data that the model gets has a known length, which Keras 2 needs", "compile")
+        return fix
 
-    def xla(self, base: Rewrite) -> Rewrite:
+    def xla(self, base: Fix) -> Fix:
         """Together with `steps_per_execution` where that is possible."""
         skip_if(self._context.loop not in KERAS_LOOPS, "it is an option of fit")
         self.require_xla(may_be_eager=True)

@@ -6,7 +6,7 @@ from statistics import fmean
 
 from feedbench.compare.stats.estimate import Estimate
 from feedbench.compare.stats.log_times import levels, squares
-from feedbench.diagnose.plan import Plan
+from feedbench.diagnose.fix import Fix
 from feedbench.model.findings import Remedy
 from feedbench.model.runs import Case
 
@@ -44,19 +44,19 @@ def first_round_speedup(original: Case, fixed: Case) -> float:
     return math.exp(levels(original, "epoch_s")[0] - levels(fixed, "epoch_s")[0])
 
 
-def remedy_from(plan: Plan, original: Case, fixed: Case, speedup: Estimate | None) -> Remedy:
+def remedy_from(fix: Fix, original: Case, fixed: Case, speedup: Estimate | None) -> Remedy:
     ratio = speedup.ratio if speedup else first_round_speedup(original, fixed)
     low, high = speedup.interval(_ALPHA) if speedup else (None, None)
     is_faster = low is not None and low > 1 and ratio >= _MIN_SPEEDUP
-    saves_memory = bool(plan.rewrite and plan.rewrite.saved_bytes) and ratio * _MIN_SPEEDUP >= 1 and (high or 0) >= 1
+    saves_memory = bool(fix.saved_bytes) and ratio * _MIN_SPEEDUP >= 1 and (high or 0) >= 1
     extra_first_s = _extra(original, fixed, "setup_s", "first_epoch_s")
     epoch_s, break_even = original.value("epoch_s"), None
     if is_faster and epoch_s and extra_first_s is not None:
         break_even = 1 + math.ceil(max(0.0, extra_first_s) / (epoch_s - epoch_s / ratio))
     copied, memory = fixed.value("h2d_bytes"), _extra(original, fixed, "peak_rss_bytes", "peak_device_bytes")
     return Remedy(
-        plan.name,
-        plan.lines,
+        fix.name,
+        fix.lines,
         reason=None if speedup else "It was measured in one round only, which gives no confidence interval.",
         helps=is_faster or saves_memory,
         speedup=ratio,
@@ -66,8 +66,11 @@ def remedy_from(plan: Plan, original: Case, fixed: Case, speedup: Estimate | Non
         extra_memory_bytes=None if memory is None else round(memory),
         extra_first_epoch_s=extra_first_s,
         break_even_epochs=break_even,
-        assumptions=plan.assumptions,
-        is_new_order=plan.is_new_order,
+        assumptions=fix.assumptions,
+        is_new_order=fix.is_new_order,
+        stores=fix.stores,
+        is_patch=bool(fix.patched),
+        ran_as_patch=fix.is_timed_as_patch,
     )
 
 

@@ -5,16 +5,15 @@ from dataclasses import replace
 from pathlib import Path
 
 from feedbench.diagnose.dormant import with_dormant_effects
+from feedbench.diagnose.fix import Fix
 from feedbench.diagnose.fix_context import FixContext
-from feedbench.diagnose.fixes import Planner
 from feedbench.diagnose.patch.keras_use import keras_use
 from feedbench.diagnose.patch.patcher import Patcher
 from feedbench.diagnose.patch.program import Program
 from feedbench.diagnose.patch.source_file import Unpatchable
 from feedbench.diagnose.patch.verification import Unverified, WholeProgram, difference_of_patched
-from feedbench.diagnose.plan import Plan
+from feedbench.diagnose.planner import Planner
 from feedbench.diagnose.program_facts import KerasUse
-from feedbench.diagnose.rewrites.rewrite import Rewrite
 from feedbench.measure.prepared import PreparedPipeline
 from feedbench.model.findings import Remedy
 from feedbench.model.inspection import Inspection
@@ -42,27 +41,28 @@ class Offers:
         self._texts = functools.cache(self._patcher.texts)
         step_s = (case.value("epoch_s") or 1.0) / (case.value("steps") or 1)
         self._whole = WholeProgram(prepared, step_s) if prepared.pipeline.script else None
-        self.wrong: dict[Recipe, str] = {}
+        self._wrong: dict[Recipe, str] = {}
         """What a check of the patched program has shown."""
         self._unverified: dict[Recipe, str] = {}
 
-    def is_for_the_patch(self, rewrite: Rewrite) -> bool:
-        is_safe = not rewrite.assumptions and rewrite.recipe not in self._unverified
-        return (is_safe or self._selection.unsafe) and not self.why_wrong(rewrite) and not self.why_no_patch(rewrite)
+    def is_for_the_patch(self, fix: Fix) -> bool:
+        is_safe = not fix.assumptions and fix.recipe not in self._unverified
+        is_allowed = (is_safe or self._selection.unsafe) and not fix.only_lines
+        return is_allowed and not self.why_wrong(fix) and not self.why_no_patch(fix)
 
-    def why_no_patch(self, rewrite: Rewrite) -> str | None:
-        if self._kind != "dataset" and rewrite.recipe.steps:
+    def why_no_patch(self, fix: Fix) -> str | None:
+        if self._kind != "dataset" and fix.recipe.steps:
             return "the input is no tf.data.Dataset"
         try:
-            self._texts(rewrite.recipe)
+            self._texts(fix.recipe)
         except Unpatchable as reason:
             return str(reason)
         return None
 
-    def why_wrong(self, rewrite: Rewrite) -> str | None:
+    def why_wrong(self, fix: Fix) -> str | None:
         """A recipe is wrong if it holds all of one that is."""
-        recipe, unchanged = rewrite.recipe, self.planner.original.recipe
-        for wrong, reason in self.wrong.items():
+        recipe, unchanged = fix.recipe, self.planner.original.recipe
+        for wrong, reason in () if fix.only_lines else self._wrong.items():
             of_input = (wrong.steps, wrong.reader, wrong.wrapper)
             same_input = of_input in ((recipe.steps, recipe.reader, recipe.wrapper), (unchanged.steps, (), ""))
             same_call = wrong.validation in ("", recipe.validation) and wrong.resident in ("", recipe.resident)
@@ -70,37 +70,36 @@ class Offers:
                 return reason
         return None
 
-    def verified(self, plan: Plan) -> Plan | None:
-        """The plan as a patched copy. None if that is wrong, or if it turns out to be unsafe and must be safe."""
-        assert plan.rewrite
-        recipe = plan.rewrite.recipe
-        patched = replace(plan, patched=self._texts(recipe))
+    def verified(self, fix: Fix) -> Fix | None:
+        """The fix as a patched copy. None if that is wrong, or if it turns out to be unsafe and must be safe."""
+        recipe = fix.recipe
+        patched = replace(fix, patched=self._texts(recipe))
         problem = None
         try:
             problem = self._whole.difference(patched) if self._whole else None
         except Unverified as assumption:
             self._unverified[recipe] = str(assumption)
-        if not problem and self.is_for_the_patch(plan.rewrite) and patched.is_timed_as_patch:
+        if not problem and self.is_for_the_patch(fix) and patched.is_timed_as_patch:
             self._prepared.pool.end_shared_worker(patched_only=True)  # It runs the text of an earlier patch.
             problem = difference_of_patched(self._prepared, patched, self.planner.chain)
         if problem:
-            self.wrong[recipe] = problem
-        return patched if self.is_for_the_patch(plan.rewrite) else None
+            self._wrong[recipe] = problem
+        return patched if self.is_for_the_patch(fix) else None
 
-    def described(self, plan: Plan, remedy: Remedy) -> Remedy:
+    def described(self, fix: Fix, remedy: Remedy) -> Remedy:
         """Adds the diff, and what its user must know."""
-        if not (rewrite := plan.rewrite):
+        if fix.only_lines:
             return remedy
-        if reason := self.why_wrong(rewrite):
-            return Remedy(plan.name, reason=reason)
-        unverified = [self._unverified[rewrite.recipe]] if rewrite.recipe in self._unverified else []
-        remedy = replace(remedy, cautions=rewrite.cautions, assumptions=(*remedy.assumptions, *unverified))
-        if reason := self.why_no_patch(rewrite):
-            cautions = (*rewrite.cautions, f"This is no patch, because {reason}.")
+        if reason := self.why_wrong(fix):
+            return Remedy(fix.name, reason=reason)
+        unverified = [self._unverified[fix.recipe]] if fix.recipe in self._unverified else []
+        remedy = replace(remedy, cautions=fix.cautions, assumptions=(*remedy.assumptions, *unverified))
+        if reason := self.why_no_patch(fix):
+            cautions = (*fix.cautions, f"This is no patch, because {reason}.")
             return replace(remedy, cautions=cautions, assumptions=(*remedy.assumptions, _FOR_EVERY_RUN))
-        if plan.patched and self._whole and not unverified:
-            remedy = replace(remedy, proof=f"{remedy.proof} {self._whole.proof(rewrite.recipe)}".strip())
-        return replace(remedy, diff=self._patcher.diff(self._texts(rewrite.recipe)))
+        if fix.patched and self._whole and not unverified:
+            remedy = replace(remedy, proof=f"{remedy.proof} {self._whole.proof(fix.recipe)}".strip())
+        return replace(remedy, diff=self._patcher.diff(self._texts(fix.recipe)))
 
 
 def _site_of_fit(prepared: PreparedPipeline) -> Site | None:

@@ -4,8 +4,8 @@ import itertools
 from collections.abc import Iterator
 
 from feedbench.diagnose.breakdown import Breakdown
+from feedbench.diagnose.fix import Fix
 from feedbench.diagnose.rewrites import moves
-from feedbench.diagnose.rewrites.rewrite import Rewrite
 from feedbench.model.findings import Finding
 from feedbench.model.inspection import MAP_STAGES, Inspection, Stage
 from feedbench.model.rewrites import Chain
@@ -130,9 +130,9 @@ def _serial_map(chain: Chain, stages: tuple[Stage, ...], wait: float | None) -> 
 
 
 def _per_element(chain: Chain, stages: tuple[Stage, ...], wait: float | None) -> Finding | None:
-    if not (rewrite := next(moves.batch_first(chain, Rewrite(chain.unchanged)), None)):
+    if not (fix := next(moves.batch_first(chain, Fix(chain.unchanged)), None)):
         return None
-    steps = rewrite.recipe.steps
+    steps = fix.recipe.steps
     batch = next(place for place, step in enumerate(steps) if step.method == "batch")
     moved = [chain.calls[step.origin or 0] for step in steps[batch:] if (step.origin or 0) < (steps[batch].origin or 0)]
     moved = [
@@ -151,17 +151,17 @@ def _per_element(chain: Chain, stages: tuple[Stage, ...], wait: float | None) ->
 
 
 def _buffer_memory(chain: Chain) -> Finding | None:
-    for rewrite in moves.shuffle_first(chain, Rewrite(chain.unchanged)):
-        if rewrite.saved_bytes >= moves.LARGE_BUFFER_BYTES:
+    for fix in moves.shuffle_first(chain, Fix(chain.unchanged)):
+        if fix.saved_bytes >= moves.LARGE_BUFFER_BYTES:
             shuffle, passed = next(
                 (chain.calls[step.origin or 0], chain.calls[place])
-                for place, step in enumerate(rewrite.recipe.steps)
+                for place, step in enumerate(fix.recipe.steps)
                 if step.origin != place
             )
             return Finding(
                 "buffer-memory",
                 f"the buffer of shuffle() at {shuffle.source} holds the results of {passed.label_at}, "
-                f"which takes {size(rewrite.saved_bytes)} more memory than its inputs would",
+                f"which takes {size(fix.saved_bytes)} more memory than its inputs would",
                 "Shuffle before that map.",
             )
     return None

@@ -84,6 +84,16 @@ class Recipe:
     remarks: tuple[tuple[Place, str], ...] = field(default=(), compare=False)
     """Comments for the patch."""
 
+    @property
+    def uses_xla(self) -> bool:
+        return "jit_compile" in dict(self.compile)
+
+    @property
+    def model_lines(self) -> str:
+        """The code for the parts that do not concern the training data."""
+        of_validation = "validation_data = validation_data.cache()\n" if self.validation else ""
+        return of_validation + "".join(f"model.{name} = {code}\n" for name, code in self.compile)
+
 
 @dataclass(frozen=True)
 class Proof:

@@ -6,9 +6,9 @@ import itertools
 import math
 from dataclasses import replace
 
+from feedbench.diagnose.fix import Fix
 from feedbench.diagnose.patch.placement import stores
 from feedbench.diagnose.patch.run_comparison import changed_results, difference, result_difference
-from feedbench.diagnose.plan import Plan
 from feedbench.measure.prepared import PreparedPipeline
 from feedbench.model.pipeline import Access, Pipeline
 from feedbench.model.rewrites import Chain, Recipe
@@ -38,35 +38,33 @@ class WholeProgram:
         self._original = functools.cache(self._run_original)
         self._tried: dict[Recipe, list[Switch]] = {}
 
-    def difference(self, plan: Plan) -> str | None:
+    def difference(self, fix: Fix) -> str | None:
         """With the given arguments, and then with each switch of the script. Raises Unverified."""
-        assert plan.rewrite
-        old = self._original(_group_of(plan.rewrite.recipe), 0, _AS_GIVEN)
-        if problem := self._difference(plan, _AS_GIVEN):
+        old = self._original(_group_of(fix.recipe), 0, _AS_GIVEN)
+        if problem := self._difference(fix, _AS_GIVEN):
             return problem
         if old.error and (old.has_more_calls or not old.uses):
             raise Unverified(
                 f"the code after {old.ended_at} does not notice the change, since the shortened original ends there "
                 f"with {old.error}"
             )
-        self._tried[plan.rewrite.recipe] = tried = []
+        self._tried[fix.recipe] = tried = []
         now = self._prepared.pool.host.now
         until = now() + min(_SWITCHES_S, self._prepared.pool.seconds_left / 3)
         for switch in itertools.takewhile(lambda _: now() < until, old.switches):
             with contextlib.suppress(Unverified):  # The proof then names the switch as not tried.
-                if problem := self._difference(plan, switch):
+                if problem := self._difference(fix, switch):
                     return f"with {switch}, {problem}"
-                run = self._original(_group_of(plan.rewrite.recipe), 0, switch)
+                run = self._original(_group_of(fix.recipe), 0, switch)
                 tried += [switch] if run.uses and not (run.error and run.has_more_calls) else []
         return None
 
-    def _difference(self, plan: Plan, switch: Switch) -> str | None:
-        assert plan.rewrite
-        recipe = plan.rewrite.recipe
+    def _difference(self, fix: Fix, switch: Switch) -> str | None:
+        recipe = fix.recipe
         group = _group_of(recipe)
         old = self._original(group, 0, switch)
         try:
-            new = self._run(replace(self._pipeline, patched=plan.patched), group, 0, switch)
+            new = self._run(replace(self._pipeline, patched=fix.patched), group, 0, switch)
         except WorkerTimeout as error:
             raise Unverified(
                 f"the patched program does as the original, which was not shown ({error.summary})"
@@ -75,7 +73,7 @@ class WholeProgram:
             return f"the patched program fails: {error.summary[:200]}"
         new_caches = sum(step.origin is None and stores(step) for step in recipe.steps) + bool(recipe.validation)
         problem = difference(old, new, new_caches)
-        keeps_results = "jit_compile" not in dict(recipe.compile) and not recipe.resident  # It draws its own order.
+        keeps_results = not recipe.uses_xla and not recipe.resident  # It draws its own order.
         if not problem and keeps_results and any(changed_results(old, new)):
             return result_difference(old, new, self._original(group, 1, switch))
         return problem
@@ -116,16 +114,15 @@ def _group_of(recipe: Recipe) -> int:
     return int(dict(recipe.compile).get("steps_per_execution", 1))
 
 
-def difference_of_patched(prepared: PreparedPipeline, plan: Plan, chain: Chain) -> str | None:
-    assert plan.rewrite
+def difference_of_patched(prepared: PreparedPipeline, fix: Fix, chain: Chain) -> str | None:
     try:
-        with prepared.pool.job(prepared.side, RewriteJob, plan.applied_to(prepared.pipeline)) as worker:
+        with prepared.pool.job(prepared.side, RewriteJob, fix.applied_to(prepared.pipeline)) as worker:
             calls = worker.job.outline()
     except OutOfTime:
         raise
     except WorkerError as error:
         return f"the patched copy fails: {error.summary[:200]}"
-    steps = plan.rewrite.recipe.steps
+    steps = fix.recipe.steps
     if len(calls) != len(steps):
         return f"the patched copy builds {len(calls)} stages, and {len(steps)} were planned"
     for step, built in zip(steps, calls, strict=True):

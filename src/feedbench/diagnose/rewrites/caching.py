@@ -3,10 +3,10 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
+from feedbench.diagnose.fix import CACHE_OF_EXAMPLES, FULL_SHUFFLE, Fix, new_step
 from feedbench.diagnose.refusal import Refusal
 from feedbench.diagnose.rewrites import helpers
 from feedbench.diagnose.rewrites.moves import bytes_before, call_of, can_append
-from feedbench.diagnose.rewrites.rewrite import CACHE_OF_EXAMPLES, FULL_SHUFFLE, Rewrite, new_step
 from feedbench.model.rewrites import REGROUPING, Chain, Place, Recipe, Step
 from feedbench.model.stages import Node, StageCall, cache_fills
 from feedbench.report.numbers import size
@@ -42,7 +42,7 @@ class _Place:
     element_bytes: float
 
 
-def cached(chain: Chain, base: Rewrite, room: Room) -> list[Rewrite]:
+def cached(chain: Chain, base: Fix, room: Room) -> list[Fix]:
     """In memory at the last place that fits, and on disk if a later place fits only there. Raises Refusal."""
     if chain.head_order is None:
         return []
@@ -70,7 +70,7 @@ def cached(chain: Chain, base: Rewrite, room: Room) -> list[Rewrite]:
         return (place.element_bytes + _BYTES_PER_ELEMENT) * elements
 
     fitting = [place for place in places if _HEADROOM * needed(place) <= room.free_bytes]
-    rewrites = [_in_memory(chain, base, place, room) for place in fitting[-1:]]
+    fixes = [_in_memory(chain, base, place, room) for place in fitting[-1:]]
     # A buffer behind a file holds copies, so it must not be larger than the user's own.
     if last not in fitting and chain.head_order == "fixed" and _HEADROOM * needed(last) <= chain.free_disk_bytes:
         calls = (call_of(chain, step) for step in last.behind if step.method == "shuffle")
@@ -79,13 +79,13 @@ def cached(chain: Chain, base: Rewrite, room: Room) -> list[Rewrite]:
         if _HEADROOM * buffered * last.element_bytes <= room.free_bytes:
             steps = (*last.before, new_step("cache", "temporary_cache_file()"), *last.behind)
             on_disk = base.then("cache on disk", steps, helpers.TEMPORARY_CACHE_FILE)
-            rewrites.append(_described(chain, on_disk, last, room, "in the folder for temporary files"))
-    if not rewrites:
+            fixes.append(_described(chain, on_disk, last, room, "in the folder for temporary files"))
+    if not fixes:
         raise Refusal(f"it needs {size(_HEADROOM * needed(last))} of memory, and {size(room.free_bytes)} is free")
-    return [replace(each, stores=True) for each in rewrites]
+    return [replace(each, stores=True) for each in fixes]
 
 
-def _in_memory(chain: Chain, base: Rewrite, place: _Place, room: Room) -> Rewrite:
+def _in_memory(chain: Chain, base: Fix, place: _Place, room: Room) -> Fix:
     new, helper = [new_step("cache")], ""
     if chain.head_order == "within batches":
         if not room.batch_size or any("batch" in step.method for step in place.behind):
@@ -99,21 +99,21 @@ def _in_memory(chain: Chain, base: Rewrite, place: _Place, room: Room) -> Rewrit
     return _described(chain, base.then("cache", (*place.before, *new, *place.behind), helper), place, room, "in memory")
 
 
-def _described(chain: Chain, rewrite: Rewrite, place: _Place, room: Room, where: str) -> Rewrite:
+def _described(chain: Chain, fix: Fix, place: _Place, room: Room, where: str) -> Fix:
     is_batched = chain.head_order == "within batches" or not any(
-        "batch" in step.method for step in rewrite.recipe.steps[chain.head :]
+        "batch" in step.method for step in fix.recipe.steps[chain.head :]
     )
     examples = _selected(chain, place, room.elements or 1) * ((room.batch_size or 1) if is_batched else 1)
-    rewrite = with_size(rewrite, place.element_bytes * (room.elements or 1), room.examples or examples, where)
-    rewrite = with_files_assumed(rewrite, room.writes)
+    fix = with_size(fix, place.element_bytes * (room.elements or 1), room.examples or examples, where)
+    fix = with_files_assumed(fix, room.writes)
     if chain.head_order == "groups":
-        rewrite = rewrite.assuming(FULL_SHUFFLE_IS_THE_SAME)
+        fix = fix.assuming(FULL_SHUFFLE_IS_THE_SAME)
     if chain.head_order != "fixed":
-        rewrite = with_shuffles_assumed(rewrite, chain.calls[: chain.head], room.elements or 0)
+        fix = with_shuffles_assumed(fix, chain.calls[: chain.head], room.elements or 0)
     calls = (call_of(chain, step) for step in place.before)
     if chain.head_runs_python or any(call and call.python for call in calls):
-        return rewrite.assuming(PYTHON_IS_PURE)
-    return rewrite
+        return fix.assuming(PYTHON_IS_PURE)
+    return fix
 
 
 def _selected(chain: Chain, place: _Place, elements: int) -> int:
@@ -127,34 +127,34 @@ def _selected(chain: Chain, place: _Place, elements: int) -> int:
     return elements
 
 
-def with_shuffles_assumed(rewrite: Rewrite, calls: Sequence[StageCall], elements: int) -> Rewrite:
+def with_shuffles_assumed(fix: Fix, calls: Sequence[StageCall], elements: int) -> Fix:
     """The user's `calls` come before a new cache, so a shuffle of all that it holds replaces their shuffles."""
     shuffled = calls[next((index for index, call in enumerate(calls) if call.reshuffles), len(calls)) :]
     if any(call.reshuffles and 0 < (call.count or 0) < elements for call in shuffled):
-        rewrite = rewrite.assuming(FULL_SHUFFLE_IS_THE_SAME)
+        fix = fix.assuming(FULL_SHUFFLE_IS_THE_SAME)
     batch = next((index for index, call in enumerate(shuffled) if call.kind == "batch"), len(shuffled))
     if any(call.drops_rows or call.kind not in _SAME_AFTER_A_SHUFFLE for call in shuffled) or any(
         call.kind in ("map", "filter") and not call.elementwise for call in shuffled[batch:]
     ):
-        rewrite = rewrite.assuming("with any data and batch size, the shuffle changes only the order of the examples")
-    return rewrite
+        fix = fix.assuming("with any data and batch size, the shuffle changes only the order of the examples")
+    return fix
 
 
-def with_files_assumed(rewrite: Rewrite, writes: str, place: Place = "input") -> Rewrite:
+def with_files_assumed(fix: Fix, writes: str, place: Place = "input") -> Fix:
     assumption = f"the data files stay the same while the cache is in use, although the source has {writes}"
-    return rewrite.assuming(assumption, place) if writes else rewrite
+    return fix.assuming(assumption, place) if writes else fix
 
 
-def with_size(rewrite: Rewrite, total: float, examples: int, where: str, place: Place = "input") -> Rewrite:
+def with_size(fix: Fix, total: float, examples: int, where: str, place: Place = "input") -> Fix:
     each = f"about {size(total / max(examples, 1))} {where} for each example"
     name = {"validation": "validation cache", "fit": "copy"}.get(place, "cache")
     caution = f"The {name} keeps {each}, and up to {size(total)} for the data that was measured."
-    return rewrite.then("", caution=caution).remarking(
+    return fix.then("", caution=caution).remarking(
         f"Prepare the data once. The {name.split()[-1]} keeps {each}.", place
     )
 
 
-def _sized(places: list[_Place], base: Rewrite, room: Room, elements: int) -> list[_Place]:
+def _sized(places: list[_Place], base: Fix, room: Room, elements: int) -> list[_Place]:
     """Measures them from the last on, until one fits. Leaves out those whose size has no bound."""
     sized: list[_Place] = []
     for place in reversed(places):
@@ -171,7 +171,7 @@ def _sized(places: list[_Place], base: Rewrite, room: Room, elements: int) -> li
     return sized
 
 
-def _places(chain: Chain, base: Rewrite) -> Iterator[_Place]:
+def _places(chain: Chain, base: Fix) -> Iterator[_Place]:
     """Each place after some work, from the first to the last."""
     steps = base.recipe.steps
     if not can_append(chain) and chain.head == len(steps):

@@ -1,6 +1,6 @@
 """A recipe as text: lines to paste where it only adds to the input, and otherwise the new order of the stages."""
 
-from feedbench.diagnose.rewrites.rewrite import FIRST_PARAMETERS
+from feedbench.diagnose.fix import FIRST_PARAMETERS
 from feedbench.model.rewrites import ORIGINAL, Chain, Recipe, Step
 
 
@@ -12,13 +12,7 @@ def lines_to_paste(chain: Chain, recipe: Recipe) -> str:
     """For a recipe that only appends."""
     lines = [*recipe.helpers, *([f"dataset = {recipe.wrapper}(dataset)"] if recipe.wrapper else [])]
     lines += [f"dataset = dataset.{call_text(step)}" for step in recipe.steps[len(chain.calls) :]]
-    return "".join(f"{line}\n" for line in lines) + model_lines(recipe)
-
-
-def model_lines(recipe: Recipe) -> str:
-    """For the parts of a recipe that do not concern the training data."""
-    of_validation = "validation_data = validation_data.cache()\n" if recipe.validation else ""
-    return of_validation + "".join(f"model.{name} = {code}\n" for name, code in recipe.compile)
+    return "".join(f"{line}\n" for line in lines) + recipe.model_lines
 
 
 def new_order(chain: Chain, recipe: Recipe) -> str:
@@ -33,7 +27,7 @@ def new_order(chain: Chain, recipe: Recipe) -> str:
         arguments = ", ".join((first, *(f"{name}={code}" for name, code in changed.items())))
         function = f"{call.function} at " if call.function else ""
         lines.append(f"dataset = dataset.{step.method}({arguments})  # {function}{call.source}")
-    return "".join(f"{line}\n" for line in lines) + model_lines(recipe)
+    return "".join(f"{line}\n" for line in lines) + recipe.model_lines
 
 
 def call_text(step: Step) -> str:

@@ -5,12 +5,12 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
+from feedbench.diagnose.fix import AUTOTUNE, Fix, new_step, with_argument
 from feedbench.diagnose.rewrites import helpers
-from feedbench.diagnose.rewrites.rewrite import AUTOTUNE, Rewrite, new_step, with_argument
 from feedbench.model.rewrites import ORIGINAL, SELECTING, VECTORISED, Chain, Step
 from feedbench.model.stages import StageCall
 
-Move = Callable[[Chain, Rewrite], Iterator[Rewrite]]
+Move = Callable[[Chain, Fix], Iterator[Fix]]
 """Gives alternatives, of which at most one is taken."""
 
 LARGE_BUFFER_BYTES = 64e6
@@ -32,11 +32,11 @@ def is_movable_map(call: StageCall | None) -> bool:
     return call is not None and call.kind == "map" and call.effect != "state"
 
 
-def _with_passed_maps(chain: Chain, rewrite: Rewrite, passed: Sequence[Step]) -> Rewrite:
+def _with_passed_maps(chain: Chain, fix: Fix, passed: Sequence[Step]) -> Fix:
     """Those maps are now called for other elements, or in another order."""
     for call in (call for step in passed if (call := call_of(chain, step)) and call.python):
-        rewrite = rewrite.assuming(f"no call of the Python code of {call.function} depends on an earlier one")
-    return rewrite
+        fix = fix.assuming(f"no call of the Python code of {call.function} depends on an earlier one")
+    return fix
 
 
 def earliest_place(chain: Chain, steps: Sequence[Step], place: int) -> int:
@@ -51,18 +51,18 @@ def earliest_place(chain: Chain, steps: Sequence[Step], place: int) -> int:
     return place
 
 
-def select_first(chain: Chain, base: Rewrite) -> Iterator[Rewrite]:
-    rewrite = base
+def select_first(chain: Chain, base: Fix) -> Iterator[Fix]:
+    fix = base
     for place in range(chain.head, len(base.recipe.steps)):
-        steps = rewrite.recipe.steps
+        steps = fix.recipe.steps
         if steps[place].method in SELECTING and (new := earliest_place(chain, steps, place)) < place:
-            rewrite = rewrite.then(f"{steps[place].method} first", _moved(steps, place, new))
-            rewrite = _with_passed_maps(chain, rewrite, steps[new:place])
-    if rewrite is not base:
-        yield rewrite
+            fix = fix.then(f"{steps[place].method} first", _moved(steps, place, new))
+            fix = _with_passed_maps(chain, fix, steps[new:place])
+    if fix is not base:
+        yield fix
 
 
-def shuffle_first(chain: Chain, base: Rewrite) -> Iterator[Rewrite]:
+def shuffle_first(chain: Chain, base: Fix) -> Iterator[Fix]:
     """Moves a shuffle to where its elements are smallest."""
     steps = base.recipe.steps
     for place in range(chain.head, len(steps)):
@@ -70,10 +70,10 @@ def shuffle_first(chain: Chain, base: Rewrite) -> Iterator[Rewrite]:
             sizes = {each: buffer_bytes(chain, steps, place, each) for each in (*places, place)}
             best = min(places, key=lambda each: sizes[each] or 0.0)
             if (now := sizes[place]) and (new := sizes[best]) is not None and new < now / 2:
-                rewrite = _with_passed_maps(
+                fix = _with_passed_maps(
                     chain, base.then("shuffle first", _moved(steps, place, best)), steps[best:place]
                 )
-                yield replace(rewrite, saved_bytes=base.saved_bytes + now - new)
+                yield replace(fix, saved_bytes=base.saved_bytes + now - new)
 
 
 def buffer_bytes(chain: Chain, steps: Sequence[Step], shuffle: int, place: int) -> float | None:
@@ -98,7 +98,7 @@ def bytes_before(chain: Chain, steps: Sequence[Step], place: int) -> float | Non
     return last.example_bytes if last else chain.head_bytes
 
 
-def batch_first(chain: Chain, base: Rewrite) -> Iterator[Rewrite]:
+def batch_first(chain: Chain, base: Fix) -> Iterator[Fix]:
     """Gives the batch stage a place before all the maps that allow it, and then before fewer of them."""
     steps = base.recipe.steps
     batch = next((place for place in range(chain.head, len(steps)) if steps[place].method == "batch"), None)
@@ -128,12 +128,12 @@ def serial_maps(chain: Chain) -> list[int]:
     ]
 
 
-def parallel_calls(chain: Chain, base: Rewrite) -> Iterator[Rewrite]:
+def parallel_calls(chain: Chain, base: Fix) -> Iterator[Fix]:
     if serial := serial_maps(chain):
         yield _parallel(chain, base, serial, AUTOTUNE)
 
 
-def more_threads(chain: Chain, base: Rewrite) -> Iterator[Rewrite]:
+def more_threads(chain: Chain, base: Fix) -> Iterator[Fix]:
     """Parallel calls share one thread for each core, which is too few for Python code that waits."""
     for count in THREADS:
         waiting = [
@@ -144,27 +144,27 @@ def more_threads(chain: Chain, base: Rewrite) -> Iterator[Rewrite]:
         if waiting and not any(step.method == "with_options" and step.origin is not None for step in base.recipe.steps):
             name = f"options_with_{count}_threads"
             helper = helpers.options(name, {"threading.private_threadpool_size": count})
-            rewrite = _parallel(chain, base, waiting, str(count))
-            yield rewrite.appending(f"{count} threads", new_step("with_options", f"{name}()"), helper)
+            fix = _parallel(chain, base, waiting, str(count))
+            yield fix.appending(f"{count} threads", new_step("with_options", f"{name}()"), helper)
 
 
-def parallel_reads(chain: Chain, base: Rewrite) -> Iterator[Rewrite]:
+def parallel_reads(chain: Chain, base: Fix) -> Iterator[Fix]:
     """The records of the files then alternate, so a shuffle must come before any stage that depends on the order."""
     calls = (call for call in chain.calls if not (is_movable_map(call) or call.kind in ("cache", "prefetch", "repeat")))
     is_positional = any(call.kind in ("shard", "take", "skip") for call in chain.calls)
     if chain.reader and (first := next(calls, None)) and first.reshuffles and not is_positional:
-        rewrite = base.then("parallel reads").assuming("the order of the records before the shuffle does not matter")
-        yield replace(rewrite, recipe=replace(rewrite.recipe, reader=(("num_parallel_reads", AUTOTUNE),)))
+        fix = base.then("parallel reads").assuming("the order of the records before the shuffle does not matter")
+        yield replace(fix, recipe=replace(fix.recipe, reader=(("num_parallel_reads", AUTOTUNE),)))
 
 
-def data_options(chain: Chain) -> list[Callable[[Rewrite], Rewrite]]:
+def data_options(chain: Chain) -> list[Callable[[Fix], Fix]]:
     """Each adds one of tf.data's options. Options that the user has set are left alone."""
     if any(call.kind == "with_options" for call in chain.calls) or not can_append(chain):
         return []
     return [functools.partial(_with_option, name) for name in _OPTIONS]
 
 
-def _with_option(name: str, base: Rewrite) -> Rewrite:
+def _with_option(name: str, base: Fix) -> Fix:
     return base.appending(
         "tf.data options", new_step("with_options", f"{name}()"), helpers.options(name, _OPTIONS[name])
     )
@@ -175,7 +175,7 @@ def can_append(chain: Chain) -> bool:
     return not any(call.kind == "copy_to_device" for call in chain.calls)
 
 
-def _parallel(chain: Chain, base: Rewrite, indices: Sequence[int], count: str) -> Rewrite:
+def _parallel(chain: Chain, base: Fix, indices: Sequence[int], count: str) -> Fix:
     def changed(step: Step) -> Step:
         call = call_of(chain, step)
         if call and call.kind == "interleave" and not call.has_cycle_length:
@@ -186,19 +186,15 @@ def _parallel(chain: Chain, base: Rewrite, indices: Sequence[int], count: str) -
             step = with_argument(step, "cycle_length", cores)
         return with_argument(step, "num_parallel_calls", count)
 
-    rewrite = base.then(
-        "parallel calls", [changed(step) if step.origin in indices else step for step in base.recipe.steps]
-    )
+    fix = base.then("parallel calls", [changed(step) if step.origin in indices else step for step in base.recipe.steps])
     for call in (chain.calls[index] for index in indices):
         if call.python:
-            rewrite = rewrite.assuming(
-                f"the Python code of {call.function} is safe to call from several threads at once"
-            )
+            fix = fix.assuming(f"the Python code of {call.function} is safe to call from several threads at once")
         if call.effect == "reads":
-            rewrite = rewrite.assuming(f"{call.function} may read its variables some steps earlier")
+            fix = fix.assuming(f"{call.function} may read its variables some steps earlier")
         if call.effect == "random" and call.seeded:
-            rewrite = rewrite.assuming("a seed need not fix which example gets which random numbers")
-    return rewrite
+            fix = fix.assuming("a seed need not fix which example gets which random numbers")
+    return fix
 
 
 def _for_batches(chain: Chain, step: Step) -> Step:

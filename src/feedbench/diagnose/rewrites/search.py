@@ -3,16 +3,15 @@
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Protocol
 
-from feedbench.diagnose.refusal import Refusal
+from feedbench.diagnose.fix import Fix
+from feedbench.diagnose.outcomes import Outcomes
+from feedbench.diagnose.refusal import Refusal, refusing_on_failure
 from feedbench.diagnose.rewrites import moves
 from feedbench.diagnose.rewrites.caching import Room, cached
-from feedbench.diagnose.rewrites.rewrite import Rewrite
-from feedbench.model.errors import FeedbenchError
 from feedbench.model.inspection import MAP_STAGES, Stage
 from feedbench.model.rewrites import Chain, Proof, Recipe
-from feedbench.process.worker_handle import OutOfTime
+from feedbench.process.protocol import RewriteJob
 from feedbench.report.numbers import gain
 
 _LEAST_GAIN = 1.15
@@ -31,25 +30,21 @@ _NO_PLACE: dict[moves.Move, tuple[str, str]] = {
 }
 
 
-class Trier(Protocol):
-    def example_s(self, recipe: Recipe) -> float: ...
-
-    def prove(self, recipe: Recipe) -> Proof: ...
-
-    def cache_bytes(self, recipe: Recipe, elements: int) -> float | None: ...
-
-
 class Search:
     """Adds one rewrite after another. Each must be proven together with the earlier ones, and must gain enough."""
 
     def __init__(
-        self, trier: Trier, chain: Chain, stages: Sequence[Stage], room: Room, is_late: Callable[[], bool]
+        self,
+        job: Callable[[], RewriteJob],
+        chain: Chain,
+        stages: Sequence[Stage],
+        room: Room,
+        outcomes: Outcomes,
+        is_late: Callable[[], bool],
     ) -> None:
-        self._trier, self._chain, self._is_late = trier, chain, is_late
-        self._room = replace(room, measure=functools.cache(trier.cache_bytes))
-        self.original = Rewrite(chain.unchanged)
-        self.refused: dict[str, tuple[str, bool]] = {}
-        """By the name of a rewrite: the reason, and whether the rewrite could have helped."""
+        self._job, self._chain, self._outcomes, self._is_late = job, chain, outcomes, is_late
+        self._room = replace(room, measure=functools.cache(lambda *given: job().cache_bytes(*given)))
+        self.original = Fix(chain.unchanged)
         self._proofs: dict[Recipe, Proof] = {}
         self.is_cut_short = False
         self._times: dict[Recipe, list[float]] = {}
@@ -58,32 +53,25 @@ class Search:
         self._moves = [*_OF_MAPS, moves.parallel_reads] if 2 * in_maps >= total_s else [moves.parallel_reads, *_OF_MAPS]
         """Those for the slowest stages come first, in case there is no time for all."""
 
-    def for_memory(self, allowed: Callable[[Rewrite], bool]) -> Rewrite:
+    def for_memory(self, allowed: Callable[[Fix], bool]) -> Fix:
         """The original, with its large shuffle buffers made smaller."""
-        for rewrite in moves.shuffle_first(self._chain, self.original):
-            if rewrite.saved_bytes >= moves.LARGE_BUFFER_BYTES and allowed(rewrite) and self.is_proven(rewrite):
-                return rewrite
+        for fix in moves.shuffle_first(self._chain, self.original):
+            if fix.saved_bytes >= moves.LARGE_BUFFER_BYTES and allowed(fix) and self.is_proven(fix):
+                return fix
         return self.original
 
-    def storing_nothing(self, allowed: Callable[[Rewrite], bool]) -> Rewrite:
+    def storing_nothing(self, allowed: Callable[[Fix], bool]) -> Fix:
         best = self.for_memory(allowed)
         for move in self._moves:
             best = self._improved(best, move, allowed)
         return best
 
-    def with_a_cache(self, allowed: Callable[[Rewrite], bool]) -> Rewrite:
+    def with_a_cache(self, allowed: Callable[[Fix], bool]) -> Fix:
         """The cache comes first, since a map that has gone behind a shuffle and its batch cannot be cached."""
         selected = self._improved(self.original, moves.select_first, allowed)
-        try:
+        candidates = []
+        with self._outcomes.refusing("cache"), refusing_on_failure("its size could not be measured: "):
             candidates = cached(self._chain, selected, self._room)
-        except Refusal as reason:
-            self.refused["cache"] = str(reason), reason.applies
-            return self.original
-        except OutOfTime:
-            raise
-        except FeedbenchError as error:
-            self.refused["cache"] = f"its size could not be measured: {error.summary[:200]}", True
-            return self.original
         best = self._best_of(selected, list(filter(allowed, candidates)), _LEAST_GAIN)
         if not best.stores:
             return self.original
@@ -91,64 +79,61 @@ class Search:
             best = self._improved(best, move, allowed)
         return best
 
-    def best_option(self, base: Rewrite) -> Callable[[Rewrite], Rewrite] | None:
+    def best_option(self, base: Fix) -> Callable[[Fix], Fix] | None:
         options = {option(base): option for option in moves.data_options(self._chain)}
         return options.get(self._best_of(base, list(options), _LEAST_GAIN_OF_AN_OPTION))
 
-    def speed(self, rewrite: Rewrite) -> float:
-        times = self._times.get(rewrite.recipe)
+    def speed(self, fix: Fix) -> float:
+        times = self._times.get(fix.recipe)
         return 1 / min(times) if times else 0.0
 
-    def proof_of(self, rewrite: Rewrite) -> Proof | None:
+    def proof_of(self, fix: Fix) -> Proof | None:
         """The model's options do not concern the data."""
-        return self._proofs.get(replace(rewrite.recipe, compile=(), validation=""))
+        return self._proofs.get(replace(fix.recipe, compile=(), validation=""))
 
-    def is_proven(self, rewrite: Rewrite) -> bool:
-        if not (proof := self.proof_of(rewrite)):
+    def is_proven(self, fix: Fix) -> bool:
+        if not (proof := self.proof_of(fix)):
             try:
-                proof = self._trier.prove(rewrite.recipe)
-            except OutOfTime:
-                raise
-            except FeedbenchError as error:
-                proof = Proof(problem=f"its data could not be compared: {error.summary[:200]}")
-            self._proofs[replace(rewrite.recipe, compile=(), validation="")] = proof
+                with refusing_on_failure("its data could not be compared: "):
+                    proof = self._job().prove(fix.recipe)
+            except Refusal as refusal:
+                proof = Proof(problem=refusal.reason)
+            self._proofs[replace(fix.recipe, compile=(), validation="")] = proof
         if proof.problem:
-            self.refused[rewrite.name] = proof.problem, True
+            self._outcomes.refuse(fix.name, Refusal(proof.problem))
         return not proof.problem
 
-    def _improved(self, base: Rewrite, move: moves.Move, allowed: Callable[[Rewrite], bool]) -> Rewrite:
+    def _skip(self, name: str, reason: str) -> None:
+        self._outcomes.refuse(name, Refusal(reason, applies=False), replaces=False)
+
+    def _improved(self, base: Fix, move: moves.Move, allowed: Callable[[Fix], bool]) -> Fix:
         if not (candidates := list(move(self._chain, base))) and base is self.original:
-            name, reason = _NO_PLACE[move]
-            self.refused.setdefault(name, (reason, False))
+            self._skip(*_NO_PLACE[move])
         return self._best_of(base, list(filter(allowed, candidates)), _LEAST_GAIN)
 
-    def _best_of(self, base: Rewrite, candidates: Sequence[Rewrite], least_gain: float) -> Rewrite:
+    def _best_of(self, base: Fix, candidates: Sequence[Fix], least_gain: float) -> Fix:
         gains = {each: self._gain(base, each) for each in candidates}
         for each in sorted(gains, key=gains.__getitem__, reverse=True):
             if gains[each] >= least_gain and self.is_proven(each):
                 return each
             if 0 < gains[each] < least_gain:
-                self.refused.setdefault(each.name, (f"it made the input alone only {gain(gains[each])} as fast", False))
+                self._skip(each.name, f"it made the input alone only {gain(gains[each])} as fast")
         return base
 
-    def _gain(self, base: Rewrite, rewrite: Rewrite) -> float:
+    def _gain(self, base: Fix, fix: Fix) -> float:
         """A small gain may be noise, so both sides are timed again."""
         if self._is_late():
             self.is_cut_short = True
-            self.refused.setdefault(rewrite.name, ("there was no time to try it; raise --budget", False))
+            self._skip(fix.name, "there was no time to try it; raise --budget")
             return 0.0
-        try:
-            first = self._ratio(base, rewrite, 1)
-            return first if not _LEAST_GAIN <= first < _CLEAR_GAIN else self._ratio(base, rewrite, _TIMINGS)
-        except OutOfTime:
-            raise
-        except FeedbenchError as error:
-            self.refused[rewrite.name] = f"it failed: {error.summary[:200]}", True
-            return 0.0
+        with self._outcomes.refusing(fix.name), refusing_on_failure("it failed: "):
+            first = self._ratio(base, fix, 1)
+            return first if not _LEAST_GAIN <= first < _CLEAR_GAIN else self._ratio(base, fix, _TIMINGS)
+        return 0.0
 
-    def _ratio(self, base: Rewrite, rewrite: Rewrite, timings: int) -> float:
+    def _ratio(self, base: Fix, fix: Fix, timings: int) -> float:
         for count in range(timings):
-            for recipe in (base.recipe, rewrite.recipe):
+            for recipe in (base.recipe, fix.recipe):
                 if len(times := self._times.setdefault(recipe, [])) <= count:
-                    times.append(self._trier.example_s(recipe))
-        return self.speed(rewrite) / self.speed(base)
+                    times.append(self._job().example_s(recipe))
+        return self.speed(fix) / self.speed(base)

@@ -1,8 +1,9 @@
-"""A recipe with the names of the changes that led to it."""
+"""A fix: a recipe with the names of the changes that led to it, and the way in which it is run."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
+from feedbench.model.pipeline import Pipeline
 from feedbench.model.rewrites import Arguments, Place, Recipe, Step
 
 AUTOTUNE = "tf.data.AUTOTUNE"
@@ -19,7 +20,7 @@ FIRST_PARAMETERS = {
 
 
 @dataclass(frozen=True)
-class Rewrite:
+class Fix:
     recipe: Recipe
     names: tuple[str, ...] = ()
     stores: bool = False
@@ -27,11 +28,37 @@ class Rewrite:
     """By how much the shuffle buffers shrink."""
     cautions: tuple[str, ...] = ()
     assumptions: tuple[str, ...] = ()
-    """With any, the rewrite is unsafe. Each completes the sentence "It assumes that"."""
+    """With any, the fix is unsafe. Each completes the sentence "It assumes that"."""
+    lines: str = ""
+    """What the user is shown. `Planner.plan` sets it, and the fields that follow."""
+    is_new_order: bool = False
+    """Whether `lines` only show the order of the stages, and cannot be pasted."""
+    replayed: bool = False
+    """Whether the dataset is built again by the recipe. Otherwise `lines` are run."""
+    only_lines: bool = False
+    """Whether `lines` do more than the recipe says, so that the fix can be no patch."""
+    own_loop: bool = False
+    is_namesake: bool = False
+    """Whether a fix with another recipe has the same names."""
+    patched: Mapping[str, str] = field(default_factory=dict, compare=False)
+    """If given, these texts of the user's files are run."""
 
     @property
     def name(self) -> str:
-        return " + ".join(self.names)
+        return " + ".join(self.names) + " (other stages)" * self.is_namesake
+
+    @property
+    def is_timed_as_patch(self) -> bool:
+        """Resident data is timed through its lines, which use the same class: its `fit` gets no input to count."""
+        return bool(self.patched) and not self.recipe.resident
+
+    def applied_to(self, pipeline: Pipeline) -> Pipeline:
+        if self.is_timed_as_patch:
+            return replace(pipeline, patched=self.patched)
+        if self.replayed:
+            return replace(pipeline, recipe=self.recipe, pasted=self.recipe.model_lines)
+        on_device = bool(self.recipe.resident)
+        return replace(pipeline, pasted=self.lines, pasted_loop=self.own_loop, pasted_on_device=on_device)
 
     def then(
         self,
@@ -40,26 +67,32 @@ class Rewrite:
         helper: str = "",
         caution: str = "",
         compile: Arguments = (),
-    ) -> "Rewrite":
+    ) -> "Fix":
         recipe = replace(
             self.recipe,
             steps=self.recipe.steps if steps is None else tuple(steps),
             helpers=_with(self.recipe.helpers, helper),
             compile=(*self.recipe.compile, *compile),
         )
-        return replace(self, recipe=recipe, names=_with(self.names, name), cautions=_with(self.cautions, caution))
+        return replace(
+            self,
+            recipe=recipe,
+            names=_with(self.names, name),
+            cautions=_with(self.cautions, caution),
+            is_namesake=False,
+        )
 
-    def assuming(self, assumption: str, place: Place = "input") -> "Rewrite":
+    def assuming(self, assumption: str, place: Place = "input") -> "Fix":
         return replace(
             self.remarking(f"This assumes that {assumption}.", place), assumptions=_with(self.assumptions, assumption)
         )
 
-    def remarking(self, remark: str, place: Place = "input") -> "Rewrite":
+    def remarking(self, remark: str, place: Place = "input") -> "Fix":
         """The remark becomes a comment in the patch."""
         remarks = tuple(dict.fromkeys((*self.recipe.remarks, (place, remark))))
         return replace(self, recipe=replace(self.recipe, remarks=remarks))
 
-    def appending(self, name: str, step: Step, helper: str = "") -> "Rewrite":
+    def appending(self, name: str, step: Step, helper: str = "") -> "Fix":
         """The new stage goes before a last prefetch, which must stay last."""
         steps = self.recipe.steps
         end = len(steps) - bool(steps and steps[-1].method == "prefetch" and step.method not in ("prefetch", "apply"))

@@ -2,7 +2,7 @@
 
 import functools
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
 
 from feedbench.diagnose import snippets
@@ -10,8 +10,8 @@ from feedbench.diagnose.advice import reads_ahead
 from feedbench.diagnose.breakdown import break_down
 from feedbench.diagnose.compile_options import XLA_IS_THE_SAME, CompileOptions
 from feedbench.diagnose.faults import working_caches
+from feedbench.diagnose.fix import AUTOTUNE, CACHE_OF_EXAMPLES, FULL_SHUFFLE, Fix, new_step
 from feedbench.diagnose.fix_context import MIN_WAIT, FixContext, batches_of
-from feedbench.diagnose.plan import Plan
 from feedbench.diagnose.refusal import Refusal, refuse_if, skip_if
 from feedbench.diagnose.rewrites import helpers
 from feedbench.diagnose.rewrites.caching import (
@@ -24,7 +24,6 @@ from feedbench.diagnose.rewrites.caching import (
 )
 from feedbench.diagnose.rewrites.lines import lines_to_paste, new_order, only_appends
 from feedbench.diagnose.rewrites.moves import THREADS
-from feedbench.diagnose.rewrites.rewrite import AUTOTUNE, CACHE_OF_EXAMPLES, FULL_SHUFFLE, Rewrite, new_step
 from feedbench.diagnose.selection import NOT_CHOSEN
 from feedbench.model.inspection import Batches, Change, Inspection
 from feedbench.model.pipeline import KERAS_LOOPS
@@ -32,7 +31,7 @@ from feedbench.model.rewrites import SELECTING, Chain, ValidationData
 from feedbench.model.runs import Case
 from feedbench.model.stages import kinds_after
 
-Addition = Callable[[Rewrite], Rewrite]
+Addition = Callable[[Fix], Fix]
 
 _MIN_INPUT_ALONE = 0.1
 """Input that takes this share of an epoch may be hidden now, and bound the job once the step is faster."""
@@ -55,7 +54,8 @@ class Planner:
         is_the_same = passes and passes.complete and passes.change not in ("content", "all")
         if any(node.kind == "generator" for node in inspection.nodes) and not is_the_same:
             self.chain = replace(self.chain, head_order=None)  # Its first elements say nothing about the rest.
-        self.original = Rewrite(self.chain.unchanged)
+        self.is_for_a_dataset = inspection.kind == "dataset"
+        self.original = Fix(self.chain.unchanged)
         self._breakdown = break_down(case, inspection)
         self._steps, self._examples, self._payload = (
             round(case.value(name) or 0) for name in ("steps", "examples", "payload_bytes")
@@ -89,7 +89,7 @@ class Planner:
 
     def other_inputs(self) -> dict[str, Addition]:
         """Each is an alternative to the others, and to a rewrite inside the pipeline."""
-        has_inner_cache = self._inspection.kind == "dataset" and self.chain.head_order
+        has_inner_cache = self.is_for_a_dataset and self.chain.head_order
         workers: dict[str, Addition] = {f"{each} workers": functools.partial(self._threads, each) for each in THREADS}
         workers["worker processes"] = self._processes
         return {**({} if has_inner_cache else {"cache": self._cache}), **(workers if self.chain.sequence else {})}
@@ -102,11 +102,11 @@ class Planner:
         eager = {"leave eager mode": self._options.leave_eager_mode} if self._model and self._model.eager else {}
         return {**eager, "steps_per_execution": self._options.steps_per_execution, "XLA": self._options.xla}
 
-    def cache_of_the_batches(self, base: Rewrite) -> Rewrite:
+    def cache_of_the_batches(self, base: Fix) -> Fix:
         """For a dataset whose stages cannot be edited."""
         return replace(self._cache(base), names=("cache of the batches",))
 
-    def validation_cache(self, describe: Callable[[], ValidationData], base: Rewrite) -> Rewrite:
+    def validation_cache(self, describe: Callable[[], ValidationData], base: Fix) -> Fix:
         """`describe` raises Refusal."""
         skip_if(self._validation_share < MIN_WAIT, f"validation takes less than {MIN_WAIT:.0%} of the epoch")
         refuse_if(
@@ -114,76 +114,59 @@ class Planner:
         )
         data = describe()
         self._require_memory(_VALIDATION_HEADROOM, self._inspection.free_bytes, "memory", data.bytes)
-        rewrite = base.then("validation cache")
-        rewrite = replace(
-            rewrite, recipe=replace(rewrite.recipe, validation="python" if data.python else "pure"), stores=True
-        )
-        rewrite = with_size(rewrite, data.bytes, data.examples, "in memory", "validation")
-        rewrite = with_files_assumed(rewrite, self._context.keras.writes, "validation")
-        return rewrite.assuming(PYTHON_IS_PURE, "validation") if data.python else rewrite
+        fix = base.then("validation cache")
+        fix = replace(fix, recipe=replace(fix.recipe, validation="python" if data.python else "pure"), stores=True)
+        fix = with_size(fix, data.bytes, data.examples, "in memory", "validation")
+        fix = with_files_assumed(fix, self._context.keras.writes, "validation")
+        return fix.assuming(PYTHON_IS_PURE, "validation") if data.python else fix
 
-    def plan_with(self, name: str, addition: Addition, base: Rewrite) -> Plan:
-        return self._or_reason(name, lambda: self.plan(addition(base)))
+    def plan_with(self, name: str, addition: Addition, base: Fix) -> Fix:
+        """Raises Refusal, as the next two methods do."""
+        self._require_fixable(name)
+        return self.plan(addition(base))
 
-    def plan(self, rewrite: Rewrite) -> Plan:
-        """Raises Refusal."""
-        recipe, is_dataset = rewrite.recipe, self._inspection.kind == "dataset"
+    def plan(self, fix: Fix) -> Fix:
+        """Adds the lines to show, and the way in which the fix is run."""
+        recipe, is_dataset = fix.recipe, self.is_for_a_dataset
         has_steps = (recipe.steps, recipe.reader) != (self.original.recipe.steps, ())
         if is_new_order := not only_appends(self.chain, recipe):
             lines = new_order(self.chain, recipe)
         else:
-            lines = self._as_dataset(self._fit_shuffles and not rewrite.stores) if has_steps else ""
+            lines = self._as_dataset(self._fit_shuffles and not fix.stores) if has_steps else ""
             lines += lines_to_paste(self.chain, recipe)
-        skip_if(not self._context.selection.allows(*rewrite.names), NOT_CHOSEN)
-        # Lines that make a dataset of other input write its sizes out, and replace the way in which Keras reads it.
-        assumptions = (
-            *rewrite.assumptions,
-            *["later batches have the shapes of the first"] * (has_steps and not is_dataset),
-        )
-        return Plan(
-            rewrite.name,
-            lines,
-            stores=rewrite.stores,
-            rewrite=rewrite,
-            xla="jit_compile" in dict(recipe.compile),
-            is_new_order=is_new_order,
-            replayed=is_dataset and has_steps,
-            assumptions=assumptions,
-        )
+        skip_if(not self._context.selection.allows(*fix.names), NOT_CHOSEN)
+        if has_steps and not is_dataset:  # The lines that make a dataset of other input write its sizes out.
+            fix = fix.assuming("later batches have the shapes of the first")
+        return replace(fix, lines=lines, is_new_order=is_new_order, replayed=is_dataset and has_steps)
 
-    def own_code(self) -> Iterator[Plan]:
-        """The fixes that are no recipe, since they change how the loop gets its batches."""
-        if self._context.loop not in KERAS_LOOPS:
-            yield self._or_reason("XLA", self._xla_loop)
-        for name, xla in (("resident data", False), ("resident data with XLA", True)):
-            yield self._or_reason(name, lambda: self._resident(name, xla))  # noqa: B023 - It is called at once.
+    def own_code(self) -> dict[str, Callable[[], Fix]]:
+        """The fixes that change how the loop gets its batches."""
+        of_a_loop = {} if self._context.loop in KERAS_LOOPS else {"XLA": self._xla_loop}
+        names = {"resident data": False, "resident data with XLA": True}
+        return {**of_a_loop, **{name: functools.partial(self._resident, name, xla) for name, xla in names.items()}}
 
-    def _or_reason(self, name: str, build: Callable[[], Plan]) -> Plan:
-        try:
-            skip_if(not self._context.selection.allows(name), NOT_CHOSEN)
-            skip_if(self._inspection.kind == "in-graph", "the input brings its own loop")
-            is_own_loop = self._context.pipeline.is_own_loop
-            skip_if(is_own_loop and self._inspection.kind != "dataset", "no single dataset feeds the loop")
-            return build()
-        except Refusal as refusal:
-            return Plan(name, reason=str(refusal), applies=refusal.applies)
+    def _require_fixable(self, name: str) -> None:
+        skip_if(not self._context.selection.allows(name), NOT_CHOSEN)
+        skip_if(self._inspection.kind == "in-graph", "the input brings its own loop")
+        is_own_loop = self._context.pipeline.is_own_loop
+        skip_if(is_own_loop and self._inspection.kind != "dataset", "no single dataset feeds the loop")
 
-    def _prefetch(self, base: Rewrite) -> Rewrite:
+    def _prefetch(self, base: Fix) -> Fix:
         skip_if(reads_ahead(self._inspection, self._context.loop), "batches are read ahead already")
         self._require_a_wait()
         self._require_appendable()
         return self._reading_ahead(base.appending("prefetch", new_step("prefetch", AUTOTUNE)))
 
-    def _reading_ahead(self, rewrite: Rewrite) -> Rewrite:
+    def _reading_ahead(self, fix: Fix) -> Fix:
         may_follow = self._runs_python or any(call.effect in ("reads", "state") for call in self.chain.calls)
-        return rewrite.assuming("no batch depends on the training steps just before it") if may_follow else rewrite
+        return fix.assuming("no batch depends on the training steps just before it") if may_follow else fix
 
     @property
     def _runs_python(self) -> bool:
         nodes = self._inspection.nodes
         return self._inspection.kind not in ("dataset", "arrays") or any(node.runs_python for node in nodes)
 
-    def _cache(self, base: Rewrite) -> Rewrite:
+    def _cache(self, base: Fix) -> Fix:
         """For input that only two whole passes can show to be the same in each epoch."""
         nodes = self._inspection.nodes
         cached = any(set(kinds_after(nodes, index)) <= _CHEAP for index in working_caches(self._inspection))
@@ -200,47 +183,45 @@ class Planner:
         steps += [FULL_SHUFFLE] if change == "batch-order" else []
         steps += [new_step("repeat")] if self._context.endless else []
         helper = helpers.CACHE_EXAMPLES if change == "order" else ""
-        rewrite = base.then("cache", (*base.recipe.steps, *steps, new_step("prefetch", AUTOTUNE)), helper)
-        rewrite = with_size(replace(rewrite, stores=True), self._payload, self._examples, "in memory")
-        rewrite = rewrite.assuming(f"an epoch always has {self._steps:,} steps") if self._steps_given else rewrite
-        rewrite = with_files_assumed(rewrite, self._context.keras.writes)
+        fix = base.then("cache", (*base.recipe.steps, *steps, new_step("prefetch", AUTOTUNE)), helper)
+        fix = with_size(replace(fix, stores=True), self._payload, self._examples, "in memory")
+        fix = fix.assuming(f"an epoch always has {self._steps:,} steps") if self._steps_given else fix
+        fix = with_files_assumed(fix, self._context.keras.writes)
         if change != "none" and self.chain.head_order == "groups":
-            rewrite = rewrite.assuming(FULL_SHUFFLE_IS_THE_SAME)
+            fix = fix.assuming(FULL_SHUFFLE_IS_THE_SAME)
         if any(call.kind == "repeat" for call in self.chain.calls) and not self._steps_given:
-            rewrite = rewrite.assuming("no run repeats the data more often, which would make the cache larger")
-        rewrite = with_shuffles_assumed(
-            rewrite, self.chain.calls, self._steps if change == "batch-order" else self._examples
-        )
-        return rewrite.assuming(PYTHON_IS_PURE) if self._runs_python else rewrite
+            fix = fix.assuming("no run repeats the data more often, which would make the cache larger")
+        fix = with_shuffles_assumed(fix, self.chain.calls, self._steps if change == "batch-order" else self._examples)
+        return fix.assuming(PYTHON_IS_PURE) if self._runs_python else fix
 
-    def _threads(self, count: int, base: Rewrite) -> Rewrite:
-        rewrite = base.then(f"{count} workers").assuming("the PyDataset is safe to read from several threads at once")
-        return self._with_workers(rewrite, helpers.with_workers(count, False))
+    def _threads(self, count: int, base: Fix) -> Fix:
+        fix = base.then(f"{count} workers").assuming("the PyDataset is safe to read from several threads at once")
+        return self._with_workers(fix, helpers.with_workers(count, False))
 
-    def _processes(self, base: Rewrite) -> Rewrite:
+    def _processes(self, base: Fix) -> Fix:
         refuse_if(self.chain.sequence == "random", "each process would get a copy of the same random generator")
         helper = helpers.with_workers(max(2, len(os.sched_getaffinity(0))), True)
-        rewrite = base.then("worker processes").assuming("forked copies of the PyDataset give the same batches")
-        return self._with_workers(rewrite, helper)
+        fix = base.then("worker processes").assuming("forked copies of the PyDataset give the same batches")
+        return self._with_workers(fix, helper)
 
-    def _with_workers(self, rewrite: Rewrite, helper: str) -> Rewrite:
+    def _with_workers(self, fix: Fix, helper: str) -> Fix:
         self._require_a_wait()
         refuse_if(
             self.chain.sequence == "state", "a batch depends on those before it, or on a global seed that it sets"
         )
-        return replace(rewrite, recipe=replace(rewrite.recipe, wrapper="with_workers", helpers=(helper,)))
+        return replace(fix, recipe=replace(fix.recipe, wrapper="with_workers", helpers=(helper,)))
 
-    def _device_prefetch(self, base: Rewrite) -> Rewrite:
+    def _device_prefetch(self, base: Fix) -> Fix:
         skip_if("copy_to_device" in self._kinds or self._on_device >= 0.5, "the pipeline copies to the device itself")
         skip_if(not self._context.gpu, "there is no GPU here, so a copy to it cannot be timed")
         skip_if(self._model and self._model.distributed, "a distribution strategy prefetches by itself")
         skip_if(any(column.dtype == "string" for column in self._batches.columns), "strings stay on the host")
         self._require_appendable()
         step = new_step("apply", f'tf.data.experimental.prefetch_to_device("{self._context.gpu}", 2)')
-        rewrite = base.appending("device prefetch", step).remarking("prefetch_to_device must stay the last stage.")
-        return self._reading_ahead(rewrite.assuming(f"the job always runs on {self._context.gpu}"))
+        fix = base.appending("device prefetch", step).remarking("prefetch_to_device must stay the last stage.")
+        return self._reading_ahead(fix.assuming(f"the job always runs on {self._context.gpu}"))
 
-    def _narrow(self, base: Rewrite) -> Rewrite:
+    def _narrow(self, base: Fix) -> Fix:
         narrowed, batches = self._model.narrowed if self._model else (), self._batches
         skip_if(not narrowed, "the model gets no float64 that it only casts down")
         self._require_appendable()
@@ -250,14 +231,17 @@ class Planner:
             "the model never computes in float64"
         )
 
-    def _xla_loop(self) -> Plan:
+    def _xla_loop(self) -> Fix:
+        self._require_fixable("XLA")
         self._options.require_xla()
         skip_if(self._model and self._model.jit, "the model is compiled with it already")
         refuse_if(self._context.sampled, "its loop runs an epoch in one call, and an epoch is too long")
         lines = self._as_dataset() + snippets.xla_loop(self._context.pipeline.steps, self._context.endless)
-        return Plan("XLA", lines, own_loop=True, xla=True, assumptions=(XLA_IS_THE_SAME,))
+        fix = self.original.then("XLA", compile=(("jit_compile", "True"),)).assuming(XLA_IS_THE_SAME)
+        return replace(fix, lines=lines, only_lines=True, own_loop=True)
 
-    def _resident(self, name: str, xla: bool) -> Plan:
+    def _resident(self, name: str, xla: bool) -> Fix:
+        self._require_fixable(name)
         self._options.require_a_model()
         assert self._model
         context, batches, kind = self._context, self._batches, self._inspection.kind
@@ -278,7 +262,7 @@ class Planner:
             self._options.require_xla()
         self._require_memory(_COPIES_WHILE_FILLING, self._inspection.free_bytes, "memory")
         self._require_memory(_DEVICE_HEADROOM, self._inspection.free_device_bytes, "the device's memory")
-        before = Rewrite(Chain().unchanged)
+        before = Fix(Chain().unchanged)
         if self._steps_given:
             before = before.appending("", new_step("take", str(self._steps)))
         if self._model.narrowed and kind == "arrays":  # As `fit` does.
@@ -286,23 +270,15 @@ class Planner:
             before = before.appending("", new_step("map", "to_float32"), helpers.to_float32(places, batches.is_tuple))
         lines = self._as_dataset() + lines_to_paste(Chain(), before.recipe)
         lines += snippets.resident(change, xla, context.loop == "fit", context.endless)
-        rewrite = self.original.then(name, compile=(("jit_compile", "True"),) * xla)
-        rewrite = with_size(rewrite, self._payload, self._examples, "on the device", "fit")
-        rewrite = rewrite.assuming("the data is the same in every epoch, and no callback acts on single batches", "fit")
-        rewrite = rewrite.assuming(XLA_IS_THE_SAME, "compile") if xla else rewrite
+        fix = self.original.then(name, compile=(("jit_compile", "True"),) * xla)
+        fix = with_size(fix, self._payload, self._examples, "on the device", "fit")
+        fix = fix.assuming("the data is the same in every epoch, and no callback acts on single batches", "fit")
+        fix = fix.assuming(XLA_IS_THE_SAME, "compile") if xla else fix
         shuffled = snippets.SHUFFLED.get(change) if kind == "dataset" else None
-        rewrite = replace(rewrite, recipe=replace(rewrite.recipe, resident=shuffled or "as given"), stores=True)
+        fix = replace(fix, recipe=replace(fix.recipe, resident=shuffled or "as given"), stores=True)
         is_plain_fit = context.loop == "fit" and (kind == "dataset" or (kind == "arrays" and not self._steps_given))
-        return Plan(
-            name,
-            lines,
-            own_loop=context.loop != "fit",
-            xla=xla,
-            on_device=True,
-            stores=True,
-            rewrite=rewrite if is_plain_fit and context.pipeline.is_scripts_call else None,
-            assumptions=rewrite.assumptions,
-        )
+        only_lines = not (is_plain_fit and context.pipeline.is_scripts_call)
+        return replace(fix, lines=lines, only_lines=only_lines, own_loop=context.loop != "fit")
 
     @property
     def _batches(self) -> Batches:
