@@ -19,6 +19,19 @@ _SHORT_BYTES = 16 * 2**20
 """Less than the tolerance of peak memory, because the number of elements depends on the machine's speed."""
 
 _no_autograph = tf.autograph.experimental.do_not_convert
+_watching: list["Caches"] = []
+
+
+def cache(original: Callable[..., Any], dataset: Any, filename: Any = "", name: str | None = None) -> Any:
+    """The hook for `Dataset.cache`."""
+
+    def add_cache(source: Any) -> Any:
+        return original(source, file_cache.private(filename), name)
+
+    # Inside a function, as of an interleave, a cache cannot be reached.
+    if _watching and tf.executing_eagerly() and not file_cache.is_complete(filename):
+        return _watching[0].numbered(dataset, add_cache)
+    return add_cache(dataset)
 
 
 class Caches:
@@ -30,26 +43,23 @@ class Caches:
         """By number. A cache that the pipeline drops must be freed, or it would count as the pipeline's leak."""
         self._switches: dict[int, tuple[Any, int]] = {}
 
-    def watch(self) -> Callable[[], None]:
-        """Replaces `Dataset.cache`, and returns the function that puts it back."""
-        cache = tf.data.Dataset.cache
+    def watch(self) -> None:
+        """The caches that are made from now on are this object's."""
+        _watching[:] = [self]
 
-        def recorded_cache(dataset: Any, filename: Any = "", name: str | None = None) -> Any:
-            # Inside a function, as of an interleave, a cache cannot be reached.
-            if not tf.executing_eagerly() or file_cache.is_complete(filename):
-                return cache(dataset, filename, name)
-            number, length = self._count, int(dataset.cardinality())
-            self._count += 1
-            if number in self._shortened:
-                with tf.device("/CPU:0"):
-                    reads_on = tf.Variable(True, trainable=False)
-                self._switches[number] = reads_on, length
-                dataset = dataset.take_while(_no_autograph(lambda *_: reads_on.read_value()))
-            self._made[number] = cached = cache(dataset, filename, name)
-            return _repeated(cached, length, reads_on) if number in self._shortened else cached
+    def stop_watching(self) -> None:
+        _watching.clear()
 
-        tf.data.Dataset.cache = _no_autograph(recorded_cache)
-        return lambda: setattr(tf.data.Dataset, "cache", cache)
+    def numbered(self, dataset: Any, add_cache: Callable[[Any], Any]) -> Any:
+        number, length = self._count, int(dataset.cardinality())
+        self._count += 1
+        if number in self._shortened:
+            with tf.device("/CPU:0"):
+                reads_on = tf.Variable(True, trainable=False)
+            self._switches[number] = reads_on, length
+            dataset = dataset.take_while(_no_autograph(lambda *_: reads_on.read_value()))
+        self._made[number] = cached = add_cache(dataset)
+        return _repeated(cached, length, reads_on) if number in self._shortened else cached
 
     def filled_by_a_pass(self, graph: DatasetGraph) -> dict[int, int]:
         """The node index of each cache that later epochs read from, by the cache's number."""

@@ -1,8 +1,4 @@
-"""Records how each dataset is built: the line of the user's code, and the public call, which can be made again.
-
-The wrappers keep the module names of TensorFlow's functions, so AutoGraph leaves them alone. `do_not_convert` would
-also turn AutoGraph off for the function of a `map`.
-"""
+"""Records how each dataset is built: the line of the user's code, and the public call, which can be made again."""
 
 import contextlib
 import functools
@@ -16,7 +12,7 @@ from typing import Any
 import tensorflow as tf
 
 from feedbench.model.stages import Site
-from feedbench.worker import tf_compat, user_code
+from feedbench.worker import patching, tf_compat, user_code
 
 
 @dataclass(frozen=True)
@@ -49,25 +45,14 @@ _SOURCES = ("from_generator", "from_tensor_slices", "from_tensors")
 """Recording their arguments would keep the user's arrays alive."""
 
 
-@functools.cache
 def start() -> None:
-    dataset_type = tf.data.Dataset
-    initialise = dataset_type.__init__
-
-    @functools.wraps(initialise)
-    def with_source(dataset: Any, *arguments: Any, **keywords: Any) -> None:
-        initialise(dataset, *arguments, **keywords)
-        _sources[dataset] = _thread.source or user_code.calling_line(inspect.currentframe())
-        _sites[dataset] = _thread.library_site if _thread.replayed else user_code.site_of(inspect.currentframe())
-
-    dataset_type.__init__ = with_source
-    for name, member in list(vars(dataset_type).items()):
-        static = isinstance(member, staticmethod)
-        if (static or inspect.isfunction(member)) and not (name.startswith("_") or name in (*_NOT_STAGES, *_SOURCES)):
-            recording = _recording(name, getattr(dataset_type, name))
-            setattr(dataset_type, name, staticmethod(recording) if static else recording)
+    patching.wrap(tf.data.Dataset, "__init__", _record_source)
+    for name, member in list(vars(tf.data.Dataset).items()):
+        is_method = isinstance(member, staticmethod) or inspect.isfunction(member)
+        if is_method and not (name.startswith("_") or name in (*_NOT_STAGES, *_SOURCES)):
+            patching.wrap(tf.data.Dataset, name, functools.partial(_record_call, name))
     for reader in (tf.data.TFRecordDataset, tf.data.TextLineDataset, tf.data.FixedLengthRecordDataset):
-        reader.__init__ = _recording_a_reader(reader.__init__)
+        patching.wrap(reader, "__init__", _record_reader)
 
 
 def source_of(dataset: Any) -> str:
@@ -104,34 +89,32 @@ def replaying(call: Call, made: Any) -> Iterator[None]:
         _thread.source, _thread.replayed = "", None
 
 
-def _recording_a_reader(initialise: Callable[..., None]) -> Callable[..., None]:
-    @functools.wraps(initialise)
-    def record(dataset: Any, *arguments: Any, **keywords: Any) -> None:
-        initialise(dataset, *arguments, **keywords)
-        if tf.executing_eagerly():
-            site = user_code.direct_site(inspect.currentframe())
-            _reader_calls[dataset] = Call(type(dataset).__name__, arguments, keywords, _scope_device(), site)
-
-    return record
+def _record_source(initialise: Callable[..., None], dataset: Any, /, *arguments: Any, **keywords: Any) -> None:
+    initialise(dataset, *arguments, **keywords)
+    _sources[dataset] = _thread.source or user_code.calling_line(inspect.currentframe())
+    _sites[dataset] = _thread.library_site if _thread.replayed else user_code.site_of(inspect.currentframe())
 
 
-def _recording(name: str, method: Callable[..., Any]) -> Callable[..., Any]:
-    @functools.wraps(method)
-    def record(*arguments: Any, **keywords: Any) -> Any:
-        _thread.depth += 1
-        try:
-            made = method(*arguments, **keywords)
-        finally:
-            _thread.depth -= 1
-        is_new = isinstance(made, tf.data.Dataset) and not any(made is each for each in arguments)
-        if is_new and not _thread.depth and tf.executing_eagerly():
-            site = _thread.replayed.site if _thread.replayed else user_code.direct_site(inspect.currentframe())
-            _calls[made] = Call(name, arguments, keywords, _scope_device(), site)
-            if site and arguments and isinstance(arguments[0], tf.data.Dataset):
-                _uses.setdefault(arguments[0], set()).add(name)
-        return made
+def _record_reader(initialise: Callable[..., None], dataset: Any, /, *arguments: Any, **keywords: Any) -> None:
+    initialise(dataset, *arguments, **keywords)
+    if tf.executing_eagerly():
+        site = user_code.direct_site(inspect.currentframe())
+        _reader_calls[dataset] = Call(type(dataset).__name__, arguments, keywords, _scope_device(), site)
 
-    return record
+
+def _record_call(name: str, method: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
+    _thread.depth += 1
+    try:
+        made = method(*arguments, **keywords)
+    finally:
+        _thread.depth -= 1
+    is_new = isinstance(made, tf.data.Dataset) and not any(made is each for each in arguments)
+    if is_new and not _thread.depth and tf.executing_eagerly():
+        site = _thread.replayed.site if _thread.replayed else user_code.direct_site(inspect.currentframe())
+        _calls[made] = Call(name, arguments, keywords, _scope_device(), site)
+        if site and arguments and isinstance(arguments[0], tf.data.Dataset):
+            _uses.setdefault(arguments[0], set()).add(name)
+    return made
 
 
 def _scope_device() -> str:

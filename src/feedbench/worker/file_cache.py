@@ -6,31 +6,27 @@ Reading an unfilled `cache(path)` once leaves a lock file that breaks the next d
 import os
 import stat
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import tensorflow as tf
 
 from feedbench.isolation.mirror_state import is_mirrored
+from feedbench.worker import notes
 
 _folder: list[str] = []
 _earlier: set[str] = set()
 """The temporary files that were there before the job."""
-notes: dict[str, None] = {}
 
 
-def protect() -> None:
+def note_earlier_files() -> None:
     _earlier.update(entry.name for entry in Path(tempfile.gettempdir()).iterdir())
-    cache, snapshot = tf.data.Dataset.cache, tf.data.Dataset.snapshot
 
-    def private_cache(self: Any, filename: Any = "", name: str | None = None) -> Any:
-        return cache(self, _redirect(filename), name=name)
 
-    def private_snapshot(self: Any, path: Any, *args: Any, **keywords: Any) -> Any:
-        return snapshot(self, _redirect(path), *args, **keywords)
-
-    tf.data.Dataset.cache = tf.autograph.experimental.do_not_convert(private_cache)
-    tf.data.Dataset.snapshot = tf.autograph.experimental.do_not_convert(private_snapshot)
+def snapshot(original: Callable[..., Any], dataset: Any, path: Any, *arguments: Any, **keywords: Any) -> Any:
+    """The hook for `Dataset.snapshot`."""
+    return original(dataset, private(path), *arguments, **keywords)
 
 
 def reset() -> None:
@@ -43,7 +39,7 @@ def is_complete(filename: Any) -> bool:
     return bool(known) and tf.io.gfile.exists(f"{os.fsdecode(known)}.index")
 
 
-def _redirect(filename: Any) -> Any:
+def private(filename: Any) -> Any:
     if tf.is_tensor(filename):
         known = tf.get_static_value(filename)
         if known is None:
@@ -54,9 +50,9 @@ def _redirect(filename: Any) -> Any:
     if not path or _is_temporary(path):
         return filename
     if is_complete(path):
-        notes[f"the file cache {path} is complete, so it was only read, and the stages before it never ran"] = None
+        notes.add(f"the file cache {path} is complete, so it was only read, and the stages before it never ran")
         return filename
-    notes[f"the file cache {path} was left alone: a temporary one was filled in its place"] = None
+    notes.add(f"the file cache {path} was left alone: a temporary one was filled in its place")
     return str(Path(_private_folder(), f"{hash(path) % 2**62}"))
 
 

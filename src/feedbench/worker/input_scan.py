@@ -13,7 +13,7 @@ from feedbench.model.errors import FeedbenchError
 from feedbench.model.pipeline import KERAS_LOOPS
 from feedbench.model.stages import Node, kinds_after
 from feedbench.process.protocol import CachePlan, Found, InputPass, InputScanJob
-from feedbench.worker import file_cache, notes, tf_compat
+from feedbench.worker import notes, tf_compat
 from feedbench.worker.dataset_graph import DatasetGraph
 from feedbench.worker.devices import HOST
 from feedbench.worker.images import IMAGES, grid_png
@@ -87,7 +87,7 @@ class InputScanner(InputScanJob):
             on_device_fraction=tally.on_device / tally.steps,
             host_types=tally.host_types(),
             checksum=tuple(tally.sums),
-            notes=(*file_cache.notes, *notes.taken),
+            notes=tuple(notes.taken),
             works_between_epochs=self.pipeline.is_own_loop
             or any(self._source.keywords.get(name) is not None for name in ("validation_data", "callbacks")),
         )

@@ -6,7 +6,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from feedbench.worker import tf_compat
+from feedbench.worker import patching, tf_compat
 from feedbench.worker.callbacks import TimedCallbacks
 from feedbench.worker.keras_steps import steps_per_call, until_enough
 from feedbench.worker.loops import by_epoch
@@ -39,15 +39,14 @@ def _fit_loop(
     last = (_EndsAtFirstStep if at_first_step else _EndsEpochs)(isinstance(keywords["x"], tf.keras.utils.Sequence))
     validation = Validation(_validated_share(keywords.pop("validation_freq", 1), epochs))
     if keywords.get("validation_data") is not None:
-        evaluate = model.evaluate
 
-        def timed_evaluate(*arguments: Any, **options: Any) -> Any:
+        def timed_evaluate(evaluate: Any, *arguments: Any, **options: Any) -> Any:
             if callbacks.is_running:  # A callback's own evaluation is that callback's time.
                 return evaluate(*arguments, **options)
             with callbacks.untimed():
                 return validation.evaluate(last.pacer, model, evaluate, *arguments, **options)
 
-        model.evaluate = timed_evaluate
+        patching.wrap(model, "evaluate", timed_evaluate)
 
     def loop(pacer: Pacer) -> None:  # Keras 2 returns when its input runs out.
         last.pacer = callbacks.pacer = pacer

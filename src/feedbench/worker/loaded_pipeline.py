@@ -1,6 +1,7 @@
 """Loads and calls the functions that a pipeline names."""
 
 import contextlib
+import functools
 import gc
 import inspect
 import os
@@ -13,7 +14,7 @@ import tensorflow as tf
 
 from feedbench.model.errors import AbsentTarget, FeedbenchError
 from feedbench.model.pipeline import ARRAY_NAMES, KERAS_LOOPS, Pipeline
-from feedbench.worker import automatic_xla, dataset_record, file_cache, user_code
+from feedbench.worker import automatic_xla, caches, dataset_record, file_cache, patching, user_code
 from feedbench.worker.caches import Caches
 from feedbench.worker.devices import Devices, configure
 from feedbench.worker.import_redirect import redirect_imports
@@ -118,13 +119,20 @@ def enter(pipeline: Pipeline, use_logical_device: bool) -> Devices:
     if pipeline.patched:
         patched_files.use(pipeline.patched)
     user_code.name_files_from(pipeline)
-    file_cache.protect()
-    dataset_record.start()
-    sites.start()
+    _hook_libraries()
     devices = configure(pipeline.devices, use_logical_device)
     if devices.gpu and pipeline.loop not in KERAS_LOOPS and not pipeline.is_scripts_call:
         automatic_xla.turn_off()
     return devices
+
+
+@functools.cache
+def _hook_libraries() -> None:
+    file_cache.note_earlier_files()
+    patching.wrap(tf.data.Dataset, "cache", caches.cache)
+    patching.wrap(tf.data.Dataset, "snapshot", file_cache.snapshot)
+    dataset_record.start()  # Its hooks come last, so that they see each call as the user wrote it.
+    sites.start()
 
 
 def _checked_keywords(keywords: Any, loop: str) -> Mapping[str, Any]:

@@ -1,6 +1,9 @@
 """The pipe on file descriptor 2, through which TensorFlow's verbose log reaches the parent."""
 
 import os
+from collections.abc import Callable
+
+from feedbench.worker import patching
 
 _STANDARD_ERROR = 2
 
@@ -15,13 +18,12 @@ class LogPipe:
         self.defended = False
         """Whether the user's code has tried to redirect the descriptor."""
         self._descriptor = os.dup(_STANDARD_ERROR)
-        duplicate = os.dup2
 
-        def duplicate_elsewhere(fd: int, fd2: int, inheritable: bool = True) -> int:
+        def elsewhere(duplicate: Callable[..., int], fd: int, fd2: int, inheritable: bool = True) -> int:
             self.defended |= fd2 == _STANDARD_ERROR
             return fd2 if fd2 == _STANDARD_ERROR else duplicate(fd, fd2, inheritable)
 
-        os.dup2 = duplicate_elsewhere
+        patching.wrap(os, "dup2", elsewhere)
 
     @property
     def connected(self) -> bool:

@@ -1,11 +1,12 @@
 """A function that is one training step, in place of a Keras model."""
 
-import functools
 import inspect
 from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
+
+from feedbench.worker import patching
 
 
 def is_step(function: Callable[..., Any], loop: str) -> bool:
@@ -29,18 +30,14 @@ class PlainStep:
             self._function(batch)
 
     def takes_eager_gradients(self, batch: Any) -> bool:
-        gradient, eager = tf.GradientTape.gradient, []
+        eager = []
 
-        @functools.wraps(gradient)
-        def watched(*arguments: Any, **keywords: Any) -> Any:
+        def watched(gradient: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
             eager.append(tf.executing_eagerly())
             return gradient(*arguments, **keywords)
 
-        tf.GradientTape.gradient = watched
-        try:
+        with patching.wrapped(tf.GradientTape, "gradient", watched):
             self.train_step(batch)
-        finally:
-            tf.GradientTape.gradient = gradient
         return any(eager)
 
 

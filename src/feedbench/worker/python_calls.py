@@ -19,11 +19,11 @@ def count_calls(pacer: Pacer, train: Callable[[], object]) -> int:
         if event in ("call", "c_call"):
             next(calls)
 
-    def profiled(call: Callable[[], Any]) -> Any:
+    def profiled(call: Callable[..., Any], *arguments: Any) -> Any:
         before = sys.getprofile()
         sys.setprofile(profile)
         try:
-            return call()
+            return call(*arguments)
         finally:
             sys.setprofile(before)
 

@@ -1,12 +1,12 @@
 """Times the parts of a set-up."""
 
-import contextlib
 import time
-from collections.abc import Iterator
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from importlib.machinery import SourceFileLoader
 from typing import Any
 
-from feedbench.worker import clock
+from feedbench.worker import clock, patching
 from feedbench.worker.resources import ActiveTime
 
 
@@ -27,20 +27,14 @@ class Stopwatch:
         self.seconds = elapsed_s - self._excluded_s
         self.idle_s = max(0.0, min(self.seconds, elapsed_s - self._active.seconds()))
 
-    @contextlib.contextmanager
-    def without_compiling(self) -> Iterator[None]:
+    def without_compiling(self) -> AbstractContextManager[None]:
         """Excludes the time to compile bytecode, which depends on the checkout's cache and not on its code."""
-        compile_source = SourceFileLoader.source_to_code
 
-        def timed(*arguments: Any, **keywords: Any) -> Any:
+        def timed(compile_source: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
             began = time.thread_time()
             try:
                 return compile_source(*arguments, **keywords)
             finally:
                 self._excluded_s += time.thread_time() - began
 
-        SourceFileLoader.source_to_code = timed  # type: ignore[method-assign]
-        try:
-            yield
-        finally:
-            SourceFileLoader.source_to_code = compile_source  # type: ignore[method-assign]
+        return patching.wrapped(SourceFileLoader, "source_to_code", timed)

@@ -12,6 +12,7 @@ import re
 import sys
 import traceback
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from typing import Any
 
@@ -19,7 +20,7 @@ import tensorflow as tf
 
 from feedbench.model.errors import FeedbenchError
 from feedbench.model.stages import Node
-from feedbench.worker import notes
+from feedbench.worker import notes, patching
 
 _READERS = {"tfrecord", "text_line", "fixed_length_record", "csv"}
 _PYTHON_OPS = {"PyFunc", "PyFuncStateless", "EagerPyFunc"}
@@ -87,34 +88,22 @@ def in_python_callback() -> bool:
     return any(frame.f_code.co_filename.endswith("script_ops.py") for stack in stacks for frame, _ in stack)
 
 
-@contextlib.contextmanager
-def around_python_callbacks(wrap: Callable[[Callable[[], Any]], Any]) -> Iterator[None]:
-    """Each Python function that TensorFlow calls from its own threads goes through `wrap`."""
-    registry = type(_private("ops.script_ops", "_py_funcs"))
-    call = registry.__call__
-    registry.__call__ = lambda *arguments: wrap(lambda: call(*arguments))
-    try:
-        yield
-    finally:
-        registry.__call__ = call
+def around_python_callbacks(hook: patching.Hook) -> AbstractContextManager[None]:
+    """Each Python function that TensorFlow calls from its own threads goes through `hook`."""
+    return patching.wrapped(type(_private("ops.script_ops", "_py_funcs")), "__call__", hook)
 
 
-@contextlib.contextmanager
-def _replaced(module: str, name: str, wrap: Callable[[Any], Any]) -> Iterator[None]:
-    original = _private(module, name)
-    owner = importlib.import_module(f"tensorflow.python.{module}")
-    setattr(owner, name, wrap(original))
-    try:
-        yield
-    finally:
-        setattr(owner, name, original)
+def _module_with(module: str, name: str) -> tuple[Any, str]:
+    """The owner and the name of a private function, for `patching`."""
+    _private(module, name)
+    return importlib.import_module(f"tensorflow.python.{module}"), name
 
 
 @contextlib.contextmanager
 def seed_unchanged() -> Iterator[None]:
     """Ignores `set_seed`. Model functions call it, and it clears the kernel cache, which slows the next epoch."""
     ignored: list[int] = []
-    with _replaced("eager.context", "set_global_seed", lambda original: ignored.append):
+    with patching.wrapped(*_module_with("eager.context", "set_global_seed"), lambda _, seed: ignored.append(seed)):
         tf.random.set_seed(0)
         if not ignored:
             raise Moved("how the seed is set")
@@ -184,17 +173,15 @@ def around_tracing(wrap: Callable[[str, Callable[[], Any]], Any]) -> Iterator[No
     """Each trace of a `tf.function` goes through `wrap`, which gets the function's name and the trace to run."""
     checking: list[str] | None = []
 
-    def intercept(trace: Any) -> Any:
-        def traced(*arguments: Any, **keywords: Any) -> Any:
-            name = next((each.name for each in arguments if type(each).__name__ == "TracingOptions"), "")
-            if checking is not None:
-                checking.append(name)
-                return trace(*arguments, **keywords)
-            return wrap(name, lambda: trace(*arguments, **keywords))
+    def traced(trace: Any, *arguments: Any, **keywords: Any) -> Any:
+        name = next((each.name for each in arguments if type(each).__name__ == "TracingOptions"), "")
+        if checking is not None:
+            checking.append(name)
+            return trace(*arguments, **keywords)
+        return wrap(name, lambda: trace(*arguments, **keywords))
 
-        return traced
-
-    with _replaced("eager.polymorphic_function.tracing_compilation", "_create_concrete_function", intercept):
+    tracing = _module_with("eager.polymorphic_function.tracing_compilation", "_create_concrete_function")
+    with patching.wrapped(*tracing, traced):
         tf.function(lambda: None, autograph=False).get_concrete_function()
         if checking != ["<lambda>"]:
             raise Moved("how functions are traced")
@@ -204,15 +191,15 @@ def around_tracing(wrap: Callable[[str, Callable[[], Any]], Any]) -> Iterator[No
 
 def watch_eager_ops(on_constant: Callable[[Any, Any], None], on_op: Callable[..., None]) -> Callable[[], None]:
     """Returns a function that registers `on_op` in the calling thread. `send_known_tensors` checks these hooks."""
-    convert = _private("framework.constant_op", "convert_to_eager_tensor")
+    converting = _module_with("framework.constant_op", "convert_to_eager_tensor")
     add_callback = _private("framework.op_callbacks", "add_op_callback")
     scope_device()
 
-    def convert_and_report(value: Any, *arguments: Any, **keywords: Any) -> Any:
+    def convert_and_report(convert: Any, value: Any, *arguments: Any, **keywords: Any) -> Any:
         on_constant(value, tensor := convert(value, *arguments, **keywords))
         return tensor
 
-    vars(importlib.import_module("tensorflow.python.framework.constant_op"))[convert.__name__] = convert_and_report
+    patching.wrap(*converting, convert_and_report)
     return lambda: add_callback(on_op)
 
 
@@ -243,22 +230,17 @@ def is_stateful_op(name: str) -> bool:
     return definition is not None and definition.is_stateful
 
 
-@contextlib.contextmanager
-def reusing_traces(dataset: Any) -> Iterator[None]:
+def reusing_traces(dataset: Any) -> AbstractContextManager[None]:
     """New stages take the traced functions of `dataset`. Tracing again would read variables that may have changed."""
     traced = _private(dataset, "_functions")()
 
-    def intercept(trace: Any) -> Any:
-        def reuse(function: Any, *arguments: Any, dataset: Any = None, **keywords: Any) -> Any:
-            for each in traced if dataset is not None else ():
-                if _private(each, "_func") is function and _private(each, "_input_structure") == dataset.element_spec:
-                    return each
-            return trace(function, *arguments, dataset=dataset, **keywords)
+    def reuse(trace: Any, function: Any, *arguments: Any, dataset: Any = None, **keywords: Any) -> Any:
+        for each in traced if dataset is not None else ():
+            if _private(each, "_func") is function and _private(each, "_input_structure") == dataset.element_spec:
+                return each
+        return trace(function, *arguments, dataset=dataset, **keywords)
 
-        return reuse
-
-    with _replaced("data.ops.structured_function", "StructuredFunctionWrapper", intercept):
-        yield
+    return patching.wrapped(*_module_with("data.ops.structured_function", "StructuredFunctionWrapper"), reuse)
 
 
 def graph_arguments(graph: Any) -> list[Any]:

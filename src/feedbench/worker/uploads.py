@@ -11,7 +11,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from feedbench.worker import tf_compat
+from feedbench.worker import patching, tf_compat
 
 
 class Uploads:
@@ -19,23 +19,20 @@ class Uploads:
         self.total_bytes = 0
         self._kept: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
         for name in ("from_tensor_slices", "from_tensors"):
-            setattr(tf.data.Dataset, name, staticmethod(self._watched(getattr(tf.data.Dataset, name))))
+            patching.wrap(tf.data.Dataset, name, self._watched)
 
     @property
     def kept_bytes(self) -> int:
         """The bytes that belong to datasets that still exist."""
         return sum(self._kept.values())
 
-    def _watched(self, make: Callable[..., Any]) -> Callable[..., Any]:
-        def watched(tensors: Any, name: str | None = None) -> Any:
-            dataset = make(tensors, name)
-            with contextlib.suppress(tf_compat.Moved):
-                if tf.executing_eagerly():
-                    self._kept[dataset] = size = _bytes_on_gpu(tensors, on_host="CPU" in tf_compat.scope_device())
-                    self.total_bytes += size
-            return dataset
-
-        return tf.autograph.experimental.do_not_convert(watched)
+    def _watched(self, make: Callable[..., Any], tensors: Any, name: str | None = None) -> Any:
+        dataset = make(tensors, name)
+        with contextlib.suppress(tf_compat.Moved):
+            if tf.executing_eagerly():
+                self._kept[dataset] = size = _bytes_on_gpu(tensors, on_host="CPU" in tf_compat.scope_device())
+                self.total_bytes += size
+        return dataset
 
 
 @functools.cache

@@ -19,7 +19,7 @@ from feedbench.model.pipeline import ARRAY_NAMES, KERAS_LOOPS
 from feedbench.model.rewrites import RESIDENT_FILE
 from feedbench.model.whole_run import Received, Switch, Use, WholeRun
 from feedbench.process.protocol import WholeRunJob
-from feedbench.worker import callbacks, file_cache, user_code
+from feedbench.worker import callbacks, file_cache, patching, user_code
 from feedbench.worker.loaded_pipeline import enter
 from feedbench.worker.rewriting.facts import varying_stages
 from feedbench.worker.rewriting.received import received
@@ -64,23 +64,24 @@ class WholeRunner(WholeRunJob):
         )
 
     def _watch(self) -> None:
-        set_seed, cache = tf.random.set_seed, tf.data.Dataset.cache
-        tf.random.set_seed = lambda seed: set_seed((seed or 0) + self.chance)
+        patching.wrap(tf.random, "set_seed", lambda set_seed, seed: set_seed((seed or 0) + self.chance))
         tf.keras.utils.set_random_seed(1)
 
-        def counted_cache(dataset: Any, *arguments: Any, **keywords: Any) -> Any:
+        def counted_cache(cache: Callable[..., Any], dataset: Any, *arguments: Any, **keywords: Any) -> Any:
             self._caches += not self._is_inside
             if not self._is_inside and tf.executing_eagerly():
                 self._frozen_stages += varying_stages(dataset)
             return cache(dataset, *arguments, **keywords)
 
-        tf.data.Dataset.cache = tf.autograph.experimental.do_not_convert(counted_cache)
+        patching.wrap(tf.data.Dataset, "cache", counted_cache)
         for loop in KERAS_LOOPS:
-            _replace(tf.keras.Model, loop, functools.partial(self._keras_call, loop))
+            patching.wrap(tf.keras.Model, loop, functools.partial(self._keras_call, loop))
         for file in (Path(path) for path in self.pipeline.patched if Path(path).name == RESIDENT_FILE):
-            _replace(importlib.import_module(file.stem), "fit_on_device", functools.partial(self._keras_call, "fit"))
+            patching.wrap(
+                importlib.import_module(file.stem), "fit_on_device", functools.partial(self._keras_call, "fit")
+            )
         for name in ("__iter__", "as_numpy_iterator"):
-            _replace(tf.data.Dataset, name, self._iteration)
+            patching.wrap(tf.data.Dataset, name, self._iteration)
 
     @contextlib.contextmanager
     def _inside(self) -> Iterator[None]:
@@ -164,13 +165,6 @@ class WholeRunner(WholeRunJob):
                     given[limit] = self.steps
                     given["batch_size"] = given.get("batch_size") or (batch_size if _rows(data) else None)
         return given
-
-
-def _replace(owner: object, name: str, hook: Callable[..., Any]) -> None:
-    original = getattr(owner, name)
-    setattr(
-        owner, name, functools.wraps(original)(lambda *arguments, **keywords: hook(original, *arguments, **keywords))
-    )
 
 
 def _iterations(model: Any) -> int:

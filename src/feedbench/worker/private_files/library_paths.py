@@ -10,9 +10,9 @@ from typing import Any
 
 import tensorflow as tf
 
-from feedbench.worker import tf_compat
+from feedbench.worker import patching, tf_compat
 from feedbench.worker.private_files.paths import PrivatePaths
-from feedbench.worker.private_files.translation import Translate, replace_everywhere, translated, with_paths
+from feedbench.worker.private_files.translation import Translate, translate_paths, translated
 
 _SQLITE_NAME = re.compile(r"(?P<scheme>file:(?://(?=/))?)?(?P<file>(?(scheme)[^?]*|.*))(?P<options>.*)", re.DOTALL)
 
@@ -45,6 +45,8 @@ def install(private_paths: PrivatePaths) -> None:
         (tf.summary, "create_file_writer", 0, "logdir", write),
         (tf.profiler.experimental, "start", 0, "logdir", write),
         (tf.data.Dataset, "save", 1, "path", write),
+        (tf.data.Dataset, "load", 0, "path", read_all),
+        (tf.data.Dataset, "list_files", 0, "file_pattern", read_all),
         (tf.io.TFRecordWriter, "__init__", 1, "path", write),
         (tf.io, "write_file", 0, "filename", write),
         (tf.io, "read_file", 0, "filename", read_all),
@@ -52,12 +54,7 @@ def install(private_paths: PrivatePaths) -> None:
     ]
     for owner, name, place, keyword, convert in table:
         if hasattr(owner, name):
-            wrapped = with_paths(getattr(owner, name), {(place, keyword): convert})
-            (setattr if isinstance(owner, type) else replace_everywhere)(owner, name, wrapped)
-    for name, keyword in (("list_files", "file_pattern"), ("load", "path")):
-        setattr(
-            tf.data.Dataset, name, staticmethod(with_paths(getattr(tf.data.Dataset, name), {(0, keyword): read_all}))
-        )
+            translate_paths(owner, name, {(place, keyword): convert}, everywhere=not isinstance(owner, type))
     try:
         _install_gfile(private_paths)
     except tf_compat.Moved as moved:
@@ -91,13 +88,13 @@ def _install_gfile(private_paths: PrivatePaths) -> None:
     }
     functions = tf_compat.file_functions(tuple(table))
     if private_paths.root:
-        functions.DeleteRecursively = _delete_without_following
+        patching.wrap(functions, "DeleteRecursively", _delete_without_following)
     for name, translations in table.items():
         places = {(place, ""): functools.partial(translated, translate=each) for place, each in enumerate(translations)}
-        setattr(functions, name, with_paths(getattr(functions, name), dict(places.items())))
+        translate_paths(functions, name, dict(places.items()))
 
 
-def _delete_without_following(path: bytes) -> None:
+def _delete_without_following(original: Any, path: bytes) -> None:
     """TensorFlow's own function would follow a mirror's links, and copy all that it then deletes."""
     try:
         shutil.rmtree(path) if os.path.isdir(path) and not os.path.islink(path) else os.remove(path)
@@ -109,24 +106,16 @@ def install_databases(private_paths: PrivatePaths) -> None:
     with contextlib.suppress(ImportError):
         import h5py
 
-        open_hdf5 = h5py.File.__init__
+        def open_private(open_hdf5: Any, file: Any, name: Any, mode: str = "r", *options: Any, **more: Any) -> None:
+            translate = private_paths.to_read if mode == "r" else private_paths.to_change
+            open_hdf5(file, translated(name, translate), mode, *options, **more)
 
-        @functools.wraps(open_hdf5)
-        def open_private_hdf5(file: Any, name: Any, mode: str = "r", *options: Any, **more: Any) -> None:
-            open_hdf5(
-                file,
-                translated(name, private_paths.to_read if mode == "r" else private_paths.to_change),
-                mode,
-                *options,
-                **more,
-            )
-
-        h5py.File.__init__ = open_private_hdf5
+        patching.wrap(h5py.File, "__init__", open_private)
     with contextlib.suppress(ImportError):
         import sqlite3
 
         convert = functools.partial(translated, translate=functools.partial(_to_connect, private_paths))
-        replace_everywhere(sqlite3, "connect", with_paths(sqlite3.connect, {(0, "database"): convert}))
+        translate_paths(sqlite3, "connect", {(0, "database"): convert}, everywhere=True)
 
 
 def _to_connect(private_paths: PrivatePaths, name: str) -> str:

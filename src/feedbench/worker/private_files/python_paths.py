@@ -1,7 +1,6 @@
 """Leads the absolute paths of Python's standard library into the mirror, and hides the mirror's links from it."""
 
 import contextlib
-import functools
 import importlib
 import io
 import os
@@ -9,10 +8,11 @@ import pathlib
 import shutil
 import stat
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 from feedbench.isolation.mirror_state import real_entry, real_name
+from feedbench.worker import patching
 from feedbench.worker.private_files.paths import MirroredPaths
 from feedbench.worker.private_files.translation import Translate, translated
 
@@ -32,7 +32,7 @@ def install(paths: MirroredPaths) -> None:
     }
     _hide_links(paths)
     for name, translations in table.items():
-        setattr(os, name, _with_paths(getattr(os, name), translations))
+        patching.wrap(os, name, _with_paths(translations))
     _replace_opening(paths)
     _replace_importing(paths)
     _replace_tree_removal(paths)
@@ -42,11 +42,10 @@ def install(paths: MirroredPaths) -> None:
         accessor.open = staticmethod(io.open)
 
 
-def _with_paths(function: Any, translations: tuple[Translate | None, ...]) -> Callable[..., Any]:
+def _with_paths(translations: tuple[Translate | None, ...]) -> patching.Hook:
     names = ("path",) if len(translations) == 1 else ("src", "dst")
 
-    @functools.wraps(function)
-    def call(*arguments: Any, **keywords: Any) -> Any:
+    def call(function: Any, /, *arguments: Any, **keywords: Any) -> Any:
         given = [*arguments, *(keywords.pop(name) for name in names[len(arguments) :] if name in keywords)]
         for place, (name, translate) in enumerate(zip(names[: len(given)], translations, strict=False)):
             if translate:
@@ -55,56 +54,51 @@ def _with_paths(function: Any, translations: tuple[Translate | None, ...]) -> Ca
                 )
         return function(*given, **keywords)
 
-    call.__module__ = "os"  # Where `pickle` looks for it.
     return call
 
 
 def _replace_opening(paths: MirroredPaths) -> None:
-    open_file, open_descriptor = io.open, os.open
-
-    @functools.wraps(open_file)
-    def open_private_file(file: Any, mode: str = "r", *options: Any, **more: Any) -> Any:
+    def open_private_file(open_file: Any, file: Any, mode: str = "r", *options: Any, **more: Any) -> Any:
         translate = paths.to_change if mode.strip("rbt") else paths.to_read
         return open_file(translated(file, translate), mode, *options, **more)
 
-    @functools.wraps(open_descriptor)
-    def open_private_descriptor(path: Any, flags: int, mode: int = 0o777, *, dir_fd: int | None = None) -> int:
+    def open_private_descriptor(
+        open_descriptor: Any, path: Any, flags: int, mode: int = 0o777, *, dir_fd: int | None = None
+    ) -> int:
         translate = paths.to_change if flags & _CHANGING else paths.to_read
         return open_descriptor(translated(path, translate, dir_fd), flags, mode, dir_fd=dir_fd)
 
+    original = io.open
+    patching.wrap(io, "open", open_private_file)
+    patching.wrap(os, "open", open_private_descriptor)
     # Modules such as tarfile keep the function under a name of their own, and NumPy keeps it in a table.
     modules = (getattr(module, "__dict__", {}) for name, module in list(sys.modules.items()) if name != "_io")
     of_numpy = importlib.import_module("numpy.lib._datasource")._file_openers._file_openers
     for names in (*modules, of_numpy):
-        for name in [name for name, value in names.items() if value is open_file]:
-            names[name] = open_private_file
-    os.open = open_private_descriptor
+        for name in [name for name, value in names.items() if value is original]:
+            names[name] = io.open
 
 
 def _replace_importing(paths: MirroredPaths) -> None:
     """The import system has its own references to the functions of `os`."""
     system: Any = sys.modules["importlib._bootstrap_external"]
-    read = system.FileLoader.get_data
-    system._os, system.FileLoader.get_data = os, lambda loader, path: read(loader, translated(path, paths.to_read))
+    system._os = os
+    patching.wrap(
+        system.FileLoader, "get_data", lambda read, loader, path: read(loader, translated(path, paths.to_read))
+    )
 
 
 def show_real_working_folder() -> None:
-    working_folder = os.getcwd
-
-    @functools.wraps(working_folder)
-    def real_working_folder() -> str:
+    def real_working_folder(working_folder: Any) -> str:
         """A process that multiprocessing or joblib spawns must start in the mirror too."""
-        is_for_a_child = sys._getframe(1).f_code.co_name == "get_preparation_data"
+        is_for_a_child = sys._getframe(2).f_code.co_name == "get_preparation_data"
         return working_folder() if is_for_a_child else real_name(working_folder())
 
-    os.getcwd = real_working_folder
+    patching.wrap(os, "getcwd", real_working_folder)
 
 
 def _replace_tree_removal(paths: MirroredPaths) -> None:
-    remove_tree = shutil.rmtree
-
-    @functools.wraps(remove_tree)
-    def remove_private_tree(path: Any, *options: Any, **more: Any) -> None:
+    def remove_private_tree(remove_tree: Any, path: Any, *options: Any, **more: Any) -> None:
         """A folder that is still a link goes at once, however large it is."""
         if more.get("dir_fd") is None:
             path = paths.to_change(os.fsdecode(path))
@@ -115,15 +109,13 @@ def _replace_tree_removal(paths: MirroredPaths) -> None:
                 return
         remove_tree(path, *options, **more)
 
-    shutil.rmtree = remove_private_tree  # type: ignore[assignment]
+    patching.wrap(shutil, "rmtree", remove_private_tree)
 
 
 def _hide_links(paths: MirroredPaths) -> None:
     """`os.walk`, `Path.rglob` and `tarfile` do not enter links, and would miss data."""
-    scan, status_of = os.scandir, os.stat
 
-    @functools.wraps(scan)
-    def scan_without_links(path: Any = ".") -> Any:
+    def scan_without_links(scan: Any, path: Any = ".") -> Any:
         if not isinstance(path, str | os.PathLike):
             return scan(path)
         private = translated(path, paths.to_read)
@@ -131,17 +123,16 @@ def _hide_links(paths: MirroredPaths) -> None:
             moved = private is not path
             return _Entries([_Entry(entry, path) if moved or entry.is_symlink() else entry for entry in entries])
 
-    @functools.wraps(_lstat)
-    def link_status(path: Any, *, dir_fd: int | None = None) -> os.stat_result:
-        status = _lstat(path, dir_fd=dir_fd)
+    def link_status(lstat: Any, path: Any, *, dir_fd: int | None = None) -> os.stat_result:
+        status = lstat(path, dir_fd=dir_fd)
         real = stat.S_ISLNK(status.st_mode) and dir_fd is None and real_entry(os.fsdecode(path))
-        return _lstat(real) if real else status
+        return lstat(real) if real else status
 
-    @functools.wraps(status_of)
-    def status(path: Any, *, dir_fd: int | None = None, follow_symlinks: bool = True) -> os.stat_result:
-        return status_of(path, dir_fd=dir_fd) if follow_symlinks else link_status(path, dir_fd=dir_fd)
+    def status(status_of: Any, path: Any, *, dir_fd: int | None = None, follow_symlinks: bool = True) -> os.stat_result:
+        return status_of(path, dir_fd=dir_fd) if follow_symlinks else link_status(_lstat, path, dir_fd=dir_fd)
 
-    os.scandir, os.lstat, os.stat = scan_without_links, link_status, status
+    for name, hook in {"scandir": scan_without_links, "lstat": link_status, "stat": status}.items():
+        patching.wrap(os, name, hook)  # type: ignore[arg-type]
 
 
 class _Entries(contextlib.AbstractContextManager["_Entries"]):

@@ -1,10 +1,10 @@
 """Wraps functions so that their path arguments are translated."""
 
-import functools
 import os
-import sys
 from collections.abc import Callable, Mapping
 from typing import Any
+
+from feedbench.worker import patching
 
 Translate = Callable[[str], str]
 Parameter = tuple[int, str]
@@ -23,26 +23,18 @@ def translated(path: Any, translate: Translate, folder_descriptor: int | None = 
     return path if new == text else os.fsencode(new) if isinstance(path, bytes) else new
 
 
-def with_paths(function: Callable[..., Any], paths: Mapping[Parameter, Callable[[Any], Any]]) -> Any:
-    """`paths` gives the conversion of each argument that holds a path."""
+def translate_paths(
+    owner: Any, name: str, paths: Mapping[Parameter, Callable[[Any], Any]], everywhere: bool = False
+) -> None:
+    """`paths` gives the conversion of each argument of `owner.name` that holds a path."""
 
-    @functools.wraps(function)
-    def call(*arguments: Any, **keywords: Any) -> Any:
+    def call(function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
         given = list(arguments)
-        for (place, name), convert in paths.items():
+        for (place, keyword), convert in paths.items():
             if place < len(given):
                 given[place] = convert(given[place])
-            elif name in keywords:
-                keywords[name] = convert(keywords[name])
+            elif keyword in keywords:
+                keywords[keyword] = convert(keywords[keyword])
         return function(*given, **keywords)
 
-    return call
-
-
-def replace_everywhere(owner: Any, name: str, replacement: Any) -> None:
-    """A function may be exported by several modules."""
-    original = getattr(owner, name)
-    setattr(owner, name, replacement)
-    for module_name, module in list(sys.modules.items()):
-        if module_name != "posix" and getattr(module, "__dict__", {}).get(name) is original:
-            setattr(module, name, replacement)
+    patching.wrap(owner, name, call, everywhere)

@@ -1,7 +1,6 @@
 """What the function of a stage does besides computing its result from its argument."""
 
 import contextlib
-import functools
 import gc
 import random
 import re
@@ -12,7 +11,7 @@ import numpy as np
 import tensorflow as tf
 
 from feedbench.model.stages import Effect, strongest
-from feedbench.worker import tf_compat
+from feedbench.worker import patching, tf_compat
 from feedbench.worker.fingerprints import hash_of, leaves_of
 
 _HARMLESS = re.compile(
@@ -96,8 +95,7 @@ def _seeds_set() -> Iterator[list[str]]:
 
     with contextlib.ExitStack() as restoring:
         for module, name in ((random, "seed"), (random, "setstate"), (np.random, "seed"), (np.random, "set_state")):
-            restoring.callback(setattr, module, name, original := getattr(module, name))
-            setattr(module, name, functools.partial(noting, original))
+            restoring.enter_context(patching.wrapped(module, name, noting))
         yield calls
 
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from feedbench.isolation.mirror_state import real_name
+from feedbench.worker import patching
 
 _texts: dict[str, bytes] = {}
 
@@ -17,13 +18,12 @@ _texts: dict[str, bytes] = {}
 def use(texts: Mapping[str, str]) -> None:
     """`texts` holds the new bytes of each file by its path, as UTF-8 with surrogate escapes."""
     _texts.update({path: text.encode("utf-8", "surrogateescape") for path, text in texts.items()})
-    get_code, update_cache = SourceFileLoader.get_code, linecache.updatecache
 
-    def patched_code(loader: Any, name: str) -> Any:
+    def patched_code(get_code: Any, loader: Any, name: str) -> Any:
         text = _texts.get(real_name(loader.path))
         return get_code(loader, name) if text is None else loader.source_to_code(text, loader.path)
 
-    def patched_lines(file: str, *more: Any) -> list[str]:
+    def patched_lines(update_cache: Any, file: str, *more: Any) -> list[str]:
         """AutoGraph and tracebacks read the source through this."""
         if (text := _texts.get(real_name(file))) is None:
             return update_cache(file, *more)
@@ -31,8 +31,8 @@ def use(texts: Mapping[str, str]) -> None:
         return lines
 
     sys.meta_path.append(_NewFiles())
-    SourceFileLoader.get_code = patched_code  # type: ignore[method-assign, assignment]
-    linecache.updatecache = patched_lines  # type: ignore[assignment]
+    patching.wrap(SourceFileLoader, "get_code", patched_code)
+    patching.wrap(linecache, "updatecache", patched_lines)
 
 
 class _NewFiles:

@@ -1,13 +1,13 @@
 """Builds a recipe over the first elements of the data, so that trying it takes the same time for any epoch."""
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
 
 from feedbench.model.rewrites import Recipe, Step
-from feedbench.worker import file_cache, tf_compat
+from feedbench.worker import file_cache, patching, tf_compat
 from feedbench.worker.rewriting.replay import ONLY_IN_TRAINING, RecordedChain, names_in
 
 
@@ -23,28 +23,18 @@ def sample_of(chain: RecordedChain, recipe: Recipe, source: Any, elements: int, 
 
     names = names_in(recipe.helpers)
     file_cache.reset()
-    with _as_one_pass(shuffled):
+    # The methods are replaced, since the function of an `apply` may call them too.
+    with (
+        patching.wrapped(tf.data.Dataset, "repeat", _finite_repeat),
+        contextlib.nullcontext() if shuffled else patching.wrapped(tf.data.Dataset, "shuffle", _no_shuffle),
+    ):
         head = chain.extend(source, filter(takes_part, recipe.steps[: chain.head]), names)
         return chain.extend(head.take(elements), filter(takes_part, recipe.steps[chain.head :]), names)
 
 
-@contextlib.contextmanager
-def _as_one_pass(shuffled: bool) -> Iterator[None]:
-    """Replaces the methods, since the function of an `apply` may call them too."""
-    repeat, shuffle = tf.data.Dataset.repeat, tf.data.Dataset.shuffle
+def _finite_repeat(repeat: Callable[..., Any], dataset: Any, count: Any = None, name: str | None = None) -> Any:
+    return dataset if count is None or tf.get_static_value(count) not in (0, 1, 2) else repeat(dataset, count)
 
-    def finite_repeat(dataset: Any, count: Any = None, name: str | None = None) -> Any:
-        return dataset if count is None or tf.get_static_value(count) not in (0, 1, 2) else repeat(dataset, count)
 
-    def no_shuffle(dataset: Any, *_: Any, **__: Any) -> Any:
-        return dataset
-
-    def install(new_repeat: Callable[..., Any], new_shuffle: Callable[..., Any]) -> None:
-        tf.data.Dataset.repeat, tf.data.Dataset.shuffle = new_repeat, new_shuffle
-
-    as_it_is = tf.autograph.experimental.do_not_convert
-    install(as_it_is(finite_repeat), shuffle if shuffled else as_it_is(no_shuffle))
-    try:
-        yield
-    finally:
-        install(repeat, shuffle)
+def _no_shuffle(shuffle: Callable[..., Any], dataset: Any, *_: Any, **__: Any) -> Any:
+    return dataset

@@ -60,7 +60,7 @@ class LoadedScript(LoadedPipeline):
 
     def source(self) -> Input:
         file_cache.reset()
-        put_back = self.caches.watch()
+        self.caches.watch()
         try:
             if self._keras_call:
                 value = self.rewritten(self._renewed(self._keras_call.value))
@@ -80,7 +80,7 @@ class LoadedScript(LoadedPipeline):
             kind = _SizedLoopBatches if self.own_loop.pass_steps else _LoopBatches
             return Input(kind(self.own_loop, self), self.pipeline)
         finally:
-            put_back()
+            self.caches.stop_watching()
 
     def model(self, device: str, unused: bool = False) -> Any:
         model = self._keras_call.model if self._keras_call else super().model(device)

@@ -16,7 +16,7 @@ from pathlib import Path
 
 from feedbench.model.errors import FeedbenchError
 from feedbench.model.pipeline import Pipeline, Script
-from feedbench.worker import isolated
+from feedbench.worker import isolated, patching
 from feedbench.worker.rewriting import patched_files
 from feedbench.worker.scripts import notebook
 from feedbench.worker.targets import packages_of
@@ -63,7 +63,7 @@ class MainModule:
         self._boot_module, sys.modules["__main__"] = sys.modules["__main__"], module
         os.environ["MPLBACKEND"] = "Agg"
         # Only the main thread may set a handler, and a handler that saves a checkpoint must not run.
-        signal.signal = lambda number, handler: signal.getsignal(number)  # type: ignore[assignment]
+        patching.wrap(signal, "signal", lambda _, number, handler: signal.getsignal(number))
         return module
 
     def _parts(self) -> list[tuple[str, str | bytes]]:
@@ -96,5 +96,8 @@ def _show_to_children(file: Path, source: bytes) -> None:
             file.write_bytes(source)
             return
     (copy := Path(tempfile.mkdtemp(), file.name)).write_bytes(source)
-    preparation = multiprocessing.spawn.get_preparation_data
-    multiprocessing.spawn.get_preparation_data = lambda name: {**preparation(name), "init_main_from_path": str(copy)}
+    patching.wrap(
+        multiprocessing.spawn,
+        "get_preparation_data",
+        lambda prepare, name: prepare(name) | {"init_main_from_path": str(copy)},
+    )

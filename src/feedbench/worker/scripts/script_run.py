@@ -21,7 +21,7 @@ import tensorflow as tf
 from feedbench.model.errors import FeedbenchError, ScriptExited
 from feedbench.model.pipeline import Pipeline, Script
 from feedbench.model.script_calls import ScriptCalls
-from feedbench.worker import notes, tf_compat, user_code
+from feedbench.worker import notes, patching, tf_compat, user_code
 from feedbench.worker.devices import Devices
 from feedbench.worker.scripts.finder import Call, Finder
 from feedbench.worker.scripts.main_module import MainModule
@@ -112,10 +112,11 @@ class ScriptRun:
         if not self.devices.logical:
             yield
             return
-        mirrored, names = tf.distribute.MirroredStrategy.__init__, list(self.devices.names)
-        tf.distribute.MirroredStrategy.__init__ = lambda strategy, devices=None, *more, **keywords: mirrored(
-            strategy, devices or names, *more, **keywords
-        )
+
+        def mirrored(initialise: Any, strategy: Any, devices: Any = None, *more: Any, **keywords: Any) -> None:
+            initialise(strategy, devices or list(self.devices.names), *more, **keywords)
+
+        patching.wrap(tf.distribute.MirroredStrategy, "__init__", mirrored)
         with self.devices.default_for_variables():
             yield
 

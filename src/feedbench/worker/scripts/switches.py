@@ -6,19 +6,19 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from feedbench.model.whole_run import Switch
+from feedbench.worker import patching
 
 
 def record_options(switches: list[Switch]) -> None:
     """From now on, each parser adds the switches that its arguments have not set."""
-    parse = argparse.ArgumentParser.parse_known_args
 
-    def parsing(parser: argparse.ArgumentParser, *arguments: Any, **keywords: Any) -> Any:
+    def parsing(parse: Any, parser: argparse.ArgumentParser, *arguments: Any, **keywords: Any) -> Any:
         values, rest = parse(parser, *arguments, **keywords)
         actions = parser._actions  # argparse has no public way to list them.
         switches.extend(Switch(words) for action in actions for words in _other_values(action, vars(values)))
         return values, rest
 
-    argparse.ArgumentParser.parse_known_args = parsing  # type: ignore[method-assign, assignment]
+    patching.wrap(argparse.ArgumentParser, "parse_known_args", parsing)
 
 
 def _other_values(action: argparse.Action, values: dict[str, Any]) -> Iterator[tuple[str, ...]]:
