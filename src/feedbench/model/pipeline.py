@@ -84,6 +84,10 @@ class Pipeline:
         return self.is_scripts_call and self.loop == "step"
 
     @property
+    def trains_with_keras(self) -> bool:
+        return bool(self.model) and self.loop in KERAS_LOOPS
+
+    @property
     def emulates_fit(self) -> bool:
         """Whether the `step` loop replaces a Keras loop, because there is no model."""
         return bool(self.step_time_s) or (not self.model and self.loop in KERAS_LOOPS)

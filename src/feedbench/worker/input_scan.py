@@ -3,21 +3,19 @@
 import contextlib
 import functools
 import time
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from feedbench.model.errors import FeedbenchError
-from feedbench.model.pipeline import KERAS_LOOPS
 from feedbench.model.stages import Node, kinds_after
 from feedbench.process.protocol import CachePlan, Found, InputPass, InputScanJob
 from feedbench.worker import notes, tf_compat
+from feedbench.worker.bounded_read import BoundedRead
 from feedbench.worker.dataset_graph import DatasetGraph
-from feedbench.worker.devices import HOST
 from feedbench.worker.images import IMAGES, grid_png
-from feedbench.worker.inputs import EMPTY, Input, as_tensors, save_batch
+from feedbench.worker.inputs import EMPTY, Input, save_batch
 from feedbench.worker.loading import load
 from feedbench.worker.scripts.loaded_script import LoadedScript
 from feedbench.worker.sequences import has_workers
@@ -29,10 +27,6 @@ ENDLESS_AFTER_S = 2.0
 _PROJECTION_S, _PROJECTION_BATCHES = 0.5, 30
 """Together they are enough to tell that an epoch is far too long, and how much its batches vary."""
 _FAR_TOO_LONG = 2.0
-
-
-class Stop(Exception):
-    """Raised by a visitor that has seen enough."""
 
 
 class InputScanner(InputScanJob):
@@ -119,6 +113,7 @@ class InputScanner(InputScanJob):
 
     def image_grid(self) -> str:
         images: list[Any] = []
+        reading = BoundedRead(np.inf)
 
         def visit(batch: Any) -> None:
             leaf = np.asarray(tf.nest.flatten(batch)[0])
@@ -126,9 +121,9 @@ class InputScanner(InputScanJob):
                 raise FeedbenchError(f"a batch of shape {leaf.shape} holds no images, so there is no grid to draw.")
             images.extend(leaf)
             if len(images) >= IMAGES:
-                raise Stop
+                reading.stop()
 
-        visit_batches(self._source, "", visit)
+        reading.visit(self._source, visit)
         return grid_png(images[:IMAGES])
 
     @functools.cached_property
@@ -141,63 +136,27 @@ class InputScanner(InputScanJob):
         """Returns the batches read, whether the input ended, and when the first batch came."""
         steps, length = self.pipeline.steps, self._source.length()
         wanted = steps or length or 0
-        count, first_at, deadline = 0, 0.0, np.inf
+        reading, first_at = BoundedRead(np.inf), 0.0
 
         def visit(batch: Any) -> None:
-            nonlocal count, first_at, deadline
-            count, now = count + 1, time.monotonic()
-            if count == 1:
-                first_at, deadline = now, now + longest_s
-            if tally.steps != steps:
-                tally.add(batch)
-                enough = now - first_at > _PROJECTION_S and count >= _PROJECTION_BATCHES
-                if tally.steps == steps:
-                    deadline = now + ENDLESS_AFTER_S if searching else 0.0
-                elif enough and (now - first_at) / count * wanted > _FAR_TOO_LONG * longest_s:
-                    raise Stop
-            if now > deadline:
-                raise Stop
+            nonlocal first_at
+            now = time.monotonic()
+            if not reading.count:
+                first_at = now
+                reading.allow(longest_s)
+            if tally.steps == steps:
+                return
+            tally.add(batch)
+            enough = now - first_at > _PROJECTION_S and tally.steps >= _PROJECTION_BATCHES
+            if tally.steps == steps and searching:
+                reading.allow(ENDLESS_AFTER_S)
+            elif tally.steps == steps or (
+                enough and (now - first_at) / tally.steps * wanted > _FAR_TOO_LONG * longest_s
+            ):
+                reading.stop()
 
-        ended = visit_batches(self._source, self.pipeline.loop if self.pipeline.model else "", visit)
-        return count, ended, first_at
-
-
-def visit_batches(source: Input, loop: str, visit: Callable[[Any], None]) -> bool:
-    """Calls `visit` on each batch, as the loop's step would receive it. Returns False if `visit` raised Stop."""
-    try:
-        if source.kind == "in-graph":
-            source.value.for_each_batch(visit)
-        elif loop in KERAS_LOOPS and source.kind == "arrays":
-            _through_fit(source, visit)
-        else:
-            # Python unpacks a ragged batch on the default device, which would look like a device prefetch.
-            with tf.device(HOST) if _is_ragged_on_host(source) else contextlib.nullcontext():
-                for batch in source.batches():
-                    visit(as_tensors(batch))
-    except Stop:
-        return False
-    return True
-
-
-def _is_ragged_on_host(source: Input) -> bool:
-    specs = tf.nest.flatten(source.value.element_spec) if source.kind == "dataset" else []
-    if not any(isinstance(spec, tf.RaggedTensorSpec) for spec in specs):
-        return False
-    last_stages = (source.value, *tf_compat.inputs_of(source.value))
-    return not any("CopyToDevice" in type(stage).__name__ for stage in last_stages)
-
-
-def _through_fit(source: Input, visit: Callable[[Any], None]) -> None:
-    """Keras slices arrays in a pipeline of its own, which may narrow them and move them to the host."""
-
-    class Recorder(tf.keras.Model):
-        def train_step(self, batch: Any) -> dict[str, float]:
-            visit(batch)
-            return {"loss": 0.0}
-
-    recorder = Recorder()
-    recorder.compile(optimizer="sgd", run_eagerly=True)
-    recorder.fit(**source.fit_arguments(), verbose=0)
+        reading.visit(self._source, visit, self.pipeline.trains_with_keras)
+        return reading.count, reading.ended, first_at
 
 
 def _too_short(count: int, steps: int | None, again: bool) -> str:

@@ -35,7 +35,6 @@ from feedbench.worker.dataset_graph import DatasetGraph
 from feedbench.worker.empty_epochs import empty_epochs
 from feedbench.worker.fingerprints import Fingerprints
 from feedbench.worker.generators import Restartable
-from feedbench.worker.input_scan import Stop, visit_batches
 from feedbench.worker.inputs import load_batch
 from feedbench.worker.instrumented_model import InstrumentedModel, as_model
 from feedbench.worker.loading import load, training_of
@@ -112,15 +111,17 @@ class Inspect(InspectionJob):
         if batch_s and batch_s > _FAST_BATCH_S:
             return batch_s
         began = clock.now()
-        count, ended = self._read(0, seconds, steps)
-        first_s = (clock.now() - began) / count
+        first = self._read(0, BoundedRead(seconds, steps))
+        first_s = (clock.now() - began) / first.count
         copies = self._is_dataset and any(node.kind == "copy_to_device" for node in self._graph.nodes)
         in_graph = self._is_dataset and not copies and first_s < _FAST_BATCH_S
-        read = _in_graph(self._source.value if ended else self._source.value.take(count)) if in_graph else None
+        read = (
+            _in_graph(self._source.value if first.ended else self._source.value.take(first.count)) if in_graph else None
+        )
         times = [] if read else [first_s]
         while not times or (len(times) < _TIMED_PASSES and time.monotonic() < until):
             began = clock.now()
-            count = read() if read else self._read(0, seconds, steps)[0]
+            count = read() if read else self._read(0, BoundedRead(seconds, steps)).count
             times.append((clock.now() - began) / count)
         return min(median(times), batch_s) if batch_s else median(times)
 
@@ -129,7 +130,7 @@ class Inspect(InspectionJob):
         index, steps = (self._graph.one_pass(), None) if one_pass else (0, self.pipeline.steps)
         if one_pass or not endless or not self._is_dataset:
             with tf.profiler.experimental.Profile(folder, options):
-                self._read(index, seconds, steps)
+                self._read(index, BoundedRead(seconds, steps))
             return
         batches = iter(self._source.value)
         next(batches)
@@ -210,7 +211,7 @@ class Inspect(InspectionJob):
             least_bytes += 4 * sum(map(size_of, tf.nest.flatten(self._layout(0.0, 1).first)))
 
         def read() -> None:
-            self._read(self._one_pass, seconds if whole else 0.0)
+            self._read(self._one_pass, BoundedRead(seconds if whole else 0.0))
 
         def rebuild() -> None:
             del self._source
@@ -250,38 +251,25 @@ class Inspect(InspectionJob):
     def _one_pass(self) -> int:
         return self._graph.one_pass() if self._is_dataset else 0
 
-    def _read(
-        self, index: int, seconds: float, limit: int | None = None, visit: Callable[[Any], bool] | None = None
-    ) -> tuple[int, bool]:
-        """Reads one stage until `visit` returns true or a limit is reached. Returns the count and whether it ended."""
-        reading = BoundedRead(seconds, limit)
-
-        def counted(element: Any) -> None:
-            is_enough = visit and visit(element)
-            if reading.is_last() or is_enough:
-                raise Stop
-
+    def _read(self, index: int, reading: BoundedRead, visit: Callable[[Any], object] = id) -> BoundedRead:
+        """Reads one stage of a dataset, or the batches of other input."""
         if not self._is_dataset:
-            ended = visit_batches(self._source, "", counted)
-            return reading.count, ended
-        try:
-            for element in self._graph.datasets[index] if index else self._source.value:
-                counted(element)
-        except Stop:
-            return reading.count, False
-        return reading.count, True
+            reading.visit(self._source, visit)
+            return reading
+        for element in reading.of(self._graph.datasets[index] if index else self._source.value):
+            visit(element)
+        return reading
 
     def _batch_s(self, seconds: float) -> float | None:
         """The seconds per batch after the first."""
-        arrivals: list[float] = []
-        steps = self.pipeline.steps
+        arrivals, reading = list[float](), BoundedRead(np.inf, self.pipeline.steps)
 
         def visit(batch: Any) -> None:
+            if not arrivals:
+                reading.allow(seconds)
             arrivals.append(time.monotonic())
-            if arrivals[-1] - arrivals[0] > seconds or len(arrivals) == steps:
-                raise Stop
 
-        visit_batches(self._source, "", visit)
+        reading.visit(self._source, visit)
         return (arrivals[-1] - arrivals[0]) / (len(arrivals) - 1) if len(arrivals) > 1 else None
 
     def _fingerprints(self, index: int, seconds: float) -> Fingerprints:
@@ -291,23 +279,19 @@ class Inspect(InspectionJob):
         if self._is_dataset and index:
             nodes = self._graph.nodes
             endless = nodes[index].length == -1 and any(nodes[each].length == -1 for each in upstream(nodes, index))
+        reading = BoundedRead(seconds, self.pipeline.steps if endless else None)
 
-        def visit(element: Any) -> bool:
+        def visit(element: Any) -> None:
             hashes.add(element)
-            return hashes.full
+            if hashes.full:
+                reading.stop()
 
-        _, hashes.complete = self._read(index, seconds, self.pipeline.steps if endless else None, visit)
+        hashes.complete = self._read(index, reading, visit).ended
         return hashes
 
     def _layout(self, seconds: float, limit: int) -> BatchLayout:
         layout, reading = BatchLayout(), BoundedRead(seconds, min(limit, self.pipeline.steps or limit))
-
-        def visit(batch: Any) -> None:
-            layout.add(batch)
-            if reading.is_last():
-                raise Stop
-
-        visit_batches(self._source, self.pipeline.loop if self.pipeline.model else "", visit)
+        reading.visit(self._source, layout.add, self.pipeline.trains_with_keras)
         return layout
 
 
