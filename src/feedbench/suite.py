@@ -12,7 +12,7 @@ import pytest
 from feedbench.measure.request import Request
 from feedbench.model import runs
 from feedbench.model.layout import suite_root
-from feedbench.model.pipeline import Pipeline
+from feedbench.model.pipeline import Pipeline, Target
 
 Sizes = Mapping[str, int]
 
@@ -104,8 +104,9 @@ class BuiltInCase:
             shows_images=case.shows_images,
         )
 
-    def _target(self, name: str) -> str:
-        return f"fixtures.{name}" if ":" in name else f"fixtures.{self.workload.name}:{name}"
+    def _target(self, name: str) -> Target:
+        module, _, function = name.rpartition(":")
+        return Target(f"fixtures.{module or self.workload.name}", function)
 
 
 def built_in_cases() -> list[BuiltInCase]:

@@ -18,7 +18,7 @@ from feedbench.diagnose.fix import Fix
 from feedbench.diagnose.refusal import Refusal
 from feedbench.diagnose.rewrites import moves
 from feedbench.diagnose.rewrites.caching import Room, cached
-from feedbench.model.pipeline import Pipeline
+from feedbench.model.pipeline import Pipeline, Target
 from feedbench.worker.rewrite_job import Rewriting
 from feedbench.worker.rewriting.facts import describe_dataset
 from feedbench.worker.rewriting.replay import RecordedChain
@@ -134,7 +134,7 @@ def check(stages, size):
     file = Path(f"pipeline{checked.total()}.py").resolve()
     file.write_text(PRELUDE.format(rows=size[0]) + "".join(lines) + f"    return ds.batch({size[1]})\n")
     checked["pipelines"] += 1
-    job = Rewriting(Pipeline(f"{file}:build"))
+    job = Rewriting(Pipeline(Target(f"{file}", "build")))
     names = vars(sys.modules[file.stem])
     chain = describe_dataset(names["build"](), 1.0)
     expected = passes(names, names["build"])

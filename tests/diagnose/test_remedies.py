@@ -10,7 +10,7 @@ from feedbench.diagnose.fix_context import FixContext
 from feedbench.diagnose.gains import remedy_from, speedups
 from feedbench.diagnose.outcomes import Outcomes
 from feedbench.diagnose.trials import Budget, Trials
-from feedbench.model.pipeline import Pipeline
+from feedbench.model.pipeline import Pipeline, Target
 from feedbench.model.rewrites import Chain, Recipe
 from feedbench.model.stages import Site, StageCall
 from support.diagnosed import examine, pipeline_in, plans_of, why_not
@@ -21,7 +21,7 @@ STORING = ("cache", "resident data", "resident data with XLA")
 
 def plans(steps=100, given=None, **changes):
     case = case_with(steps=steps, examples=32 * steps, payload_bytes=10**9)
-    setting = FixContext(Pipeline("a:b", "a:c", steps=given), "fit")
+    setting = FixContext(Pipeline(Target("a", "b"), Target("a", "c"), steps=given), "fit")
     return plans_of(case, replace(FOUND, **changes), setting)
 
 

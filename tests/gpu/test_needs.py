@@ -6,7 +6,7 @@ from feedbench.measure.needs import INSTALL_DALI
 from feedbench.measure.options import MeasureOptions
 from feedbench.measure.request import Request
 from feedbench.measure.runner import Runner
-from feedbench.model.pipeline import Pipeline
+from feedbench.model.pipeline import Pipeline, Target
 from feedbench.model.runs import Case
 from support.project import ROOT
 
@@ -14,7 +14,8 @@ pytestmark = pytest.mark.tensorflow
 
 CASES = "conv/dali/fit", "images/dali_gpu/fit"
 ANY_CASE = Request(
-    Case("any"), Pipeline("feedbench.worker.known_work:known_input", params={"batches": 2, "batch_bytes": 4096})
+    Case("any"),
+    Pipeline(Target("feedbench.worker.known_work", "known_input"), params={"batches": 2, "batch_bytes": 4096}),
 )
 
 

@@ -11,7 +11,7 @@ from feedbench.measure.gpu_copies import read_activity, read_copies
 from feedbench.measure.measurement import Measurement
 from feedbench.measure.prepared import prepare
 from feedbench.measure.readings import disagreements
-from feedbench.model.pipeline import Pipeline
+from feedbench.model.pipeline import Pipeline, Target
 from feedbench.model.reading import Measured, Unavailable
 from feedbench.profiler import xplane
 from support import captures
@@ -19,7 +19,7 @@ from support.captures import d2h, ended, training
 
 BATCH_BYTES = 4096
 KNOWN = Pipeline(
-    "feedbench.worker.known_work:known_input", loop="step", params={"batches": 8, "batch_bytes": BATCH_BYTES}
+    Target("feedbench.worker.known_work", "known_input"), loop="step", params={"batches": 8, "batch_bytes": BATCH_BYTES}
 )
 WHOLE = ended(training(4, BATCH_BYTES))
 

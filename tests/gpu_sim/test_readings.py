@@ -9,7 +9,7 @@ from feedbench.measure.options import MeasureOptions
 from feedbench.measure.request import Request
 from feedbench.measure.runner import Runner
 from feedbench.measure.timing import SamplingPlan
-from feedbench.model.pipeline import Access, Pipeline
+from feedbench.model.pipeline import Access, Pipeline, Target
 from feedbench.model.runs import Case
 from feedbench.process.pool import WorkerPool
 from feedbench.process.worker_handle import WorkerError
@@ -19,7 +19,7 @@ from support.nvml import Card
 
 BATCH_BYTES = 2**16
 KNOWN = Pipeline(
-    "feedbench.worker.known_work:known_input",
+    Target("feedbench.worker.known_work", "known_input"),
     loop="step",
     params={"batches": 8, "batch_bytes": BATCH_BYTES},
     replicas=True,
@@ -114,7 +114,7 @@ def test_a_pipeline_that_picks_other_gpus_is_refused(two_gpus, tmp_path):
     )
 
     with pytest.raises(WorkerError, match="CUDA_VISIBLE_DEVICES"):
-        surveyed(*two_gpus, Pipeline(f"{tmp_path}/picky.py:batches"))
+        surveyed(*two_gpus, Pipeline(Target(f"{tmp_path}/picky.py", "batches")))
 
 
 def test_gpus_that_cannot_be_described_lose_only_what_nvml_measures(machine):
@@ -134,7 +134,8 @@ def test_nothing_is_measured_between_the_epochs_that_nvml_watches(one_gpu, tmp_p
         "def batches(): return [np.ones(1)]\n"
     )
     measurement = surveyed(
-        *one_gpu, Pipeline(f"{tmp_path}/scans.py:batches", loop="step", access=Access(writable=(str(tmp_path),)))
+        *one_gpu,
+        Pipeline(Target(f"{tmp_path}/scans.py", "batches"), loop="step", access=Access(writable=(str(tmp_path),))),
     )
     with measurement.fresh_timer() as timer:
         timer.first_epoch()

@@ -7,7 +7,7 @@ import pytest
 from feedbench.compare import versus
 from feedbench.compare.settings import Settings
 from feedbench.measure.request import Request
-from feedbench.model.pipeline import Pipeline
+from feedbench.model.pipeline import Pipeline, Target
 from feedbench.model.side import Side
 from feedbench.process.system import core_share
 from support.machine import Machine
@@ -154,4 +154,4 @@ def test_a_reference_that_lacks_a_required_reading_is_not_excused_as_a_crash(tmp
     with SimulatedPool() as pool:
         settings = Settings(storage=tmp_path, project=tmp_path, reference_side=object())
         gate = versus.VersusGate(pool, settings, 1, print, None)
-        assert gate.measure(Request(ours, Pipeline("a:b")))[0] == lacking
+        assert gate.measure(Request(ours, Pipeline(Target("a", "b"))))[0] == lacking

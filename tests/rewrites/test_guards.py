@@ -19,7 +19,7 @@ from feedbench.diagnose.refusal import Refusal
 from feedbench.diagnose.rewrites import helpers, moves
 from feedbench.diagnose.rewrites.caching import Room, cached
 from feedbench.model.inspection import MapProbe
-from feedbench.model.pipeline import Pipeline
+from feedbench.model.pipeline import Pipeline, Target
 from feedbench.model.rewrites import Chain, Recipe, Step, ValidationData
 from feedbench.model.stages import Node, Site, StageCall
 from support.diagnosed import plans_of, why_not
@@ -63,7 +63,11 @@ def shuffled(*later, **changes):
 
 
 def plan(fix, seen, steps=None, loop="fit", **context):
-    return plans_of(CASE, replace(FOUND, **seen), FixContext(Pipeline("a:b", "a:c", steps=steps), loop, **context))[fix]
+    return plans_of(
+        CASE,
+        replace(FOUND, **seen),
+        FixContext(Pipeline(Target("a", "b"), Target("a", "c"), steps=steps), loop, **context),
+    )[fix]
 
 
 @pytest.mark.parametrize(
@@ -138,13 +142,13 @@ def test_the_same_fixes_are_safe_without_those_conditions():
 
 def test_a_cache_of_the_batches_is_unsafe_behind_a_shuffled_list_of_files():
     seen = replace(FOUND, **passes("order"), chain=Chain(head_order="groups"))
-    planner = Planner(CASE, seen, FixContext(Pipeline("a:b", "a:c"), "fit"))
+    planner = Planner(CASE, seen, FixContext(Pipeline(Target("a", "b"), Target("a", "c")), "fit"))
     assert "only in part" in planner.cache_of_the_batches(planner.original).assumptions[0]
 
 
 def test_a_validation_cache_needs_whole_validations_and_is_unsafe_behind_python():
     def cache(python=False, **seen):
-        planner = Planner(CASE, replace(FOUND, **seen), FixContext(Pipeline("a:b", "a:c"), "fit"))
+        planner = Planner(CASE, replace(FOUND, **seen), FixContext(Pipeline(Target("a", "b"), Target("a", "c")), "fit"))
         return planner.validation_cache(lambda: ValidationData(8, 1, python), planner.original)
 
     assert not cache().assumptions and cache(python=True).assumptions
@@ -262,7 +266,7 @@ def test_resident_data_replaces_no_file_of_the_user(tmp_path):
 def test_the_patched_copy_must_build_the_stages_that_were_compared(built, problem):
     chain, worker = chain_of(stage("batch", count=8)), SimpleNamespace(job=SimpleNamespace(outline=lambda: built))
     pool = SimpleNamespace(job=lambda *_: contextlib.nullcontext(worker))
-    prepared = SimpleNamespace(pool=pool, side=None, pipeline=Pipeline("a:b"))
+    prepared = SimpleNamespace(pool=pool, side=None, pipeline=Pipeline(Target("a", "b")))
     found = difference_of_patched(prepared, Fix(chain.unchanged), chain)
     assert problem in (found or "") if problem else found is None
 

@@ -5,7 +5,7 @@ from functools import cache
 from feedbench.measure.measurement import Measurement
 from feedbench.measure.prepared import prepare
 from feedbench.measure.timing import SamplingPlan
-from feedbench.model.pipeline import Access, Pipeline
+from feedbench.model.pipeline import Access, Pipeline, Target
 from feedbench.model.runs import Case, Suite
 from feedbench.suite import built_in_cases as all_built_in_cases
 from support.project import ROOT
@@ -17,7 +17,8 @@ def pipeline(input, model=None, writable=(), **options):
     """`input` and `model` are `file:function`, with the file in tests/data and without its suffix."""
 
     def target(name):
-        return str(DATA / name.replace(":", ".py:"))
+        file, _, function = name.partition(":")
+        return Target(str(DATA / f"{file}.py"), function)
 
     options.setdefault("access", Access(writable=tuple(map(str, writable))))
     return Pipeline(target(input), model and target(model), import_paths=(str(DATA), str(ROOT)), **options)

@@ -40,7 +40,7 @@ class Knobs:
 class _Job:
     def __init__(self, worker, pipeline, *options, **more):
         self.worker, self.pipeline = worker, pipeline
-        self.file = Path(pipeline.input.rpartition(":")[0])
+        self.file = Path(pipeline.input.where)
         if not self.file.is_file():
             raise Absent(f"there is no {self.file.name}")
         self.source = pipeline.patched.get(str(self.file)) or self.file.read_text()

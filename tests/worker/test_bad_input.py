@@ -6,7 +6,7 @@ import pytest
 
 from feedbench.measure.prepared import prepare
 from feedbench.model.errors import FeedbenchError
-from feedbench.model.pipeline import Pipeline
+from feedbench.model.pipeline import Pipeline, Target
 from feedbench.model.side import Side
 from feedbench.process.pool import WorkerPool
 from feedbench.process.protocol import CountingJob
@@ -79,7 +79,7 @@ def test_input_that_ends_later_than_the_search_for_its_end_can_be_timed_for_many
 
 
 def test_a_module_that_does_not_exist_is_named(pool, side):
-    assert "there is no module absent.inputs" in str(failure_of(pool, side, Pipeline("absent.inputs:train")))
+    assert "there is no module absent.inputs" in str(failure_of(pool, side, Pipeline(Target("absent.inputs", "train"))))
 
 
 @pytest.mark.versions

@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 from feedbench.model.errors import FeedbenchError
-from feedbench.model.pipeline import Pipeline
+from feedbench.model.pipeline import Pipeline, Target
 from feedbench.process.worker_handle import Absent
 from support.measuring import surveyed
 
@@ -44,7 +44,7 @@ def examples(pool, side, tmp_path_factory):
     commit = replace(side, env=(("PYTHONPATH", paths),), repository=str(repository), tree=str(tree))
 
     def count(module):
-        pipeline = Pipeline(f"{repository}/pipeline.py:rows", params={"module": module})
+        pipeline = Pipeline(Target(f"{repository}/pipeline.py", "rows"), params={"module": module})
         return surveyed(pool, commit, pipeline).prepared.scan.steps
 
     return count
@@ -70,13 +70,13 @@ def relocated(side, tmp_path, files):
 def test_a_function_of_the_installed_project_comes_from_the_commit(pool, side, tmp_path):
     installed = "site-packages/mine/data.py"
     commit = relocated(side, tmp_path, {installed: 3, "repository/src/mine/data.py": 3, "tree/src/mine/data.py": 2})
-    pipeline = Pipeline(f"{tmp_path / installed}:rows", import_paths=(str(tmp_path / "repository/src"),))
+    pipeline = Pipeline(Target(f"{tmp_path / installed}", "rows"), import_paths=(str(tmp_path / "repository/src"),))
     assert surveyed(pool, commit, pipeline).prepared.scan.steps == 2
 
 
 def test_a_target_module_that_the_commit_lacks_is_absent(pool, side, tmp_path):
     commit = relocated(side, tmp_path, {"repository/python/added.py": 3, "tree/other.py": 2})
     (tmp_path / "tree/hook.py").write_text(PIPELINE.format(hooked=str(tmp_path / "repository/python"), environment=""))
-    pipeline = Pipeline(f"{tmp_path}/repository/hook.py:rows", model="added:rows")
+    pipeline = Pipeline(Target(f"{tmp_path}/repository/hook.py", "rows"), model=Target("added", "rows"))
     with pytest.raises(Absent):
         surveyed(pool, commit, pipeline)

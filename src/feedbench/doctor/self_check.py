@@ -11,7 +11,7 @@ from feedbench.measure.gpu_copies import read_activity
 from feedbench.measure.gpu_watch import why_no_gpu
 from feedbench.measure.needs import INSTALL_DALI
 from feedbench.measure.prepared import prepare
-from feedbench.model.pipeline import Pipeline
+from feedbench.model.pipeline import Pipeline, Target
 from feedbench.model.reading import Measured, Unavailable
 from feedbench.model.side import Side
 from feedbench.process.pool import WorkerPool
@@ -77,7 +77,7 @@ def _copies(pool: WorkerPool, side: Side, description: EnvironmentInfo) -> list[
     name = f"H2D bytes ({'CUPTI' if description.gpus else 'logical device'})"
     params = {"batches": BATCHES * pool.devices, "batch_bytes": BATCH_BYTES}
     pipeline = Pipeline(
-        "feedbench.worker.known_work:known_input", loop="step", params=params, replicas=True, access=None
+        Target("feedbench.worker.known_work", "known_input"), loop="step", params=params, replicas=True, access=None
     )
     try:
         copies = prepare(pool, side, pipeline, seeded=True).count_copies()

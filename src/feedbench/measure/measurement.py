@@ -16,11 +16,12 @@ from feedbench.measure.readings import disagreements, readings_of
 from feedbench.measure.samples import sample_of
 from feedbench.measure.timing import LONGEST_EPOCH_S, Pace, SamplingPlan, TimedProcess
 from feedbench.model.metrics import REVISION
+from feedbench.model.pipeline import Target
 from feedbench.model.reading import Measured
 from feedbench.model.runs import Case
 from feedbench.process.machine import Load
 
-_DUMMY_MODEL = "feedbench.worker.dummy_model:model"
+_DUMMY_MODEL = Target("feedbench.worker.dummy_model", "model")
 _OTHER_STEPS = ("evaluate", "predict")
 """The dummy model has only a training step."""
 

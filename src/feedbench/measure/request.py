@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from feedbench.measure.targets import Target, script_of, target_of
+from feedbench.measure.targets import GivenTarget, script_of, target_of
 from feedbench.model.errors import FeedbenchError
 from feedbench.model.layout import is_installed, project_of
 from feedbench.model.pipeline import KERAS_LOOPS, LOOPS, Access, Pipeline, Script
@@ -40,21 +40,23 @@ class Request:
             "args": script and script.args,
             "call": script and script.call,
         }
-        asked = json.dumps(arguments | {name: value for name, value in optional.items() if value}, sort_keys=True)
+        asked = json.dumps(
+            arguments | {name: value for name, value in optional.items() if value}, sort_keys=True, default=str
+        )
         return hashlib.sha256(asked.replace(json.dumps(f"{project}{os.sep}")[:-1], '"').encode()).hexdigest()[:16]
 
 
 def pipeline_from(
-    input: Target,
+    input: GivenTarget,
     *,
     base: Path,
-    model: Target | None = None,
+    model: GivenTarget | None = None,
     loop: str = "fit",
     steps: int | None = None,
     batch_size: int | None = None,
     step_time: str | float | None = None,
     params: Mapping[str, Any] | None = None,
-    fit_kwargs: Target | None = None,
+    fit_kwargs: GivenTarget | None = None,
     args: Sequence[Any] | None = None,
     call: int | None = None,
     writable: Sequence[Any] | None = None,
@@ -94,8 +96,7 @@ def pipeline_from(
 
 
 def _with_script(pipeline: Pipeline, args: tuple[str, ...], call: int | None) -> Pipeline:
-    targets = filter(None, (pipeline.input, pipeline.model, pipeline.fit_kwargs))
-    files = list(dict.fromkeys(filter(None, map(script_of, targets))))
+    files = list(dict.fromkeys(filter(None, map(script_of, pipeline.targets))))
     if len(files) > 1:
         raise FeedbenchError("the targets are variables of different files. Name a function in all but one of them.")
     if not files:

@@ -9,15 +9,14 @@ from pathlib import Path
 from typing import Any
 
 from feedbench.model.errors import FeedbenchError
-from feedbench.model.pipeline import CODE_SUFFIXES
+from feedbench.model.pipeline import CODE_SUFFIXES, Target
 
-Target = str | os.PathLike[str] | Callable[..., Any]
+GivenTarget = str | os.PathLike[str] | Callable[..., Any]
 
 _MODULE = re.compile(r"[^\W\d]\w*(\.[^\W\d]\w*)*")
 
 
-def target_of(given: Target, base: Path, may_be_script: bool = False) -> str:
-    """`/absolute/file.py:name` or `package.module:function`. The name is empty for a whole script."""
+def target_of(given: GivenTarget, base: Path, may_be_script: bool = False) -> Target:
     if callable(given):
         name = getattr(given, "__qualname__", "")
         if not (inspect.isfunction(inspect.unwrap(given)) and name.isidentifier()):
@@ -25,10 +24,10 @@ def target_of(given: Target, base: Path, may_be_script: bool = False) -> str:
                 f"{name or type(given).__name__} cannot be found again in a worker, as a lambda, closure or method "
                 "cannot. Use a top-level function, and pass values with params=."
             )
-        return f"{Path(inspect.getfile(inspect.unwrap(given))).absolute()}:{name}"
+        return Target(str(Path(inspect.getfile(inspect.unwrap(given))).absolute()), name)
     text = os.fspath(given).strip().replace("::", ":") if isinstance(given, str | os.PathLike) else ""
     if may_be_script and text.endswith(CODE_SUFFIXES):
-        return f"{_file(text, base)}:"
+        return Target(_file(text, base))
     where, _, name = text.rpartition(":")
     if not where or not name.isidentifier():
         shown = repr(given) if isinstance(given, str | Path) else f"a {type(given).__name__}"
@@ -37,13 +36,13 @@ def target_of(given: Target, base: Path, may_be_script: bool = False) -> str:
             f'{shown} names no function. Write {script}"file.py:function" or "package.module:function".'
         )
     if not where.endswith(CODE_SUFFIXES) and _MODULE.fullmatch(where):
-        return f"{where}:{name}"
-    return f"{_file(where, base)}:{name}"
+        return Target(where, name)
+    return Target(_file(where, base), name)
 
 
-def script_of(target: str) -> str | None:
+def script_of(target: Target) -> str | None:
     """The file that has to run as a script, because the target is all of it or one of its variables."""
-    file, _, name = target.rpartition(":")
+    file, name = target.where, target.name
     if not name or file.endswith(".ipynb"):
         return file
     try:
@@ -67,8 +66,8 @@ def _defined(node: ast.AST) -> Iterator[str]:
             yield from _defined(child)
 
 
-def _file(where: str, base: Path) -> Path:
+def _file(where: str, base: Path) -> str:
     path = Path(os.path.normpath(base / os.path.expanduser(where)))  # noqa: PTH111 - Path.expanduser may raise.
     if not (where.endswith(CODE_SUFFIXES) and os.path.isfile(path)):  # noqa: PTH113 - Path.is_file may raise.
         raise FeedbenchError(f"there is no Python file {path}. The path is relative to {base}.")
-    return path
+    return str(path)

@@ -16,6 +16,22 @@ CODE_SUFFIXES = (".py", ".ipynb")
 
 
 @dataclass(frozen=True)
+class Target:
+    """A function or a variable of a file or a module. Without a name, it stands for a script's own call."""
+
+    where: str
+    """`/absolute/file.py` or `package.module`."""
+    name: str = ""
+
+    @property
+    def is_in_a_file(self) -> bool:
+        return self.where.endswith(CODE_SUFFIXES)
+
+    def __str__(self) -> str:
+        return f"{self.where}:{self.name}"
+
+
+@dataclass(frozen=True)
 class Script:
     """A file that runs as `__main__` until it trains."""
 
@@ -38,9 +54,8 @@ class Access:
 
 @dataclass(frozen=True)
 class Pipeline:
-    input: str
-    """`/absolute/file.py:name` or `package.module:function`. Without a name, the input of the script's own call."""
-    model: str | None = None
+    input: Target
+    model: Target | None = None
     loop: str = "fit"
     steps: int | None = None
     nominal: bool = False
@@ -49,7 +64,7 @@ class Pipeline:
     step_time_s: float | None = None
     params: Mapping[str, Any] = field(default_factory=dict)
     model_params: Mapping[str, Any] = field(default_factory=dict)
-    fit_kwargs: str | None = None
+    fit_kwargs: Target | None = None
     """A function that returns further keywords for the Keras loop, such as `validation_data` and `callbacks`."""
     script: Script | None = None
     access: Access | None = Access()
@@ -75,9 +90,13 @@ class Pipeline:
     """Whether that code runs with the device as the default, as with a GPU. A dataset's stages must not."""
 
     @property
+    def targets(self) -> list[Target]:
+        return list(filter(None, (self.input, self.model, self.fit_kwargs)))
+
+    @property
     def is_scripts_call(self) -> bool:
         """Whether the script's own call provides the input, the model and the loop."""
-        return self.input.endswith(":")
+        return not self.input.name
 
     @property
     def is_own_loop(self) -> bool:

@@ -8,7 +8,7 @@ import pytest
 
 from feedbench.compare.judge.limits import limits_by_reading
 from feedbench.measure.request import Request, pipeline_from
-from feedbench.measure.targets import Target
+from feedbench.measure.targets import GivenTarget
 from feedbench.model.errors import FeedbenchError
 from feedbench.model.layout import project_of
 from feedbench.model.metrics import METRICS
@@ -51,8 +51,8 @@ class Feed:
 
     def __call__(
         self,
-        input: Target,
-        model: Target | None = None,
+        input: GivenTarget,
+        model: GivenTarget | None = None,
         *,
         loop: str = "fit",
         steps: int | None = None,
@@ -61,7 +61,7 @@ class Feed:
         step_time: str | float | None = None,
         limits: Mapping[str, str] | None = None,
         name: str | None = None,
-        fit_kwargs: Target | None = None,
+        fit_kwargs: GivenTarget | None = None,
         args: Sequence[Any] | None = None,
         call: int | None = None,
         writable: Sequence[Any] | None = None,

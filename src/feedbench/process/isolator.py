@@ -13,7 +13,7 @@ from feedbench.isolation import caches, mounts
 from feedbench.isolation.data_folders import data_folders
 from feedbench.isolation.foreign_files import foreign_files, paths_in
 from feedbench.isolation.plan import Method, Plan, is_within
-from feedbench.model.pipeline import CODE_SUFFIXES, Access, Pipeline
+from feedbench.model.pipeline import Access, Pipeline
 from feedbench.process.server_handle import IsolationRefused, Server
 from feedbench.process.supervision import NETWORK_OPTION, Supervision
 from feedbench.process.worker_handle import Worker, WorkerError
@@ -73,7 +73,8 @@ class Isolator:
         gpu_service = variables.get("CUDA_MPS_PIPE_DIRECTORY", "/tmp/nvidia-mps")
         folders = map(os.path.realpath, (str(self._scratch), *access.writable, *kernels.values(), gpu_service))
         writable, temporary = tuple(sorted(set(filter(os.path.isdir, folders)))), str(self._scratch.parent)
-        job = (pipeline.cwd, _words_of(pipeline), _files_of(pipeline), tuple(variables.items()), writable)
+        files = tuple(target.where for target in pipeline.targets if target.is_in_a_file)
+        job = (pipeline.cwd, _words_of(pipeline), files, tuple(variables.items()), writable)
         foreign, data = self._surveyed(*job) if access.isolated else ((), ())
         data = tuple(filter(os.path.isdir, data))
         named = tuple(map(os.path.realpath, access.writable))
@@ -83,11 +84,6 @@ class Isolator:
 def _words_of(pipeline: Pipeline) -> tuple[str, ...]:
     values = (each for each in pipeline.params.values() if isinstance(each, str))
     return (*(word.rpartition("=")[2] for word in (pipeline.script.args if pipeline.script else ())), *values)
-
-
-def _files_of(pipeline: Pipeline) -> tuple[str, ...]:
-    targets = filter(None, (pipeline.input, pipeline.model, pipeline.fit_kwargs))
-    return tuple(file for target in targets if (file := target.rpartition(":")[0]).endswith(CODE_SUFFIXES))
 
 
 def _surveyed(

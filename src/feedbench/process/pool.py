@@ -15,7 +15,7 @@ from feedbench import nvml
 from feedbench.isolation.removal import remove_scratch
 from feedbench.model.errors import FeedbenchError
 from feedbench.model.layout import within_packages
-from feedbench.model.pipeline import CODE_SUFFIXES, Pipeline
+from feedbench.model.pipeline import Pipeline, Target
 from feedbench.model.reading import Unavailable
 from feedbench.model.side import Side
 from feedbench.process.host import Host
@@ -122,7 +122,7 @@ class WorkerPool:
             replace(_for_side(side, each), devices=self.devices) if isinstance(each, Pipeline) else each
             for each in args
         ]
-        pipeline = next((each for each in located if isinstance(each, Pipeline)), Pipeline("", access=None))
+        pipeline = next((each for each in located if isinstance(each, Pipeline)), Pipeline(Target(""), access=None))
         has_script, patched = bool(pipeline.script), bool(pipeline.patched)
         shares = has_script and self._sharing and cast(type[Job], interface).can_share_a_worker
         if shares and patched in self._shared and not self._shared[patched].closed:
@@ -206,18 +206,18 @@ def _for_side(side: Side, pipeline: Pipeline) -> Pipeline:
         sources = (Path(folder, within) for folder in pipeline.import_paths if within)
         return next((source for source in sources if source.is_file()), file)
 
-    def locate(target: str) -> str:
-        where, _, name = target.rpartition(":")
-        return f"{side.locate(source_of(Path(where)))}:{name}" if where.endswith(CODE_SUFFIXES) else target
+    def locate(file: str) -> str:
+        return str(side.locate(source_of(Path(file))))
 
-    script = pipeline.script
+    def located(target: Target) -> Target:
+        return replace(target, where=locate(target.where)) if target.is_in_a_file else target
 
     return replace(
         pipeline,
-        input=locate(pipeline.input),
-        model=locate(pipeline.model) if pipeline.model else None,
-        fit_kwargs=locate(pipeline.fit_kwargs) if pipeline.fit_kwargs else None,
-        script=replace(script, file=locate(f"{script.file}:")[:-1]) if script else None,
+        input=located(pipeline.input),
+        model=pipeline.model and located(pipeline.model),
+        fit_kwargs=pipeline.fit_kwargs and located(pipeline.fit_kwargs),
+        script=pipeline.script and replace(pipeline.script, file=locate(pipeline.script.file)),
         import_paths=tuple(str(side.locate(Path(path))) for path in pipeline.import_paths),
         relocated=(side.repository, side.tree) if side.repository and side.tree else None,
     )

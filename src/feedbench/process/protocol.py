@@ -25,7 +25,7 @@ from feedbench.model.inspection import (
     RetraceCount,
     ValidationOverrun,
 )
-from feedbench.model.pipeline import Pipeline
+from feedbench.model.pipeline import Pipeline, Target
 from feedbench.model.rewrites import Chain, Proof, Recipe, ValidationData
 from feedbench.model.script_calls import ScriptCalls
 from feedbench.model.stages import Node, StageCall
@@ -99,7 +99,7 @@ class Found:
         """The pipeline that names the measured call by its number, and has that call's settings."""
         if not (pipeline.script and (call := self.calls.measured)):
             return pipeline
-        target, script = f"{pipeline.script.file}:", replace(pipeline.script, call=call.number)
+        target, script = Target(pipeline.script.file), replace(pipeline.script, call=call.number)
         steps = pipeline.steps or self.steps
         return replace(
             pipeline, input=target, model=target, script=script, loop=self.loop, steps=steps, batch_size=self.batch_size

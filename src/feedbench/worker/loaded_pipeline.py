@@ -13,7 +13,7 @@ from typing import Any
 import tensorflow as tf
 
 from feedbench.model.errors import AbsentTarget, FeedbenchError
-from feedbench.model.pipeline import ARRAY_NAMES, KERAS_LOOPS, Pipeline
+from feedbench.model.pipeline import ARRAY_NAMES, KERAS_LOOPS, Pipeline, Target
 from feedbench.worker import automatic_xla, caches, dataset_record, file_cache, patching, user_code
 from feedbench.worker.caches import Caches
 from feedbench.worker.devices import Devices, configure
@@ -62,7 +62,7 @@ class LoadedPipeline:
         self.importing: Stopwatch | None = importing
         self.devices.verify()
 
-    def _load_targets(self, load: Callable[[str], Callable[..., Any]]) -> None:
+    def _load_targets(self, load: Callable[[Target], Callable[..., Any]]) -> None:
         pipeline = self.pipeline
         self._input = load(pipeline.input)
         self._model = load(pipeline.model) if pipeline.model else None

@@ -10,12 +10,13 @@ from types import ModuleType
 from typing import Any
 
 from feedbench.model.errors import AbsentTarget, FeedbenchError
+from feedbench.model.pipeline import Target
 
 
-def load_function(target: str) -> Callable[..., Any]:
-    where, _, name = target.rpartition(":")
+def load_function(target: Target) -> Callable[..., Any]:
+    where, name = target.where, target.name
     try:
-        module = _import_file(Path(where)) if where.endswith(".py") else importlib.import_module(where)
+        module = _import_file(Path(where)) if target.is_in_a_file else importlib.import_module(where)
     except ModuleNotFoundError as error:
         if error.name == "pytest":
             raise FeedbenchError(

@@ -11,14 +11,14 @@ from types import FrameType
 
 from feedbench.isolation.mirror_state import real_name
 from feedbench.model.layout import is_installed
-from feedbench.model.pipeline import Pipeline
+from feedbench.model.pipeline import Pipeline, Target
 from feedbench.model.stages import Site
 
 _PACKAGE = str(Path(__file__).resolve().parents[1]) + os.sep
 _STANDARD_LIBRARY = str(Path(contextlib.__file__).parent)
 _FRAMEWORKS = {"tensorflow", "keras", "tf_keras"}
 
-_pipeline = Pipeline("")
+_pipeline = Pipeline(Target(""))
 
 
 def name_files_from(pipeline: Pipeline) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 import tensorflow as tf
 
 from feedbench.model.errors import AbsentTarget
-from feedbench.model.pipeline import Pipeline
+from feedbench.model.pipeline import Pipeline, Target
 from feedbench.process.protocol import Found
 from feedbench.worker import file_cache, tf_compat
 from feedbench.worker.caches import Caches
@@ -36,13 +36,12 @@ class LoadedScript(LoadedPipeline):
 
     def __init__(self, pipeline: Pipeline, use_logical_device: bool, shortened_caches: tuple[int, ...]) -> None:
         assert pipeline.script
-        self._prefix = f"{pipeline.script.file}:"
+        self._file = pipeline.script.file
         if not _run:
             devices = enter(pipeline, use_logical_device)
             uploads()
-            targets = (pipeline.input, pipeline.model, pipeline.fit_kwargs)
-            names = [each.removeprefix(self._prefix) for each in targets if each and each.startswith(self._prefix)]
-            _run.append(ScriptRun(pipeline, pipeline.script, devices, list(filter(None, names))))
+            names = [target.name for target in pipeline.targets if target.where == self._file and target.name]
+            _run.append(ScriptRun(pipeline, pipeline.script, devices, names))
             devices.verify()
         self._run = run = _run[0]
         self.pipeline, self.devices, self.script_setup = pipeline, run.devices, run.setup
@@ -100,21 +99,18 @@ class LoadedScript(LoadedPipeline):
         pipeline, call = self.pipeline, self._run.call
         if pipeline.is_scripts_call or not call or pipeline.model or pipeline.step_time_s:
             return pipeline.is_scripts_call
-        value = (
-            self._run.variable(pipeline.input.removeprefix(self._prefix))
-            if pipeline.input.startswith(self._prefix)
-            else None
-        )
+        value = self._run.variable(pipeline.input.name) if pipeline.input.where == self._file else None
         return value is not None and value is (call.dataset if isinstance(call, OwnLoop) else call.x)
 
-    def _load(self, target: str) -> Callable[..., Any]:
-        if not target.startswith(self._prefix):
+    def _load(self, target: Target) -> Callable[..., Any]:
+        if target.where != self._file:
             return load_function(target)
-        name = target.removeprefix(self._prefix)
         try:
-            value = self._run.variable(name)
+            value = self._run.variable(target.name)
         except KeyError:
-            raise AbsentTarget(f"the script ended without a global variable {name!r}. Check the target.") from None
+            raise AbsentTarget(
+                f"the script ended without a global variable {target.name!r}. Check the target."
+            ) from None
         value = Restartable(value) if can_restart(value) else value
         return value if callable(value) and not isinstance(value, tf.keras.Model) else lambda: value
 
