@@ -63,6 +63,8 @@ def test_records_is_bound_by_overhead_which_no_cache_removes(shipped):
 
     assert records.faults == set()
     assert "neither input nor compute" in records.message("overhead-bound")
+    (overhead,) = (finding for finding in records.case.findings if finding.code == "overhead-bound")
+    assert "A cache or a faster input cannot remove it" in overhead.change
     assert why_not(records.plans()["cache"]) == "the data is cached already"
 
 

@@ -5,9 +5,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from feedbench.compare.stats.paired import speedups
 from feedbench.diagnose.fix import Fix
 from feedbench.diagnose.fix_context import FixContext
-from feedbench.diagnose.gains import remedy_from, speedups
+from feedbench.diagnose.gains import remedy_from
 from feedbench.diagnose.outcomes import Outcomes
 from feedbench.diagnose.trials import Budget, Trials
 from feedbench.model.pipeline import Pipeline, Target

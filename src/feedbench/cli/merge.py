@@ -11,15 +11,13 @@ from feedbench.cli.storage import add_storage_option, open_store
 from feedbench.compare.judge.confirmation import has_interleaved_verdict, merged
 from feedbench.compare.judge.groups import with_groups
 from feedbench.compare.judge.limits import Limit, parse_limits
-from feedbench.compare.outcome import problems_of
 from feedbench.compare.reference import Reference, choose
 from feedbench.compare.saved_runs import check_one_side, judged
-from feedbench.compare.saving import keep, with_problems
+from feedbench.compare.saving import close_run
 from feedbench.compare.settings import Settings
 from feedbench.model.runs import Run
 from feedbench.report import terminal
-from feedbench.store.document import to_document
-from feedbench.store.files import check_writable, read_run, write_json
+from feedbench.store.files import check_writable, read_run
 from feedbench.store.names import check_name
 
 
@@ -49,16 +47,15 @@ def run(args: argparse.Namespace) -> int:
     whole = _with_interleaved_verdicts(judged(joined, reference, limits), joined, reference, limits)
 
     settings = Settings(
-        storage=store.root, project=Path.cwd(), compare=args.save is None, save=args.save, autosave=True
+        storage=store.root, project=Path.cwd(), compare=args.save is None, save=args.save, autosave=True, json=args.json
     )
-    problems = problems_of(whole, reference, settings)
-    red = bool(whole.red or problems or whole.failed_tests)
+    red = bool(whole.red or whole.failed_tests)
     whole = replace(whole, notes=(*whole.notes, *(f"Failed in its shard: {test}" for test in whole.failed_tests)))
-    whole, late = keep(with_problems(whole, problems), reference, settings, green=whole.complete and not red)
-    print("\n".join([*terminal.tables(whole), "", *terminal.summary(whole)]))
-    if args.json:
-        write_json(args.json, to_document(whole))
-    return 1 if red or late else 0 if whole.complete else 2
+    closed = close_run(whole, reference, settings, tests_passed=whole.complete and not red)
+    if closed.error:
+        raise closed.error
+    print("\n".join([*terminal.tables(closed.shown), "", *terminal.summary(closed.shown)]))
+    return 1 if red or closed.problems else 0 if whole.complete else 2
 
 
 def _with_interleaved_verdicts(whole: Run, joined: Run, reference: Reference, limits: Sequence[Limit]) -> Run:

@@ -81,11 +81,11 @@ class BaselineGate:
 
     def so_far(self) -> list[Case]:
         begun = [(request, each) for request, each in self._head_start.begun.values() if isinstance(each, Measurement)]
-        return [self._judged(self.runner.measured(request, each)) for request, each in begun if each.timers]
+        return [self.judged(self.runner.measured(request, each)) for request, each in begun if each.timers]
 
     def measure(self, request: Request) -> list[Case]:
         if refused := self.runner.check_requirements(request, self._side):
-            return [self._judged(refused)]
+            return [self.judged(refused)]
         begun, began = self._head_start.begun, self._now()
         try:
             if self.settings.disabled:
@@ -97,7 +97,7 @@ class BaselineGate:
                 raise measurement
             case = self._measure_case(request, measurement, self._now() - began)
         except FeedbenchError as error:
-            case = self._judged(self.runner.failed(request, error))
+            case = self.judged(self.runner.failed(request, error))
         begun.pop(request.case.id, None)
         return [case]
 
@@ -125,7 +125,7 @@ class BaselineGate:
             return True
 
         def judged() -> Case:
-            return self._judged(self.runner.measured(request, measurement))
+            return self.judged(self.runner.measured(request, measurement))
 
         def is_suspect() -> bool:
             # The built-in suite stays short by leaving unclear what chance can explain.
@@ -164,7 +164,7 @@ class BaselineGate:
             plan, processes=settings.processes or plan.processes * more, floors=plan.floors and plan.floors * more
         )
 
-    def _judged(self, case: Case) -> Case:
+    def judged(self, case: Case) -> Case:
         return self.reference.judge(case, self._header, self.settings.limits, self._cases) if self.reference else case
 
     def _first_steps(self, request: Request, measurement: Measurement) -> Case:

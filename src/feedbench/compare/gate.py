@@ -30,6 +30,9 @@ class Gate(Protocol):
     def measure(self, request: Request) -> list[Case]:
         """One judged case for each side."""
 
+    def judged(self, case: Case) -> Case:
+        """For a case that was measured elsewhere, as by pytest-benchmark."""
+
     def so_far(self) -> list[Case]:
         """The cases that have timings, but whose tests have not ended."""
 

@@ -1,17 +1,61 @@
-"""Saves a finished run, and makes it the baseline if it qualifies."""
+"""Closes a run: finds what fails it, saves it, and makes it the baseline if it qualifies."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
+from feedbench.compare.outcome import problems_of
 from feedbench.compare.reference import Reference
 from feedbench.compare.settings import Settings
 from feedbench.model.errors import FeedbenchError
 from feedbench.model.problem import Problem, nothing_compared
 from feedbench.model.runs import Run
+from feedbench.store.document import to_document
+from feedbench.store.files import write_json
+from feedbench.store.redaction import redacted
+from feedbench.store.secret_values import Secrets
 from feedbench.store.store import Store
 
 
-def keep(run: Run, reference: Reference | None, settings: Settings, green: bool) -> tuple[Run, list[Problem]]:
+@dataclass(frozen=True)
+class ClosedRun:
+    shown: Run
+    """With the whole of every message, for the terminal."""
+    stored: Run
+    """Without the secrets."""
+    problems: tuple[Problem, ...]
+    error: FeedbenchError | None
+    """Why it could not be saved. Raise this once the other outputs are written."""
+
+
+def close_run(
+    run: Run,
+    reference: Reference | None,
+    settings: Settings,
+    tests_passed: bool,
+    secrets: Secrets | None = None,
+    known: Sequence[Problem] = (),
+) -> ClosedRun:
+    """`known` are the problems that only the caller can see."""
+    problems, error = [*known, *problems_of(run, reference, settings)], None
+    run = _with_problems(run, problems)
+    stored = redacted(run, secrets) if secrets else run
+    try:
+        if settings.has_sides:
+            stored = _keep_sides(stored, settings)
+        elif not settings.disabled:
+            stored, late = _keep(stored, reference, settings, green=tests_passed and not problems)
+            problems += late
+    except FeedbenchError as failure:
+        error = failure
+    if settings.json:
+        write_json(settings.json, to_document(stored))
+    notes = (*run.notes, *stored.notes[len(run.notes) :])
+    return ClosedRun(
+        replace(run, label=stored.label, notes=notes, problems=stored.problems), stored, tuple(problems), error
+    )
+
+
+def _keep(run: Run, reference: Reference | None, settings: Settings, green: bool) -> tuple[Run, list[Problem]]:
     """Stores the run. `green` means that no test failed, which the verdicts alone cannot tell."""
     store = Store(settings.storage)
     notes, problems = [], []
@@ -33,11 +77,11 @@ def keep(run: Run, reference: Reference | None, settings: Settings, green: bool)
                 problems.append(nothing_compared("Another job recorded the first baseline meanwhile. Run again."))
         recorded = f"This run is now the baseline of its cases, in {store.root}."
         notes.append(f"This run was not made the baseline: {refusal}." if refusal else recorded)
-    run = with_problems(replace(run, notes=(*run.notes, *notes)), problems)
+    run = _with_problems(replace(run, notes=(*run.notes, *notes)), problems)
     return store.keep_latest(run) if run.cases else run, problems
 
 
-def keep_sides(run: Run, settings: Settings) -> Run:
+def _keep_sides(run: Run, settings: Settings) -> Run:
     """Stores a run that has sides, apart from the baselines. --feedbench-against also works without a store."""
     store = Store(settings.storage)
     try:
@@ -49,7 +93,7 @@ def keep_sides(run: Run, settings: Settings) -> Run:
     return store.keep_latest(run, "versus")
 
 
-def with_problems(run: Run, problems: Sequence[Problem]) -> Run:
+def _with_problems(run: Run, problems: Sequence[Problem]) -> Run:
     """Records the problems that no case or failed test shows, so that reports do not look green."""
     named = {case.id for case in run.cases if case.red and not case.xfailed}
     unnamed = [problem for problem in problems if problem.name not in named and not problem.group]

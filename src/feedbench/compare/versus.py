@@ -56,6 +56,10 @@ class VersusGate:
     def start(self, requests: Sequence[Request]) -> None:
         """The sides of a case share each change in the machine's speed, so no case needs a head start."""
 
+    def judged(self, case: Case) -> Case:
+        """A case that ran on one side only has nothing to be compared with."""
+        return case
+
     def so_far(self) -> list[Case]:
         return self.runner.so_far()
 

@@ -1,43 +1,15 @@
-"""Estimates the speed-up and the costs of a fix that was measured interleaved with the original."""
+"""The speed-up and the costs of a fix that was measured interleaved with the original."""
 
 import math
-from collections.abc import Sequence
-from statistics import fmean
 
 from feedbench.compare.stats.estimate import Estimate
-from feedbench.compare.stats.log_times import levels, squares
+from feedbench.compare.stats.log_times import levels
 from feedbench.diagnose.fix import Fix
 from feedbench.model.findings import Remedy
 from feedbench.model.runs import Case
 
 _ALPHA = 0.05
 _MIN_SPEEDUP = 1.05
-
-
-def speedups(original: Case, fixed: Sequence[Case]) -> list[Estimate | None]:
-    """Estimates each fix's speed-up, or None after a single round.
-
-    Sample n of every case is from round n, and a case may have been dropped after any round. Two or three rounds give a
-    poor variance, so it is pooled over the cases that ran every round, as in a randomised block design. A fix with a
-    larger variance keeps its own.
-    """
-    base = levels(original, "epoch_s")
-    rows = [levels(case, "epoch_s") for case in fixed]
-    rounds = max(map(len, rows), default=0)
-    if rounds < 2:
-        return [None] * len(rows)
-    block = [base[:rounds], *(row for row in rows if len(row) == rounds)]
-    block_effects = [fmean(column) for column in zip(*block, strict=True)]
-    dof = (len(block) - 1) * (rounds - 1)
-    residual = sum(
-        squares([log_time - effect for log_time, effect in zip(row, block_effects, strict=True)]) for row in block
-    )
-    estimates: list[Estimate | None] = []
-    for row in rows:
-        gains = [before - now for before, now in zip(base, row, strict=False)]
-        variance = max(2 * residual / dof, squares(gains) / max(1, len(gains) - 1))
-        estimates.append(Estimate(fmean(gains), math.sqrt(variance / len(gains)), dof))
-    return estimates
 
 
 def first_round_speedup(original: Case, fixed: Case) -> float:

@@ -6,8 +6,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from feedbench.compare.sampling import Sampler
+from feedbench.compare.stats.paired import speedups
 from feedbench.diagnose.fix import Fix
-from feedbench.diagnose.gains import first_round_speedup, remedy_from, speedups, work_difference
+from feedbench.diagnose.gains import first_round_speedup, remedy_from, work_difference
 from feedbench.diagnose.outcomes import Outcomes
 from feedbench.diagnose.refusal import Refusal, refuse_if, refusing_on_failure
 from feedbench.measure.extras import between_epochs_s

@@ -12,9 +12,9 @@ from feedbench.compare.confirm import stored_comparison_notes
 from feedbench.compare.judge.coverage import EXCEPT
 from feedbench.compare.judge.groups import with_groups
 from feedbench.compare.judge.limits import unused_limits
-from feedbench.compare.outcome import has_only_new_cases, objections_to, problems_of
+from feedbench.compare.outcome import has_only_new_cases, objections_to
 from feedbench.compare.reference import Reference, choose
-from feedbench.compare.saving import keep, keep_sides, with_problems
+from feedbench.compare.saving import close_run
 from feedbench.compare.settings import Settings
 from feedbench.model.errors import UNEXPECTED, FeedbenchError, describe_unexpected
 from feedbench.model.problem import Problem, nothing_compared
@@ -33,9 +33,8 @@ from feedbench.report.sides import describe
 from feedbench.report.table import wrap
 from feedbench.report.verdicts import VerdictLine, problem_message
 from feedbench.store.benchmark_json import benchmark_json
-from feedbench.store.document import case_from_json, from_document, to_document
+from feedbench.store.document import case_from_json, from_document
 from feedbench.store.files import write_json
-from feedbench.store.redaction import redacted
 from feedbench.store.secret_values import Secrets, secrets_of_arguments, secrets_of_environment
 from feedbench.store.store import Store
 
@@ -61,7 +60,6 @@ class ReporterPlugin:
         self._unexpected = False
         self._session: pytest.Session | None = None
         self._run: Run | None = None
-        """With the whole of every message, for the terminal."""
         arguments = own_arguments(list(map(str, config.invocation_params.args)))
         self._secrets = secrets_of_environment(os.environ) | secrets_of_arguments(arguments)
         self._written: list[str] = []
@@ -131,28 +129,16 @@ class ReporterPlugin:
         hidden = [
             Problem(case.id, "", case, of_case) for case in unexcused if (of_case := objections_to(case, settings))
         ]
-        problems = [*hidden, *problems_of(run, reference, settings)]
-        self._fail(*problems)
-        self._store(with_problems(run, problems), reference, settings, green=not session.testsfailed)
-
-    def _store(self, run: Run, reference: Reference | None, settings: Settings, green: bool) -> None:
-        self._run, stored = run, redacted(run, self._secrets)
-        try:
-            if settings.has_sides:
-                stored = keep_sides(stored, settings)
-            elif not settings.disabled:
-                stored, late = keep(stored, reference, settings, green)
-                self._fail(*late)
-            notes = (*run.notes, *stored.notes[len(run.notes) :])
-            self._run = replace(run, label=stored.label, notes=notes, problems=stored.problems)
-        finally:  # Write the other outputs even if saving fails.
-            if settings.json:
-                write_json(settings.json, to_document(stored))
-            document = benchmark_json(stored)
-            self._written = [f"Wrote {path}" for path in self._adapter.write_histograms(document["benchmarks"])]
-            if settings.benchmark_json:
-                document["benchmarks"] += self._adapter.own_benchmarks()
-                write_json(settings.benchmark_json, document)
+        closed = close_run(run, reference, settings, not session.testsfailed, self._secrets, hidden)
+        self._run = closed.shown
+        self._fail(*closed.problems)
+        document = benchmark_json(closed.stored)
+        self._written = [f"Wrote {path}" for path in self._adapter.write_histograms(document["benchmarks"])]
+        if settings.benchmark_json:
+            document["benchmarks"] += self._adapter.own_benchmarks()
+            write_json(settings.benchmark_json, document)
+        if closed.error:
+            raise closed.error
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         cut_short = self._run and self._run.against and not self._run.complete  # As by pytest.exit(returncode=0).

@@ -62,7 +62,6 @@ class RunnerPlugin:
         self._cases = cases
         self._uncollected = uncollected
         self._gate: Gate | None = None
-        self._header: Run | None = None
         self._opening: RunOpening | None = None
         self._opening_sent = False
         self._measured: dict[pytest.Item, list[Case]] = {}
@@ -193,7 +192,7 @@ class RunnerPlugin:
             shard=settings.shard,
             notes=(*opened.notes, *([_IMPORT_WARNING] if "tensorflow" in sys.modules else [])),
         )
-        self._gate, self._header = gate, opened
+        self._gate = gate
         return header
 
     def _measure(self, item: pytest.Item, request: Request) -> list[Case]:
@@ -227,14 +226,13 @@ class RunnerPlugin:
         return not (settings.disabled or settings.has_sides) and (settings.shard is None or settings.shard[0] == 1)
 
     def _judge_benchmark(self, item: pytest.Item) -> None:
-        if not (self._records_benchmark(item) and self._gate and self._header):
+        if not (self._records_benchmark(item) and self._gate):
             return
         case, reference = _blank_benchmark(item), self._gate.reference
         if hasattr(self._config, "workerinput"):
             case = replace(case, status="skipped", reason="pytest-benchmark times nothing under xdist")
         elif statistics := self._adapter.statistics_of(item):
-            case = with_statistics(case, statistics)
-            case = reference.judge(case, self._header, self._gate.settings.limits, self._cases) if reference else case
+            case = self._gate.judged(with_statistics(case, statistics))
             if reference and case.id not in reference.cases and (saved := self._saved_benchmarks.get(item.nodeid)):
                 case = judged_by_own_run(case, *saved, self._gate.settings.limits)
         else:

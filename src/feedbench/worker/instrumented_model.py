@@ -10,6 +10,7 @@ from feedbench.model.errors import FeedbenchError
 from feedbench.model.pipeline import KERAS_LOOPS
 from feedbench.worker import tf_compat
 from feedbench.worker.devices import HOST
+from feedbench.worker.dummy_model import Receiver
 from feedbench.worker.keras_steps import STEP_NAMES
 from feedbench.worker.loaded_pipeline import LoadedPipeline
 from feedbench.worker.plain_step import PlainStep
@@ -25,7 +26,7 @@ class InstrumentedModel:
         loop = loaded.pipeline.running_loop
         with self.placed():
             self.model: Any = (
-                as_model(loaded.model(device, unused), loop) if loaded.pipeline.model else _Receiver(device)
+                as_model(loaded.model(device, unused), loop) if loaded.pipeline.model else Receiver(device)
             )
         self.loop = "step" if isinstance(self.model, PlainStep) and loop in KERAS_LOOPS else loop
         self.step_name = STEP_NAMES.get(self.loop, "train_step")
@@ -111,21 +112,6 @@ class InstrumentedModel:
 
     def _variable_scope(self) -> contextlib.AbstractContextManager[Any]:
         return self.strategy.scope() if self.strategy else tf.device(self.device)
-
-
-class _Receiver:
-    """Used when there is no model. It reads each tensor of a batch on the device, which forces the transfer."""
-
-    def __init__(self, device: str) -> None:
-        self._device = device
-        with tf.device(device):
-            self._sink = tf.Variable(0.0)
-
-    def train_step(self, batch: Any) -> None:
-        with tf.device(self._device):
-            for leaf in tf.nest.flatten(batch, expand_composites=True):
-                if leaf.dtype.is_floating or leaf.dtype.is_integer or leaf.dtype.is_bool:
-                    self._sink.assign(tf.reduce_sum(tf.cast(tf.reshape(leaf, [-1])[:1], tf.float32)))
 
 
 def as_model(model: Any, loop: str) -> Any:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from statistics import fmean, median
 
 from feedbench.compare.stats.estimate import Estimate
-from feedbench.compare.stats.paired import TRIM
+from feedbench.compare.stats.paired import trimmed
 from feedbench.model.verdict import Verdict
 
 FEWEST_CASES = 3
@@ -25,20 +25,14 @@ def pooled_estimate(verdicts: Sequence[Verdict]) -> Estimate:
     logs = [math.log(each.ratio or 1) for each in verdicts]
     own = fmean(max(0.0, (each.error or 0.0) ** 2 - (each.shared_error or 0.0) ** 2) for each in verdicts)
     shared = max(_LEAST_SHARED_ERROR, median(each.shared_error or 0.0 for each in verdicts))
-    error = math.hypot((1 + _COST_OF_TRIMMING * _cut(logs) / len(logs)) * math.sqrt(own / len(logs)), shared)
-    return Estimate(_trimmed_mean(logs), error, _DOF)
+    kept = trimmed(logs, 1)
+    cut_share = (1 - len(kept) / len(logs)) / 2
+    error = math.hypot((1 + _COST_OF_TRIMMING * cut_share) * math.sqrt(own / len(logs)), shared)
+    return Estimate(fmean(kept), error, _DOF)
 
 
 def pooled_limit(verdicts: Sequence[Verdict]) -> float:
     """The pooled change exceeds this limit if the cases, trimmed in the same way, exceed their own limits."""
     logs = [math.log(each.ratio or 1) for each in verdicts]
     excesses = [log - math.log1p(each.limit or 0.0) for log, each in zip(logs, verdicts, strict=True)]
-    return round(math.expm1(_trimmed_mean(logs) - _trimmed_mean(excesses)), 9)
-
-
-def _cut(values: Sequence[float]) -> int:
-    return max(1, int(TRIM * len(values)))
-
-
-def _trimmed_mean(values: Sequence[float]) -> float:
-    return fmean(sorted(values)[_cut(values) : -_cut(values)])
+    return round(math.expm1(fmean(trimmed(logs, 1)) - fmean(trimmed(excesses, 1))), 9)
