@@ -22,8 +22,7 @@ if sys.version_info < (3, 10):  # noqa: UP036 - Any Python version may run this 
 CHECKOUT = Path(__file__).resolve().parent
 sys.path.insert(0, str(CHECKOUT / "src"))
 
-from feedbench.model.errors import FeedbenchError  # noqa: E402
-from feedbench.model.exit_status import run_command  # noqa: E402
+from feedbench.model.errors import FeedbenchError, run_command  # noqa: E402
 from feedbench.model.tensorflow_builds import describe_conflict, installed_builds, tensorflow_folder  # noqa: E402
 
 _TENSORFLOW = "tensorflow>="

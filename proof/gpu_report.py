@@ -18,8 +18,7 @@ from typing import Any
 from xml.etree import ElementTree
 
 from feedbench import __version__, nvml
-from feedbench.model.errors import FeedbenchError
-from feedbench.model.exit_status import run_command
+from feedbench.model.errors import FeedbenchError, run_command
 from feedbench.process.system import require_linux
 from feedbench.store.files import check_writable, write_text
 

@@ -16,10 +16,9 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from calibrate import EPOCHS_S, variables_for
+from commands import HERE, RELEASE, call, git, release_python
 from journal import Journal, Record, heading, row
 from tools import PIPELINES, PytestBenchmark
-
-from commands import HERE, RELEASE, call, git, release_python
 
 SLOWDOWN = 1.1
 WITHIN_S = 60

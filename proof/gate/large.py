@@ -9,9 +9,8 @@ import resource
 import shutil
 import sys
 
-from journal import Journal, Record, heading, row
-
 from commands import CHECKOUT, call
+from journal import Journal, Record, heading, row
 
 CASES = ("many_steps", "large_generator")
 RUNS = {"first run": {}, "unchanged": {}, "slowed": {"BAD": "1"}}

@@ -11,14 +11,14 @@ import subprocess
 import sys
 import time
 
+from commands import HERE
 from tools import PIPELINES
 
-from commands import HERE
 from feedbench.compare.stats.paired import trimmed_mean
 from feedbench.measure.measurement import Measurement
 from feedbench.measure.prepared import prepare
 from feedbench.measure.request import pipeline_from
-from feedbench.measure.samples import sample_of
+from feedbench.measure.timing.samples import sample_of
 from feedbench.model.side import Side
 from feedbench.process.pool import WorkerPool
 

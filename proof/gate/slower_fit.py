@@ -6,9 +6,9 @@ The model-only time gets slower too, as after an upgrade, so no stall and no cou
 import time
 from typing import Any
 
-from feedbench.worker import keras_loops
-from feedbench.worker.iterator_teardown import teardown_timer
-from feedbench.worker.pacer import Loop, Pacer
+from feedbench.worker.training import keras_loops
+from feedbench.worker.training.iterator_teardown import teardown_timer
+from feedbench.worker.training.pacer import Loop, Pacer
 
 SLOWDOWN = 0.2
 

@@ -14,10 +14,9 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from calibrate import EPOCHS_S, variables_for
+from commands import HERE
 from journal import Journal, Record, heading, row
 from tools import PIPELINES, Asv, PytestBenchmark, Stored, Tool
-
-from commands import HERE
 
 SLOWDOWN = 1.3
 TOOLS: dict[str, Callable[[Path], Tool]] = {"feedbench": Stored, "pytest-benchmark": PytestBenchmark, "asv": Asv}

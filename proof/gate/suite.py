@@ -15,9 +15,8 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from journal import Journal, Record, heading, row
-
 from commands import CHECKOUT, HERE, RELEASE, call, release_python
+from journal import Journal, Record, heading, row
 
 UNCHANGED, SLOWED, OF_THE_RELEASE = 20, 10, 2
 TOOLS = ("feedbench", RELEASE)

@@ -17,12 +17,15 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
-TESTS = ("tests/rewrites", "tests/diagnose/test_remedies.py", "--ignore=tests/rewrites/test_patch_command.py")
-OF_WORKERS = ("tests/rewrites/test_data_checks.py",)
+TESTS = (
+    *(f"tests/diagnose/{folder}" for folder in ("patch", "planning", "source")),
+    "--ignore=tests/diagnose/patch/test_patch_command.py",
+)
+OF_WORKERS = ("tests/worker/rewriting/test_data_checks.py",)
 FILES = (
-    *("diagnose/patch/*.py", "diagnose/rewrites/*.py", "diagnose/planner.py", "diagnose/compile_options.py"),
-    *("diagnose/dormant.py", "model/stages.py"),
-    *("worker/rewrite_job.py", "worker/rewriting/comparison.py", "worker/rewriting/parallel_reading.py"),
+    *(f"diagnose/{folder}/*.py" for folder in ("patch", "rewrites", "source")),
+    *("diagnose/planning/planner.py", "diagnose/planning/compile_options.py", "model/stages.py"),
+    *("worker/jobs/rewriting.py", "worker/rewriting/comparison.py", "worker/rewriting/parallel_reading.py"),
 )
 REFUSALS = ("Unpatchable", "Unverified", "Refusal", "FeedbenchError")
 PREDICATES = {

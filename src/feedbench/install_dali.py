@@ -14,8 +14,7 @@ from pathlib import Path
 from uv import find_uv_bin
 
 from feedbench.environments.index import index_variables
-from feedbench.model.errors import FeedbenchError
-from feedbench.model.exit_status import run_command
+from feedbench.model.errors import FeedbenchError, run_command
 from feedbench.process.system import require_linux
 
 VERSION = "2.4.0"

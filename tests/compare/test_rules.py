@@ -12,7 +12,7 @@ from feedbench.compare.judge.confirmation import OUTSIDE, confirmed
 from feedbench.compare.judge.coverage import is_covered
 from feedbench.compare.judge.limits import limits_for, parse_limits
 from feedbench.compare.reference import Reference
-from feedbench.measure.memory_growth import steady_growth
+from feedbench.measure.timing.memory_growth import steady_growth
 from feedbench.model.errors import FeedbenchError
 from feedbench.model.metrics import METRICS, Metric
 from feedbench.model.quantities import parse_duration, parse_percent

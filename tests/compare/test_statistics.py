@@ -14,8 +14,7 @@ from feedbench.compare.judge.times import judge_time
 from feedbench.compare.reference import Reference
 from feedbench.compare.stats.estimate import Estimate
 from feedbench.compare.stats.paired import TRIM, paired_estimate, trimmed_mean
-from feedbench.compare.stats.sensitivity import excess_sensitivity
-from feedbench.compare.stats.unpaired import StoredEstimator
+from feedbench.compare.stats.unpaired import StoredEstimator, excess_sensitivity
 from feedbench.model.reading import Measured
 from feedbench.model.runs import Case, Sample
 from support.machine import TRAINING_TIMES, Machine, case_of, run_of

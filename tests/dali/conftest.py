@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from feedbench.measure.needs import INSTALL_DALI
+from feedbench.measure.runner import INSTALL_DALI
 from feedbench.model.side import Side
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import tensorflow as tf
 
-from feedbench.worker import rewrite_job
+from feedbench.worker.jobs import rewriting as rewrite_job
 
 
 def rows(count=64):

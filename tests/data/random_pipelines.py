@@ -14,14 +14,14 @@ import tensorflow as tf
 from hypothesis import HealthCheck, Phase, example, given, settings
 from hypothesis import strategies as st
 
-from feedbench.diagnose.fix import Fix
-from feedbench.diagnose.refusal import Refusal
 from feedbench.diagnose.rewrites import moves
 from feedbench.diagnose.rewrites.caching import Room, cached
+from feedbench.diagnose.rewrites.fix import Fix
+from feedbench.diagnose.rewrites.refusal import Refusal
 from feedbench.model.pipeline import Pipeline, Target
-from feedbench.worker.rewrite_job import Rewriting
+from feedbench.worker.jobs.rewriting import Rewriting
 from feedbench.worker.rewriting.facts import describe_dataset
-from feedbench.worker.rewriting.replay import RecordedChain
+from feedbench.worker.stages.replay import RecordedChain
 
 PRELUDE = """
 import numpy as np

@@ -5,8 +5,8 @@ import json
 import numpy as np
 import tensorflow as tf
 
-from feedbench.worker import loops
-from feedbench.worker.pacer import Pacer
+from feedbench.worker.training import loops
+from feedbench.worker.training.pacer import Pacer
 from fixtures import records
 from fixtures.resident import Resident
 

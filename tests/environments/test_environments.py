@@ -15,11 +15,10 @@ import pytest
 from feedbench.cli import main
 from feedbench.environments import cache, newest
 from feedbench.environments.build import build_side, validate
-from feedbench.environments.errors import InstallError
 from feedbench.environments.index import index_variables
 from feedbench.environments.rebuild import side_from_record
 from feedbench.environments.releases import releases_between
-from feedbench.model.errors import FeedbenchError
+from feedbench.model.errors import FeedbenchError, InstallError
 from feedbench.model.runs import Software
 from support.wheels import wheel
 

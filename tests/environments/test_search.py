@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from feedbench.compare.binary_search import Found, first_bad
+from feedbench.compare.bisection import Found, first_bad
 
 
 @settings(derandomize=True, max_examples=150, deadline=None, database=None)

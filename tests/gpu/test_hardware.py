@@ -8,8 +8,8 @@ from feedbench import nvml
 from feedbench.doctor.render import doctor_text
 from feedbench.doctor.self_check import examine
 from feedbench.measure.interleaving import take_turns
-from feedbench.measure.needs import missing_requirements
 from feedbench.measure.readings import disagreements
+from feedbench.measure.runner import missing_requirements
 from feedbench.model.runs import Case, Suite
 from feedbench.process.pool import WorkerPool
 from support.measuring import built_in_cases, measured, mirrored_copies, surveyed

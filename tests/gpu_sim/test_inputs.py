@@ -2,7 +2,7 @@
 
 import pytest
 
-from feedbench.measure.timing import SamplingPlan
+from feedbench.measure.timing.timed_process import SamplingPlan
 from feedbench.model.metrics import GPU_PLACEMENT
 from feedbench.model.runs import Case
 from support.measuring import counted, pipeline, shipped, surveyed

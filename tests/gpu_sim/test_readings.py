@@ -5,10 +5,9 @@ from dataclasses import replace
 
 import pytest
 
-from feedbench.measure.options import MeasureOptions
 from feedbench.measure.request import Request
-from feedbench.measure.runner import Runner
-from feedbench.measure.timing import SamplingPlan
+from feedbench.measure.runner import MeasureOptions, Runner
+from feedbench.measure.timing.timed_process import SamplingPlan
 from feedbench.model.pipeline import Access, Pipeline, Target
 from feedbench.model.runs import Case
 from feedbench.process.pool import WorkerPool
@@ -19,7 +18,7 @@ from support.nvml import Card
 
 BATCH_BYTES = 2**16
 KNOWN = Pipeline(
-    Target("feedbench.worker.known_work", "known_input"),
+    Target("feedbench.worker.jobs.known_work", "known_input"),
     loop="step",
     params={"batches": 8, "batch_bytes": BATCH_BYTES},
     replicas=True,

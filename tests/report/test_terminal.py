@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from feedbench.model.runs import Case
 from feedbench.model.verdict import Verdict
 from feedbench.report.closing_line import closing_line
-from feedbench.report.progress import progress_line
+from feedbench.report.sides import progress_line
 from feedbench.report.terminal import sides_table, summary, tables
 from feedbench.report.text import width
 from support import runs

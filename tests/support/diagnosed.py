@@ -6,15 +6,15 @@ from pathlib import Path
 
 from feedbench.diagnose.breakdown import break_down
 from feedbench.diagnose.checks import inspect
-from feedbench.diagnose.fix_context import FixContext
 from feedbench.diagnose.in_tests import with_findings
-from feedbench.diagnose.planner import Planner
-from feedbench.diagnose.refusal import Refusal
+from feedbench.diagnose.planning.fix_context import FixContext
+from feedbench.diagnose.planning.planner import Planner
 from feedbench.diagnose.rewrites.caching import cached
+from feedbench.diagnose.rewrites.refusal import Refusal
 from feedbench.measure.measurement import Measurement
 from feedbench.measure.prepared import prepare
 from feedbench.measure.request import pipeline_from
-from feedbench.measure.timing import SamplingPlan
+from feedbench.measure.timing.timed_process import SamplingPlan
 from feedbench.model.inspection import Inspection
 from feedbench.model.runs import Case
 

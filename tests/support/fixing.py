@@ -4,12 +4,12 @@ import functools
 import subprocess
 from dataclasses import replace
 
-from feedbench.diagnose.fix_context import FixContext
-from feedbench.diagnose.offers import Offers
-from feedbench.diagnose.refusal import Refusal
+from feedbench.diagnose.planning.fix_context import FixContext
+from feedbench.diagnose.planning.selection import Selection
 from feedbench.diagnose.rewrites import moves
 from feedbench.diagnose.rewrites.caching import cached
-from feedbench.diagnose.selection import Selection
+from feedbench.diagnose.rewrites.refusal import Refusal
+from feedbench.diagnose.trials.offers import Offers
 from feedbench.measure.request import pipeline_from
 from feedbench.model.findings import Remedy
 from feedbench.process.protocol import RewriteJob

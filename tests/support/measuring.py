@@ -4,7 +4,7 @@ from functools import cache
 
 from feedbench.measure.measurement import Measurement
 from feedbench.measure.prepared import prepare
-from feedbench.measure.timing import SamplingPlan
+from feedbench.measure.timing.timed_process import SamplingPlan
 from feedbench.model.pipeline import Access, Pipeline, Target
 from feedbench.model.runs import Case, Suite
 from feedbench.suite import built_in_cases as all_built_in_cases

@@ -7,7 +7,7 @@ from pathlib import Path
 from feedbench.model.inspection import MapProbe, Passes, Repeats
 from feedbench.model.rewrites import Chain, Proof
 from feedbench.model.stages import Node, Site, StageCall
-from feedbench.process import protocol
+from feedbench.process import results
 from feedbench.process.worker_handle import Absent, WorkerError
 from feedbench.profiler.executor_log import EAGER_COPY, KNOWN_BYTES, MARK
 from support.observations import FOUND
@@ -69,7 +69,7 @@ class _Job:
         step_s = (epoch_s or self.input_s() + self.model_s()) / STEPS * self._speed * self.worker.host.noise(0.005)
         self.worker.spend(tracing_s + steps * step_s)
         examples, steady = steps * EXAMPLES // STEPS, steps - 1
-        return protocol.Stretch(
+        return results.Stretch(
             steps, examples, steps == STEPS, tracing_s + step_s, 1, steady * step_s, steady, 0, step_s
         )
 
@@ -112,7 +112,7 @@ class InputScanJob(_Job):
         self.worker.spend(seconds := min(longest_s, self.input_s()))
         steps = max(1, int(STEPS * seconds / self.input_s()))
         counts = (steps, steps * EXAMPLES // STEPS, steps * self.payload // STEPS)
-        return protocol.InputPass(
+        return results.InputPass(
             "dataset",
             False,
             STEPS,
@@ -129,7 +129,7 @@ class InputScanJob(_Job):
         )
 
     def cache_plan(self, longest_s):
-        return protocol.CachePlan()
+        return results.CachePlan()
 
     def save_typical_batch(self, file):
         pass
@@ -164,7 +164,7 @@ class TimingJob(_Job):
         return tuple(self.train(self._floor_steps, self.model_s()) for _ in range(count))
 
     def usage(self):
-        return protocol.Usage({"setup_s": self.knobs.setup_s * self._speed}, 0.0, None, loop="fit")
+        return results.Usage({"setup_s": self.knobs.setup_s * self._speed}, 0.0, None, loop="fit")
 
     def warnings(self):
         return ()
@@ -172,7 +172,7 @@ class TimingJob(_Job):
 
 class CountingJob(_Job):
     def set_up(self, name):
-        return protocol.ModelPlacement(False, 0)
+        return results.ModelPlacement(False, 0)
 
     def first_epoch(self, name, folder, longest_s, steps):
         return self.train(name, folder, self.steps_in(longest_s))
@@ -180,7 +180,7 @@ class CountingJob(_Job):
     def train(self, name, folder, steps=None, restart=False):
         stretch = super().train(steps or STEPS)
         self._log(name, stretch.steps * self.payload // STEPS)
-        return protocol.Counted(stretch, (_DEVICE,), False, True, False)
+        return results.Counted(stretch, (_DEVICE,), False, True, False)
 
     def send_known_tensors(self):
         for route in ("constant", "eager", "function", "prefetch"):

@@ -15,7 +15,7 @@ from feedbench.process.host import Host
 from feedbench.process.machine import Load
 from feedbench.process.memory import Snapshot
 from feedbench.process.pool import WorkerPool
-from feedbench.process.protocol import EnvironmentInfo
+from feedbench.process.results import EnvironmentInfo
 from feedbench.process.worker_handle import OutOfTime
 from support import simulated_jobs
 

@@ -12,7 +12,7 @@ from feedbench.diagnose.in_tests import with_findings
 from feedbench.measure.measurement import Measurement
 from feedbench.measure.prepared import prepare
 from feedbench.measure.request import pipeline_from
-from feedbench.measure.timing import SamplingPlan
+from feedbench.measure.timing.timed_process import SamplingPlan
 from feedbench.model.reading import Unavailable
 from feedbench.model.runs import Case
 from feedbench.process.worker_handle import WorkerError

@@ -4,12 +4,12 @@ import os
 from dataclasses import replace
 from pathlib import Path
 
-from feedbench.ci.job_summary import add_to_job_summary
 from feedbench.ci.junit import stored_junit
 from feedbench.compare.judge.history import steps_by_case
 from feedbench.model.errors import FeedbenchError
 from feedbench.model.runs import Run
 from feedbench.report.file_names import MARK, report_path
+from feedbench.report.markdown import add_to_job_summary
 from feedbench.report.numbers import change
 from feedbench.report.publish import publish
 from feedbench.report.text import plain

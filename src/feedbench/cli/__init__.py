@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 
 from feedbench import __version__
-from feedbench.model.exit_status import run_command
+from feedbench.model.errors import run_command
 from feedbench.process.system import require_linux
 
 _COMMANDS = {

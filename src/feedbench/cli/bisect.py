@@ -8,13 +8,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from feedbench.cli.sides import add_side_options, check_side_options, has_gpu, measure_sides, say, side_of
-from feedbench.compare.binary_search import Answer, Found, first_bad
-from feedbench.compare.bisection import Symptoms, answer, is_clear, symptoms_of
+from feedbench.compare.bisection import Answer, Found, Symptoms, answer, first_bad, is_clear, symptoms_of
 from feedbench.environments import git
-from feedbench.environments.errors import InstallError
 from feedbench.environments.parse import is_version
 from feedbench.environments.releases import releases_between
-from feedbench.model.errors import FeedbenchError
+from feedbench.model.errors import FeedbenchError, InstallError
 from feedbench.model.runs import Run
 from feedbench.report import terminal
 from feedbench.report.text import gist, plain

@@ -9,14 +9,13 @@ import sys
 from pathlib import Path
 from typing import get_args
 
-from feedbench.diagnose.codes import parse_codes
-from feedbench.diagnose.render import diagnosis_text
-from feedbench.diagnose.selection import FIXES, selection_of
+from feedbench.diagnose.output.render import diagnosis_text
+from feedbench.diagnose.planning.selection import FIXES, selection_of
 from feedbench.diagnose.workflow import BUDGET_S, diagnose
-from feedbench.measure.options import MeasureOptions
 from feedbench.measure.request import Request, pipeline_from
-from feedbench.measure.runner import Runner, last_output
+from feedbench.measure.runner import MeasureOptions, Runner, last_output
 from feedbench.model.errors import FeedbenchError
+from feedbench.model.findings import parse_codes
 from feedbench.model.layout import project_of
 from feedbench.model.pipeline import CODE_SUFFIXES, LOOPS
 from feedbench.model.quantities import parse_duration

@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from feedbench.measure.needs import missing_requirements
+from feedbench.measure.runner import missing_requirements
 from feedbench.model.side import Side
 from feedbench.plugin.settings import find_python
 from feedbench.process.pool import WorkerPool

@@ -4,13 +4,12 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from feedbench.ci.job_summary import add_to_job_summary
 from feedbench.ci.nightly import JUNIT, close_night, keep_junit, remove_reports
 from feedbench.cli.launch import names_tests, pytest_command, wait_for
 from feedbench.cli.storage import add_storage_option, open_store
 from feedbench.model.errors import FeedbenchError
 from feedbench.model.runs import Run
-from feedbench.report.markdown import could_not_measure
+from feedbench.report.markdown import add_to_job_summary, could_not_measure
 from feedbench.store.document import to_document
 from feedbench.store.files import check_writable, read_run, write_json
 

@@ -5,14 +5,13 @@ import os
 import tempfile
 from pathlib import Path
 
-from feedbench.ci.job_summary import add_to_job_summary
 from feedbench.ci.merge_base import merge_base
 from feedbench.cli.launch import pytest_command, wait_for
 from feedbench.cli.sides import say
 from feedbench.environments.git import commit_of, describe, run_git
 from feedbench.model.errors import FeedbenchError
 from feedbench.model.runs import Run
-from feedbench.report.markdown import could_not_measure, markdown
+from feedbench.report.markdown import add_to_job_summary, could_not_measure, markdown
 from feedbench.report.text import plain
 from feedbench.store.document import to_document
 from feedbench.store.files import check_writable, read_run, write_json, write_text

@@ -4,8 +4,7 @@ import argparse
 import re
 from pathlib import Path
 
-from feedbench.store.location import storage_path
-from feedbench.store.search import FOLDER, find_store
+from feedbench.store.search import FOLDER, find_store, storage_path
 from feedbench.store.store import Store
 
 # The files that make a folder pytest's root, each with the section that it must hold.

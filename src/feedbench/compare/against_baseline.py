@@ -10,17 +10,16 @@ from feedbench.compare.confirm import Confirmer
 from feedbench.compare.head_start import HeadStart
 from feedbench.compare.interleaved import AddFindings
 from feedbench.compare.judge.confirmation import drop_confirm_hint
-from feedbench.compare.progress import Heartbeat
 from feedbench.compare.reference import Reference, choose
 from feedbench.compare.sampling import Sampler, may_have_regressed, resample, screen
 from feedbench.compare.settings import SUSPECTS_BUDGET_S, Settings
 from feedbench.measure.measurement import Measurement
 from feedbench.measure.request import Request
 from feedbench.measure.runner import Runner
-from feedbench.measure.samples import is_scaled
-from feedbench.measure.timing import SamplingPlan
+from feedbench.measure.timing.samples import is_scaled
+from feedbench.measure.timing.timed_process import SamplingPlan
 from feedbench.model.errors import FeedbenchError
-from feedbench.model.progress import ProgressCallback
+from feedbench.model.progress import Heartbeat, ProgressCallback
 from feedbench.model.reading import Measured, Unavailable
 from feedbench.model.runs import Case, Hardware, Run
 from feedbench.model.side import Side

@@ -6,13 +6,13 @@ A machine's speed drifts over minutes. Samples that follow each other share that
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from feedbench.compare.progress import Heartbeat
 from feedbench.measure.measurement import Measurement
 from feedbench.measure.request import Request
 from feedbench.measure.runner import Runner
 from feedbench.measure.side_by_side import side_by_side
-from feedbench.measure.timing import SamplingPlan
+from feedbench.measure.timing.timed_process import SamplingPlan
 from feedbench.model.errors import FeedbenchError
+from feedbench.model.progress import Heartbeat
 from feedbench.model.side import Side
 
 

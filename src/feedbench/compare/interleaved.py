@@ -8,7 +8,6 @@ from dataclasses import replace
 from feedbench.compare.judge.cases import judge_case
 from feedbench.compare.judge.differences import main_differences
 from feedbench.compare.judge.limits import TURNS_TIME, Limit, limits_for
-from feedbench.compare.progress import Heartbeat
 from feedbench.compare.sampling import Sampler, interleave, model_may_be_slower
 from feedbench.compare.stats.paired import paired_estimate
 from feedbench.measure.input_scan import LONGEST_PASS_S, read_the_same
@@ -19,6 +18,7 @@ from feedbench.measure.runner import Runner
 from feedbench.measure.side_by_side import side_by_side
 from feedbench.measure.warm_up import shorten_warm_ups
 from feedbench.model.errors import FeedbenchError
+from feedbench.model.progress import Heartbeat
 from feedbench.model.reading import Unavailable
 from feedbench.model.runs import ABSENT, Case
 from feedbench.model.side import Side

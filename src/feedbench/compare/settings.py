@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from feedbench.compare.judge.limits import Limit
-from feedbench.measure.options import MeasureOptions
+from feedbench.measure.runner import MeasureOptions
 from feedbench.model.side import Side
 
 REQUIRABLE = ("baseline", "gpu", "dali", "verdict")

@@ -6,8 +6,8 @@ from dataclasses import replace
 from feedbench.compare.settings import Settings
 from feedbench.diagnose.breakdown import break_down
 from feedbench.diagnose.checks import PASS_S, inspect, whole_pass_s
-from feedbench.diagnose.findings import findings_from
-from feedbench.diagnose.unchecked import unchecked_codes
+from feedbench.diagnose.rules.findings import findings_from
+from feedbench.diagnose.rules.unchecked import unchecked_codes
 from feedbench.measure.measurement import Measurement
 from feedbench.model.findings import FINDINGS
 from feedbench.model.inspection import Inspection

@@ -5,17 +5,17 @@ from dataclasses import replace
 from pathlib import Path
 
 from feedbench.diagnose.checks import PASS_S, inspect, whole_pass_s
-from feedbench.diagnose.fix_context import FixContext
 from feedbench.diagnose.in_tests import with_findings
-from feedbench.diagnose.selection import Selection
-from feedbench.diagnose.summary import summary
-from feedbench.diagnose.trials import Budget
-from feedbench.diagnose.tuning import Tuning
+from feedbench.diagnose.output.summary import summary
+from feedbench.diagnose.planning.fix_context import FixContext
+from feedbench.diagnose.planning.selection import Selection
+from feedbench.diagnose.trials.trials import Budget
+from feedbench.diagnose.trials.tuning import Tuning
 from feedbench.measure.measurement import Measurement
 from feedbench.measure.prepared import prepare
 from feedbench.measure.request import Request
 from feedbench.measure.runner import Runner
-from feedbench.measure.timing import SamplingPlan
+from feedbench.measure.timing.timed_process import SamplingPlan
 from feedbench.model.errors import FeedbenchError
 from feedbench.model.inspection import Inspection
 from feedbench.model.runs import Run

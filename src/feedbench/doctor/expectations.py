@@ -1,6 +1,9 @@
-"""Compares the metrics of known work with their expected values."""
+"""The checks of `feedbench doctor`: what each measured value must be, and the result."""
 
-from feedbench.doctor.results import SelfCheck
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal
+
 from feedbench.model.reading import Unavailable
 
 Value = float | Unavailable
@@ -14,6 +17,26 @@ _FIX_OTHER_USERS = (
     "something else is using this GPU: find it with nvidia-smi, or choose another with CUDA_VISIBLE_DEVICES"
 )
 _REPORT = "do not rely on this metric here, and report it with the output of `feedbench doctor`"
+
+
+@dataclass(frozen=True)
+class SelfCheck:
+    name: str
+    outcome: Literal["right", "wrong", "not-checked"]
+    detail: str
+    """The observed and expected values, or why nothing was measured."""
+    fix: str | None = None
+
+
+@dataclass(frozen=True)
+class Checkup:
+    found: Mapping[str, str | Unavailable]
+    """By component: tensorflow, device, driver, cupti, nvml, dali, workers."""
+    checks: tuple[SelfCheck, ...]
+
+    @property
+    def red(self) -> bool:
+        return any(check.outcome == "wrong" for check in self.checks)
 
 
 def absent(name: str, missing: Unavailable) -> SelfCheck:

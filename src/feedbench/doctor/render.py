@@ -3,7 +3,7 @@
 from dataclasses import asdict
 from typing import Any
 
-from feedbench.doctor.results import Checkup
+from feedbench.doctor.expectations import Checkup
 from feedbench.model.reading import Unavailable
 from feedbench.report.table import wrap
 from feedbench.report.text import counted, plain

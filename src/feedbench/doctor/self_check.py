@@ -6,16 +6,17 @@ from pathlib import Path
 
 from feedbench import nvml
 from feedbench.doctor import expectations
-from feedbench.doctor.results import Checkup, SelfCheck
-from feedbench.measure.gpu_copies import read_activity
+from feedbench.doctor.expectations import Checkup, SelfCheck
 from feedbench.measure.gpu_watch import why_no_gpu
-from feedbench.measure.needs import INSTALL_DALI
 from feedbench.measure.prepared import prepare
+from feedbench.measure.runner import INSTALL_DALI
+from feedbench.measure.transfers.gpu_copies import read_activity
 from feedbench.model.pipeline import Pipeline, Target
 from feedbench.model.reading import Measured, Unavailable
 from feedbench.model.side import Side
 from feedbench.process.pool import WorkerPool
-from feedbench.process.protocol import EnvironmentInfo, KnownWorkJob
+from feedbench.process.protocol import KnownWorkJob
+from feedbench.process.results import EnvironmentInfo
 from feedbench.process.worker_handle import Worker, WorkerError
 
 BATCHES, BATCH_BYTES = 4, 2**20
@@ -77,7 +78,11 @@ def _copies(pool: WorkerPool, side: Side, description: EnvironmentInfo) -> list[
     name = f"H2D bytes ({'CUPTI' if description.gpus else 'logical device'})"
     params = {"batches": BATCHES * pool.devices, "batch_bytes": BATCH_BYTES}
     pipeline = Pipeline(
-        Target("feedbench.worker.known_work", "known_input"), loop="step", params=params, replicas=True, access=None
+        Target("feedbench.worker.jobs.known_work", "known_input"),
+        loop="step",
+        params=params,
+        replicas=True,
+        access=None,
     )
     try:
         copies = prepare(pool, side, pipeline, seeded=True).count_copies()

@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from feedbench.environments import cache
-from feedbench.environments.errors import InstallError
 from feedbench.environments.installer import run_uv
 from feedbench.environments.pythons import Python
+from feedbench.model.errors import InstallError
 from feedbench.model.progress import ProgressCallback
 
 LEGACY_KERAS = "TF_USE_LEGACY_KERAS"

@@ -6,9 +6,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from feedbench.environments import cache
-from feedbench.environments.errors import InstallError
 from feedbench.environments.git import GitError, commit_of, describe, run_git, top_of
-from feedbench.model.errors import FeedbenchError
+from feedbench.model.errors import FeedbenchError, InstallError
 from feedbench.model.progress import ProgressCallback
 from feedbench.model.side import Side
 

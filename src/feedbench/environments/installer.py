@@ -10,8 +10,8 @@ from pathlib import Path
 from packaging.version import Version
 from uv import find_uv_bin
 
-from feedbench.environments.errors import InstallError
 from feedbench.environments.index import index_variables
+from feedbench.model.errors import InstallError
 
 WHEELS_ONLY = ("--only-binary", ":all:")
 ANY_PYTHON = ("--universal", "--python-version=3.10", "--fork-strategy=requires-python")

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from feedbench.environments import cache, installer
-from feedbench.environments.errors import InstallError
+from feedbench.model.errors import InstallError
 from feedbench.model.progress import ProgressCallback
 
 TRUSTED_S = 3600

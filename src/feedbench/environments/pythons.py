@@ -11,8 +11,8 @@ from pathlib import Path
 
 from packaging.version import Version
 
-from feedbench.environments.errors import InstallError
 from feedbench.environments.installer import run_uv
+from feedbench.model.errors import InstallError
 
 # A worker runs feedbench's own code, which needs 3.10.
 _OLDEST = Version("3.10")

@@ -15,10 +15,9 @@ from packaging.version import InvalidVersion, Version
 
 from feedbench.environments import environment, installer, pythons
 from feedbench.environments.environment import LEGACY_KERAS
-from feedbench.environments.errors import InstallError
 from feedbench.environments.export import at_commit
 from feedbench.environments.parse import TENSORFLOW_NAMES
-from feedbench.model.errors import FeedbenchError
+from feedbench.model.errors import FeedbenchError, InstallError
 from feedbench.model.progress import ProgressCallback
 from feedbench.model.runs import Software
 from feedbench.model.side import Side

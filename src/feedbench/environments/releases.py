@@ -5,10 +5,9 @@ from pathlib import Path
 from packaging.version import Version
 
 from feedbench.environments import installer
-from feedbench.environments.errors import InstallError
 from feedbench.environments.parse import is_version, version_specifier
 from feedbench.environments.requirements import distributions
-from feedbench.model.errors import FeedbenchError
+from feedbench.model.errors import FeedbenchError, InstallError
 from feedbench.model.progress import ProgressCallback
 
 

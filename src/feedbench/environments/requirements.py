@@ -8,10 +8,10 @@ from pathlib import Path
 from packaging.version import Version
 
 from feedbench.environments import environment, installer, pythons
-from feedbench.environments.errors import InstallError
 from feedbench.environments.newest import resolve_latest
 from feedbench.environments.parse import TENSORFLOW_NAMES, Packages, requirement_name
 from feedbench.environments.pythons import Python
+from feedbench.model.errors import InstallError
 from feedbench.model.progress import ProgressCallback
 
 _CONFLICTING_BUILDS = ("tensorflow", "tensorflow-cpu")

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from statistics import median_low
 
-from feedbench.measure import extras
 from feedbench.measure.readings import ENDLESS_VALIDATION
-from feedbench.measure.samples import is_scaled
-from feedbench.measure.timing import TimedProcess
+from feedbench.measure.timing import extras
+from feedbench.measure.timing.samples import is_scaled
+from feedbench.measure.timing.timed_process import TimedProcess
 
 
 def estimate_notes(timers: Sequence[TimedProcess], counted_in_part: bool) -> list[str]:

@@ -6,7 +6,7 @@ from statistics import fmean
 
 from feedbench import nvml
 from feedbench.model.reading import Measured, Reading, Unavailable
-from feedbench.process.protocol import EnvironmentInfo
+from feedbench.process.results import EnvironmentInfo
 
 METHOD = "nvml"
 METRICS = ("gpu_util_percent", "gpu_memory_bytes", "energy_j")

@@ -16,7 +16,8 @@ from feedbench.model.pipeline import NOMINAL_STEPS, Pipeline
 from feedbench.model.side import Side
 from feedbench.model.stages import Node, upstream
 from feedbench.process.pool import WorkerPool
-from feedbench.process.protocol import CachePlan, Found, InputPass, InputScanJob
+from feedbench.process.protocol import InputScanJob
+from feedbench.process.results import CachePlan, Found, InputPass
 from feedbench.process.worker_handle import Worker
 
 LONGEST_PASS_S = 4.0

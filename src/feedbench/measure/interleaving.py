@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
 from feedbench.measure.measurement import Measurement
-from feedbench.measure.memory_growth import may_leak
-from feedbench.measure.timing import FEWEST_WINDOW_STEPS, WINDOW_S, TimedProcess, shorten_floors
+from feedbench.measure.timing.memory_growth import may_leak
+from feedbench.measure.timing.timed_process import FEWEST_WINDOW_STEPS, WINDOW_S, TimedProcess, shorten_floors
 from feedbench.model.side import Side
 from feedbench.process.worker_handle import OutOfMemory, WorkerError
 

@@ -6,22 +6,22 @@ from dataclasses import replace
 from pathlib import Path
 from statistics import median
 
-from feedbench.measure.copies import Copies
 from feedbench.measure.estimates import estimate_notes
-from feedbench.measure.explanation import Explanation, explain
-from feedbench.measure.extras import callback_times
 from feedbench.measure.gpu_watch import watch_gpus
 from feedbench.measure.prepared import PreparedPipeline
 from feedbench.measure.readings import disagreements, readings_of
-from feedbench.measure.samples import sample_of
-from feedbench.measure.timing import LONGEST_EPOCH_S, Pace, SamplingPlan, TimedProcess
+from feedbench.measure.timing.explanation import Explanation, explain
+from feedbench.measure.timing.extras import callback_times
+from feedbench.measure.timing.samples import sample_of
+from feedbench.measure.timing.timed_process import LONGEST_EPOCH_S, Pace, SamplingPlan, TimedProcess
+from feedbench.measure.transfers.copies import Copies
 from feedbench.model.metrics import REVISION
 from feedbench.model.pipeline import Target
 from feedbench.model.reading import Measured
 from feedbench.model.runs import Case
 from feedbench.process.machine import Load
 
-_DUMMY_MODEL = Target("feedbench.worker.dummy_model", "model")
+_DUMMY_MODEL = Target("feedbench.worker.training.dummy_model", "model")
 _OTHER_STEPS = ("evaluate", "predict")
 """The dummy model has only a training step."""
 

@@ -6,17 +6,17 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from feedbench.measure.copies import BYTE_COUNTS, Copies
-from feedbench.measure.gpu_copies import capture_copies, keep_host_capture
 from feedbench.measure.input_scan import LONGEST_PASS_S, InputScan, read_in_new_process, scan_input
-from feedbench.measure.logical_copies import count_transfers
-from feedbench.measure.timing import Pace, TimedProcess
-from feedbench.model.pipeline import Pipeline
+from feedbench.measure.timing.timed_process import Pace, TimedProcess
+from feedbench.measure.transfers.copies import BYTE_COUNTS, Copies
+from feedbench.measure.transfers.gpu_copies import capture_copies, keep_host_capture
+from feedbench.measure.transfers.logical_copies import count_transfers
+from feedbench.model.pipeline import Pipeline, ScriptCalls
 from feedbench.model.reading import Unavailable
-from feedbench.model.script_calls import ScriptCalls
 from feedbench.model.side import Side
 from feedbench.process.pool import WorkerPool
-from feedbench.process.protocol import EnvironmentInfo, InputScanJob, TimingJob
+from feedbench.process.protocol import InputScanJob, TimingJob
+from feedbench.process.results import EnvironmentInfo
 from feedbench.process.worker_handle import OutOfTime, Worker, WorkerError
 
 

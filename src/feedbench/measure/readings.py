@@ -4,17 +4,18 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from statistics import fmean, median, median_low
 
-from feedbench.measure import extras, gpu_watch
-from feedbench.measure.copies import BYTE_COUNTS, Copies, total
+from feedbench.measure import gpu_watch
 from feedbench.measure.input_scan import InputScan
-from feedbench.measure.memory_growth import growth_reading
-from feedbench.measure.samples import is_scaled, sample_of
-from feedbench.measure.timing import TimedProcess
+from feedbench.measure.timing import extras
+from feedbench.measure.timing.memory_growth import growth_reading
+from feedbench.measure.timing.samples import is_scaled, sample_of
+from feedbench.measure.timing.timed_process import TimedProcess
+from feedbench.measure.transfers.copies import BYTE_COUNTS, Copies, total
 from feedbench.model.metrics import CORRECTED_COUNTS, GPU_PLACEMENT, METRICS, OF_A_PIPELINE, STREAM_OF_STEPS
 from feedbench.model.pipeline import Pipeline
 from feedbench.model.reading import ESTIMATED, NOMINAL, Measured, Reading, Unavailable
 from feedbench.model.runs import Sample
-from feedbench.process.protocol import EnvironmentInfo
+from feedbench.process.results import EnvironmentInfo
 
 _MIN_PAYLOAD_RATIO = 0.9
 _MAX_PAYLOAD_RATIO = 1.5

@@ -1,29 +1,42 @@
-"""Shared by every way of measuring: the worker pool, the run's header, and skipped and failed cases."""
+"""Shared by every way of measuring: its settings, the run's header, and skipped and failed cases."""
 
 import contextlib
-from collections.abc import Callable
-from dataclasses import replace
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field, replace
 from datetime import datetime, timezone
+from pathlib import Path
 
 from feedbench.environments.git import run_git
+from feedbench.measure.gpu_watch import why_no_gpu
 from feedbench.measure.measurement import Measurement
-from feedbench.measure.needs import lacking_gpu_readings, missing_requirements
-from feedbench.measure.options import MeasureOptions
 from feedbench.measure.prepared import prepare
 from feedbench.measure.request import Request
-from feedbench.measure.timing import LONGEST_EPOCH_S
+from feedbench.measure.timing.timed_process import LONGEST_EPOCH_S
 from feedbench.model.errors import FeedbenchError
 from feedbench.model.pipeline import READ_BUDGET_S
 from feedbench.model.progress import ProgressCallback
-from feedbench.model.runs import Case, Hardware, Run, Software
+from feedbench.model.reading import Unavailable
+from feedbench.model.runs import Case, Hardware, Run, Software, Suite
 from feedbench.model.side import Side
 from feedbench.process.pool import WorkerPool
+from feedbench.process.results import EnvironmentInfo
 from feedbench.process.system import core_share
-from feedbench.process.worker_handle import Exited, MissingModule, WorkerError
+from feedbench.process.worker_handle import Exited, MissingModule, Timeout, WorkerError
 
 _BUILT_IN_PASS_S, _BUILT_IN_EPOCH_S = 20.0, 5.0
 """Several built-in cases ask what filling a cache costs, which a whole first epoch shows best."""
 _LAST_LINES = 10
+
+INSTALL_DALI = "python -m feedbench.install_dali"
+
+
+@dataclass(frozen=True, kw_only=True)
+class MeasureOptions:
+    project: Path
+    suite: Suite = field(default_factory=Suite)
+    require: frozenset[str] = frozenset()
+    timeout: Timeout = field(default_factory=Timeout)
+    read_budget_s: float | None = None
 
 
 class Runner:
@@ -109,3 +122,20 @@ class Runner:
 def last_output(error: FeedbenchError) -> str:
     """The end of a script's output, if that holds the cause of the error."""
     return "\n".join(error.log.strip().splitlines()[-_LAST_LINES:]) if isinstance(error, Exited) else ""
+
+
+def missing_requirements(needs: Collection[str], description: EnvironmentInfo) -> dict[str, str]:
+    """Maps each unmet requirement to a message that says how to meet it."""
+    missing = {}
+    if "gpu" in needs and not description.gpus:
+        missing["gpu"] = f"needs an NVIDIA GPU ({why_no_gpu(description).reason})"
+    if "dali" in needs and "dali" not in description.environment:
+        missing["dali"] = f"needs DALI and its TensorFlow plugin (`{INSTALL_DALI}` installs both)"
+    return missing
+
+
+def lacking_gpu_readings(case: Case) -> str | None:
+    for name in ("h2d_bytes", "gpu_util_percent"):
+        if isinstance(reading := case.readings.get(name), Unavailable):
+            return f"GPU metrics are required, but {name} is absent: {reading.reason}"
+    return None

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from feedbench.measure.measurement import Measurement
-from feedbench.measure.samples import is_scaled
-from feedbench.measure.timing import WINDOW_S, TimedProcess
+from feedbench.measure.timing.samples import is_scaled
+from feedbench.measure.timing.timed_process import WINDOW_S, TimedProcess
 
 _SHORTEST_EPOCH_S = 2 * WINDOW_S
 _ONE_OFF_SHARE = 0.03

@@ -1,10 +1,17 @@
-"""Errors that users see as a message, without a traceback."""
+"""Errors that users see as a message, without a traceback, and the exit status that each gives."""
 
+import contextlib
+import io
+import sys
 import traceback
+from collections.abc import Callable
 from pathlib import Path
 
 UNEXPECTED = 3
 """The exit status after a bug in feedbench, as in pytest. Python's default, 1, would mean a regression."""
+
+COULD_NOT_RUN = 2
+INTERRUPTED = 130
 
 
 class FeedbenchError(Exception):
@@ -29,3 +36,26 @@ def describe_unexpected(error: BaseException) -> str:
     where = ", ".join(f"{Path(frame.filename).name}:{frame.lineno}" for frame in frames)
     cause = f"{type(error).__name__}: {error}".removesuffix(": ")
     return f"feedbench failed unexpectedly, which is no regression. Please report this line: {cause} (at {where})"
+
+
+class InstallError(FeedbenchError):
+    """The side is well formed, but its environment cannot be built."""
+
+
+def run_command(command: Callable[[], int]) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A case's name may hold letters that the locale lacks.
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        return command()
+    except FeedbenchError as error:
+        message, status = f"error: {error}", COULD_NOT_RUN
+    except OSError as error:
+        where = f"{error.filename}: " if error.filename else ""
+        message, status = f"error: {where}{error.strerror or error}", COULD_NOT_RUN
+    except KeyboardInterrupt:
+        message, status = "interrupted", INTERRUPTED
+    except Exception as error:
+        message, status = f"error: {describe_unexpected(error)}", UNEXPECTED
+    with contextlib.suppress(OSError, ValueError):  # It may be the stream that failed.
+        print(message, file=sys.stderr)
+    return status

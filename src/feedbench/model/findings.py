@@ -1,8 +1,11 @@
 """Findings about an input pipeline, and measured fixes."""
 
+import difflib
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
+from feedbench.model.errors import FeedbenchError
 from feedbench.model.inspection import Check
 
 Severity = Literal["fault", "advice"]
@@ -48,6 +51,7 @@ FINDINGS = {
 }
 FAULTS = tuple(code for code, kind in FINDINGS.items() if kind.severity == "fault")
 ADVICE = tuple(code for code in FINDINGS if code not in FAULTS)
+_GROUPS = {"fault": FAULTS, "faults": FAULTS, "advice": ADVICE}
 
 
 @dataclass(frozen=True)
@@ -97,3 +101,16 @@ class Remedy:
     """False if it was not tried only because the pipeline has no use for it."""
     is_new_order: bool = False
     """Whether `code` shows the new order of the stages, and is not to be pasted."""
+
+
+def parse_codes(texts: Iterable[str], where: str) -> frozenset[str]:
+    """Parses lists separated by commas or spaces. `faults` and `advice` expand to all codes of that kind."""
+    codes: set[str] = set()
+    for word in (word for text in texts for word in text.replace(",", " ").split()):
+        code = word.lower().replace("_", "-")
+        if code not in (*FAULTS, *ADVICE, *_GROUPS):
+            close = difflib.get_close_matches(code, (*FAULTS, *ADVICE, "faults"), n=1)
+            hint = f"Did you mean {close[0]}?" if close else f"Use faults, advice, or {', '.join(FAULTS + ADVICE)}."
+            raise FeedbenchError(f"{where}: there is no finding {word!r}. {hint}")
+        codes.update(_GROUPS.get(code, (code,)))
+    return frozenset(codes)

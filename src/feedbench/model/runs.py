@@ -7,8 +7,8 @@ from typing import Literal
 from feedbench.model.findings import Finding, Remedy
 from feedbench.model.inspection import Stage
 from feedbench.model.metrics import CALL_TIMES
+from feedbench.model.pipeline import ScriptCalls
 from feedbench.model.reading import Measured, Reading
-from feedbench.model.script_calls import ScriptCalls
 from feedbench.model.verdict import COMPARED, Verdict
 
 Status = Literal["measured", "skipped", "failed"]

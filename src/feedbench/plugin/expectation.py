@@ -8,11 +8,9 @@ from pathlib import Path
 import pytest
 
 from feedbench.model.runs import Suite
-from feedbench.plugin.fixture_use import uses_benchmark, uses_feed
+from feedbench.plugin.collection import Uncollected, seems_to_use_feed, uses_benchmark, uses_feed
 from feedbench.plugin.pytest_benchmark_compat import PytestBenchmarkAdapter
-from feedbench.plugin.uncollected import Uncollected, seems_to_use_feed
-from feedbench.store.location import storage_path
-from feedbench.store.search import find_store
+from feedbench.store.search import find_store, storage_path
 from feedbench.store.store import Store
 
 _GATE_OPTIONS = ("--benchmark-compare", "--benchmark-compare-fail", "--feedbench-confirm", "--feedbench-fail-on")

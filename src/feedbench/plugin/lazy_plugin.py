@@ -13,9 +13,8 @@ import pytest
 
 from feedbench.model.errors import FeedbenchError
 from feedbench.model.layout import CACHE_RECORD
-from feedbench.plugin.fixture_use import uses_benchmark, uses_feed
+from feedbench.plugin.collection import Uncollected, uses_benchmark, uses_feed
 from feedbench.plugin.pytest_benchmark_compat import PytestBenchmarkAdapter
-from feedbench.plugin.uncollected import Uncollected
 
 if TYPE_CHECKING:
     from feedbench.plugin.reporter_plugin import ReporterPlugin

@@ -8,7 +8,7 @@ from typing import Any
 import pytest
 
 from feedbench.model.runs import Case
-from feedbench.report.progress import progress_line
+from feedbench.report.sides import progress_line
 from feedbench.report.text import plain
 
 

@@ -25,14 +25,13 @@ from feedbench.model.layout import project_of
 from feedbench.model.problem import Objection
 from feedbench.model.progress import ProgressCallback
 from feedbench.model.runs import Case, Run
+from feedbench.plugin.collection import Uncollected, uses_benchmark, uses_feed
 from feedbench.plugin.feed import Feed, blank_case, request_of
-from feedbench.plugin.fixture_use import uses_benchmark, uses_feed
 from feedbench.plugin.payload import MeasuredTest, ReportPayload, RunOpening
 from feedbench.plugin.pytest_benchmark_compat import PytestBenchmarkAdapter
 from feedbench.plugin.selection import built_in_case, covered, skipped_modules
 from feedbench.plugin.settings import settings_from
 from feedbench.plugin.slots import SLOT
-from feedbench.plugin.uncollected import Uncollected
 from feedbench.process.pool import WorkerPool
 from feedbench.process.system import require_linux
 from feedbench.report.text import gist

@@ -13,8 +13,8 @@ from feedbench.model.case_ids import BUILT_IN, masked
 from feedbench.model.errors import FeedbenchError
 from feedbench.model.layout import is_suite, project_of
 from feedbench.model.runs import Case
+from feedbench.plugin.collection import Uncollected, seems_to_use_feed
 from feedbench.plugin.pytest_benchmark_compat import PytestBenchmarkAdapter
-from feedbench.plugin.uncollected import Uncollected, seems_to_use_feed
 from feedbench.suite import BuiltInCase
 
 MOST_SHARDS = 1000

@@ -14,8 +14,8 @@ import pytest
 
 from feedbench.compare.judge.limits import Limit, parse_limits
 from feedbench.compare.settings import REQUIRABLE, ReferenceSide, Settings
-from feedbench.diagnose.codes import parse_codes
 from feedbench.model.errors import FeedbenchError
+from feedbench.model.findings import parse_codes
 from feedbench.model.metrics import CALL_TIMES, TIMES
 from feedbench.model.quantities import parse_duration
 from feedbench.model.runs import Size, Suite

@@ -20,7 +20,8 @@ from feedbench.model.reading import Unavailable
 from feedbench.model.side import Side
 from feedbench.process.host import Host
 from feedbench.process.isolator import Isolator
-from feedbench.process.protocol import DescribeJob, EnvironmentInfo, Job
+from feedbench.process.protocol import DescribeJob, Job
+from feedbench.process.results import EnvironmentInfo
 from feedbench.process.server_handle import Server
 from feedbench.process.worker_handle import J, OutOfTime, Timeout, Worker, WorkerError
 from feedbench.profiler.executor_log import VERBOSE_MODULES

@@ -1,22 +1,18 @@
-"""What a parent can ask of a worker. Each job is an interface here, and has one subclass in `feedbench.worker`.
+"""What a parent can ask of a worker. Each job is an interface here, and has one subclass in `worker/jobs/`.
 
 The parent calls the interface through `Worker.job`, so mypy checks both ends. A job's fields, arguments and results
 travel as JSON, and are decoded by their type hints.
 """
 
-import functools
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
-from typing import Any, ClassVar, Literal, NamedTuple, get_type_hints
+from dataclasses import dataclass
+from typing import ClassVar
 
-from feedbench.model.codec import Convert, Decoders
 from feedbench.model.inspection import (
     Batches,
     Change,
     EmptyEpochs,
     Growth,
-    InputKind,
     Inspection,
     MapProbe,
     ModelProbe,
@@ -25,197 +21,25 @@ from feedbench.model.inspection import (
     RetraceCount,
     ValidationOverrun,
 )
-from feedbench.model.pipeline import Pipeline, Target
+from feedbench.model.pipeline import Pipeline
 from feedbench.model.rewrites import Chain, Proof, Recipe, ValidationData
-from feedbench.model.script_calls import ScriptCalls
 from feedbench.model.stages import Node, StageCall
 from feedbench.model.whole_run import WholeRun
-
-FailureKind = Literal["out-of-memory", "missing-module", "absent", "exited", "other"]
-IMPORT_LATER = "FEEDBENCH_IMPORT_LATER"
-"""A server with this variable is to become an isolated worker. The import starts threads, so it comes after that."""
-
-
-class ServerRequest(NamedTuple):
-    """A request to a fork server. The reply is the new worker's process id, or the exit status of `end_pid`."""
-
-    fork: bool = True
-    folder: str = ""
-    end_pid: int | None = None
-    plan: Any = None
-    """The worker's `isolation.plan.Plan`, encoded.
-
-    The worker first sends its listener, or why it could not be isolated. After a reply, it says when it is ready.
-    """
-
-
-class Call(NamedTuple):
-    """A method of one of a worker's jobs. The first call with each number names the job itself."""
-
-    name: str
-    arguments: dict[str, Any]
-    job: int = 0
-    notes: tuple[str, ...] = ()
-    """What the parent has seen of the job, for the job's warnings."""
-
-
-class Reply(NamedTuple):
-    result: Any = None
-    failure: FailureKind | None = None
-    message: str = ""
-
-
-@functools.cache
-def decoders_of(function: Callable[..., Any]) -> dict[str, Convert]:
-    """The decoder for each parameter, and for `return`."""
-    return {name: Decoders({}, {}, {}).of(hint) for name, hint in get_type_hints(function).items()}
-
-
-@dataclass(frozen=True)
-class EnvironmentInfo:
-    """The software and the GPUs of a side."""
-
-    environment: Mapping[str, str]
-    packages: Mapping[str, str]
-    local: tuple[str, ...]
-    gpus: tuple[str, ...]
-    bus_ids: tuple[str, ...]
-    cuda_build: bool
-    forks: bool = True
-    import_rss_bytes: int = 0
-
-
-@dataclass(frozen=True)
-class Found:
-    """What a script turned out to hold. The last three fields are those of its measured call."""
-
-    calls: ScriptCalls
-    setup_s: float
-    loop: str = ""
-    steps: int | None = None
-    batch_size: int | None = None
-
-    def applied_to(self, pipeline: Pipeline) -> Pipeline:
-        """The pipeline that names the measured call by its number, and has that call's settings."""
-        if not (pipeline.script and (call := self.calls.measured)):
-            return pipeline
-        target, script = Target(pipeline.script.file), replace(pipeline.script, call=call.number)
-        steps = pipeline.steps or self.steps
-        return replace(
-            pipeline, input=target, model=target, script=script, loop=self.loop, steps=steps, batch_size=self.batch_size
-        )
-
-
-@dataclass(frozen=True)
-class InputPass:
-    """The batches of one epoch, or its first batches if reading all would take too long."""
-
-    kind: InputKind
-    read_by_workers: bool
-    pass_steps: int | None
-    """The batches of a whole pass over the input. None if it is endless, or did not end in time."""
-    length_declared: bool
-    """Whether the input gives its length without being read."""
-    whole: bool
-    """Whether these are all the batches of an epoch."""
-    seconds: float
-    first_batch_s: float
-    steps: int
-    examples: int
-    payload_bytes: int
-    variation: float
-    """How much the batches differ in rows or bytes, as a relative standard deviation."""
-    on_device_fraction: float
-    host_types: tuple[str, ...]
-    """The types that TensorFlow computes with on the host, if they are a large part of the batches."""
-    checksum: tuple[float, ...]
-    notes: tuple[str, ...]
-    works_between_epochs: bool = False
-    """Whether validation, callbacks or the code of a loop run at the end of an epoch."""
-
-
-@dataclass(frozen=True)
-class CachePlan:
-    """Caches, by the order in which the input function makes them."""
-
-    filling: tuple[int, ...] = ()
-    """Those that later epochs read from."""
-    shortened: tuple[int, ...] = ()
-    """Those of them that would take too long to fill."""
-    outlast_epoch: bool = False
-    """Whether the first epoch may end before they are full, as with `steps`."""
-
-
-@dataclass
-class Extras:
-    """The seconds of a stretch that are not training. Only `step_callbacks` are within the stretch's own time."""
-
-    validations_s: tuple[float, ...] = ()
-    """One per epoch. A long validation is estimated from its first steps."""
-    validation_cut: bool = False
-    validation_endless: bool = False
-    epoch_callbacks: dict[str, float] = field(default_factory=dict)
-    step_callbacks: dict[str, float] = field(default_factory=dict)
-
-
-@dataclass(frozen=True)
-class Stretch:
-    """Consecutive steps: an epoch, or a window within one. See `worker.pacer.Parts` for the parts of the time."""
-
-    steps: int
-    examples: int
-    ended: bool
-    """Whether it ends where an epoch does."""
-    first_s: float
-    first_steps: int
-    steady_s: float
-    steady_steps: int
-    boundary_s: float
-    slowest_s: float
-    extras: Extras = field(default_factory=Extras)
-    idle_s: float = 0.0
-    delay_s: float | None = None
-    """The iterator teardown delay within the time. None if it could not be measured."""
-
-    @property
-    def seconds(self) -> float:
-        return self.first_s + self.steady_s + self.boundary_s
-
-
-@dataclass(frozen=True)
-class Usage:
-    metrics: Mapping[str, float]
-    """Values by metric name. A case gets the median of each over its processes."""
-    setup_idle_s: float
-    import_idle_s: float | None
-    peak_device_bytes: Mapping[str, float] = field(default_factory=dict)
-    xla: bool = False
-    loop: str = ""
-    """The loop that ran."""
-
-
-@dataclass(frozen=True)
-class ModelPlacement:
-    built_earlier: bool
-    weights_on_host: int
-
-
-@dataclass(frozen=True)
-class Counted:
-    stretch: Stretch
-    devices: tuple[str, ...]
-    distributed: bool
-    log_connected: bool
-    log_defended: bool
-    uploaded_bytes: int = 0
-    """The arrays that datasets have copied to a GPU so far, or would have copied to one."""
-    on_other_devices: bool = False
-    """Whether a distribution strategy trains on a device that is not under test."""
+from feedbench.process.results import (
+    CachePlan,
+    Counted,
+    EnvironmentInfo,
+    Found,
+    InputPass,
+    ModelPlacement,
+    Stretch,
+    Usage,
+)
 
 
 class Job(ABC):
     module: ClassVar[str]
-    """The module in `feedbench.worker` that holds the subclass."""
+    """The module in `worker/jobs/` that holds the subclass."""
     can_share_a_worker: ClassVar[bool] = True
 
     @abstractmethod
@@ -437,7 +261,7 @@ class InspectionJob(Job):
 class RewriteJob(Job):
     """Tries recipes on the first elements of the data, without a model."""
 
-    module = "rewrite_job"
+    module = "rewriting"
     pipeline: Pipeline
 
     @abstractmethod

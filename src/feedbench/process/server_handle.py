@@ -20,11 +20,11 @@ from feedbench.model.codec import encode
 from feedbench.model.errors import FeedbenchError
 from feedbench.process.channel import Channel
 from feedbench.process.descendants import end_worker
-from feedbench.process.protocol import IMPORT_LATER, ServerRequest
+from feedbench.process.messages import IMPORT_LATER, ServerRequest
 from feedbench.process.supervision import Supervision
 from feedbench.process.worker_handle import Timeout, Worker
 
-_BOOT = Path(__file__).resolve().parents[1] / "worker" / "boot.py"
+_BOOT = Path(__file__).resolve().parents[1] / "worker" / "server" / "boot.py"
 _IMPORT_TIMEOUT_S = 300.0
 
 

@@ -21,7 +21,8 @@ from feedbench.model.codec import encode
 from feedbench.model.errors import FeedbenchError
 from feedbench.process.channel import Channel
 from feedbench.process.gpu_errors import no_room_on_gpu
-from feedbench.process.protocol import Call, FailureKind, Job, Reply, decoders_of
+from feedbench.process.messages import Call, FailureKind, Reply, decoders_of
+from feedbench.process.protocol import Job
 from feedbench.process.supervision import Supervision
 
 _LOG_BYTES = 6000

@@ -1,6 +1,6 @@
 """The parts of an epoch, and a script's calls, in words. The terminal and the HTML page use the same ones."""
 
-from feedbench.model.script_calls import ScriptCalls
+from feedbench.model.pipeline import ScriptCalls
 
 _PARTS = {"input": "waiting for input", "overhead": "per-step overhead", "step": "the step"}
 _MOST_CALLS = 6

@@ -1,9 +1,11 @@
 """A run as GitHub Markdown, for a pull request or a job summary. What matters least is cut first."""
 
 import html
+import os
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from feedbench.model.errors import FeedbenchError
 from feedbench.model.runs import Run
@@ -144,3 +146,9 @@ def _clip(text: str) -> str:
 
 def _bytes(lines: Sequence[str]) -> int:
     return sum(len(line.encode()) + 1 for line in lines)
+
+
+def add_to_job_summary(markdown: str) -> None:
+    if path := os.environ.get("GITHUB_STEP_SUMMARY"):
+        with Path(path).open("a", encoding="utf-8") as summary:
+            summary.write(markdown + "\n")

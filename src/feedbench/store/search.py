@@ -7,6 +7,7 @@ which passes despite any regression.
 import contextlib
 import itertools
 import os
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -78,3 +79,11 @@ def _below(root: Path) -> Iterator[Path]:
 
 def _is_top(folder: Path, *other_marks: str) -> bool:
     return any(os.path.lexists(folder / mark) for mark in (*PROJECT_TOP_MARKS, *other_marks))
+
+
+def storage_path(given: str, base: Path) -> Path:
+    folder = given.removeprefix("file://")
+    if not folder or re.match(r"[a-z+]+://", folder):
+        # The value is not repeated: pytest-benchmark's Elasticsearch addresses may hold a password.
+        raise FeedbenchError("the storage must be a folder, as in reports or file://reports.")
+    return base / os.path.expanduser(folder)  # noqa: PTH111 (Path's own raises for an unknown user)

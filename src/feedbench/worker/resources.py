@@ -5,10 +5,13 @@ import functools
 import os
 import shutil
 import time
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from feedbench.model.errors import FeedbenchError
-from feedbench.worker.control_groups import room_in_groups, slurm_limit_bytes
+
+_FILES = {"": ("", "memory.max", "anon"), "memory": ("memory", "memory.limit_in_bytes", "total_rss")}
+"""For version 2 and version 1: the folder, the file with the limit, and the key for what cannot be reclaimed."""
 
 
 class ActiveTime:
@@ -78,3 +81,24 @@ def require_room(needed: float, free: int | None, what: str, next_step: str) -> 
 def require_disk(needed: float, folder: Path, what: str) -> None:
     next_step = "Lower --feedbench-scale, or point TMPDIR at a larger disk."
     require_room(needed, shutil.disk_usage(folder).free, f"{what} on disk", next_step)
+
+
+def room_in_groups(membership: str, root: Path = Path("/sys/fs/cgroup")) -> Iterator[int]:
+    """`membership` is the text of /proc/self/cgroup. Any group above the process may have a limit, as in Slurm."""
+    for _, controllers, path in (line.split(":", 2) for line in membership.splitlines()):
+        for folder, limit, used in (_FILES[name] for name in controllers.split(",") if name in _FILES):
+            # A container sees its own group as the root, although the path names it as the host does.
+            for group in (Path(path.lstrip("/")), *Path(path.lstrip("/")).parents):
+                with contextlib.suppress(OSError, ValueError, KeyError):
+                    usage = dict(map(str.split, (root / folder / group / "memory.stat").read_text().splitlines()))
+                    yield int((root / folder / group / limit).read_text()) - int(usage[used])
+
+
+def slurm_limit_bytes(variables: Mapping[str, str]) -> int | None:
+    """Slurm may enforce it without a control group. A limit of 0 means the whole node."""
+    with contextlib.suppress(KeyError, ValueError):
+        megabytes = variables.get("SLURM_MEM_PER_NODE") or int(variables["SLURM_MEM_PER_CPU"]) * int(
+            variables["SLURM_CPUS_ON_NODE"]
+        )
+        return int(megabytes) * 2**20 or None
+    return None

@@ -28,8 +28,9 @@ from tensorflow.python.ops import math_ops  # noqa: E402
 
 from feedbench.isolation import entry  # noqa: E402
 from feedbench.resident_data import ResidentData  # noqa: E402
-from feedbench.worker import commands, fork_server, loops  # noqa: E402
-from feedbench.worker.instrumented_model import InstrumentedModel  # noqa: E402
+from feedbench.worker.server import commands, fork_server  # noqa: E402
+from feedbench.worker.training import loops  # noqa: E402
+from feedbench.worker.training.instrumented_model import InstrumentedModel  # noqa: E402
 
 DRIVER = ctypes.CDLL("libcuda.so.1")
 compiling = []

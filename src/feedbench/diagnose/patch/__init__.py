@@ -1,1 +1,1 @@
-"""Writes a recipe into a copy of the user's source, and keeps its formatting."""
+"""Writes a fix into the user's source, and checks the patched program."""

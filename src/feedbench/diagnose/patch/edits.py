@@ -9,8 +9,8 @@ from libcst import matchers
 
 from feedbench.diagnose.patch import layout
 from feedbench.diagnose.patch.chain_comments import comments_of
-from feedbench.diagnose.patch.source_file import SourceFile, Unpatchable, code_of
 from feedbench.diagnose.rewrites.lines import call_text
+from feedbench.diagnose.source.source_file import SourceFile, Unpatchable, code_of
 from feedbench.model.rewrites import ORIGINAL, Arguments, Step
 
 Edit = Callable[[cst.Call], cst.BaseExpression]

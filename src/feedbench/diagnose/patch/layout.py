@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import libcst as cst
 
-from feedbench.diagnose.patch.source_file import code_of
+from feedbench.diagnose.source.source_file import code_of
 
 _COMMON_WIDTHS = (79, 88, 100, 120)
 _FEWEST_LINES_TO_TELL = 60

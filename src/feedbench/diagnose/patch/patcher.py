@@ -12,14 +12,14 @@ import libcst as cst
 
 from feedbench.diagnose.patch import resident_call
 from feedbench.diagnose.patch.edits import Edit, chained, edited, new_call, with_arguments
-from feedbench.diagnose.patch.flow import Flow
-from feedbench.diagnose.patch.origins import Observed, require_same_in_every_run
 from feedbench.diagnose.patch.placement import Placement, Slot, shuffles, stores
-from feedbench.diagnose.patch.program import Program
-from feedbench.diagnose.patch.source_file import SourceFile, Unpatchable
-from feedbench.diagnose.patch.stage_calls import Located, calls_of, stages_of
-from feedbench.diagnose.patch.values import Code, Values, last_name
 from feedbench.diagnose.rewrites.lines import only_appends
+from feedbench.diagnose.source.flow import Flow
+from feedbench.diagnose.source.origins import Observed, require_same_in_every_run
+from feedbench.diagnose.source.program import Program
+from feedbench.diagnose.source.source_file import SourceFile, Unpatchable
+from feedbench.diagnose.source.stage_calls import Located, calls_of, stages_of
+from feedbench.diagnose.source.values import Code, Values, last_name
 from feedbench.model.rewrites import Chain, Recipe, Step
 from feedbench.model.stages import Site
 

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 
 import libcst as cst
 
-from feedbench.diagnose.fix import CACHE_OF_EXAMPLES
-from feedbench.diagnose.patch.flow import Flow
-from feedbench.diagnose.patch.origins import Observed, require_no_other_stage, require_same_in_every_run
-from feedbench.diagnose.patch.source_file import Unpatchable
-from feedbench.diagnose.patch.stage_calls import Located
-from feedbench.diagnose.patch.traits import traits_of
-from feedbench.diagnose.patch.values import Code, Values
+from feedbench.diagnose.rewrites.fix import CACHE_OF_EXAMPLES
+from feedbench.diagnose.source.flow import Flow
+from feedbench.diagnose.source.origins import Observed, require_no_other_stage, require_same_in_every_run
+from feedbench.diagnose.source.source_file import Unpatchable
+from feedbench.diagnose.source.stage_calls import Located
+from feedbench.diagnose.source.traits import traits_of
+from feedbench.diagnose.source.values import Code, Values
 from feedbench.model.rewrites import Step
 
 _MOST_MOVED = 4

@@ -6,8 +6,8 @@ from pathlib import Path
 import libcst as cst
 
 from feedbench.diagnose.patch.edits import with_arguments
-from feedbench.diagnose.patch.source_file import Unpatchable
-from feedbench.diagnose.patch.stage_calls import Located
+from feedbench.diagnose.source.source_file import Unpatchable
+from feedbench.diagnose.source.stage_calls import Located
 from feedbench.model.rewrites import RESIDENT_FILE, Resident
 
 IMPORT = f"from {Path(RESIDENT_FILE).stem} import fit_on_device\n"

@@ -6,9 +6,9 @@ import itertools
 import math
 from dataclasses import replace
 
-from feedbench.diagnose.fix import Fix
 from feedbench.diagnose.patch.placement import stores
 from feedbench.diagnose.patch.run_comparison import changed_results, difference, result_difference
+from feedbench.diagnose.rewrites.fix import Fix
 from feedbench.measure.prepared import PreparedPipeline
 from feedbench.model.pipeline import Access, Pipeline
 from feedbench.model.rewrites import Chain, Recipe

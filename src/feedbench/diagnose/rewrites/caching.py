@@ -3,10 +3,10 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from feedbench.diagnose.fix import CACHE_OF_EXAMPLES, FULL_SHUFFLE, Fix, new_step
-from feedbench.diagnose.refusal import Refusal
 from feedbench.diagnose.rewrites import helpers
+from feedbench.diagnose.rewrites.fix import CACHE_OF_EXAMPLES, FULL_SHUFFLE, Fix, new_step
 from feedbench.diagnose.rewrites.moves import bytes_before, call_of, can_append
+from feedbench.diagnose.rewrites.refusal import Refusal
 from feedbench.model.rewrites import REGROUPING, Chain, Place, Recipe, Step
 from feedbench.model.stages import Node, StageCall, cache_fills
 from feedbench.report.numbers import size

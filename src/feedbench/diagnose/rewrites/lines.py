@@ -1,6 +1,6 @@
 """A recipe as text: lines to paste where it only adds to the input, and otherwise the new order of the stages."""
 
-from feedbench.diagnose.fix import FIRST_PARAMETERS
+from feedbench.diagnose.rewrites.fix import FIRST_PARAMETERS
 from feedbench.model.rewrites import ORIGINAL, Chain, Recipe, Step
 
 

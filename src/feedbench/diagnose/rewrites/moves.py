@@ -5,8 +5,8 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
-from feedbench.diagnose.fix import AUTOTUNE, Fix, new_step, with_argument
 from feedbench.diagnose.rewrites import helpers
+from feedbench.diagnose.rewrites.fix import AUTOTUNE, Fix, new_step, with_argument
 from feedbench.model.rewrites import ORIGINAL, SELECTING, VECTORISED, Chain, Step
 from feedbench.model.stages import StageCall
 

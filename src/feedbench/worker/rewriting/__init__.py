@@ -1,1 +1,1 @@
-"""Reads a pipeline as a chain of calls, builds it again by a recipe, and compares the two."""
+"""Describes a chain of calls for the rewrites, and compares a rewritten pipeline's data with the original's."""

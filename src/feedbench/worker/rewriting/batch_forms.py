@@ -12,10 +12,10 @@ import tensorflow as tf
 from feedbench.model.rewrites import VECTORISED
 from feedbench.model.stages import BatchForm, Effect
 from feedbench.worker import tf_compat
-from feedbench.worker.fingerprints import hash_of, leaves_of
+from feedbench.worker.inputs.fingerprints import hash_of, leaves_of
 from feedbench.worker.rewriting.comparison import difference
 from feedbench.worker.rewriting.effects import nodes_in, op_types
-from feedbench.worker.rewriting.replay import names_in
+from feedbench.worker.stages.replay import names_in
 
 _OVER_AN_AXIS = {"Sum", "Mean", "Max", "Min", "Prod", "All", "Any", "ArgMax", "ArgMin", "Cumsum", "Cumprod"}
 _OVER_AN_AXIS |= {"EuclideanNorm", "ReduceJoin", "ReverseV2"}

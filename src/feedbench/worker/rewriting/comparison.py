@@ -7,9 +7,9 @@ import numpy as np
 import tensorflow as tf
 
 from feedbench.model.rewrites import TOLERANCE, Proof
-from feedbench.worker.batch_layout import names_of
-from feedbench.worker.fingerprints import leaves_of
-from feedbench.worker.tally import eager_rows
+from feedbench.worker.inputs.batch_layout import names_of
+from feedbench.worker.inputs.fingerprints import leaves_of
+from feedbench.worker.inputs.tally import eager_rows
 
 Pass = Sequence[Any]
 

@@ -1,4 +1,4 @@
-"""What the function of a stage does besides computing its result from its argument."""
+"""What the function of a stage does: the columns that it uses, and any effect besides its result."""
 
 import contextlib
 import gc
@@ -12,7 +12,7 @@ import tensorflow as tf
 
 from feedbench.model.stages import Effect, strongest
 from feedbench.worker import patching, tf_compat
-from feedbench.worker.fingerprints import hash_of, leaves_of
+from feedbench.worker.inputs.fingerprints import hash_of, leaves_of
 
 _HARMLESS = re.compile(
     r"ReadFile|MatchingFiles|LookupTable(Find|Size).*|Assert|Print.*|StatefulPartitionedCall|If|While|Case|.*Dataset(V\d)?"
@@ -130,3 +130,33 @@ def _state_of(generator: Any) -> Any:
 
 def _same(first: Any, second: Any) -> bool:
     return all(map(np.array_equal, tf.nest.flatten(first), tf.nest.flatten(second)))
+
+
+def columns_read(graph: Any, spec: Any) -> tuple[str, ...]:
+    names, arguments = _names(spec), tf_compat.graph_arguments(graph)
+    if len(names) != len(arguments):  # A ragged or sparse column.
+        return ("?",)
+    return tuple(name for name, argument in zip(names, arguments, strict=True) if argument.consumers())
+
+
+def columns_passed_on(graph: Any, before: Any, after: Any) -> tuple[str, ...]:
+    inputs, outputs = tf_compat.graph_arguments(graph), graph.outputs
+    if (len(_names(before)), len(_names(after))) != (len(inputs), len(outputs)):
+        return ()
+    given = dict(zip(_names(before), inputs, strict=True))
+    return tuple(
+        name for name, output in zip(_names(after), outputs, strict=True) if _origin(output) is given.get(name)
+    )
+
+
+def _origin(tensor: Any) -> Any:
+    return _origin(tensor.op.inputs[0]) if tensor.op.type == "Identity" else tensor
+
+
+def _names(spec: Any) -> list[str]:
+    """A name holds the length of each tuple on its way, since a function unpacks those."""
+    if not tf.nest.is_nested(spec):
+        return [""]
+    if isinstance(spec, dict):
+        return [f"[{key!r}]{rest}" for key in sorted(spec) for rest in _names(spec[key])]
+    return [f"[{index} of {len(spec)}]{rest}" for index, part in enumerate(spec) for rest in _names(part)]

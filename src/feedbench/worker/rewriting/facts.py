@@ -12,16 +12,25 @@ import tensorflow as tf
 
 from feedbench.model.rewrites import REGROUPING, Chain, Order, Step
 from feedbench.model.stages import BATCHING, Effect, StageCall, kinds_after
-from feedbench.worker import dataset_record, tf_compat
-from feedbench.worker.bounded_read import BoundedRead
-from feedbench.worker.dataset_graph import DatasetGraph, describe
-from feedbench.worker.fingerprints import hash_of, leaves_of
-from feedbench.worker.rewriting import columns
+from feedbench.worker import tf_compat
+from feedbench.worker.inputs.bounded_read import BoundedRead
+from feedbench.worker.inputs.fingerprints import hash_of, leaves_of
+from feedbench.worker.inputs.tally import size_of
 from feedbench.worker.rewriting.batch_forms import batch_form, is_elementwise
-from feedbench.worker.rewriting.effects import draws, effect_of, effect_of_ops, has_seeds, python_effect, runs_python
-from feedbench.worker.rewriting.replay import RecordedChain
+from feedbench.worker.rewriting.effects import (
+    columns_passed_on,
+    columns_read,
+    draws,
+    effect_of,
+    effect_of_ops,
+    has_seeds,
+    python_effect,
+    runs_python,
+)
 from feedbench.worker.rewriting.samples import sample_of
-from feedbench.worker.tally import size_of
+from feedbench.worker.stages import dataset_record
+from feedbench.worker.stages.dataset_graph import DatasetGraph, describe
+from feedbench.worker.stages.replay import RecordedChain
 
 _ELEMENTS, _MOST_DROPPED = 9, 2000
 _COUNTED_AT_ONCE = 32
@@ -119,9 +128,9 @@ def _with_effect(call: StageCall, dataset: Any, sample: Any) -> StageCall:
     graph, before = tf_compat.stage_graph(dataset), tf_compat.inputs_of(dataset)[0]
     call = replace(call, effect=_effect(dataset, sample), python=runs_python(graph), seeded=has_seeds(graph))
     if call.kind == "filter":
-        return replace(call, columns=columns.read_by(graph, before.element_spec))
+        return replace(call, columns=columns_read(graph, before.element_spec))
     if call.kind == "map":
-        passed_on = columns.passed_on_by(graph, before.element_spec, dataset.element_spec)
+        passed_on = columns_passed_on(graph, before.element_spec, dataset.element_spec)
         return replace(call, columns=passed_on, elementwise=is_elementwise(graph))
     return call
 

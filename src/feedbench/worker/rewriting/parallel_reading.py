@@ -12,9 +12,9 @@ from pathlib import Path
 from typing import Any
 
 from feedbench.model.rewrites import Proof
-from feedbench.worker.inputs import as_tensors
+from feedbench.worker.inputs.kinds import as_tensors
+from feedbench.worker.inputs.sequences import inherit, read_inherited
 from feedbench.worker.rewriting.comparison import proof_of
-from feedbench.worker.sequences import inherit, read_inherited
 
 _THREADS, _PROCESSES = 8, 2
 

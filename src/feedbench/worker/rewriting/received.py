@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from feedbench.model.whole_run import Pass, Received
-from feedbench.worker.fingerprints import leaves_of
+from feedbench.worker.inputs.fingerprints import leaves_of
 
 _MOST_EXAMPLES = 20_000
 

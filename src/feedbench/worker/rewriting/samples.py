@@ -7,8 +7,9 @@ from typing import Any
 import tensorflow as tf
 
 from feedbench.model.rewrites import Recipe, Step
-from feedbench.worker import file_cache, patching, tf_compat
-from feedbench.worker.rewriting.replay import ONLY_IN_TRAINING, RecordedChain, names_in
+from feedbench.worker import patching, tf_compat
+from feedbench.worker.stages import file_cache
+from feedbench.worker.stages.replay import ONLY_IN_TRAINING, RecordedChain, names_in
 
 
 def sample_of(chain: RecordedChain, recipe: Recipe, source: Any, elements: int, shuffled: bool) -> Any:

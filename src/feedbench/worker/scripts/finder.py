@@ -13,8 +13,7 @@ from typing import Any, NoReturn
 import tensorflow as tf
 
 from feedbench.model.errors import FeedbenchError
-from feedbench.model.pipeline import KERAS_LOOPS
-from feedbench.model.script_calls import TrainingCall
+from feedbench.model.pipeline import KERAS_LOOPS, TrainingCall
 from feedbench.worker import clock, user_code
 from feedbench.worker.scripts.iterators import Iterators
 from feedbench.worker.scripts.keras_call import KerasCall

@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from feedbench.model.pipeline import ARRAY_NAMES
-from feedbench.worker.inputs import Arrays, ResidentCopy
+from feedbench.worker.inputs.kinds import Arrays, ResidentCopy
 
 _DEFAULT_BATCH_SIZE = 32
 

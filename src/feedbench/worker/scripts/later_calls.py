@@ -4,8 +4,7 @@ import ast
 from collections.abc import Iterator, Sequence
 from types import FrameType
 
-from feedbench.model.pipeline import KERAS_LOOPS
-from feedbench.model.script_calls import TrainingCall
+from feedbench.model.pipeline import KERAS_LOOPS, TrainingCall
 from feedbench.worker import user_code
 from feedbench.worker.scripts import syntax
 

@@ -8,22 +8,23 @@ import tensorflow as tf
 
 from feedbench.model.errors import AbsentTarget
 from feedbench.model.pipeline import Pipeline, Target
-from feedbench.process.protocol import Found
-from feedbench.worker import file_cache, tf_compat
-from feedbench.worker.caches import Caches
-from feedbench.worker.dataset_record import Rebuilder
-from feedbench.worker.generators import Restartable, can_restart
-from feedbench.worker.inputs import Input
-from feedbench.worker.loaded_pipeline import LoadedPipeline, enter
-from feedbench.worker.pacer import Pacer
+from feedbench.process.results import Found
+from feedbench.worker import tf_compat
+from feedbench.worker.inputs.generators import Restartable, can_restart
+from feedbench.worker.inputs.kinds import Input
 from feedbench.worker.scripts import iterators
 from feedbench.worker.scripts.keras_call import KerasCall
 from feedbench.worker.scripts.loop_hooks import ReadingHook
 from feedbench.worker.scripts.model_twins import lend
 from feedbench.worker.scripts.own_loop import OwnLoop
 from feedbench.worker.scripts.script_run import ScriptRun
-from feedbench.worker.targets import load_function
-from feedbench.worker.uploads import uploads
+from feedbench.worker.stages import file_cache
+from feedbench.worker.stages.caches import Caches
+from feedbench.worker.stages.dataset_record import Rebuilder
+from feedbench.worker.stages.uploads import uploads
+from feedbench.worker.targets.functions import load_function
+from feedbench.worker.targets.loaded_pipeline import LoadedPipeline, enter
+from feedbench.worker.training.pacer import Pacer
 
 _run: list[ScriptRun] = []
 """All jobs of a process share one run of the script."""

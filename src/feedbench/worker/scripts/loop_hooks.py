@@ -15,14 +15,14 @@ import tensorflow as tf
 
 from feedbench.model.errors import FeedbenchError
 from feedbench.worker import clock, user_code
-from feedbench.worker.dataset_record import Rebuilder
 from feedbench.worker.devices import HOST, Devices
-from feedbench.worker.pacer import Pacer
 from feedbench.worker.scripts import iterators
 from feedbench.worker.scripts.loop_batches import ITERATORS, SameBatch, batch_in, counted_on, on_device, rows_in
 from feedbench.worker.scripts.loop_split import HOOKS
 from feedbench.worker.scripts.own_loop import OwnLoop
-from feedbench.worker.validation import Validation
+from feedbench.worker.stages.dataset_record import Rebuilder
+from feedbench.worker.training.pacer import Pacer
+from feedbench.worker.training.validation import Validation
 
 
 class _StartAgain(BaseException):

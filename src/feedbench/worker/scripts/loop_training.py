@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from feedbench.worker.dataset_record import Rebuilder
 from feedbench.worker.scripts.loaded_script import LoadedScript
 from feedbench.worker.scripts.loop_hooks import Hook, ModelOnlyHook, WholeHook
 from feedbench.worker.scripts.own_loop import OwnLoop
-from feedbench.worker.stream import Stream
+from feedbench.worker.stages.dataset_record import Rebuilder
+from feedbench.worker.training.stream import Stream
 
 
 class LoopTraining:

@@ -16,10 +16,11 @@ from pathlib import Path
 
 from feedbench.model.errors import FeedbenchError
 from feedbench.model.pipeline import Pipeline, Script
-from feedbench.worker import isolated, patching
-from feedbench.worker.rewriting import patched_files
+from feedbench.worker import patching
+from feedbench.worker.isolation import isolated
 from feedbench.worker.scripts import notebook
-from feedbench.worker.targets import packages_of
+from feedbench.worker.targets import patched_files
+from feedbench.worker.targets.functions import packages_of
 
 
 class MainModule:

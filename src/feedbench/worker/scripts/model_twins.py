@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from feedbench.model.pipeline import KERAS_LOOPS
 from feedbench.worker import tf_compat
-from feedbench.worker.keras_steps import STEP_NAMES
+from feedbench.worker.training.keras_steps import STEP_NAMES
 
 _TRACED = ("train_function", "test_function", "predict_function")
 _REPLACED = (*STEP_NAMES, *STEP_NAMES.values())

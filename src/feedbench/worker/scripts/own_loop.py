@@ -17,11 +17,12 @@ from typing import Any
 import tensorflow as tf
 
 from feedbench.model.errors import FeedbenchError
-from feedbench.worker import dataset_record, tf_compat, user_code
-from feedbench.worker.generators import Restartable, can_restart
+from feedbench.worker import tf_compat, user_code
+from feedbench.worker.inputs.generators import Restartable, can_restart
 from feedbench.worker.scripts import syntax
 from feedbench.worker.scripts.iterators import Iterators, Opened, Stack
 from feedbench.worker.scripts.loop_split import SplitLoop, split
+from feedbench.worker.stages import dataset_record
 
 _WRAPPERS = ("enumerate", "tqdm")
 _RANGES = ("range", "trange")

@@ -19,15 +19,14 @@ from typing import Any, NoReturn
 import tensorflow as tf
 
 from feedbench.model.errors import FeedbenchError, ScriptExited
-from feedbench.model.pipeline import Pipeline, Script
-from feedbench.model.script_calls import ScriptCalls
+from feedbench.model.pipeline import Pipeline, Script, ScriptCalls
 from feedbench.worker import notes, patching, tf_compat, user_code
 from feedbench.worker.devices import Devices
 from feedbench.worker.scripts.finder import Call, Finder
 from feedbench.worker.scripts.main_module import MainModule
 from feedbench.worker.scripts.own_loop import OwnLoop
+from feedbench.worker.stages.uploads import uploads
 from feedbench.worker.stopwatch import Stopwatch
-from feedbench.worker.uploads import uploads
 
 _READ_AT_IMPORT = ("TF_", "CUDA_VISIBLE", "KERAS_BACKEND", "OMP_")
 _WITHOUT_EFFECT = ("TF_CPP_MIN_LOG_LEVEL", "TF_FORCE_GPU_ALLOW_GROWTH", "TF_CONFIG")

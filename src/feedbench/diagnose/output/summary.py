@@ -1,0 +1,63 @@
+"""The three lines that a diagnosis starts with: what bounds the job, why, and what to do next."""
+
+from feedbench.diagnose.breakdown import slowest
+from feedbench.diagnose.output.render_fixes import shown_in_full
+from feedbench.model.findings import FINDINGS, Finding
+from feedbench.model.runs import Case, TimeDiagnosis
+from feedbench.report.breakdown import bound_name
+from feedbench.report.numbers import gain, seconds, share
+from feedbench.report.text import plain
+
+_EXPLAINING = {
+    "input": ("discarded-work", "serial-map", "per-element-map", "python-generator", "input-bound"),
+    "copies": ("copy-not-overlapped", "copied-every-epoch"),
+    "overhead": ("retracing", "eager-mode", "overhead-bound"),
+    "step": ("retracing", "eager-mode"),
+    "validation": ("validation-bound",),
+    "callbacks": ("callback-bound",),
+}
+
+
+def summary(case: Case) -> tuple[str, str, str]:
+    time = case.diagnosis or TimeDiagnosis()
+    epoch = f"an epoch of {'about ' * time.sampled}{seconds(case.value('epoch_s') or 0)}"
+    if time.bound:
+        largest, codes = time.parts[time.bound], _EXPLAINING.get(time.bound, ())
+        explaining = (each for each in case.findings if each.code in codes)
+        cause = next((each for each in explaining if each.cost is None or each.cost >= largest / 3), None)
+        bound = f"{bound_name(time.bound, time.emulated)}, for {share(largest)} of {epoch}"
+        why = _why(case, time, cause)
+    else:
+        bound, cause = f"something that could not be told apart, in {epoch}", None
+        why = "there is no model-only time to compare with"
+    return f"Bound by {bound}.", plain(f"Why: {why}."), plain(f"Next: {_next(case, time, cause)}")
+
+
+def _why(case: Case, time: TimeDiagnosis, cause: Finding | None) -> str:
+    total_s, stage, model_s = sum(stage.own_s for stage in time.stages), slowest(time.stages), time.model_only_s or 0.0
+    if time.bound == "input" and total_s and stage and stage.source:
+        return f"the stage {stage.label}{stage.at} takes {share(stage.own_s / total_s)} of the input's time"
+    if time.bound == "input" and time.input_alone_s is not None:
+        return f"making the batches takes {seconds(time.input_alone_s)} an epoch, and the model {seconds(model_s)}"
+    if cause:
+        return cause.message
+    return f"a step takes {seconds(model_s / (case.value('steps') or 1))} even with its batch at hand"
+
+
+def _next(case: Case, time: TimeDiagnosis, cause: Finding | None) -> str:
+    faults = [finding for finding in case.findings if finding.severity == "fault"]
+    if faults and FINDINGS[faults[0].code].changes_the_model:
+        return f"first fix {faults[0].code}, which changes what the model learns. {faults[0].change}"
+    best = next(iter(shown_in_full(case.remedies)), None)
+    # A fix that was measured comes first, unless removing the cause promises much more.
+    promised = 1 / max(1 - (cause.cost or 0.0), 1e-9) if cause else 1.0
+    if best and best.speedup and (best.speedup**2 >= promised or best.speedup > 2):
+        if_it_holds = ", if its assumption holds for your job" if best.assumptions else ""
+        return f'use the fix "{best.name}" below, which is {gain(best.speedup)} as fast{if_it_holds}.'
+    if finding := cause or next(iter(faults), None):
+        return finding.change[0].lower() + finding.change[1:]
+    if not time.bound:
+        return "read the notes below, which say what could not be measured."
+    if not (time.has_model or time.step_time_s):
+        return "give --model or --step-time, to see whether the batches come fast enough."
+    return "leave the input as it is. To train faster, make the model cheaper or use a faster device."

@@ -1,0 +1,1 @@
+"""The rules that turn measurements and checks into findings."""

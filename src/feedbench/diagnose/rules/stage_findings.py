@@ -1,0 +1,167 @@
+"""Rules for findings about the order of a pipeline's stages."""
+
+import itertools
+from collections.abc import Iterator
+
+from feedbench.diagnose.breakdown import Breakdown
+from feedbench.diagnose.rewrites import moves
+from feedbench.diagnose.rewrites.fix import Fix
+from feedbench.model.findings import Finding
+from feedbench.model.inspection import MAP_STAGES, Inspection, Stage
+from feedbench.model.rewrites import Chain
+from feedbench.model.stages import BATCHING, StageCall, downstream, kinds_after, upstream
+from feedbench.report.numbers import size
+
+_SMALL_BYTES = 64 * 1024
+"""On larger examples the work outweighs the call, and mapping by batch gains little."""
+_AFTER_A_SAMPLE = {"cache", "repeat", "concatenate", "directed_interleave"}
+_LEAST_SHARE, _LEAST_DISCARDED, _LEAST_WAIT = 0.25, 0.25, 0.05
+
+
+def stage_findings_of(inspection: Inspection, breakdown: Breakdown | None) -> Iterator[Finding]:
+    rules = [_leaky_split(inspection), _frozen_batches(inspection)]
+    if chain := inspection.chain:
+        wait, stages = breakdown.shares["input"] if breakdown else None, inspection.stages
+        rules += [rule(chain, stages, wait) for rule in (_discarded_work, _serial_map, _per_element)]
+        rules += [_buffer_memory(chain)]
+    return (finding for finding in rules if finding)
+
+
+def _leaky_split(inspection: Inspection) -> Finding | None:
+    nodes = inspection.nodes
+    for shuffle in (index for index, node in enumerate(nodes) if node.reshuffles):
+        source = shuffle
+        for index in downstream(nodes, shuffle):
+            node, before = nodes[index], nodes[source]
+            if node.kind in ("repeat", "cache") or before.length == -1:
+                break
+            cuts = (
+                node.kind in ("take", "skip")
+                and (node.count or 0) > 0
+                and (before.length < 0 or (node.count or 0) < before.length)
+            )
+            # Without the other part in sight, this may be a new sample in each epoch, or a run that resumes.
+            groupings = (nodes[each].kind for each in upstream(nodes, index))
+            is_batched = next((kind for kind in groupings if kind in (*BATCHING, "unbatch")), "unbatch") != "unbatch"
+            is_sampled = _AFTER_A_SAMPLE & {*kinds_after(nodes, index)} or (
+                inspection.is_whole_job and node.kind == "take"
+            )
+            if cuts and (before.is_split or not (is_batched or is_sampled)):
+                return Finding(
+                    "leaky-split",
+                    f"{node.kind}(){node.at} cuts the data after shuffle(){nodes[shuffle].at}, which gives "
+                    "another order each time it is read, so held-out examples are trained on",
+                    "Split before you shuffle, or give that shuffle a seed and reshuffle_each_iteration=False. "
+                    "Then shuffle the training part again.",
+                )
+            source = index
+    return None
+
+
+def _frozen_batches(inspection: Inspection) -> Finding | None:
+    nodes, passes = inspection.nodes, inspection.passes
+    is_whole = passes and passes.complete
+    if (passes and is_whole and passes.change in ("order", "none", "all")) or not (
+        is_whole or (inspection.chain and inspection.chain.head_order == "fixed")
+    ):
+        return None
+    for batch in (index for index, node in enumerate(nodes) if node.kind in ("batch", "padded_batch")):
+        after, before = downstream(nodes, batch), upstream(nodes, batch)
+        shuffle = next((nodes[each] for each in after if nodes[each].reshuffles), None)
+        regrouped = {"unbatch", "flat_map", "interleave", *BATCHING} & {*kinds_after(nodes, batch)}
+        may_vary = any(
+            nodes[each].reshuffles or nodes[each].kind in ("generator", "directed_interleave") for each in before
+        )
+        if shuffle and not regrouped and not may_vary and not 0 <= nodes[batch].length < 2:
+            return Finding(
+                "frozen-batches",
+                f"shuffle(){shuffle.at} follows batch(){nodes[batch].at}, "
+                "so each epoch has the same batches in another order",
+                "Shuffle the examples before batch(), unless the batches are grouped on purpose, as by length.",
+            )
+    return None
+
+
+def _share_of(stages: tuple[Stage, ...], calls: list[StageCall]) -> float:
+    """The share of the input's time that these maps take."""
+    own = (stage for stage in stages if stage.name in MAP_STAGES)
+    taken_s = sum(stage.own_s for stage in own if any(call.source in stage.source.split(", ") for call in calls))
+    return taken_s / (sum(stage.own_s for stage in stages) or 1.0)
+
+
+def _discarded_work(chain: Chain, stages: tuple[Stage, ...], wait: float | None) -> Finding | None:
+    steps = chain.unchanged.steps
+    for index, call in enumerate(chain.calls):
+        maps = list(chain.calls[moves.earliest_place(chain, steps, index) : index]) if index >= chain.head else []
+        discarded = _discarded_by(call, chain, stages)
+        if maps and discarded >= _LEAST_DISCARDED and (share := _share_of(stages, maps)) >= _LEAST_SHARE / 2:
+            return Finding(
+                "discarded-work",
+                f"{call.kind}() at {call.source} drops {discarded:.0%} of what {maps[0].label_at} has computed",
+                f"Move {call.kind}() before that map.",
+                None if wait is None else wait * share * discarded,
+            )
+    return None
+
+
+def _discarded_by(call: StageCall, chain: Chain, stages: tuple[Stage, ...]) -> float:
+    if call.kind == "shard" and call.count:
+        return 1 - 1 / call.count
+    if call.kind == "skip" and call.count and chain.head_elements:
+        return min(1.0, call.count / chain.head_elements)
+    for stage, source in itertools.pairwise(stages):
+        if call.kind == "filter" and stage.name.endswith("Filter") and stage.source == call.source and source.calls:
+            return 1 - stage.calls / source.calls
+    return 0.0
+
+
+def _serial_map(chain: Chain, stages: tuple[Stage, ...], wait: float | None) -> Finding | None:
+    for call in (chain.calls[index] for index in moves.serial_maps(chain)):
+        share = _share_of(stages, [call])
+        if share >= _LEAST_SHARE and (wait is None or wait >= _LEAST_WAIT):
+            more = " If it mostly waits, give more calls and a larger thread pool." if call.python else ""
+            return Finding(
+                "serial-map",
+                f"{call.label_at} runs one call at a time, and takes {share:.0%} of the input's time",
+                f"Give that map num_parallel_calls=tf.data.AUTOTUNE.{more}",
+                None if wait is None else wait * share,
+            )
+    return None
+
+
+def _per_element(chain: Chain, stages: tuple[Stage, ...], wait: float | None) -> Finding | None:
+    if not (fix := next(moves.batch_first(chain, Fix(chain.unchanged)), None)):
+        return None
+    steps = fix.recipe.steps
+    batch = next(place for place, step in enumerate(steps) if step.method == "batch")
+    moved = [chain.calls[step.origin or 0] for step in steps[batch:] if (step.origin or 0) < (steps[batch].origin or 0)]
+    moved = [
+        call for call in moved if (call.example_bytes or 0) <= _SMALL_BYTES and call.batch_form != "partly vectorised"
+    ]
+    if not moved or any(step.method == "cache" for step in steps[batch:]):
+        return None
+    is_plain = all(call.batch_form == "as is" for call in moved)
+    return Finding(
+        "per-element-map",
+        f"{moved[0].label_at} is called once for each small example, and gave the same result when tried on a batch",
+        "Batch first and map afterwards"
+        + (": batch(b).map(f)." if is_plain else ", with the batch form of the function or tf.vectorized_map."),
+        wait * _share_of(stages, moved) if wait is not None and stages else None,
+    )
+
+
+def _buffer_memory(chain: Chain) -> Finding | None:
+    for fix in moves.shuffle_first(chain, Fix(chain.unchanged)):
+        if fix.saved_bytes >= moves.LARGE_BUFFER_BYTES:
+            shuffle, passed = next(
+                (chain.calls[step.origin or 0], chain.calls[place])
+                for place, step in enumerate(fix.recipe.steps)
+                if step.origin != place
+            )
+            return Finding(
+                "buffer-memory",
+                f"the buffer of shuffle() at {shuffle.source} holds the results of {passed.label_at}, "
+                f"which takes {size(fix.saved_bytes)} more memory than its inputs would",
+                "Shuffle before that map.",
+            )
+    return None

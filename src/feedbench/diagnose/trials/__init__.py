@@ -1,0 +1,1 @@
+"""Finds the best fixes by measuring them."""

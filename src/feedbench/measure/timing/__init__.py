@@ -1,0 +1,1 @@
+"""Times one process, and turns its timings into a sample."""

@@ -1,0 +1,57 @@
+"""Records what can explain a regression: the time and calls of each stage, and the Python calls, per step."""
+
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+from feedbench.measure.timing.timed_process import TimedProcess
+from feedbench.model.errors import FeedbenchError
+from feedbench.model.inspection import Stage
+from feedbench.model.reading import Measured, Reading, Unavailable
+from feedbench.model.runs import StageCost
+from feedbench.profiler import xplane
+from feedbench.profiler.stage_sources import with_sources
+from feedbench.profiler.stages import profile_s, read_stages
+
+_SHORT_EPOCH_S = 0.25
+_LONGEST_CALL_S = 1.0
+"""A profile grows by up to a million events a second."""
+_PART_S = 0.15
+
+
+@dataclass(frozen=True)
+class Explanation:
+    python_calls: Reading
+    stages: tuple[Stage, ...] = ()
+    steps: int = 1
+    """During which `stages` were profiled."""
+
+    @property
+    def per_step(self) -> tuple[StageCost, ...]:
+        steps = self.steps
+        return tuple(
+            StageCost(each.label, each.depth, each.calls / steps, each.own_s / steps, each.source)
+            for each in self.stages
+        )
+
+
+def explain(timer: TimedProcess, scratch: Path) -> Explanation:
+    """Call this after all timing, since it slows the process down."""
+    job, latest = timer.worker.job, timer.latest
+    if not latest.steady_steps and latest.seconds > _LONGEST_CALL_S:
+        return Explanation(Unavailable("an epoch is one long call, so no part of it can be examined"))
+    seconds = None if latest.ended and not timer.window_steps and latest.seconds < _SHORT_EPOCH_S else _PART_S
+    stages: tuple[Stage, ...] = ()
+    steps = 1
+    try:
+        if seconds:  # This gets past the first batch, and uses up what was read ahead.
+            job.keep_training(seconds)
+        if timer.scan.kind != "in-graph":
+            with tempfile.TemporaryDirectory(dir=scratch) as folder:
+                steps = max(
+                    1, job.profile(folder, seconds and profile_s(seconds, latest.seconds / max(1, latest.steps)))
+                )
+                stages = with_sources(read_stages(xplane.load(Path(folder))), timer.scan.nodes)
+        return Explanation(Measured(round(job.python_calls(seconds), 1)), stages, steps)
+    except FeedbenchError as error:
+        return Explanation(Unavailable(f"the steps could not be examined: {error.summary}"), stages, steps)

@@ -1,0 +1,1 @@
+"""Counts the bytes that are copied to and from the device."""

@@ -1,0 +1,1 @@
+"""The kinds of input, and how their batches are read, counted and hashed."""

@@ -1,0 +1,28 @@
+"""Chooses how a pipeline is loaded and trained: from functions, from a script's Keras call, or by a script's loop."""
+
+from feedbench.model.pipeline import Pipeline
+from feedbench.worker import resources
+from feedbench.worker.scripts.loaded_script import LoadedScript
+from feedbench.worker.scripts.loop_training import LoopTraining
+from feedbench.worker.targets.loaded_pipeline import LoadedPipeline
+from feedbench.worker.training.training import Training
+
+AnyTraining = Training | LoopTraining
+
+
+def load(
+    pipeline: Pipeline,
+    use_logical_device: bool = False,
+    default_device: bool = False,
+    shortened_caches: tuple[int, ...] = (),
+) -> LoadedPipeline:
+    resources.resident_at_start()
+    if pipeline.script:
+        return LoadedScript(pipeline, use_logical_device, shortened_caches)
+    return LoadedPipeline(pipeline, use_logical_device, default_device, shortened_caches)
+
+
+def training_of(loaded: LoadedPipeline, endless: bool, chunked: bool, bare: bool = False) -> AnyTraining:
+    if isinstance(loaded, LoadedScript) and loaded.own_loop:
+        return LoopTraining(loaded, loaded.own_loop, bare)
+    return Training(loaded, endless, chunked, bare)

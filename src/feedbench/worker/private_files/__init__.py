@@ -1,1 +1,0 @@
-"""Translates the paths that the kernel cannot keep private: URLs, and absolute paths where the job has a mirror."""

@@ -1,0 +1,1 @@
+"""Single observations of a pipeline or a model, for findings and byte counts."""

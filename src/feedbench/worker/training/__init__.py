@@ -1,0 +1,1 @@
+"""Runs a training loop as a stream of timed steps."""
