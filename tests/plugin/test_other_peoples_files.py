@@ -79,8 +79,6 @@ def test_the_reports_of_earlier_nights_are_replaced_and_a_later_junit_of_the_use
     seeded.write("tests/test_feed.py", TEST)
     reports = seeded.root / "reports"
     assert seeded.feedbench("nightly", "tests").returncode == 0
-    for name in ("junit.xml", "summary.md"):  # As the first release wrote them.
-        (reports / name).write_text((reports / name).read_text().replace("<!-- Written by feedbench. -->", ""))
     assert seeded.feedbench("nightly", "tests").returncode == 0
     assert not list(reports.glob("feedbench-*"))
 

@@ -1,6 +1,5 @@
 """Names and recognises feedbench's reports, so that no other file is replaced or deleted."""
 
-import contextlib
 import re
 from pathlib import Path
 
@@ -16,7 +15,6 @@ _HEADS = {
     ".csv": re.compile(rb"started,group,case,side,status,unranked,reading,"),
     ".json": re.compile(rb'\[\n\]\n\Z|\[\n  \{\n    "name": "[^\n]*: (?:epoch|H2D[^\n]*)",\n    "unit": '),
 }
-_SAME_NIGHT_S = 120
 
 
 def report_path(folder: Path, name: str) -> Path:
@@ -31,17 +29,4 @@ def _is_report_of_ours(path: Path) -> bool:
 
 
 def _is_junit_of_ours(path: Path) -> bool:
-    """Look for `MARK`. The first release wrote no mark, but wrote its summary right after the JUnit file."""
-    if not path.is_file():
-        return False
-    if MARK.encode() in (content := path.read_bytes()):
-        return True
-    summary = path.with_name("summary.md")
-    with contextlib.suppress(OSError):
-        same_job = _is_report_of_ours(summary) and abs(summary.stat().st_mtime - path.stat().st_mtime) < _SAME_NIGHT_S
-        return (
-            same_job
-            and b'<testsuite name="pytest"' in content[:_HEAD_BYTES]
-            and MARK.encode() not in summary.read_bytes()
-        )
-    return False
+    return path.is_file() and MARK.encode() in path.read_bytes()
