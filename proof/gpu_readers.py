@@ -265,7 +265,6 @@ def main() -> int:
         sys.exit(gpus.reason)
     (gpu,) = gpus
     print(f"{gpu.name} at {gpu.bus_id}, driver {driver_version()}, JAX {jax.__version__}, CuPy {cupy.__version__}")
-    check("free memory, against CUDA", gpu.memory_free_bytes(), cupy.cuda.runtime.memGetInfo()[0], 64 * MIB)
     check_copies(keep)
     check_xla(keep)
     check_sampler(gpu)

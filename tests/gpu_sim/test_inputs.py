@@ -3,7 +3,7 @@
 import pytest
 
 from feedbench.measure.timing.timed_process import SamplingPlan
-from feedbench.model.metrics import GPU_PLACEMENT
+from feedbench.model.reading import CORRECTED_IN
 from feedbench.model.runs import Case
 from support.measuring import counted, pipeline, shipped, surveyed
 
@@ -106,7 +106,7 @@ def test_the_model_alone_copies_nothing_beside_resident_data(machine, one_gpu):
 def test_what_an_earlier_release_measured_wrongly_on_a_gpu_is_marked(machine, one_gpu):
     case, _, _ = measure(machine, one_gpu, users("batch_list", loop="step"))
 
-    marked = {name for name, reading in case.readings.items() if getattr(reading, "since", None) == GPU_PLACEMENT}
+    marked = {name for name, reading in case.readings.items() if getattr(reading, "since", None) == CORRECTED_IN}
     assert marked >= {"epoch_s", "floor_s", "gpu_util_percent", "on_device_fraction", "first_epoch_h2d_bytes"}
     assert "h2d_bytes" not in marked
 

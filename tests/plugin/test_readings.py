@@ -177,7 +177,7 @@ def test_a_store_of_the_first_release_gates_and_its_wrong_readings_are_not_compa
         "test_at_import": {"h2d_bytes", "first_epoch_h2d_bytes"},
         "test_sound": set(),
     }
-    assert "earlier feedbench, which ignored the workers of a PyDataset" in done.output
+    assert "earlier feedbench, which measured this wrongly" in done.output
 
     wider = no_gpu | {"BAD": "1", "DTYPE": "float64"}
     assert (

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from feedbench.model.metrics import GPU_PLACEMENT
+from feedbench.model.reading import CORRECTED_IN
 from support.measuring import counted, measured, mirrored_copies, pipeline, shipped, trained
 
 pytestmark = pytest.mark.tensorflow
@@ -63,7 +63,7 @@ def test_mirrored_strategy_sends_each_device_its_part_of_every_batch(pool, side,
         case.readings["h2d_bytes"], mirrored_copies(pool, side) * examples * CONV_EXAMPLE_BYTES, devices
     )
     assert case.value("floor_s") > 0
-    assert {case.readings[name].since for name in ("epoch_s", "floor_s", "h2d_bytes")} == {GPU_PLACEMENT}
+    assert {case.readings[name].since for name in ("epoch_s", "floor_s", "h2d_bytes")} == {CORRECTED_IN}
 
 
 def assert_shared_evenly(reading, payload_bytes, devices):

@@ -1,6 +1,6 @@
 """Computes a case's metrics from what the workers observed."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from statistics import fmean, median, median_low
 
@@ -11,9 +11,9 @@ from feedbench.measure.timing.memory_growth import growth_reading
 from feedbench.measure.timing.samples import is_scaled, sample_of
 from feedbench.measure.timing.timed_process import TimedProcess
 from feedbench.measure.transfers.copies import BYTE_COUNTS, Copies, total
-from feedbench.model.metrics import CORRECTED_COUNTS, GPU_PLACEMENT, METRICS, OF_A_PIPELINE, STREAM_OF_STEPS
+from feedbench.model.metrics import METRICS, OF_A_PIPELINE
 from feedbench.model.pipeline import Pipeline
-from feedbench.model.reading import ESTIMATED, NOMINAL, Measured, Reading, Unavailable
+from feedbench.model.reading import CORRECTED_IN, ESTIMATED, NOMINAL, Measured, Reading, Unavailable
 from feedbench.model.runs import Sample
 from feedbench.process.results import EnvironmentInfo
 
@@ -21,7 +21,7 @@ _MIN_PAYLOAD_RATIO = 0.9
 _MAX_PAYLOAD_RATIO = 1.5
 _SCALARS_BYTES_PER_STEP = 1024
 _UTIL_DISAGREEMENT_POINTS = 25
-_OF_OTHER_STEPS = ("epoch_s", "first_epoch_s", "floor_s", "example_s", "peak_rss_bytes", "rss_growth_bytes")
+_EPOCH_TIMES = ("epoch_s", "first_epoch_s", "example_s")
 _NOT_TAKEN = Unavailable("not taken in this kind of run")
 NO_VALIDATION = Unavailable("there is no validation")
 ENDLESS_VALIDATION = Unavailable.because(
@@ -57,18 +57,9 @@ def readings_of(
         if examples.value
         else Unavailable("the batches hold no example")
     )
-    corrected = ["peak_rss_bytes"] if any(timer.has_children for timer in timers) else []
-    if scan.read_by_workers and pipeline.emulates_fit:
-        corrected += ["epoch_s", "first_epoch_s", "example_s", "peak_rss_bytes"]
-    readings |= _since(readings, corrected, CORRECTED_COUNTS)
-    if pipeline.steps and (scan.steps < (scan.pass_steps or 0) or timers[0].fill_s is not None):
-        readings |= _since(readings, _OF_OTHER_STEPS, STREAM_OF_STEPS)
-    if description.gpus:
-        readings |= _since(readings, _corrected_on_a_gpu(scan, pipeline), GPU_PLACEMENT)
-    elif copies and copies.distributed and pipeline.devices > 1:
-        readings |= _since(readings, ("epoch_s", "first_epoch_s", "floor_s", "example_s"), GPU_PLACEMENT)
-    if pipeline.running_loop == "graph" and scan.kind != "in-graph" and timers[0].usage.xla:
-        readings |= _since(readings, ("floor_s",), GPU_PLACEMENT)
+    for name in _wrong_in_revision_1(timers, copies, bool(description.gpus), pipeline):
+        if isinstance(reading := readings.get(name), Measured):
+            readings[name] = replace(reading, since=CORRECTED_IN)
     no_gpu = _NOT_TAKEN if description.gpus else gpu_watch.why_no_gpu(description)
     if not copies:
         readings |= dict.fromkeys(BYTE_COUNTS, Unavailable("bytes were not counted"))
@@ -104,22 +95,32 @@ def disagreements(readings: Mapping[str, Reading]) -> tuple[str, ...]:
     return tuple(warnings)
 
 
-def _corrected_on_a_gpu(scan: InputScan, pipeline: Pipeline) -> list[str]:
-    names = ["floor_s", "gpu_util_percent"]
-    if scan.kind not in ("dataset", "in-graph"):
-        names += ["on_device_fraction", "first_epoch_h2d_bytes"]
-    if pipeline.model and pipeline.loop in ("step", "graph"):
-        names += ["epoch_s", "first_epoch_s", "example_s", "peak_device_bytes"]
-    return names
+def _wrong_in_revision_1(
+    timers: Sequence[TimedProcess], copies: Copies | None, has_gpu: bool, pipeline: Pipeline
+) -> Iterator[str]:
+    scan = timers[0].scan
+    if any(timer.has_children for timer in timers):
+        yield "peak_rss_bytes"
+    if scan.read_by_workers and pipeline.emulates_fit:
+        yield from (*_EPOCH_TIMES, "peak_rss_bytes")
+    # It started finite input again in every epoch of `steps`, and timed a cache that was still filling.
+    if pipeline.steps and (scan.steps < (scan.pass_steps or 0) or timers[0].fill_s is not None):
+        yield from (*_EPOCH_TIMES, "floor_s", "peak_rss_bytes", "rss_growth_bytes")
+    if pipeline.running_loop == "graph" and scan.kind != "in-graph" and timers[0].usage.xla:
+        yield "floor_s"
+    if has_gpu:  # It was wrong about what TensorFlow places or compiles there.
+        yield from ("floor_s", "gpu_util_percent")
+        if scan.kind not in ("dataset", "in-graph"):
+            yield from ("on_device_fraction", "first_epoch_h2d_bytes")
+        if pipeline.model and pipeline.loop in ("step", "graph"):
+            yield from (*_EPOCH_TIMES, "peak_device_bytes")
+    elif copies and copies.distributed and pipeline.devices > 1:
+        yield from (*_EPOCH_TIMES, "floor_s")
 
 
 def _part_of(count: Reading, share: float) -> Reading:
     assert isinstance(count, Measured)
     return Measured(round(count.value * share), margin=count.margin and count.margin * share)
-
-
-def _since(readings: Mapping[str, Reading], names: Sequence[str], revision: int) -> dict[str, Reading]:
-    return {name: replace(each, since=revision) for name in names if isinstance(each := readings.get(name), Measured)}
 
 
 def _with_margin(count: Measured, scan: InputScan) -> Measured:

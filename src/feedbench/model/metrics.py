@@ -33,8 +33,6 @@ class Metric:
     symptom: str = ""
     """What a regression in it says about the cause, where that does not depend on other metrics."""
     needs_gpu: bool = False
-    corrected: str = ""
-    """The error in revision 1. It affects only values that have `Measured.since`."""
     resolution: float = 0.0
     """Smaller values are judged as this one, because their ratios are only noise."""
 
@@ -44,20 +42,13 @@ class Metric:
 
 
 REVISION = 4
-"""The version of the measuring methods. Raise it when a correction changes the values of some pipelines."""
-CORRECTED_COUNTS, STREAM_OF_STEPS, GPU_PLACEMENT = 2, 3, 4
-"""The revisions with corrections, for `Measured.since`."""
-ERROR_BEFORE = {
-    STREAM_OF_STEPS: "started finite input again in every epoch of steps=, or timed a cache that was still filling",
-    GPU_PLACEMENT: "was wrong about what TensorFlow places or compiles on a GPU",
-}
+"""The version of the measuring methods. Releases have had 1 and 4. After a correction that changes the values of some
+pipelines, raise it, and give those values that `Measured.since`."""
 
 _MIB = 2**20
 _PROFILE = "from a CUPTI profile of an untimed epoch"
 _TRANSFER = "observed in an untimed pass: CUPTI copies on a GPU, or else tensors transferred to a logical device"
 _NVML = "NVML, sampled from outside the worker while epochs run back to back"
-_WORKERS = "ignored the workers of a PyDataset"
-_MISCOUNT = "miscounted a model built at import, or a redirected standard error"
 CALL_TIMES = {statistic: f"call_{statistic}_s" for statistic in ("median", "min", "mean", "max")}
 """The metrics of a test that uses pytest-benchmark's own fixture, by pytest-benchmark's name for each."""
 
@@ -65,10 +56,10 @@ CALL_TIMES = {statistic: f"call_{statistic}_s" for statistic in ("median", "min"
 METRICS = {
     "epoch_s": Metric(
         "epoch", "s", "wall clock with a device sync; the median over processes of each process's mean",
-        "time", group="time", alpha_share=0.5, corrected=_WORKERS),
+        "time", group="time", alpha_share=0.5),
     "first_epoch_s": Metric(
         "first epoch", "s", "wall clock, including tracing and compiling; the median over processes",
-        "time", group="time", alpha_share=0.25, corrected=_WORKERS),
+        "time", group="time", alpha_share=0.25),
     "floor_s": Metric(
         "model only", "s", "the same model, loop and steps on one batch that is already on the device",
         "time", group="time", alpha_share=0.25),
@@ -102,9 +93,9 @@ METRICS = {
     "examples_per_s": Metric("examples/s", "per_s", "the number of examples divided by the epoch time"),
     "payload_bytes": Metric(
         "payload", "bytes", "the size of the batches that the loop receives", "bytes", 0.01, "bytes", per_example=True),
-    "h2d_bytes": Metric("H2D", "bytes", _TRANSFER, "bytes", 0.01, "bytes", per_example=True, corrected=_MISCOUNT),
+    "h2d_bytes": Metric("H2D", "bytes", _TRANSFER, "bytes", 0.01, "bytes", per_example=True),
     "first_epoch_h2d_bytes": Metric(
-        "first H2D", "bytes", _TRANSFER + "; includes the set-up", "bytes", 0.01, "bytes", corrected=_MISCOUNT),
+        "first H2D", "bytes", _TRANSFER + "; includes the set-up", "bytes", 0.01, "bytes"),
     "d2h_bytes": Metric("D2H", "bytes", _TRANSFER),
     "h2d_count": Metric("H2D copies", "count", _PROFILE, needs_gpu=True),
     "h2d_pinned_bytes": Metric("pinned H2D", "bytes", _PROFILE, needs_gpu=True),
@@ -124,7 +115,7 @@ METRICS = {
     "peak_rss_bytes": Metric(
         "peak memory", "bytes", "the worker's peak above its size after import, plus what its child processes hold",
         "per-process", 0.1, "memory", slack=48 * _MIB, slack_batches=4, per_example=True,
-        symptom="it holds more memory", corrected="left out child processes and the workers of a PyDataset"),
+        symptom="it holds more memory"),
     "rss_growth_bytes": Metric(
         "memory growth", "bytes", "the memory that the worker and its child processes keep adding in each epoch",
         "per-process", 0.1, "memory", slack=4 * _MIB, slack_batches=1, per_example=True,

@@ -6,6 +6,8 @@ ESTIMATED = "estimated"
 """In the method of a time: it is computed from the parts of an epoch, and no whole epoch was timed."""
 NOMINAL = "nominal"
 """The method of `steps` where the input has no known end."""
+CORRECTED_IN = 4
+"""The `Measured.since` of a value that revision 1 measured incorrectly."""
 
 
 @dataclass(frozen=True)

@@ -46,9 +46,6 @@ class Gpu:
     """The id as given to `open_gpus`. NVML formats it differently."""
     handle: Any = field(repr=False, compare=False)
 
-    def memory_free_bytes(self) -> int | Unavailable:
-        return ask("memory", lambda: int(pynvml.nvmlDeviceGetMemoryInfo(self.handle).free))
-
     def memory_used_bytes(self) -> int | Unavailable:
         """Only the second version of the query leaves out what the driver reserves for itself."""
         return ask(

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 
-from feedbench.model.metrics import ERROR_BEFORE, METRICS
 from feedbench.model.reading import ESTIMATED, Measured, Unavailable
 from feedbench.model.runs import Case
 from feedbench.model.verdict import Basis, Outcome, Verdict
@@ -46,9 +45,7 @@ def comparable(old: Case, new: Case, name: str) -> tuple[Measured, Measured] | V
         methods = " and ".join(method or "real" for method in (before.method, now.method))
         return Verdict("not-measured", before.value, now.value, note=f"taken by different methods ({methods})")
     if (now.since or 0) > old.revision or (before.since or 0) > new.revision:
-        fault = METRICS[name].corrected or "measured it in another way"
-        fault = ERROR_BEFORE.get(max(before.since or 0, now.since or 0), fault)
-        note = f"one run is from an earlier feedbench, which {fault}; to judge it again: feedbench accept"
+        note = "one run is from an earlier feedbench, which measured this wrongly; to judge it again: feedbench accept"
         return Verdict("not-measured", before.value, now.value, note=note)
     return before, now
 

@@ -11,9 +11,8 @@ from feedbench.measure.input_scan import InputScan
 from feedbench.measure.transfers.copies import Copies, weighted_total
 from feedbench.measure.transfers.counted_parts import CountedParts, chunked_for_counting, count_parts
 from feedbench.model.inspection import LARGE_UPLOAD_BYTES
-from feedbench.model.metrics import CORRECTED_COUNTS, GPU_PLACEMENT
 from feedbench.model.pipeline import Pipeline
-from feedbench.model.reading import Reading, Unavailable
+from feedbench.model.reading import CORRECTED_IN, Reading, Unavailable
 from feedbench.model.side import Side
 from feedbench.process.pool import WorkerPool
 from feedbench.process.protocol import CountingJob
@@ -53,8 +52,7 @@ def count_transfers(
             moved = worker.job.set_up(name="first").weights_on_host < model.weights_on_host
             parts = train(worker)
     last = parts.last
-    since = CORRECTED_COUNTS if moved or model.built_earlier or last.log_defended else None
-    since = GPU_PLACEMENT if last.distributed else since
+    since = CORRECTED_IN if moved or model.built_earlier or last.log_defended or last.distributed else None
 
     def reading(weights: Mapping[str, float], direction: str) -> Reading:
         if not last.log_connected:
