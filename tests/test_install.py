@@ -26,7 +26,7 @@ def build_wheel(folder, *settings, **more):
 
 @pytest.fixture(scope="module")
 def index(tmp_path_factory):
-    """The newest SciPy needs NumPy 2, and the newest matplotlib needs a newer package that Keras depends on."""
+    """The newest SciPy needs NumPy 2, and the newest jinja2 needs a newer package that Keras depends on."""
     folder = tmp_path_factory.mktemp("index")
     for requirement in map(Requirement, REQUIRES):
         oldest = next(bound.version for bound in requirement.specifier if bound.operator == ">=")
@@ -34,7 +34,7 @@ def index(tmp_path_factory):
     wheel(folder, "numpy", "2.3")
     wheel(folder, "rich", "14")
     wheel(folder, "scipy", "90", requires=["numpy>=2"])
-    wheel(folder, "matplotlib", "90", requires=["rich>=14"])
+    wheel(folder, "jinja2", "90", requires=["rich>=14"])
     wheel(folder, "tensorflow", "2.22.0")
     built = wheel(tmp_path_factory.mktemp("built"), "feedbench", "0.1.0", requires=REQUIRES)
     wheel(folder, "hatchling", "90", module="hatchling/build.py", code=BACKEND.format(str(built)))

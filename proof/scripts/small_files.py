@@ -12,9 +12,9 @@ import sys
 import tempfile
 from pathlib import Path
 
-import matplotlib.image
 import numpy as np
 from fidelity import plain_epoch_s
+from PIL import Image
 
 from feedbench.compare.stats.paired import trimmed_mean
 from feedbench.measure.prepared import PreparedPipeline, prepare
@@ -33,7 +33,7 @@ METHODS = {"no isolation": "", "namespaces": "", "Landlock": "namespaces"}
 
 def write_files(folder: Path) -> None:
     pixels, png = np.random.default_rng(0).integers(0, 256, (32, 32, 3), "uint8"), io.BytesIO()
-    matplotlib.image.imsave(png, pixels, format="png")
+    Image.fromarray(pixels).convert("RGBA").save(png, "png")
     for number in range(FILES):
         (folder / f"{number}.png").write_bytes(png.getvalue())
         np.save(folder / f"{number}.npy", pixels)

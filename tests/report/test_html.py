@@ -2,7 +2,6 @@ import html
 import re
 from dataclasses import replace
 
-import matplotlib
 import pytest
 
 from feedbench.model.runs import Case
@@ -96,12 +95,3 @@ def test_remedies_show_what_was_measured_or_why_not():
 @pytest.mark.parametrize("cases", [(), (Case("bare"),), (Case("a", "failed"),)])
 def test_a_run_with_next_to_nothing_still_has_a_page(cases):
     assert "No regressions" not in html_page(runs.make_run(*cases))
-
-
-def test_a_users_matplotlibrc_changes_nothing_and_is_left_as_it_was():
-    run = runs.make_run(runs.make_case(gpus=1))
-    expected = html_page(run)
-
-    with matplotlib.rc_context({"path.sketch": (5, 50, 2), "figure.autolayout": True}):
-        assert html_page(run) == expected
-        assert matplotlib.rcParams["figure.autolayout"]

@@ -3,8 +3,9 @@
 import base64
 import io
 
+import numpy as np
 import pytest
-from matplotlib.image import imread
+from PIL import Image
 
 from feedbench.process.worker_handle import WorkerError
 from support.measuring import counted, shipped, surveyed
@@ -22,9 +23,8 @@ def test_uint8_sends_a_quarter_of_the_bytes(pool, side, strategy, pixel_bytes):
 
 
 def test_the_grid_shows_eight_different_images(pool, side):
-    grid = imread(
-        io.BytesIO(base64.b64decode(surveyed(pool, side, shipped("images/parallel/fit")).prepared.image_grid()))
-    )
+    png = base64.b64decode(surveyed(pool, side, shipped("images/parallel/fit")).prepared.image_grid())
+    grid = np.asarray(Image.open(io.BytesIO(png))) / 255
 
     tiles = grid.reshape(2, 74, 4, 74, 3).swapaxes(1, 2).reshape(8, 74, 74, 3)[:, 1:-1, 1:-1]
     assert len({tile.tobytes() for tile in tiles}) == 8

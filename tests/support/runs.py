@@ -187,10 +187,11 @@ def red_run(day=0):
 
 
 def gpu_run(gpus=2):
-    from matplotlib.image import imsave
+    from PIL import Image
 
     png = io.BytesIO()
-    imsave(png, [[(x // 32 * 3 + y // 32 * 5) % 7 + (x + y) % 32 / 16 for x in range(256)] for y in range(64)])
+    shades = ((x // 32 * 3 + y // 32 * 5) % 7 * 28 + (x + y) % 32 for y in range(64) for x in range(256))
+    Image.frombytes("L", (256, 64), bytes(shades)).save(png, "png")
     run = green_run(gpus)
     case = next(case for case in run.cases if case.id == "images/parallel_decode/step")
     exhibits = replace(case.exhibits, images_png=base64.b64encode(png.getvalue()).decode())

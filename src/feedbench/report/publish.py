@@ -52,7 +52,7 @@ def format_of(path: Path) -> str:
 
 
 def _page(store: Store, run: Run, extras: Sequence[Run]) -> tuple[str, list[str]]:
-    # Importing matplotlib takes longer than writing any other format.
+    # Importing Jinja2 takes longer than writing any other format.
     from feedbench.report.html import html_page
 
     history, warnings = store.history(run.suite, run.hardware, times_only=True)

@@ -1,4 +1,4 @@
-"""The HTML report. Only this package imports Jinja2 and matplotlib."""
+"""The HTML report. Only this package imports Jinja2."""
 
 from feedbench.report.html.page import html_page
 

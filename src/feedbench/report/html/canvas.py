@@ -1,92 +1,54 @@
-"""matplotlib draws the marks of a figure, and the page sets its labels.
+"""Draws the marks of a figure as SVG paths. The page sets its labels.
 
-So a figure stretches to any width while its text keeps its size, follows the page's colours, and is never handed a
-user's text, which matplotlib would read as maths.
+So a figure stretches to any width while its text keeps its size, and it follows the page's colours.
 """
 
-import io
 import math
-import re
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 
-import matplotlib
-import numpy as np
 from markupsafe import Markup
-from matplotlib.backends.backend_svg import FigureCanvasSVG
-from matplotlib.figure import Figure
-from matplotlib.patches import PathPatch
-from matplotlib.path import Path
 
-# Placeholders, which become the style sheet's variables.
-MARK, PALE, INK, GRID, ALERT = "#010101", "#020202", "#030303", "#040404", "#050505"
-_VARIABLES = {MARK: "mark", PALE: "pale", INK: "ink", GRID: "line", ALERT: "fail"}
-_PATH = re.compile(r'<path d="([^"]+)"[^>]*?(?: style="([^"]*)")?/>')
-_WIDTH, _HEIGHT, _POINTS_PER_INCH = 1000, 200, 72
+MARK, PALE, INK, GRID, ALERT = (f"var(--{name})" for name in ("mark", "pale", "ink", "line", "fail"))
+DOTTED, DASHED = "1 2.5", "5 3"
+_WIDTH, _HEIGHT = 1000, 200
 
 Point = tuple[float, float]
 
 
 class Canvas:
-    """One set of axes serves all figures of a page, since making axes costs more than drawing on them."""
+    """Later marks cover earlier ones."""
 
-    def __init__(self) -> None:
-        figure = Figure(figsize=(_WIDTH / _POINTS_PER_INCH, _HEIGHT / _POINTS_PER_INCH), frameon=False)
-        self._svg = FigureCanvasSVG(figure)
-        self._axes = figure.add_axes((0, 0, 1, 1), autoscale_on=False)
-        self._axes.set_axis_off()
+    def __init__(self, x: Point, y: Point = (0, 1)) -> None:
+        """The limits of each axis."""
+        self._x, self._y = x, y
+        self._paths: list[str] = []
 
-    def line(self, points: Iterable[Point], colour: str, width: float = 1.5, style: str = "-") -> None:
-        if pairs := list(points):
-            xs, ys = zip(*pairs, strict=True)
-            layer = 1 if colour == GRID else 3
-            self._axes.plot(xs, ys, color=colour, lw=width, ls=style, solid_capstyle="round", zorder=layer)
+    def line(self, points: Iterable[Point], colour: str, width: float = 1.5, dashes: str = "none") -> None:
+        self.lines([points], colour, width, dashes)
 
-    def segments(self, ends: Iterable[tuple[Point, Point]], colour: str, width: float = 1, style: str = "-") -> None:
-        self.line((point for pair in ends for point in (*pair, (math.nan, math.nan))), colour, width, style)
+    def lines(self, lines: Iterable[Iterable[Point]], colour: str, width: float = 1, dashes: str = "none") -> None:
+        style = f"fill: none; stroke: {colour}; stroke-width: {width}; stroke-dasharray: {dashes}"
+        self._add(map(self._through, lines), style + "; stroke-linecap: round" * (dashes == "none"))
 
     def dots(self, points: Iterable[Point], colour: str, width: float) -> None:
-        """Draw dots as zero-length lines. Unlike markers, their caps stay round in a stretched figure."""
-        self.segments(((point, point) for point in points), colour, width)
+        """Unlike circles, the caps of lines without a length stay round in a stretched figure."""
+        self.lines(((point, point) for point in points), colour, width)
 
     def bars(self, spans: Iterable[Point], bottom: float, top: float, fill: str) -> None:
-        """Draw (start, length) spans. The outline keeps short bars visible."""
-        corners = [
-            corner
-            for start, length in spans
-            for corner in ((start, bottom), (start, top), (start + length, top), (start + length, bottom))
-        ]
-        if corners:
-            outline = Path.make_compound_path_from_polys(np.reshape(corners, (-1, 4, 2)))
-            self._axes.add_artist(PathPatch(outline, facecolor=fill, edgecolor=MARK, linewidth=1, zorder=2))
+        """Draws (start, length) spans. The outline keeps short bars visible."""
+        outlines = (((x, bottom), (x, top), (x + length, top), (x + length, bottom)) for x, length in spans)
+        self._add((f"{data} z" for data in map(self._through, outlines) if data), f"fill: {fill}; stroke: {MARK}")
 
-    def take(self, x: Point, y: Point) -> Markup:
-        """The SVG of what was drawn, within these limits. Leaves the canvas empty."""
-        self._axes.set(xlim=x, ylim=y)
-        drawn = [*self._axes.lines, *self._axes.patches]
-        for artist in drawn:
-            artist.set_clip_on(False)
-        out = io.StringIO()
-        self._svg.print_svg(out)  # type: ignore[no-untyped-call]
-        for artist in drawn:
-            artist.remove()
-        # Only the paths are kept: the ids around them would repeat across the page.
-        paths = "".join(
-            f'<path d="{_compact(data)}" style="{style}"/>' for data, style in _PATH.findall(out.getvalue())
-        )
-        for colour, variable in _VARIABLES.items():
-            paths = paths.replace(colour, f"var(--{variable})")
-        return Markup(f'<svg viewBox="0 0 {_WIDTH} {_HEIGHT}" preserveAspectRatio="none">{paths}</svg>')
+    @property
+    def svg(self) -> Markup:
+        return Markup(f'<svg viewBox="0 0 {_WIDTH} {_HEIGHT}" preserveAspectRatio="none">{"".join(self._paths)}</svg>')
 
+    def _through(self, points: Iterable[Point]) -> str:
+        (left, right), (bottom, top) = self._x, self._y
+        scaled = (((x - left) / (right - left) * _WIDTH, (top - y) / (top - bottom) * _HEIGHT) for x, y in points)
+        places = [f"{round(x, 1):g} {round(y, 1):g}" for x, y in scaled if math.isfinite(x + y)]
+        return "M " + " L ".join(places) if places else ""
 
-@contextmanager
-def open_canvas() -> Iterator[Canvas]:
-    """With matplotlib's defaults, whatever the user's matplotlibrc says."""
-    with matplotlib.rc_context():
-        matplotlib.rcdefaults()
-        matplotlib.rcParams["path.simplify"] = False  # It would drop the dots.
-        yield Canvas()
-
-
-def _compact(data: str) -> str:
-    return " ".join(re.sub(r"(\.\d)\d+", r"\1", data).split())
+    def _add(self, parts: Iterable[str], style: str) -> None:
+        if data := " ".join(filter(None, parts)):
+            self._paths.append(f'<path d="{data}" style="{style}"/>')

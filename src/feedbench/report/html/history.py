@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime, timezone
 
 from feedbench.model.runs import Case, Run
-from feedbench.report.html.canvas import ALERT, GRID, INK, MARK, Canvas
+from feedbench.report.html.canvas import ALERT, DASHED, DOTTED, GRID, INK, MARK, Canvas
 from feedbench.report.html.figures import Label, Plot, time_labels
 from feedbench.report.numbers import change, seconds
 from feedbench.report.text import counted
@@ -43,7 +43,7 @@ class History:
                     self._cases.setdefault(case.key, []).append((at, case))
         self._span = times[0][0], max(times[-1][0], times[0][0] + 1)
 
-    def draw(self, canvas: Canvas, case: Case) -> HistoryPlot | None:
+    def draw(self, case: Case) -> HistoryPlot | None:
         """Plot a case, or return None for fewer than two runs. All cases share one time axis."""
         past = self._cases.get(case.key, [])
         if len(past) < 2:
@@ -53,16 +53,16 @@ class History:
         changes = [(moment(started).timestamp(), ratio) for started, ratio in self._changes.get(case.id, ())]
         top_s = 1.12 * max(value for _, value in epochs + model_only)
         y = time_labels(top_s, 4)
-        first, last = self._span
+        (first, last), canvas = self._span, Canvas(self._span, (0, top_s))
 
-        canvas.segments((((first, place * top_s), (last, place * top_s)) for place, _ in y), GRID)
-        canvas.line(model_only, INK, 1, ":")
+        canvas.lines((((first, place * top_s), (last, place * top_s)) for place, _ in y), GRID)
+        canvas.line(model_only, INK, 1, DOTTED)
         canvas.line(epochs, MARK, 1.5 if len(epochs) <= _FEW_RUNS else 1)
         canvas.dots(epochs if len(epochs) <= _FEW_RUNS else [], MARK, 4)
-        canvas.segments((((at, 0), (at, top_s)) for at, _ in changes), ALERT, 1.5, "--")
-        canvas.segments((((at, 0), (at, top_s * 0.07)) for at, _ in epochs if at in self._accepted), INK, 3)
+        canvas.lines((((at, 0), (at, top_s)) for at, _ in changes), ALERT, 1.5, DASHED)
+        canvas.lines((((at, 0), (at, top_s * 0.07)) for at, _ in epochs if at in self._accepted), INK, 3)
         canvas.dots((point for point in epochs if point[0] == self._now), INK, 8)
-        plot = Plot(canvas.take(self._span, (0, top_s)), self._dates(), y, self._flags(changes))
+        plot = Plot(canvas.svg, self._dates(), y, self._flags(changes))
 
         values = [value for _, value in epochs]
         caption = f"{counted(len(values), 'run')}, {seconds(min(values))} to {seconds(max(values))}."

@@ -3,7 +3,6 @@
 import base64
 import re
 from collections.abc import Mapping, Sequence
-from functools import partial
 from types import MappingProxyType
 from typing import Any
 
@@ -16,7 +15,6 @@ from feedbench.model.runs import Case, Run
 from feedbench.report import breakdown, digest, numbers, ranking, sides, text, verdicts
 from feedbench.report.closing_line import closing_line
 from feedbench.report.html import figures
-from feedbench.report.html.canvas import open_canvas
 from feedbench.report.html.history import History, when
 from feedbench.report.html.versions import comparisons
 
@@ -38,21 +36,19 @@ def html_page(
     itself, such as a saved run that could not be read.
     """
     past = History(run, history, accepted, change_points)
-    with open_canvas() as canvas:
-        page = _environment().get_template("page.html")
-        return page.render(
+    return (
+        _environment()
+        .get_template("page.html")
+        .render(
             run=run,
             groups=ranking.groups(run),
             moved=_moved(run),
             diagnosed=[case for one in (run, *extras) for case in one.cases if _is_diagnosed(case)],
             comparisons=comparisons(run, versions, extras),
-            history_plots={case.key: past.draw(canvas, case) for case in run.cases},
+            history_plots={case.key: past.draw(case) for case in run.cases},
             page_warnings=warnings,
-            epoch_bar=partial(figures.epoch_bar, canvas),
-            bar=partial(figures.bar, canvas),
-            utilisation=partial(figures.utilisation, canvas),
-            timeline=partial(figures.timeline, canvas),
         )
+    )
 
 
 def _environment() -> jinja2.Environment:
@@ -67,6 +63,8 @@ def _environment() -> jinja2.Environment:
     environment.globals.update(digest=digest, numbers=numbers, ranking=ranking, sides=sides, text=text)
     environment.globals.update(breakdown=breakdown, verdicts=verdicts, METRICS=METRICS, version=__version__)
     environment.globals.update(closing_line=closing_line, when=when, png=_png, largest=_largest, notable=_notable)
+    environment.globals.update(epoch_bar=figures.epoch_bar, bar=figures.bar)
+    environment.globals.update(utilisation=figures.utilisation, timeline=figures.timeline)
     environment.filters["prose"] = _prose
     environment.tests["captured"] = lambda case: any(case.exhibits.timeline.values())
     return environment
