@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from feedbench.ci.nightly import JUNIT, REPORTS
 from feedbench.model.errors import FeedbenchError
 from feedbench.model.runs import Case, Exhibits, Hardware, Suite
 from feedbench.model.verdict import Verdict
@@ -45,6 +46,26 @@ def test_reading_creates_nothing(store):
     with pytest.raises(FeedbenchError, match="there is no run"):
         store.latest()
     assert not store.root.exists()
+
+
+def test_a_new_store_lets_git_see_only_its_baselines_and_saved_runs(store):
+    store.keep_latest(run())
+    store.accept(store.save(run(), "first"))
+    for name in (*REPORTS, JUNIT):
+        (store.root / name).touch()
+    subprocess.run(["git", "init", "-q"], cwd=store.root, check=True)
+
+    seen = subprocess.check_output(["git", "ls-files", "--others", "--exclude-standard"], cwd=store.root, text=True)
+
+    assert [name.split("/")[0].split("-")[0] for name in seen.splitlines()] == [".gitignore", "Linux", "baselines"]
+
+
+@pytest.mark.parametrize("name", ["summary.md", ".gitignore"])
+def test_git_is_not_told_to_ignore_anything_in_a_folder_of_the_user(store, name):
+    store.root.mkdir()
+    (store.root / name).write_text("mine")
+    store.accept(store.keep_latest(run()))
+    assert [file.read_text() for file in store.root.glob(".gitignore")] == ["mine"] * (name == ".gitignore")
 
 
 def test_pytest_benchmark_opens_saved_runs(store, monkeypatch):

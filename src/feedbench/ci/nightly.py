@@ -71,6 +71,7 @@ def keep_junit(store: Store, written: Path, result: Path) -> None:
     if written.exists():
         run = read_run(result) if result.exists() else None
         if text := stored_junit(written.read_bytes(), run, secrets_of_environment(os.environ)):
+            store.create()
             write_text(report_path(store.root, JUNIT), f"{text}\n{MARK}\n")
 
 

@@ -24,6 +24,18 @@ from feedbench.store.peek import peek_key
 
 _LOCK_WAIT_S = 120
 _LISTED = 10
+_IGNORED = """\
+# feedbench writes these again in each run. Baselines and saved runs may be committed.
+/latest.json
+/versus.json
+/report.html
+/summary.md
+/readings.csv
+/chart.json
+/junit.xml
+/.lock
+.feedbench-*.tmp
+"""
 _OPENING = b'{\n"feedbench": {\n"format"'
 
 
@@ -69,6 +81,11 @@ class Store:
     def check_writable(self) -> None:
         files.check_writable(self._latest)
 
+    def create(self) -> None:
+        """In a folder that holds anything already, the names in a `.gitignore` might be somebody else's files."""
+        if not (_listing(self.root) or (self.root / ".gitignore").exists()):
+            files.write_text(self.root / ".gitignore", _IGNORED)
+
     def save(self, run: Run, name: str | None) -> Run:
         if name is None:
             name = f"{start_time(run):%Y%m%d_%H%M%S}"
@@ -82,6 +99,7 @@ class Store:
 
     def keep_latest(self, run: Run, name: str = LATEST) -> Run:
         """Returns the run, with a note if its file could not have the usual name."""
+        self.create()
         usual = self.root / f"{name}.json"
         path = own_place(usual, holds_a_run)
         run = replace(run, notes=(*run.notes, *displacement_note(usual, path)))
@@ -241,7 +259,7 @@ class Store:
     def _locked(self, folder: Path) -> Iterator[None]:
         """Hold the lock. Only its holder writes `folder`, so unfinished files there are from killed jobs."""
         try:
-            self.root.mkdir(parents=True, exist_ok=True)
+            self.create()
             with filelock.FileLock(own_place(self.root / ".lock", _is_empty_file), timeout=_LOCK_WAIT_S):
                 for unfinished in folder.glob(files.UNFINISHED):
                     unfinished.unlink(missing_ok=True)
