@@ -177,3 +177,11 @@ def test_an_inconclusive_time_gets_a_command_that_suits_what_changed(repository)
     assert suggested(done).endswith(f"time=0.1% --feedbench-processes=16 {COMPARE}")
     repository.commit("anything")
     assert suggested(repository.pytest(COMPARE, *few, env={"SLOWER": "1.02"})).endswith(BASELINE)
+
+
+def test_only_a_verbose_run_logs_its_reference_and_its_sampling(seeded):
+    seeded.write("tests/test_feed.py", "def test_it(feed): feed('seeded.py:input')")
+    verbose, quiet = (seeded.pytest("--benchmark-compare", *more) for more in (["-v"], []))
+    assert "the reference is the built-in reference counts (first)" in verbose.stdout
+    assert "sampling stops after 12 processes" in verbose.stdout
+    assert "debug " not in quiet.output

@@ -1,6 +1,7 @@
 """The `feedbench` command. Each subcommand is a module with `configure(parser)` and `run(args) -> exit status`."""
 
 import argparse
+import contextlib
 import importlib
 import signal
 import sys
@@ -8,7 +9,9 @@ from collections.abc import Sequence
 
 from feedbench import __version__
 from feedbench.model.errors import run_command
+from feedbench.model.progress import debug_log
 from feedbench.process.system import require_linux
+from feedbench.report.text import plain
 
 _COMMANDS = {
     "run": "measure the built-in suite, from any folder; takes pytest's options",
@@ -51,12 +54,14 @@ def _dispatch(argv: Sequence[str] | None) -> int:
     command = importlib.import_module(f"feedbench.cli.{name.replace('-', '_')}")
     parsers[name].allow_abbrev = False
     command.configure(parsers[name])
+    parsers[name].add_argument("-v", "--verbose", action="count", default=0, help="show what is chosen, and why")
     args = _parse(parsers[name], rest)
     if name not in _WORK_ANYWHERE:
         require_linux()
     # A CI runner cancels with SIGTERM; unwinding as for Ctrl-C removes workers and temporary data.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    return int(command.run(args))
+    with debug_log(lambda text: print(plain(text), file=sys.stderr)) if args.verbose else contextlib.nullcontext():
+        return int(command.run(args))
 
 
 def _parse(parser: argparse.ArgumentParser, words: list[str]) -> argparse.Namespace:
@@ -78,5 +83,5 @@ def _parse(parser: argparse.ArgumentParser, words: list[str]) -> argparse.Namesp
         args, unknown = parser.parse_known_args(words[:split])
     else:
         args, unknown = parser.parse_args(words[:split]), []
-    args.pytest_args = [*(args.access or ()), *unknown, *words[split + 1 :]]
+    args.pytest_args = [*(args.access or ()), *["-v"] * args.verbose, *unknown, *words[split + 1 :]]
     return args

@@ -1,5 +1,6 @@
 """Compares cases with a saved baseline: measures all briefly, then possible regressions again, within a budget."""
 
+import logging
 import re
 import sys
 from collections.abc import Sequence
@@ -25,6 +26,8 @@ from feedbench.model.runs import Case, Hardware, Run
 from feedbench.model.side import Side
 from feedbench.process.pool import WorkerPool
 from feedbench.store.store import Store
+
+_log = logging.getLogger(__name__)
 
 BUILT_IN_PLANS = {
     "smoke": SamplingPlan(1, 2),
@@ -68,6 +71,7 @@ class BaselineGate:
         self._header = self.runner.header(self._side)
         if settings.judge:
             self.reference = choose(store, self._header, settings.against)
+            _log.debug("the reference is %s (%s), in %s", self.reference.name, self.reference.kind, store.root)
             self._header = replace(self._header, notes=self.reference.warnings)
         self._confirmer = Confirmer(self.runner, settings, self._side, self._header, self._cases)
         return self._header
@@ -131,6 +135,7 @@ class BaselineGate:
             quickly = request.built_in and "verdict" not in self.settings.require
             return may_have_regressed(judged(), self._cases if quickly else 1)
 
+        _log.debug("%s: %d processes of at least %d turns are planned", request.case.id, plan.processes, plan.turns)
         sampler = Sampler(measure_process, self._now)
         sampler.rounds = len(measurement.timers)
         screen(sampler, plan.processes, self.settings.processes is not None, spent_s)

@@ -4,6 +4,7 @@ Tests pass in a simulated machine and clock. Verdicts are checked only after fix
 which the confidence intervals allow for.
 """
 
+import logging
 import math
 from collections.abc import Callable, Sequence
 from statistics import NormalDist
@@ -12,6 +13,8 @@ from feedbench.compare.judge.times import INTERLEAVED_ANALYSES
 from feedbench.model.metrics import TIMES
 from feedbench.model.runs import Case
 from feedbench.model.verdict import Verdict
+
+_log = logging.getLogger(__name__)
 
 SCREENING_S, FEWEST_PROCESSES = 45.0, 2
 """A case that is slow to read, count or time gets fewer processes than were planned."""
@@ -50,15 +53,19 @@ class Sampler:
 
         for analysis in (rounds for rounds in analyses if rounds > self.rounds):
             if not fits(least_share * (analysis - self.rounds)):
-                return
+                return self._stop(f"there is no time to reach {analysis}")
             while self.rounds < analysis:
                 if self._stopped or not fits(1):
-                    return
+                    return self._stop("nothing is left to measure" if self._stopped else "the budget is spent")
                 began = self.clock()
                 self._stopped = not self._measure_round()
                 self.rounds, self.round_s = self.rounds + 1, self.clock() - began
             if is_settled():
-                return
+                return self._stop("the verdict is clear")
+        return self._stop("no more were planned")
+
+    def _stop(self, why: str) -> None:
+        _log.debug("sampling stops after %d processes, since %s", self.rounds, why)
 
 
 def screen(sampler: Sampler, processes: int, exactly: bool, spent_s: float = 0.0) -> None:

@@ -1,5 +1,6 @@
 """Runs the checks on a pipeline. A check that fails or times out is recorded as a gap, and the others still run."""
 
+import logging
 import tempfile
 from collections.abc import Callable
 from dataclasses import replace
@@ -18,6 +19,8 @@ from feedbench.process.worker_handle import WorkerTimeout
 from feedbench.profiler import xplane
 from feedbench.profiler.stage_sources import with_sources
 from feedbench.profiler.stages import profile_s, ran_before_a_cache, read_stages
+
+_log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
@@ -183,6 +186,7 @@ class _Checks:
         except FeedbenchError as error:
             cause = "it took too long" if type(error) is WorkerTimeout else error.summary
             self.gaps.append(Gap(check, what, cause[:200]))
+            _log.debug("the check %s gave no result: %s", check, cause)
             return None
 
 

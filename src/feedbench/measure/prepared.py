@@ -1,5 +1,6 @@
 """A pipeline whose input has been scanned on one side, so that it can be timed and counted there."""
 
+import logging
 import math
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -18,6 +19,8 @@ from feedbench.process.pool import WorkerPool
 from feedbench.process.protocol import InputScanJob, TimingJob
 from feedbench.process.results import EnvironmentInfo
 from feedbench.process.worker_handle import OutOfTime, Worker, WorkerError
+
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -44,6 +47,7 @@ class PreparedPipeline:
     ) -> Copies:
         """`longest_s` shortens the logged epochs, which are much slower than a GPU's profiled ones."""
         job = (self.pool, self.side, self.pipeline, self.scan)
+        _log.debug("bytes are counted %s", "with CUPTI" if self.description.gpus else "at a logical device: no GPU")
         if self.description.gpus:
             return capture_copies(*job, keep_capture_as)
         try:
@@ -85,5 +89,19 @@ def prepare(
     """With `has_peers`, other sides read the input too, and the caller decides whether to `read_again`."""
     runs_before = pool.script_runs[side]
     scan = scan_input(pool, side, replace(pipeline, devices=pool.devices), seeded, longest_pass_s, search_s)
+    end = "no known end" if scan.endless else f"{scan.pass_steps:,} batches"
+    _log.debug(
+        "%s: the input is of kind %s, with %s; an epoch is %d steps, of which %d were read; "
+        "caches to fill: %d, shortened: %d",
+        *(
+            side.label,
+            scan.kind,
+            end,
+            scan.steps,
+            scan.read_steps,
+            len(scan.caches.filling),
+            len(scan.caches.shortened),
+        ),
+    )
     prepared = PreparedPipeline(pool, side, scan.pipeline, pool.describe(side), scan, runs_before)
     return prepared if seeded or has_peers else prepared.read_again()

@@ -1,10 +1,13 @@
 """Decides whether later processes need a whole first epoch, which can take as long as all their timed steps."""
 
+import logging
 from collections.abc import Sequence
 
 from feedbench.measure.measurement import Measurement
 from feedbench.measure.timing.samples import is_scaled
 from feedbench.measure.timing.timed_process import WINDOW_S, TimedProcess
+
+_log = logging.getLogger(__name__)
 
 _SHORTEST_EPOCH_S = 2 * WINDOW_S
 _ONE_OFF_SHARE = 0.03
@@ -16,6 +19,7 @@ _MAY_STORE = ("cache", "snapshot", "interleave", "flat_map")
 def shorten_warm_ups(measurements: Sequence[Measurement]) -> None:
     """Applies to all sides or to none, so that their processes stay alike."""
     if all(map(_first_steps_suffice, measurements)):
+        _log.debug("this round warms up on the first steps only, since no side keeps anything from its first epoch")
         for measurement in measurements:
             measurement.pace.known_epoch = measurement.timers[-1].turns[-1][-1]
 

@@ -23,7 +23,7 @@ from feedbench.model.codec import encode
 from feedbench.model.errors import FeedbenchError, describe_unexpected
 from feedbench.model.layout import project_of
 from feedbench.model.problem import Objection
-from feedbench.model.progress import ProgressCallback
+from feedbench.model.progress import ProgressCallback, debug_log
 from feedbench.model.runs import Case, Run
 from feedbench.plugin.collection import Uncollected, uses_benchmark, uses_feed
 from feedbench.plugin.feed import Feed, blank_case, request_of
@@ -179,6 +179,8 @@ class RunnerPlugin:
             # A CI runner cancels with SIGTERM; unwinding as for Ctrl-C removes workers and temporary data.
             before = signal.signal(signal.SIGTERM, signal.default_int_handler)
             self._cleanup.callback(signal.signal, signal.SIGTERM, before or signal.SIG_DFL)
+        if self._config.option.verbose > 0:
+            self._cleanup.enter_context(debug_log(lambda text: self.say(text)))
         pool = self._cleanup.enter_context(WorkerPool(settings.suite.devices, settings.timeout))
         gate = gate_for(
             pool, settings, self._cases, lambda text: self.say(text), functools.partial(findings_of, settings=settings)

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import logging
 import os
 import re
 from collections.abc import Mapping
@@ -17,6 +18,8 @@ from feedbench.model.pipeline import Access, Pipeline
 from feedbench.process.server_handle import IsolationRefused, Server
 from feedbench.process.supervision import NETWORK_OPTION, Supervision
 from feedbench.process.worker_handle import Worker, WorkerError
+
+_log = logging.getLogger(__name__)
 
 _PROTECTING: tuple[Method, ...] = ("namespaces", "landlock")
 
@@ -46,7 +49,12 @@ class Isolator:
                 if key in self._working:  # The times of a run are comparable only under one method.
                     raise WorkerError(f"the job could not be isolated as before: {refusal}. Run again.") from None
                 self._refusals[key] = str(refusal)
+                _log.debug("isolation with %s is not possible: %s", method, refusal)
                 continue
+            if key not in self._working:
+                _log.debug(
+                    "jobs are isolated with: %s, %s the network", method, "with" if access.network else "without"
+                )
             self._working.add(key)
             self._supervisions += filter(None, [worker.supervision])
             return worker

@@ -1,6 +1,6 @@
 """The worker pool, which owns each side's fork servers and a scratch folder. Closing it removes them all."""
 
-import contextlib
+import logging
 import math
 import os
 import tempfile
@@ -25,6 +25,8 @@ from feedbench.process.results import EnvironmentInfo
 from feedbench.process.server_handle import Server
 from feedbench.process.worker_handle import J, OutOfTime, Timeout, Worker, WorkerError
 from feedbench.profiler.executor_log import VERBOSE_MODULES
+
+_log = logging.getLogger(__name__)
 
 MOST_DEVICES = 64
 
@@ -104,6 +106,7 @@ class WorkerPool:
             self._infos[key] = replace(
                 info, environment=environment, forks=server.fork, import_rss_bytes=server.import_rss_bytes
             )
+            _log.debug("%s: workers are %s, with %s", side.label, "forked" if server.fork else "spawned", environment)
         return self._infos[key]
 
     def job(
@@ -151,8 +154,10 @@ class WorkerPool:
         """
         forked = None
         if os.environ.get("FEEDBENCH_START") != "spawn":
-            with contextlib.suppress(WorkerError):
+            try:
                 forked = self._describe(server, fork=True)
+            except WorkerError as error:
+                _log.debug("a forked worker does not work, so a spawned one is tried: %s", error.summary)
         if forked and (forked.gpus or not forked.cuda_build or not _driver_has_gpus(side)):
             return forked
         try:

@@ -122,6 +122,18 @@ def test_the_command_shows_and_writes_a_diff_only_if_it_helps(folder, monkeypatc
     assert output.startswith("Bound by its input" if helps else "Bound by compute")
 
 
+@pytest.mark.parametrize("verbose", [False, True])
+def test_the_debug_log_says_what_was_chosen_and_why_a_fix_was_dropped(folder, monkeypatch, capsys, verbose):
+    monkeypatch.setattr("feedbench.cli.diagnose.WorkerPool", SimulatedPool)
+    (folder / "job.py").write_text(JOB)
+    assert cli.main(["diagnose", "job.py:data", "--model", "job.py:model", *["-v"] * verbose]) == 0
+    shown = capsys.readouterr()
+    log = "\n".join(line for line in shown.err.splitlines() if line.startswith("debug "))
+    said = ("epochs are timed whole", "device prefetch: skipped, because there is no GPU here", "sampling stops after")
+    assert [text in log for text in said] == [verbose] * 3, log
+    assert "debug " not in shown.out
+
+
 @pytest.mark.parametrize("error", [WorkerError("the worker crashed."), KeyError("a fault in feedbench")])
 def test_checks_that_cannot_run_keep_the_measurements_and_count_as_not_checked(folder, monkeypatch, error):
     def fail(*arguments):

@@ -1,6 +1,7 @@
 """Searches for the fastest safe combination of rewrites, by timing the input alone."""
 
 import functools
+import logging
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
@@ -13,6 +14,8 @@ from feedbench.model.inspection import MAP_STAGES, Stage
 from feedbench.model.rewrites import Chain, Proof, Recipe
 from feedbench.process.protocol import RewriteJob
 from feedbench.report.numbers import gain
+
+_log = logging.getLogger(__name__)
 
 _LEAST_GAIN = 1.15
 _LEAST_GAIN_OF_AN_OPTION = 1.3
@@ -114,6 +117,9 @@ class Search:
     def _best_of(self, base: Fix, candidates: Sequence[Fix], least_gain: float) -> Fix:
         gains = {each: self._gain(base, each) for each in candidates}
         for each in sorted(gains, key=gains.__getitem__, reverse=True):
+            _log.debug(
+                "%s: %.2fx as fast on the input alone, where %.2fx is needed", each.name, gains[each], least_gain
+            )
             if gains[each] >= least_gain and self.is_proven(each):
                 return each
             if 0 < gains[each] < least_gain:

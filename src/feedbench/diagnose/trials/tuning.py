@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import itertools
+import logging
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
@@ -24,6 +25,8 @@ from feedbench.model.rewrites import TOLERANCE, ValidationData
 from feedbench.model.runs import Case
 from feedbench.process.protocol import RewriteJob
 from feedbench.process.worker_handle import OutOfTime
+
+_log = logging.getLogger(__name__)
 
 _SEARCH_SHARE, _SCREENING_SHARE = 0.3, 0.45
 """Of the time that is left when the stage begins."""
@@ -52,6 +55,9 @@ class Tuning:
                 lesser = list(filter(self._is_proven, lesser)) if wants_patch else []
             if wants_patch:
                 finalists = self._with_a_patch(finalists, lesser, say)
+            for fix in finalists:
+                why_not = "; ".join(fix.assumptions) or self._offers.why_no_patch(fix)
+                _log.debug("%s is in the final; against a default patch: %s", fix.name, why_not or "nothing")
             say("Measuring the best fixes")
             Trials(self._measurement, self._case, self._budget, self._outcomes).run(self._inspection, finalists, say)
 

@@ -1,5 +1,6 @@
 """Times the steps of one fresh process, with a calibration time and a model-only time next to them."""
 
+import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
@@ -12,6 +13,8 @@ from feedbench.process.machine import Load
 from feedbench.process.protocol import TimingJob
 from feedbench.process.results import Stretch, Usage
 from feedbench.process.worker_handle import Worker, WorkerError
+
+_log = logging.getLogger(__name__)
 
 LONGEST_EPOCH_S = 3.0
 """An epoch that takes longer is estimated from windows of steps."""
@@ -125,6 +128,8 @@ class TimedProcess:
         self.latest = self.first = self.worker.job.first_epoch(longest_s, steps, pace.hurried)
         if pace.windowed is None:
             pace.windowed = not self.first.ended
+            how = "in windows of steps, since one takes over" if pace.windowed else "whole, within a limit of"
+            _log.debug("epochs are timed %s %.2g s", how, pace.longest_s)
             unfilled = pace.windowed and caches.filling and self.fill_s is None
             if unfilled or (chunked and not self._chunked):  # The process was not set up for what it found.
                 self.worker.close()
