@@ -16,6 +16,7 @@ from feedbench.measure.measurement import Measurement
 from feedbench.measure.request import Request
 from feedbench.measure.runner import Runner
 from feedbench.measure.side_by_side import side_by_side
+from feedbench.measure.timing.timed_process import LONGEST_INTERLEAVED_EPOCH_S
 from feedbench.measure.warm_up import shorten_warm_ups
 from feedbench.model.errors import FeedbenchError
 from feedbench.model.progress import Heartbeat
@@ -24,7 +25,6 @@ from feedbench.model.runs import ABSENT, Case
 from feedbench.model.side import Side
 from feedbench.process.worker_handle import Absent
 
-_LONGEST_EPOCH_S = 2.0
 _READING_SHARE = 0.1
 """Of the budget, to find the end of input of unknown length."""
 _COUNTING_SHARE = 0.025
@@ -59,7 +59,7 @@ def measure_interleaved(
 
     def prepare(side: Side) -> Measurement:
         search_s = max(_READING_SHARE * budget_s, LONGEST_PASS_S)
-        measurement = runner.measurement(request, side, search_s, _LONGEST_EPOCH_S, has_peers=True)
+        measurement = runner.measurement(request, side, search_s, LONGEST_INTERLEAVED_EPOCH_S, has_peers=True)
         measurement.count_copies(longest_s=math.inf if request.built_in else _COUNTING_SHARE * budget_s)
         return measurement
 

@@ -20,6 +20,7 @@ from feedbench.store.files import read_run
 from feedbench.store.store import Store
 
 HISTORY_RUNS = 20
+"""The saved runs from which drift, and a case's sensitivity to machine speed, are estimated."""
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,9 @@ SCREENING_S, FEWEST_PROCESSES = 45.0, 2
 """A case that is slow to read, count or time gets fewer processes than were planned."""
 
 _ENOUGH_PROCESSES, _MOST_PROCESSES = 8, 16
+"""A possible regression is measured in at most three times the baseline's processes, kept within these bounds."""
 _CERTAIN_RATIO = 2.0
+"""A regression whose whole confidence interval is above this ratio is not measured again."""
 _NOISY = (*TIMES, "example_s", "rss_growth_bytes")
 
 

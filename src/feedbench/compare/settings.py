@@ -10,7 +10,9 @@ from feedbench.model.side import Side
 
 REQUIRABLE = ("baseline", "gpu", "dali", "verdict")
 SUSPECTS_BUDGET_S = 180.0
+"""The default time for measuring all possible regressions of a run again."""
 TURNS_BUDGET_S = 45.0
+"""The default time for one case's interleaved comparison of two sides."""
 
 
 @dataclass(frozen=True)

@@ -31,9 +31,11 @@ _EPOCHS_PER_PASS = 4
 """A pass hashes every example, so it may take this many times as long as an epoch."""
 _ALL_CHECKS_PASSES = 16
 _CHECK_PASSES = 6
+"""All checks together, and one check, may take as long as this many passes."""
 _GRACE_S = 10.0
 _PROFILE_S = 0.5
 _COMPUTE_TIMING_S = 0.15
+"""The compute time is measured on as many steps as the model alone runs in this time."""
 _TRACED_STEPS = 16
 _FLOAT64 = "whether the float64 data is wider than needed"
 

@@ -15,7 +15,7 @@ from feedbench.measure.measurement import Measurement
 from feedbench.measure.prepared import prepare
 from feedbench.measure.request import Request
 from feedbench.measure.runner import Runner
-from feedbench.measure.timing.timed_process import SamplingPlan
+from feedbench.measure.timing.timed_process import LONGEST_SCRIPT_EPOCH_S, SamplingPlan
 from feedbench.model.errors import FeedbenchError
 from feedbench.model.inspection import Inspection
 from feedbench.model.runs import Run
@@ -30,9 +30,10 @@ _AIM_SHARE = 1 / 2
 """Work that only adds precision ends after this share of the budget."""
 _READING_EPOCHS = 3
 """The input may take this many times as long to read as the longest epoch, since a cache fills only once."""
-_LONGEST_SCRIPT_EPOCH_S, _LONGEST_SCRIPT_PASS_S = 2.0, 3.0
-"""These bring a script's first findings within a minute."""
+_LONGEST_SCRIPT_PASS_S = 3.0
+"""With `LONGEST_SCRIPT_EPOCH_S`, this brings a script's first findings within a minute."""
 _ROOM_FOR_A_WORKER = 2.0
+"""The shared worker is ended if less than this many times the job's peak memory is free."""
 _CLOSING_SHARE = 0.06
 """Of the budget, for ending the workers and writing the output."""
 _BEYOND_THE_SAMPLE = "not checked beyond the sample: order, repeated examples and whether a cache fills"
@@ -67,7 +68,7 @@ class _Workflow:
         self._longest_s = budget_s / _EPOCHS_IN_A_DIAGNOSIS
         if script := request.pipeline.script:
             runner.say(f"Running {Path(script.file).name} until it trains")
-            self._longest_s = min(self._longest_s, _LONGEST_SCRIPT_EPOCH_S)
+            self._longest_s = min(self._longest_s, LONGEST_SCRIPT_EPOCH_S)
         read_s = _READING_EPOCHS * self._longest_s
         # The checksum is not judged here, so no second process has to confirm it.
         self._prepared = prepared = prepare(runner.pool, side, request.pipeline, True, read_s, read_s)

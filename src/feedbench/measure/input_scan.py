@@ -23,13 +23,18 @@ from feedbench.process.worker_handle import Worker
 LONGEST_PASS_S = 4.0
 """Input that takes longer is read only once, and only in part if its length is known."""
 SLOW_START_S = 2.0
+"""If a first batch takes longer, no second epoch is started to time it, and the first epoch's time is used."""
 
 _LONGEST_FILL_S = 2.0
+"""A cache that takes longer to fill holds only its first elements, and repeats them."""
 _LAST_BATCH_S = 10.0
+"""The extra time that a scan gets to finish its batch, before the input counts as stuck."""
 _SETTING_UP = threading.Lock()
 """Scans may run side by side, but a user's input function may download or write its data at the first call."""
 _ENDLESS = 2**53
+"""Stands for the number of steps of input that is declared infinite."""
 _SIGMAS = 3.0
+"""The margin of an estimated count, in standard errors."""
 _CHOOSING = ("filter", "take_while", "flat_map", "group_by_window", "directed_interleave")
 _CHECKSUM_TOLERANCE = 1e-10
 """Summing in another order changes a checksum by far less than this share of the sum of absolute values."""

@@ -11,16 +11,23 @@ from feedbench.model.side import Side
 from feedbench.process.worker_handle import OutOfMemory, WorkerError
 
 SECONDS_PER_SIDE = 1.2
+"""How long each side is timed in one round."""
 LEAST_TURNS = 2
 SLICE_S = 0.04
+"""How long a side trains before it pauses for the next side. See `slice_s`."""
 
 _EVEN_TURNS = 1.3
+"""One turn is enough if each earlier process's slowest turn was within this factor of its fastest."""
 _WAITING_SHARE = 0.15
+"""A pipeline that is idle for more than this share of its time gets the longer slices below."""
 _WAITING_SLICE_S = 0.5
 _WAITING_SLICE_STEPS = 20
 _LONGEST_WINDOW_S = 0.6
+"""For a pipeline that waits and has long epochs, where a slice is one whole window."""
 _MODEL_ONLY_SHARE = 0.15
+"""Of a round's time, for further model-only runs after the first."""
 _WATCHED_ROUNDS = 2
+"""The rounds in which the GPUs are also sampled with NVML, which needs extra epochs."""
 
 T = TypeVar("T")
 

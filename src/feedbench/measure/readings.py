@@ -19,8 +19,10 @@ from feedbench.process.results import EnvironmentInfo
 
 _MIN_PAYLOAD_RATIO = 0.9
 _MAX_PAYLOAD_RATIO = 1.5
+"""Counted bytes outside these multiples of the payload get a warning."""
 _SCALARS_BYTES_PER_STEP = 1024
 _UTIL_DISAGREEMENT_POINTS = 25
+"""A larger difference between NVML's utilisation and the profile's busy share gets a warning."""
 _EPOCH_TIMES = ("epoch_s", "first_epoch_s", "example_s")
 _NOT_TAKEN = Unavailable("not taken in this kind of run")
 NO_VALIDATION = Unavailable("there is no validation")

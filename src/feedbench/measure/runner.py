@@ -11,7 +11,7 @@ from feedbench.measure.gpu_watch import why_no_gpu
 from feedbench.measure.measurement import Measurement
 from feedbench.measure.prepared import prepare
 from feedbench.measure.request import Request
-from feedbench.measure.timing.timed_process import LONGEST_EPOCH_S
+from feedbench.measure.timing.timed_process import LONGEST_BUILT_IN_EPOCH_S, LONGEST_EPOCH_S
 from feedbench.model.errors import FeedbenchError
 from feedbench.model.pipeline import READ_BUDGET_S
 from feedbench.model.progress import ProgressCallback
@@ -23,8 +23,8 @@ from feedbench.process.results import EnvironmentInfo
 from feedbench.process.system import core_share
 from feedbench.process.worker_handle import Exited, MissingModule, Timeout, WorkerError
 
-_BUILT_IN_PASS_S, _BUILT_IN_EPOCH_S = 20.0, 5.0
-"""Several built-in cases ask what filling a cache costs, which a whole first epoch shows best."""
+_BUILT_IN_PASS_S = 20.0
+"""Longer than for a user's case, for the same reason as `LONGEST_BUILT_IN_EPOCH_S`."""
 _LAST_LINES = 10
 
 INSTALL_DALI = "python -m feedbench.install_dali"
@@ -93,7 +93,7 @@ class Runner:
             pipeline = replace(pipeline, read_budget_s=given_s or READ_BUDGET_S)
             search_s = given_s or min(READ_BUDGET_S, search_s)
             prepared = prepare(self.pool, side, pipeline, search_s=search_s, has_peers=has_peers)
-        default_s = _BUILT_IN_EPOCH_S if request.built_in else LONGEST_EPOCH_S
+        default_s = LONGEST_BUILT_IN_EPOCH_S if request.built_in else LONGEST_EPOCH_S
         measurement = Measurement(prepared, longest_epoch_s or default_s, explained=True)
         measurement.pace.hurried = request.built_in or has_peers
         return measurement

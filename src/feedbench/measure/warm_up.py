@@ -10,6 +10,7 @@ from feedbench.measure.timing.timed_process import WINDOW_S, TimedProcess
 _log = logging.getLogger(__name__)
 
 _SHORTEST_EPOCH_S = 2 * WINDOW_S
+"""A shorter epoch always gets a whole warm-up."""
 _ONE_OFF_SHARE = 0.03
 """Of an epoch. A longer step that only the first epoch has, as when XLA compiles again, needs a whole warm-up."""
 _MAY_STORE = ("cache", "snapshot", "interleave", "flat_map")

@@ -68,7 +68,7 @@ class Feed:
         network: bool = False,
         isolation: bool = True,
     ) -> Result:
-        """Measures a case (see docs/your-pipeline.md). A regression fails the test after the test returns."""
+        """Measures a case (see docs/regression-tests.md). A regression fails the test after the test returns."""
         __tracebackhide__ = True
         try:
             if name is not None and not (isinstance(name, str) and name.strip() and len(name) <= _LONGEST_NAME):

@@ -1,4 +1,4 @@
-"""Converts a run to the result document and back. docs/formats.md lists every key."""
+"""Converts a run to the result document and back. docs/reference.md lists every key."""
 
 import contextlib
 from collections.abc import Mapping

@@ -6,6 +6,7 @@ from statistics import fmean
 from feedbench.model.runs import Case
 
 _FEWEST_PROCESSES = 4
+"""In each run. The warning compares the ranges of two runs, which fewer processes often separate by chance."""
 _WARNING = "tf.data iterators take longer to shut down, which verdicts do not count"
 
 

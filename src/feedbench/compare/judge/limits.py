@@ -11,7 +11,9 @@ from feedbench.model.quantities import parse_percent
 from feedbench.model.runs import Case
 
 STORED_TIME = 0.10
+"""The default limit of a time against a saved baseline."""
 TURNS_TIME = 0.05
+"""The default limit of a time in an interleaved comparison, where machine speed affects all sides alike."""
 
 _GROUPS = {
     group: tuple(name for name in METRICS if METRICS[name].group == group)

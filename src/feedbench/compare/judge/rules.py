@@ -11,6 +11,7 @@ from feedbench.model.verdict import Verdict
 SCALAR_BYTES, SCALAR_BYTES_PER_STEP = 1024, 128
 """Shapes, counters and handles are transferred too. On real GPUs they have been seen to take up to 112 bytes."""
 READ_AHEAD_BATCHES, READ_AHEAD_SHARE = 4, 0.25
+"""The slack in bytes for a device prefetch: this many batches, but at most this share of an epoch."""
 UTIL_SLACK_POINTS = 5.0
 """NVML gives whole percents of a period of up to a second, so a window holds few independent values."""
 

@@ -9,8 +9,11 @@ _MOST_NAMED = 3
 _LEAST_RATIO = 1.25
 """Stages are timed once and briefly, so a smaller change may be noise."""
 _LEAST_SHARE = 0.3
+"""A stage is said to be slower only if it explains this share of the slowdown."""
 _DOMINANT_SHARE = 0.5
+"""If no stage clearly grew, the slowest is named only if it takes this share of a step."""
 _MORE_CALLS = 1.1
+"""Python calls are named as a cause if they rose by more than this factor."""
 _UNREMARKABLE = ("options", "assert_cardinality")
 
 

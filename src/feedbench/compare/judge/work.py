@@ -10,6 +10,7 @@ from feedbench.model.runs import Case
 from feedbench.model.verdict import Verdict
 
 VARYING_SHARE = 0.05
+"""The least tolerance of a count that varies between epochs, as after a random filter."""
 WORK = judged_by("work")
 
 _MOST_RANGES, _RANGES_OF_ONE_EPOCH = 3.0, 6.0

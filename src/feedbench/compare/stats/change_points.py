@@ -22,6 +22,7 @@ MEDIAN_GAP = 0.954
 # A segment needs three runs, or two at the end: the newest run alone may be an outlier.
 _RUNS_BEFORE, _NEWEST_RUNS = 3, 2
 _OUTLIER_SIGMAS = 3.0
+"""A run this many standard deviations from its neighbours' level is replaced by that level."""
 # The chance of any false change point in independent noise, divided among the runs.
 _ALPHA = 0.002
 # Keeps a series without noise, such as a count, from dividing by zero.

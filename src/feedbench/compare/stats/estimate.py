@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from scipy.special import stdtrit
 
 _WIDEST = 30.0
+"""The largest margin of a log ratio. It keeps `math.exp` from overflowing with few degrees of freedom."""
 
 
 @dataclass(frozen=True)

@@ -13,10 +13,12 @@ TRIM = 0.15
 """The share of pairs left out at either end: now and then a whole process is slow."""
 
 _LEAST_ERROR = 0.002
+"""The least standard error of a log ratio, for rounds that happen to agree."""
 
 # A few rounds give a poor variance estimate. The turns within them supply a prior, unless the rounds vary more.
 _PROCESS_STDDEV = 0.03
 _PRIOR_DOF = 4
+"""The weight of that prior, in degrees of freedom."""
 
 # On their own, so few rounds could not even show a fivefold slowdown. A very noisy machine is assumed for them.
 _FEW_PAIRS, _NOISY_STDDEV = 3, 0.2

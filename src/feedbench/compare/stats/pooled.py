@@ -9,6 +9,7 @@ from feedbench.compare.stats.paired import trimmed
 from feedbench.model.verdict import Verdict
 
 FEWEST_CASES = 3
+"""One case is trimmed at each end, and one must remain."""
 
 _COST_OF_TRIMMING = 0.48
 """A trimmed mean varies more than a mean: by this times the share that is cut at each end, for normal values."""

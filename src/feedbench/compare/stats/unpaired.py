@@ -16,21 +16,29 @@ from feedbench.model.runs import Case, Run
 # The prior standard deviation between processes is that between their epochs, within these bounds.
 _LEAST_STDDEV, _MOST_STDDEV = 0.03, 0.15
 _FIRST_EPOCH_STDDEV = 0.06
+"""The least prior for any time that each process measures only once."""
 _PRIOR_DOF = 6
+"""The prior's weight when it is pooled with the observed variance: a few processes say little about their own."""
 
 # Drift is noise shared by all processes of a run. Its prior is a share of their standard deviation.
 _DRIFT_SHARE, _LEAST_DRIFT = 0.3, 0.02
 _PRIOR_RUNS = 3
+"""The prior's weight, in gaps between consecutive runs. A history with fewer gaps is not used for the drift."""
 
 # Systematic errors, which more processes cannot remove, as standard errors of the log ratio.
 _ERROR_PER_CORRECTION = 0.25
 _ERROR_PER_STALLED_CORRECTION = 0.2
+"""Added in proportion to the stall on a faster machine, because waiting may not speed up with the machine."""
 _ERROR_PER_LOAD, _HARMLESS_LOAD = 0.7, 0.05
+"""For the difference in load from other processes between two runs, beyond a harmless share of the cores."""
 _ERROR_UNCALIBRATED = 0.15
+"""For two runs that have no calibration benchmark in common."""
 _SYSTEMATIC_DOF = 30
 
 _FEWEST_GAPS = 3
+"""With fewer gaps between consecutive runs, a case is assumed to follow the calibration benchmark."""
 _MEDIAN_OF_NORMAL = 0.6745
+"""The median of |x| for a standard normal value."""
 _CHANGE_SIGMAS = 3.0
 """A gap of this many standard deviations is a real change, and says nothing about the machine."""
 

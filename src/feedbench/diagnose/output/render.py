@@ -15,6 +15,7 @@ from feedbench.report.text import counted, grouped, plain, width
 _INDENT = "  "
 _MOST_CALLBACKS = _MOST_ADVICE = 3
 _LEAST_SHARE = 0.005
+"""Validation and callbacks are shown only if they take more than this share of an epoch."""
 
 
 def diagnosis_text(run: Run) -> str:

@@ -9,6 +9,7 @@ from feedbench.diagnose.source.source_file import code_of
 
 _COMMON_WIDTHS = (79, 88, 100, 120)
 _FEWEST_LINES_TO_TELL = 60
+"""A shorter file may keep to the narrowest width by chance, so that width is not assumed."""
 _NARROWEST_REMARK, _WIDEST_REMARK = 40, 88
 
 

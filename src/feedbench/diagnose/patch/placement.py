@@ -16,6 +16,7 @@ from feedbench.diagnose.source.values import Code, Values
 from feedbench.model.rewrites import Step
 
 _MOST_MOVED = 4
+"""The most stages that a patch moves. Every combination up to this size is tried."""
 
 
 @dataclass(frozen=True, order=True)

@@ -12,6 +12,7 @@ _TOLERANCE = 1e-4
 _RESULT_TOLERANCE = 0.02
 """Training makes such rounding grow."""
 _STANDARD_ERRORS = 5.0
+"""By how much two runs may differ in the number of examples that change between epochs."""
 _FEWEST_TO_SHUFFLE = 12
 """Fewer examples may come in the same order by chance."""
 

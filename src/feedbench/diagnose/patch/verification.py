@@ -17,6 +17,7 @@ from feedbench.process.protocol import RewriteJob, WholeRunJob
 from feedbench.process.worker_handle import OutOfTime, WorkerError, WorkerTimeout
 
 _EPOCH_S, _FEWEST_STEPS, _MOST_STEPS = 1.0, 8, 512
+"""An epoch of a whole run is cut to about this time, within these numbers of steps."""
 _SWITCHES_S = 40.0
 """No further switch is tried after this time, which keeps a whole diagnosis within four minutes."""
 _AS_GIVEN = Switch()

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 _DEFAULT_QUEUE = 10
+"""The default `max_queue_size` of Keras's `PyDataset`."""
 
 TEMPORARY_CACHE_FILE = '''\
 def temporary_cache_file():

@@ -14,6 +14,7 @@ Move = Callable[[Chain, Fix], Iterator[Fix]]
 """Gives alternatives, of which at most one is taken."""
 
 LARGE_BUFFER_BYTES = 64e6
+"""An earlier shuffle is advised and tried only if its buffer needs this much less memory."""
 THREADS = (8, 32)
 _PASSED_BY_A_MAP = ("shuffle", "repeat", "prefetch", "with_options")
 _OPTIONS: dict[str, dict[str, object]] = {

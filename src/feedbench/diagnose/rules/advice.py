@@ -10,6 +10,7 @@ from feedbench.model.runs import Case
 from feedbench.model.stages import kinds_after
 
 _MIN_COST = 0.05
+"""A smaller share of the epoch is not worth a finding."""
 _LARGE_BATCH_BYTES = 1e6
 """About 0.1 ms on PCIe 3.0 x16. Copying a smaller batch is negligible next to the step's overhead."""
 _READS_AHEAD = ("Prefetch", "Parallel", "MapAndBatch", "DALI")

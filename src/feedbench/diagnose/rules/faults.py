@@ -15,7 +15,9 @@ _MULTIPLIES = {"interleave", "flat_map", "concatenate", "directed_interleave", "
 _MIN_DISTINCT = 16
 """A smaller dataset is probably a truth table or a placeholder, which may be repeated on purpose."""
 _NEARLY_ALL = 0.9
+"""The share of the examples that must be repeated for `data-multiplied`."""
 _MIN_SAVING = 0.1
+"""The share of a batch's bytes that a narrower type must save for `wide-dtype`."""
 _MIN_TRACES = 8
 MOST_XLA_SHAPES = 16
 """A bucketed pipeline has fewer batch shapes than this."""

@@ -10,6 +10,7 @@ from feedbench.model.runs import Case
 from feedbench.report.numbers import seconds
 
 _LEAST_OVERRUN, _LEAST_OVERRUN_COST = 2.0, 0.05
+"""How many times `validation_steps` must read the set, and the share of an epoch that this must take."""
 _CALLBACK_CHANGES = {
     "ModelCheckpoint": "Save less often (save_freq, save_best_only=True), or only the weights.",
     "BackupAndRestore": "Save less often, with save_freq.",

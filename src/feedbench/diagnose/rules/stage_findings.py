@@ -16,6 +16,7 @@ _SMALL_BYTES = 64 * 1024
 """On larger examples the work outweighs the call, and mapping by batch gains little."""
 _AFTER_A_SAMPLE = {"cache", "repeat", "concatenate", "directed_interleave"}
 _LEAST_SHARE, _LEAST_DISCARDED, _LEAST_WAIT = 0.25, 0.25, 0.05
+"""A map's share of the input's time, the share of its results dropped, and the share of an epoch spent waiting."""
 
 
 def stage_findings_of(inspection: Inspection, breakdown: Breakdown | None) -> Iterator[Finding]:

@@ -11,6 +11,7 @@ from feedbench.diagnose.source.values import Code, Unknown, Values, last_name
 _OF_PLAIN_VALUES = {"numpy", "math", "os", "json", "yaml", "tomllib", "pathlib", "argparse", "absl", "sys", "pandas"}
 _MAKE_A_SETTING = re.compile(r"constant|convert_to_tensor|parse_(known_)?args|\w*Len(Sequence)?Feature|StaticHashTable")
 _DEEPEST = 40
+"""How many steps a value is followed back through the source."""
 
 
 def is_setting(values: Values, code: Code, depth: int = 0) -> bool:

@@ -18,8 +18,10 @@ from feedbench.report.numbers import gain
 _log = logging.getLogger(__name__)
 
 _LEAST_GAIN = 1.15
+"""A rewrite is kept if it makes the input alone this many times as fast."""
 _LEAST_GAIN_OF_AN_OPTION = 1.3
 _CLEAR_GAIN, _TIMINGS = 2.0, 3
+"""A first gain between `_LEAST_GAIN` and a clear one is measured again, with this many timings."""
 _OF_MAPS = (moves.select_first, moves.batch_first, moves.parallel_calls, moves.more_threads)
 _NO_PLACE: dict[moves.Move, tuple[str, str]] = {
     moves.select_first: ("select first", "no shard, filter, take or skip can pass the maps before it in every run"),

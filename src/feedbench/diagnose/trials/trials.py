@@ -15,16 +15,15 @@ from feedbench.measure.interleaving import LEAST_TURNS, SideFailed, take_turns
 from feedbench.measure.measurement import Measurement
 from feedbench.measure.prepared import prepare
 from feedbench.measure.timing.extras import between_epochs_s
-from feedbench.measure.timing.timed_process import Pace, TimedProcess
+from feedbench.measure.timing.timed_process import LONGEST_TRIAL_EPOCH_S, Pace, TimedProcess
 from feedbench.model.errors import FeedbenchError
 from feedbench.model.inspection import Inspection
 from feedbench.model.runs import Case
 from feedbench.process.worker_handle import OutOfMemory, OutOfTime
 
 _SECONDS_PER_SIDE = 0.25
-_LONGEST_EPOCH_S = 1.5
-"""Many processes are timed, so an epoch is estimated sooner than in the first measurement."""
 _MAX_MEMORY_SHARE = 0.8
+"""Of the free memory. If the fixes need more together, whole processes alternate."""
 NO_TIME = "there was no time to measure it; raise --budget"
 
 
@@ -41,7 +40,7 @@ def _with_fix(original: Measurement, fix: Fix) -> Measurement:
     prepared = original.prepared
     pipeline = fix.applied_to(prepared.pipeline)
     if fix.is_timed_as_patch or (fix.replayed and (fix.stores or prepared.scan.caches.filling)):
-        prepared = prepare(prepared.pool, prepared.side, pipeline, True, _LONGEST_EPOCH_S, _LONGEST_EPOCH_S)
+        prepared = prepare(prepared.pool, prepared.side, pipeline, True, LONGEST_TRIAL_EPOCH_S, LONGEST_TRIAL_EPOCH_S)
         # The search for the end of slow input may have been too short this time.
         known = {name: getattr(original.prepared.scan, name) for name in _OF_THE_DATA}
         fixed = Measurement(replace(prepared, pipeline=pipeline, scan=replace(prepared.scan, **known)))
@@ -70,8 +69,8 @@ class Trials:
     ) -> None:
         """`rounds` are the fewest that are planned for, and the most."""
         self._original, self._now = Measurement(measurement.prepared), measurement.prepared.pool.host.now
-        is_long = measurement.pace.windowed or (case.value("epoch_s") or 0.0) > _LONGEST_EPOCH_S
-        self._original.pace = Pace(_LONGEST_EPOCH_S, bool(is_long))
+        is_long = measurement.pace.windowed or (case.value("epoch_s") or 0.0) > LONGEST_TRIAL_EPOCH_S
+        self._original.pace = Pace(LONGEST_TRIAL_EPOCH_S, bool(is_long))
         self._shares_a_process = bool(measurement.prepared.pipeline.script)
         """If so, no fix has a memory of its own, and counting its bytes would take another set-up."""
         self._case, self._budget, self._planned_rounds = case, budget, rounds
@@ -129,7 +128,7 @@ class Trials:
         return (
             math.inf
             if timer.window_steps
-            else timer.usage.metrics["setup_s"] + timer.first.first_s + 2 * _LONGEST_EPOCH_S
+            else timer.usage.metrics["setup_s"] + timer.first.first_s + 2 * LONGEST_TRIAL_EPOCH_S
         )
 
     @property

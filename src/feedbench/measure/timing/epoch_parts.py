@@ -7,6 +7,7 @@ from feedbench.measure.input_scan import InputScan
 from feedbench.process.results import Stretch
 
 _LEAST_S = 1e-6
+"""Keeps each part positive, since times are compared by their logarithms."""
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ from feedbench.profiler.stage_sources import with_sources
 from feedbench.profiler.stages import profile_s, read_stages
 
 _SHORT_EPOCH_S = 0.25
+"""A shorter epoch is examined whole, and a longer one for `_PART_S`."""
 _LONGEST_CALL_S = 1.0
 """A profile grows by up to a million events a second."""
 _PART_S = 0.15

@@ -10,6 +10,7 @@ from feedbench.process.calibration import IDENTITY
 from feedbench.process.results import Stretch
 
 _FEWEST_TO_SKIP_ONE = 3
+"""A turn of this many short epochs leaves out its first."""
 
 
 def is_scaled(timer: TimedProcess) -> bool:

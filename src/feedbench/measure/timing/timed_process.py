@@ -16,9 +16,20 @@ from feedbench.process.worker_handle import Worker, WorkerError
 
 _log = logging.getLogger(__name__)
 
+# A longer epoch is estimated from windows of steps. The limits differ by how many epochs must fit into a time budget.
 LONGEST_EPOCH_S = 3.0
-"""An epoch that takes longer is estimated from windows of steps."""
+"""For a user's case that is compared with a saved baseline."""
+LONGEST_BUILT_IN_EPOCH_S = 5.0
+"""Several built-in cases ask what filling a cache costs, which a whole first epoch shows best."""
+LONGEST_INTERLEAVED_EPOCH_S = 2.0
+"""All sides share the budget of one case, and each round times every side again."""
+LONGEST_SCRIPT_EPOCH_S = 2.0
+"""For the first measurement of `diagnose`, to bring a script's first findings within a minute."""
+LONGEST_TRIAL_EPOCH_S = 1.5
+"""For the fixes of `diagnose`: many processes are timed, so an epoch is estimated sooner than at first."""
+
 WINDOW_S, FEWEST_WINDOW_STEPS = 0.3, 2
+"""A window is the run of consecutive steps that gives one estimate of a long epoch."""
 SHORTEST_TURN_S = 0.02
 """Shorter epochs are repeated for this long, and the first is left out because it has cold caches."""
 
@@ -26,7 +37,9 @@ _FEW_STEPS = 16
 """A `graph` loop with no more steps than this is not worth splitting."""
 _FEWEST_FLOOR_STEPS = 10
 _HYSTERESIS = 2.5
+"""The factor by which a threshold moves, so that a pipeline is timed like the one that it is compared with."""
 _LONGEST_LEAD_S = 2.0
+"""The longest untimed training to use up the batches that a prefetch read during tracing."""
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from feedbench.process.results import Counted
 
 _FEW_STEPS = 128
 _LONGEST_OF_FEW_STEPS_S, _LONGEST_S = 10.0, 2.0
+"""How long copies are counted in an epoch of at most `_FEW_STEPS` steps, and in any other."""
 
 
 @dataclass(frozen=True)

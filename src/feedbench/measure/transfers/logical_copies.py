@@ -24,6 +24,7 @@ METHOD = "logical-device"
 
 _KEPT_LINES = 40
 _DRAIN_S = 10.0
+"""How long to wait for the rest of the log after its pipe is closed."""
 
 
 def count_transfers(
