@@ -4,7 +4,6 @@
 
 The profiles are synthetic and hold GPU events only, which cost the most to read. Each is read in a fresh process.
 Exit status 1 if a sum is wrong, or if a megabyte costs over 1.5 times as much in the largest as in the smallest.
-docs/results.md holds the results.
 """
 
 import argparse

@@ -3,7 +3,7 @@
     python proof/gpu_processes.py
 
 Covers forking around cuInit, pausing a worker with SIGSTOP, counting other processes, and CUDA_VISIBLE_DEVICES.
-Exit status 1 if a check fails. docs/results.md holds the results.
+Exit status 1 if a check fails. docs/gpu.md holds the results.
 """
 
 import ctypes

@@ -3,7 +3,7 @@
     python proof/gpu_readers.py [--keep FOLDER]
 
 JAX writes the same profiles as TensorFlow. CUPTI sees the whole process, so CuPy can issue exact copies and kernels.
-Exit status 1 if a check fails. docs/results.md holds the results.
+Exit status 1 if a check fails. docs/gpu.md holds the results.
 """
 
 import argparse

@@ -3,7 +3,7 @@
     python proof/report_scaling.py [--days 365] [--cases 100] [--gpus 0]
 
 The runs are the tests' seeded ones, saved through the store. With GPUs, each case also has a utilisation series per
-device and a timeline. Exit status 1 if the page takes more than 20 s or 10 MB. docs/results.md holds the results.
+device and a timeline. Exit status 1 if the page takes more than 20 s or 10 MB.
 """
 
 import argparse

@@ -213,7 +213,7 @@ def test_only_the_comment_step_has_the_token_and_no_expression_reaches_a_shell()
 
 
 def test_the_manual_lists_every_input_and_its_example_uses_no_other():
-    page = (ROOT / "docs/pull-requests.md").read_text()
+    page = (ROOT / "docs/ci.md").read_text()
     example = yaml.safe_load(re.search(r"```yaml\n(.*?)```", page, re.DOTALL)[1])
     assert set(example["jobs"]["feedbench"]["steps"][-1]["with"]) <= set(ACTION["inputs"])
     assert [name for name in ACTION["inputs"] if f"| `{name}` |" not in page] == []

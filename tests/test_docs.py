@@ -19,6 +19,10 @@ def blocks(text, language):
     return re.findall(rf"^```{language}\n(.*?)^```", text, re.MULTILINE | re.DOTALL)
 
 
+def reference_section(title):
+    return PAGES[ROOT / "docs/reference.md"].partition(f"\n## {title}\n")[2].partition("\n## ")[0]
+
+
 def commands(program):
     lines = (line for text in PAGES.values() for block in blocks(text, "sh") for line in block.splitlines())
     found = (shlex.split(part, comments=True) for line in lines for part in line.partition(" #")[0].split("&&"))
@@ -62,7 +66,7 @@ def test_each_feedbench_command_is_understood(words, pytest_options, monkeypatch
 def test_the_options_on_any_page_exist_and_all_are_in_the_reference(pytest_options):
     named = {option for text in PAGES.values() for option in re.findall(r"--(?:feedbench|benchmark)-[a-z-]+", text)}
     assert named <= pytest_options
-    reference = PAGES[ROOT / "docs/options.md"]
+    reference = reference_section("Options")
     assert [option for option in pytest_options if option.startswith("--feedbench") and option not in reference] == []
     assert [name for name in cli._COMMANDS if f"`feedbench {name}" not in reference] == []
 
@@ -86,4 +90,4 @@ def test_links_lead_somewhere():
 
 @pytest.mark.parametrize("name", ["floor_s", "lingering_s", "yardstick", "readings", "remedies", "basis: turns"])
 def test_the_glossary_explains_each_key_that_the_prose_calls_something_else(name):
-    assert f"`{name}`" in PAGES[ROOT / "docs/glossary.md"]
+    assert f"`{name}`" in reference_section("Glossary")

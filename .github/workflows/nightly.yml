@@ -1,5 +1,5 @@
 # Measures every track, judges it against its baseline, and keeps the result on the branch feedbench-data.
-# docs/nightly.md describes it.
+# docs/ci.md describes it.
 name: nightly
 
 on:

@@ -1,4 +1,4 @@
-# Compares a few built-in cases with the merge base. It is also the example for docs/pull-requests.md.
+# Compares a few built-in cases with the merge base. It is also the example for docs/ci.md.
 name: pull-request
 
 on:

@@ -205,7 +205,8 @@ def test_numpy_numbers_are_written_as_plain_ones():
 
 
 def test_every_key_is_in_the_manual():
-    manual = (Path(__file__).parents[2] / "docs/formats.md").read_text(encoding="utf-8")
+    manual = (Path(__file__).parents[2] / "docs/reference.md").read_text(encoding="utf-8")
+    manual = manual.partition("\n## The result document\n")[2].partition("\n## ")[0]
     records = (Run, Suite, Hardware, Software, Case, Sample, Exhibits, Measured, Unavailable, Verdict, Finding, Remedy)
     keys = {field.name for record in records for field in dataclasses.fields(record)} - {"unranked", "next_step"}
 

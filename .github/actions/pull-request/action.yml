@@ -1,4 +1,4 @@
-# docs/pull-requests.md describes this action.
+# docs/ci.md describes this action.
 name: feedbench pull request
 description: Fails a pull request that makes a TensorFlow input pipeline slower than at its merge base.
 
