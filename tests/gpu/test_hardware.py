@@ -1,4 +1,4 @@
-"""What only a real GPU can show: `pytest -m gpu`, on an idle one. docs/hardware-checks.md says where they have run."""
+"""What only a real GPU can show: `pytest -m gpu`, on an idle one. docs/gpu.md says where they have run."""
 
 import json
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from feedbench.model.verdict import COMPARED
 from feedbench.process import machine
 from feedbench.process.system import core_share
 from support.knobs import outcomes
@@ -60,6 +61,9 @@ AS_RELEASED = """
     def test_sound(feed): feed("habits.py:data", "habits.py:model")
     def test_at_import(feed): feed("habits.py:data", "built_at_import.py:model")
 """
+LIMITS = ("--feedbench-limit=time=1000%", "--feedbench-limit=memory=300%")
+GATE = ("--benchmark-compare", *LIMITS, "--feedbench-processes=2", "--feedbench-require=verdict")
+NO_GPU = {"CUDA_VISIBLE_DEVICES": ""}
 FEW = ("--feedbench-processes=1", "--feedbench-budget=0s")
 
 
@@ -152,18 +156,30 @@ def test_exit_handlers_run_and_no_shared_memory_is_left(habits):
     assert [name for name in blocks if not (habits.root / f"blocks.{name}").exists()] == []
 
 
-def test_a_store_of_the_first_release_gates_and_its_wrong_readings_are_not_compared(tmp_path):
-    """Release 1a2f60e measured that baseline. Times and memory get wide limits, since they were another machine's."""
-    project = project_with(tmp_path / "project", AS_RELEASED)
-    (released,) = DATA.glob("format1_measured/baselines/*.json")
+def with_released_baseline(folder, store):
+    project = project_with(folder / "project", AS_RELEASED)
+    (released,) = DATA.glob(f"{store}/baselines/*.json")
     baseline = json.loads(released.read_text())
     baseline["hardware"] = {"cpu": machine.cpu_model(), "cores": core_share()}
     project.write(f"reports/baselines/{released.name}", json.dumps(baseline))
-    limits = ("--feedbench-limit=time=1000%", "--feedbench-limit=memory=300%")
-    options = ("--benchmark-compare", *limits, "--feedbench-processes=2", "--feedbench-require=verdict")
-    no_gpu = {"CUDA_VISIBLE_DEVICES": ""}
+    return project
 
-    done = project.pytest(*options, "-k", "not setup", env=no_gpu)
+
+def test_a_store_of_release_7c4105e_gates_on_all_of_its_metrics(tmp_path):
+    project = with_released_baseline(tmp_path, "format1_revision4")
+
+    done = project.pytest(*GATE, "-k", "sound or workers", env=NO_GPU | {"DTYPE": "float64"})
+
+    sound, workers = (outcomes(project.cases()[f"test_g.py::test_{name}"]) for name in ("sound", "workers"))
+    assert (done.returncode, sound["h2d_bytes"], workers["epoch_s"] in COMPARED) == (1, "regressed", True), done.output
+    assert "not-measured" not in {*sound.values(), *workers.values()}
+
+
+def test_a_store_of_the_first_release_gates_and_its_wrong_readings_are_not_compared(tmp_path):
+    """Release 1a2f60e measured that baseline. Times and memory get wide limits, since they were another machine's."""
+    project = with_released_baseline(tmp_path, "format1_measured")
+
+    done = project.pytest(*GATE, "-k", "not setup", env=NO_GPU)
 
     assert done.returncode == 0, done.output
     withheld = {
@@ -179,11 +195,9 @@ def test_a_store_of_the_first_release_gates_and_its_wrong_readings_are_not_compa
     }
     assert "earlier feedbench, which measured this wrongly" in done.output
 
-    wider = no_gpu | {"BAD": "1", "DTYPE": "float64"}
+    wider = NO_GPU | {"BAD": "1", "DTYPE": "float64"}
     assert (
-        project.pytest(
-            *options, "--feedbench-limit=setup_s=100%", "-k", "setup or sound or workers", env=wider
-        ).returncode
+        project.pytest(*GATE, "--feedbench-limit=setup_s=100%", "-k", "setup or sound or workers", env=wider).returncode
         == 1
     )
     assert outcomes(project.cases()["test_g.py::test_workers"])["epoch_s"] == "unchanged"  # Both read one at a time.

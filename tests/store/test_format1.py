@@ -3,9 +3,11 @@
 from dataclasses import replace
 from pathlib import Path
 
+import pytest
+
 from feedbench.model.runs import Exhibits, Run
 from feedbench.store.document import to_document
-from feedbench.store.files import read_document
+from feedbench.store.files import read_document, read_run
 from feedbench.store.names import baseline_name
 from feedbench.store.store import Store
 from support.stored import format1_run
@@ -48,3 +50,11 @@ def test_a_history_of_times_holds_the_same_timings():
 
     assert (run.cases[0].samples, run.cases[0].value("epoch_s")) == (RUN.cases[0].samples, 0.412)
     assert (list(run.cases[0].readings), run.cases[0].verdicts) == (["epoch_s"], {})
+
+
+@pytest.mark.parametrize("file", sorted(STORE.root.parent.glob("format1_*/*/*.json")), ids=lambda file: file.parts[-3])
+def test_what_a_release_has_measured_opens_whole(file):
+    """Release 1a2f60e wrote format1_measured, and 7c4105e wrote format1_revision4."""
+    stored = read_document(file)
+    stored.pop("accepted", None)
+    assert part_of(to_document(read_run(file)), stored) == stored
