@@ -1,3 +1,4 @@
+import contextlib
 import os
 import signal
 import sys
@@ -6,13 +7,30 @@ import pytest
 
 from feedbench.model.side import Side
 from feedbench.process.pool import WorkerPool
+from support import warm_servers
 from support.project import Project
 from support.training_scripts import ScriptFolder
+
+WORKER_PYTHON = os.environ.get("FEEDBENCH_TEST_PYTHON", sys.executable)
+
+
+def pytest_configure(config):
+    if not hasattr(config, "workerinput"):
+        stack = contextlib.ExitStack()
+        stack.enter_context(warm_servers.for_this_run([sys.executable, WORKER_PYTHON]))
+        config.add_cleanup(stack.close)
+    warm_servers.use()
+
+
+def pytest_itemcollected(item):
+    """Tests that share a module's fixture go to one xdist worker, so that the fixture is built once."""
+    if any(definitions[-1].scope == "module" for definitions in item._fixtureinfo.name2fixturedefs.values()):
+        item.add_marker(pytest.mark.xdist_group(item.path.stem))
 
 
 @pytest.fixture(scope="session")
 def side():
-    return Side("test", os.environ.get("FEEDBENCH_TEST_PYTHON", sys.executable))
+    return Side("test", WORKER_PYTHON)
 
 
 @pytest.fixture(scope="session")

@@ -220,7 +220,6 @@ def test_the_manual_lists_every_input_and_its_example_uses_no_other():
 
 
 @pytest.mark.tensorflow
-@pytest.mark.slow
 def test_real_workers_catch_a_pull_request_that_doubles_the_bytes(tmp_path, api):
     repository = add_knobs(Repository(tmp_path / "mon projet é"))
     repository.commit("start")

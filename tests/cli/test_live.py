@@ -32,7 +32,6 @@ def repository(project):
     return project
 
 
-@pytest.mark.slow
 @pytest.mark.idle
 def test_versus_judges_each_side_against_the_first(project):
     sides = ("env:SLOWER=1", "env:SLOWER=1", "env:SLOWER=100", "env:SLOWER=nonsense")
@@ -47,7 +46,6 @@ def test_versus_judges_each_side_against_the_first(project):
     assert not (project.root / "reports" / "latest.json").exists()
 
 
-@pytest.mark.slow
 def test_a_side_imports_what_the_project_puts_on_the_path_and_says_how_to_add_the_rest(project):
     project.write("pytest.ini", "[pytest]\npythonpath = python")
     project.write("python/ours.py", "import os, importlib\nimportlib.import_module(os.environ['NEEDS'])")
@@ -61,7 +59,6 @@ def test_a_side_imports_what_the_project_puts_on_the_path_and_says_how_to_add_th
     assert able["verdicts"]["epoch_s"]["note"] == "the first side could not run it"
 
 
-@pytest.mark.slow
 @pytest.mark.idle
 def test_bisect_names_the_commit_and_steps_over_a_broken_one(repository):
     good = commit(repository, "start")
@@ -78,7 +75,6 @@ def test_bisect_names_the_commit_and_steps_over_a_broken_one(repository):
     assert (repository.root / "perf" / "knobs.py").read_text() == "uncommitted work"
 
 
-@pytest.mark.slow
 @pytest.mark.idle
 def test_nightly_confirms_in_turns_writes_the_reports_and_accepts(repository):
     repository.env["GITHUB_STEP_SUMMARY"] = str(repository.root.parent / "job.md")
@@ -103,7 +99,6 @@ def test_nightly_confirms_in_turns_writes_the_reports_and_accepts(repository):
     assert not (store / "report.html").exists()
 
 
-@pytest.mark.slow
 @pytest.mark.idle
 def test_a_change_in_the_arguments_of_feed_is_not_blamed_on_the_machine(repository):
     def night(slower):
@@ -127,7 +122,6 @@ def test_the_shipped_suite_runs_from_any_folder_and_checks_the_reference_counts(
     assert outcomes(project.cases()["records/resident/graph"])["examples"] == "unchanged"
 
 
-@pytest.mark.slow
 def test_list_says_what_cannot_run_and_why(project):
     assert project.feedbench("list", "--json=out.json", env={"CUDA_VISIBLE_DEVICES": ""}).returncode == 0
     cases = project.cases("out.json")

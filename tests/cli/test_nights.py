@@ -64,7 +64,7 @@ def test_a_month_of_nights(folder):
     assert ([int(run.label[:4]) for run in history], warnings) == (list(range(1, 31)), [])
     assert [case.id for case in history[-1].cases if case.red] == ["creeps"]
     assert len(store.acceptances(history[0].suite, history[0].hardware)) == 2
-    assert [path.name for path in store.root.rglob(".*")] == [".lock"]
+    assert {path.name for path in store.root.rglob(".*")} == {".gitignore", ".lock"}
 
 
 def test_shards_are_judged_as_one_run(folder, capsys):

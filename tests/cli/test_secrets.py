@@ -60,7 +60,6 @@ def test_diagnose_shows_the_last_output_of_a_script_that_exits(project):
 
 
 @pytest.mark.tensorflow
-@pytest.mark.slow
 def test_the_json_of_diagnose_has_no_value_of_a_parameter(project):
     project.write(
         "job.py",

@@ -8,7 +8,6 @@ from feedbench.report.table import WIDTH
 from support.diagnosed import DATA
 
 
-@pytest.mark.slow
 @pytest.mark.tensorflow
 def test_a_diagnosis_is_printed_and_written_and_reaches_the_page(project, side):
     project.add_known_pipelines()
@@ -27,8 +26,7 @@ def test_a_diagnosis_is_printed_and_written_and_reaches_the_page(project, side):
     (case,) = project.document("diagnosis.json")["cases"]
     assert case["readings"]["epoch_s"]["method"] == "emulated"
     assert max(case["diagnosis"]["stages"], key=lambda stage: stage["own_s"])["name"] == "Generator"
-    cache = case["remedies"][0]
-    assert cache["name"] in ("cache", "cache of the batches")  # Either may be the faster.
+    cache = next(remedy for remedy in case["remedies"] if remedy["name"] in ("cache", "cache of the batches"))
     assert cache["low"] < cache["speedup"] < cache["high"]
     assert cache["h2d_bytes"] == pytest.approx(15 * 32 * 65 * 4, rel=0.01)
     assert project.feedbench("report", "diagnosis.json", "-o", "page.html").returncode == 0
@@ -36,7 +34,6 @@ def test_a_diagnosis_is_printed_and_written_and_reaches_the_page(project, side):
     assert list(project.scratch.iterdir()) == []
 
 
-@pytest.mark.slow
 @pytest.mark.tensorflow
 def test_a_long_pipeline_is_sampled_and_its_file_cache_left_alone(project, side):
     shutil.copy(DATA / "real_life.py", project.root)

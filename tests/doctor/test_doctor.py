@@ -10,7 +10,6 @@ from feedbench.model.reading import Unavailable
 from support import nvml
 
 
-@pytest.mark.slow
 @pytest.mark.tensorflow
 def test_without_a_gpu_the_logical_count_is_checked_and_nothing_is_wrong(project):
     done = project.feedbench("doctor", "--json", "out/doctor.json", env={"CUDA_VISIBLE_DEVICES": "-1"})

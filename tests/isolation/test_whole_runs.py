@@ -25,7 +25,7 @@ from support.systems import (
     state_of,
 )
 
-pytestmark = [pytest.mark.tensorflow, pytest.mark.slow]
+pytestmark = pytest.mark.tensorflow
 
 PASSWORD = "correct-horse-7-battery"
 TESTS = f"""
@@ -108,7 +108,6 @@ def run_all_jobs(system, top, group):
     return SimpleNamespace(cases=cases, output=done.output, port=tracker.port, habits=Path(project.env["RESULT"]))
 
 
-@pytest.mark.xdist_group("habits")
 @pytest.mark.parametrize(
     ("system", "group"),
     [(NAMESPACES, ()), (ORDINARY_USER, (OTHER_GROUP,)), (LANDLOCK, ()), (LANDLOCK_USER, ())],

@@ -42,7 +42,6 @@ def test_they_are_skipped_with_the_reason_and_the_way_to_get_it(run):
     assert "Skipped: conv/dali/fit: needs DALI" in done.stdout
 
 
-@pytest.mark.slow
 def test_required_dali_fails_them_instead(run):
     done, on_host, on_gpu = run("--feedbench-require=dali")
 

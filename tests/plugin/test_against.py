@@ -36,7 +36,7 @@ def test_the_working_tree_is_judged_against_a_commit_with_no_baseline(repository
     assert (reference["side"], ours["side"]) == ("git:main", "working tree")
     assert ours["verdicts"]["epoch_s"]["outcome"] == outcome
     assert (repository.root / "unit ran").exists()
-    assert [path.name for path in (repository.root / "reports").iterdir()] == ["versus.json"]
+    assert {path.name for path in (repository.root / "reports").iterdir()} == {".gitignore", "versus.json"}
 
 
 @pytest.mark.parametrize(("noise", "least_s", "most_s"), [(0.003, 0, 20), (0.2, 24, 30)])

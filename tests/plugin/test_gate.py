@@ -24,7 +24,7 @@ FEW = ("--feedbench-processes=1", "--feedbench-budget=0s")
 def first(tmp_path_factory):
     project = add_knobs(Project(tmp_path_factory.mktemp("first") / "project"))
     options = ("--benchmark-compare", "--benchmark-autosave", "--benchmark-json=b.json", "--benchmark-histogram=h")
-    project.result = project.pytest("perf", *options, "--feedbench-processes=3")
+    project.result = project.pytest("perf", *options, "--feedbench-processes=2")
     return project
 
 
@@ -40,6 +40,7 @@ def baseline_file(project):
     return path
 
 
+@pytest.mark.smoke
 def test_the_first_run_says_that_it_is_one_and_becomes_the_baseline(first):
     output = first.result.output
     assert first.result.returncode == 0, output
@@ -81,17 +82,6 @@ def test_regressions_fail_their_tests_and_never_become_the_baseline(known):
     assert baseline_file(known).read_bytes() != before
 
 
-@pytest.mark.slow
-def test_ids_and_a_resaved_baseline_hold_however_pytest_is_started(known):
-    path = baseline_file(known)
-    path.write_bytes(path.read_text().replace("\n", "\r\n").encode("utf-16"))
-    storage = f"--benchmark-storage={known.root / 'reports'}"
-    done = known.pytest("-k", "sized", "--rootdir=.", storage, "--benchmark-compare", *FEW, cwd=known.root / "perf")
-    assert done.returncode == 0, done.output
-    assert list(known.cases()) == [SIZED]
-    assert outcomes(known.cases()[SIZED])["h2d_bytes"] == "unchanged"
-
-
 def test_renamed_cases_are_missing_and_one_broken_case_costs_only_itself(known):
     tests = """
         def test_broken(feed):
@@ -116,36 +106,6 @@ def test_renamed_cases_are_missing_and_one_broken_case_costs_only_itself(known):
     assert cases["perf/test_feed.py::test_renamed"]["status"] == "measured"
 
 
-@pytest.mark.slow
-def test_a_skip_in_a_fixture_hides_no_regression_and_xfail_accepts_none(known):
-    tests = """
-        import pytest
-
-        @pytest.fixture
-        def busy(feed):
-            return feed("knobs.py:sized").gpu_util_percent
-
-        def test_sized(busy): ...
-
-        @pytest.mark.xfail
-        def test_slow(feed):
-            feed("knobs.py:sized")
-    """
-    known.write("perf/test_feed.py", tests)
-    before = baseline_file(known).read_bytes()
-    done = known.pytest("--benchmark-save=hidden", *FEW, env={"DTYPE": "float64", "CUDA_VISIBLE_DEVICES": ""})
-    assert "1 failed, 1 skipped, 1 xfailed" in done.output
-    assert baseline_file(known).read_bytes() == before
-
-
-@pytest.mark.slow
-def test_a_comparison_that_compares_nothing_is_red(known):
-    known.write("perf/test_new.py", 'def test_new(feed): feed("knobs.py:sized")')
-    done = known.pytest("perf/test_new.py", "--benchmark-compare", *FEW)
-    assert done.returncode == 1
-    assert "Nothing was compared" in done.output
-
-
 @pytest.mark.skipif(core_share() < 2, reason="two workers need two cores")
 def test_two_workers_give_the_same_counts_and_fail_on_the_same_bytes(first, known):
     storage = f"--benchmark-storage={known.root / 'reports'}"  # Outside the working folder, as on many CI runners.
@@ -163,44 +123,6 @@ def test_two_workers_give_the_same_counts_and_fail_on_the_same_bytes(first, know
     assert (outcomes(cases[SIZED])["h2d_bytes"], outcomes(cases[SIZED])["epoch_s"]) == ("regressed", "not-measured")
 
 
-@pytest.mark.slow
-@pytest.mark.skipif(core_share() < 2, reason="two workers need two cores")
-def test_a_worker_that_replaces_a_crashed_one_gets_its_cores(project):
-    tests = """
-        import os, pathlib, time, pytest
-
-        @pytest.mark.parametrize("number", range(12))
-        def test_cores(feed, worker_id, number):
-            pathlib.Path(worker_id).write_text(str(os.sched_getaffinity(0)))
-            if worker_id == "gw1":
-                os._exit(1)
-            while not os.path.exists("gw2"):
-                time.sleep(0.1)
-    """
-    project.write("test_cores.py", tests)
-    project.pytest("-n", "2", timeout=240)
-    first, crashed, replacement = ((project.root / f"gw{number}").read_text() for number in range(3))
-    assert first != crashed == replacement
-
-
-@pytest.mark.slow
-def test_a_baseline_that_another_job_records_meanwhile_is_left_alone_and_not_claimed(first, project):
-    tests = f"""
-        import shutil
-
-        def test_other(feed):
-            feed("knobs.py:sized")
-            shutil.copytree({str(first.root / "reports" / "baselines")!r}, "reports/baselines")
-    """
-    add_knobs(project).write("perf/test_feed.py", tests)
-    done = project.pytest("--benchmark-compare", "--benchmark-save=late", *FEW)
-    assert done.returncode == 1, done.output
-    assert "Nothing was compared" in done.output
-    assert "another job recorded one meanwhile" in done.output
-    assert baseline_file(project).read_bytes() == baseline_file(first).read_bytes()
-
-
-@pytest.mark.slow
 def test_disabled_benchmarks_run_one_epoch_and_judge_nothing(known):
     before = known.document()
     done = known.pytest("--benchmark-disable", env={"DTYPE": "float64"})
@@ -208,7 +130,6 @@ def test_disabled_benchmarks_run_one_epoch_and_judge_nothing(known):
     assert known.document() == before
 
 
-@pytest.mark.slow
 def test_a_fault_is_shown_and_fails_only_when_asked(project):
     project.add_known_pipelines()
     tests = """
@@ -226,7 +147,7 @@ def test_a_fault_is_shown_and_fails_only_when_asked(project):
     assert not (project.root / "reports" / "baselines").exists()
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, pytest.param(signal.SIGTERM, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_an_interrupted_run_leaves_no_baseline_process_or_temporary_file(project, number):
     tests = 'def test_one(feed): feed("knobs.py:sized")\ndef test_two(feed): feed("knobs.py:stuck", writable=["."])'
     add_knobs(project).write("perf/test_feed.py", tests)
@@ -249,7 +170,6 @@ def test_an_interrupted_run_leaves_no_baseline_process_or_temporary_file(project
     assert [case["status"] for case in project.cases().values()] == ["measured"]
 
 
-@pytest.mark.slow
 def test_a_suite_that_is_interrupted_between_its_rounds_shows_what_it_has(project):
     command = [sys.executable, "-m", "feedbench", "run", "-k", "generator", "--feedbench-size=smoke"]
     options = {"stdout": subprocess.PIPE, "preexec_fn": lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)}

@@ -67,7 +67,6 @@ def stores(tmp_path_factory):
     return folders
 
 
-@pytest.mark.slow
 def test_a_green_comparison_compared_or_founded_and_names_what_it_left_out(stores, tmp_path):
     numbers, seen = itertools.count(), set()
 

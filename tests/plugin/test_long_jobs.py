@@ -9,7 +9,7 @@ from support.knobs import outcomes
 from support.measuring import DATA
 from support.project import Project
 
-pytestmark = [pytest.mark.tensorflow, pytest.mark.slow]
+pytestmark = pytest.mark.tensorflow
 
 TESTS = """
     import pytest

@@ -13,7 +13,7 @@ from support.knobs import outcomes
 from support.measuring import DATA
 from support.project import Project
 
-pytestmark = [pytest.mark.tensorflow, pytest.mark.slow]
+pytestmark = pytest.mark.tensorflow
 
 REGRESSIONS = """
     import pytest
@@ -126,7 +126,6 @@ def habits(tmp_path_factory):
     return project
 
 
-@pytest.mark.xdist_group("habits")
 @pytest.mark.parametrize(
     "case_id",
     [
@@ -141,14 +140,12 @@ def test_a_habit_changes_no_count_and_costs_no_reading(habits, case_id):
     assert 0 <= readings["stall_fraction"]["value"] < 1
 
 
-@pytest.mark.xdist_group("habits")
 def test_bytes_that_cannot_be_observed_have_a_reason_and_no_number(habits):
     reading = habits.cases()["redirected_by_c"]["readings"]["h2d_bytes"]
     assert reading["value"] is None
     assert "file descriptor 2" in reading["reason"]
 
 
-@pytest.mark.xdist_group("habits")
 def test_exit_handlers_run_and_no_shared_memory_is_left(habits):
     blocks = (habits.root / "blocks").read_text().split()
     assert len(blocks) >= 4

@@ -1,6 +1,7 @@
 """What the plugin refuses before TensorFlow starts, and the runs that it leaves alone."""
 
 import os
+import sys
 
 import pytest
 
@@ -85,7 +86,7 @@ def test_a_run_without_feed_is_left_alone(project):
             assert not {"tensorflow", "scipy", "pynvml", "feedbench.measure"} & set(sys.modules)
     """
     project.write("test_plain.py", test)
-    assert project.pytest("--benchmark-autosave").returncode == 0
+    assert project.run(sys.executable, "-m", "pytest", "--benchmark-autosave").returncode == 0
     done = project.pytest("--benchmark-compare")
     assert done.returncode == 0, done.output
     assert "benchmark: 2 tests" in done.output

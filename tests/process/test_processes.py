@@ -99,7 +99,6 @@ def test_workers_are_forked_where_that_works(pool, side):
     assert pool.describe(side).forks or pool.describe(side).gpus
 
 
-@pytest.mark.slow
 def test_workers_are_spawned_where_a_fork_cannot_start(side, tmp_path):
     (tmp_path / "sitecustomize.py").write_text(NO_FORK)
     unforkable = replace(side, env=(("PYTHONPATH", str(tmp_path)),))

@@ -108,7 +108,6 @@ def test_damaged_bytes_give_a_report_or_a_clear_error(tmp_path_factory, damage):
         assert 0 <= (figures["overlap_fraction"] or 0) <= 1
 
 
-@pytest.mark.slow
 @pytest.mark.tensorflow
 @pytest.mark.versions
 def test_a_capture_from_tensorflow_reads_as_with_its_own_schema(tmp_path):

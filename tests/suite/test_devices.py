@@ -12,7 +12,7 @@ pytestmark = pytest.mark.tensorflow
 CONV_EXAMPLE_BYTES = (10 * 10 * 8 + 8 * 8 * 8) * 8
 
 
-@pytest.fixture(params=[pytest.param(2, marks=pytest.mark.versions), pytest.param(8, marks=pytest.mark.slow)])
+@pytest.fixture(params=[pytest.param(2, marks=pytest.mark.versions), 8])
 def devices(request, pool, side, monkeypatch):
     if pool.describe(side).gpus:
         pytest.skip("logical devices stand in only where there is no GPU; set CUDA_VISIBLE_DEVICES=-1")

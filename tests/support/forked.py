@@ -1,5 +1,6 @@
 """Runs `python -m MODULE` in a fork of one interpreter that has already imported the slow libraries."""
 
+import gc
 import multiprocessing
 import os
 import runpy
@@ -8,11 +9,13 @@ import sys
 import tempfile
 from pathlib import Path
 
+from support import warm_servers
+
 _CONTEXT = multiprocessing.get_context("forkserver")
-# pytest must import its plugins itself, so feedbench is not among these.
-_CONTEXT.set_forkserver_preload(
-    ["pytest", "scipy.special", "google.protobuf.descriptor_pb2", "psutil", "pynvml", "filelock", "jinja2", "libcst"]
-)
+_LIBRARIES = ("pytest", "scipy.special", "google.protobuf.descriptor_pb2", "pynvml", "jinja2", "libcst", "cpuinfo")
+# pytest must import the plugins themselves.
+_OURS = ("compare.against_baseline", "compare.interleaved", "diagnose.workflow", "report.verdicts", "suite")
+_CONTEXT.set_forkserver_preload([*_LIBRARIES, *(f"feedbench.{name}" for name in _OURS)])
 
 
 def run_module(module, arguments, cwd, env, timeout):
@@ -35,4 +38,7 @@ def _as_main(module, arguments, cwd, env, streams):
     os.environ.update(env)
     tempfile.tempdir, sys.argv[1:] = None, arguments
     sys.path.insert(0, cwd)
+    warm_servers.use()
+    gc.freeze()
+    sys.modules["feedbench"].__doc__ = "PYTEST_DONT_REWRITE"  # Or pytest warns that it is already imported.
     runpy.run_module(module, run_name="__main__", alter_sys=True)

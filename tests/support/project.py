@@ -22,6 +22,7 @@ class Project:
         self.write("pytest.ini", "[pytest]\n")
         self.env = {name: value for name, value in os.environ.items() if not name.startswith(("PYTEST_", "GITHUB_"))}
         self.env |= {"TMPDIR": str(self.scratch), "COLUMNS": "100"}
+        self._of_a_fork = self.env | {"PYTHONPATH": str(ROOT / "tests")}
 
     def write(self, name, text):
         path = self.root / name
@@ -45,9 +46,10 @@ class Project:
         return self._module("feedbench", *args, **options)
 
     def _module(self, module, *args, env=None, cwd=None, timeout=600, **options):
-        """With simulated workers, the imports would take most of the time, so a fork saves them."""
-        sets_up_python = any(name.startswith(("PYTHON", "LC_", "LANG")) for name in env or ())
-        if "PYTEST_PLUGINS" not in self.env or sets_up_python or options:
+        """The imports would take most of the time, so a fork saves them."""
+        changed = (name for name, value in (self.env | (env or {})).items() if self._of_a_fork.get(name) != value)
+        sets_up_python = any(name.startswith(("PYTHON", "LC_", "LANG", "LD_")) for name in changed)
+        if sets_up_python or options:
             return self.run(sys.executable, "-m", module, *args, env=env, cwd=cwd, timeout=timeout, **options)
         done = run_module(module, list(map(str, args)), cwd or self.root, self.env | (env or {}), timeout)
         done.output = done.stdout + done.stderr

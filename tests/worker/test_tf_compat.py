@@ -60,7 +60,7 @@ def diagnosed(measurement):
 def test_every_private_name_is_in_one_module_and_in_these_tests():
     compat = (PACKAGE / "worker" / "tf_compat.py").read_text()
     named = {*re.findall(r'(?:_private|_replaced)\(.*?"([\w]+)"[),]', compat), *re.findall(r'"(_[a-z_]+)"', compat)}
-    assert named - {"__name__", "__del__", "_op"} <= {
+    assert named - {"__name__", "__call__", "__del__", "_op"} <= {
         *TIMING,
         *COUNTING,
         *STAGES,

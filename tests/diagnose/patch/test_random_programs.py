@@ -116,7 +116,6 @@ def default_patch(job):
 
 
 @pytest.mark.tensorflow
-@pytest.mark.slow
 def test_a_default_patch_changes_nothing_with_other_arguments(pool, side, tmp_path_factory):
     files, fixes = [], Counter()
 

@@ -13,7 +13,7 @@ from feedbench.model.findings import Remedy
 from support.diagnosed import DATA, why_not
 from support.fixing import Fixing, added_lines
 
-pytestmark = [pytest.mark.tensorflow, pytest.mark.slow, pytest.mark.xdist_group("patches")]
+pytestmark = pytest.mark.tensorflow
 
 STORING = ("cache", "cache of the batches", "resident data")
 
@@ -178,6 +178,7 @@ compiled().fit(rows.map(lambda x, y: (tf.reshape(x[:16], [16]) + tf.random.unifo
     assert "about 2.07 kB in memory for each example" in job.plan("cache").cautions[0]
 
 
+@pytest.mark.smoke
 def test_the_whole_run_refuses_a_cache_of_a_file_that_a_callback_writes_again(written):
     job = written(
         """

@@ -110,7 +110,6 @@ def test_intervals_from_two_rounds_hold_the_true_speedup_19_times_in_20():
 
 
 @pytest.mark.tensorflow
-@pytest.mark.slow
 def test_lines_that_fail_or_do_other_work_are_not_offered_and_cost_no_other(pool, side):
     examined = examine(pool, side, pipeline_in("real_life.py", "endless_float64", "recorder", steps=7))
     resident = examined.plans()["resident data"]

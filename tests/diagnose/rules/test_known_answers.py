@@ -95,7 +95,6 @@ def test_a_map_that_could_take_whole_batches_is_pointed_out(known, name, advice)
     assert (mapped.faults, mapped.advice) == (set(), advice)
 
 
-@pytest.mark.slow
 def test_a_generator_of_rows_holds_the_step_up(known):
     rows = known("generator_of_rows", floor=True)
 

@@ -14,7 +14,7 @@ from feedbench.suite import built_in_cases
 from support.diagnosed import examine, why_not
 from support.project import ROOT
 
-pytestmark = [pytest.mark.tensorflow, pytest.mark.slow]
+pytestmark = pytest.mark.tensorflow
 
 
 @pytest.fixture
@@ -39,6 +39,7 @@ def example(pool, side, tmp_path):
     return example
 
 
+@pytest.mark.smoke
 def test_conv_copies_the_same_wide_data_in_every_epoch(shipped):
     conv = shipped("conv/cache_prefetch_repeat/fit", "smoke", copies=True)
 

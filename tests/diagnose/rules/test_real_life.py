@@ -4,7 +4,7 @@ import pytest
 
 from support.diagnosed import examine, pipeline_in, why_not
 
-pytestmark = [pytest.mark.tensorflow, pytest.mark.slow]
+pytestmark = pytest.mark.tensorflow
 
 
 @pytest.fixture

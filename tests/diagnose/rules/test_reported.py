@@ -4,7 +4,7 @@ import pytest
 
 from support.diagnosed import examine, pipeline_in
 
-pytestmark = [pytest.mark.tensorflow, pytest.mark.slow]
+pytestmark = pytest.mark.tensorflow
 
 FINDINGS = {
     "parse_each_record": "per-element-map",

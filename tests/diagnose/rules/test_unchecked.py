@@ -6,7 +6,7 @@ import pytest
 
 from support.diagnosed import DATA
 
-pytestmark = [pytest.mark.tensorflow, pytest.mark.slow]
+pytestmark = pytest.mark.tensorflow
 
 DISTRIBUTED = """
     import habits

@@ -69,5 +69,6 @@ compiled().fit(dataset(), callbacks=[Slow()])
     ],
     ids=["steps without repeat", "steps with repeat", "one iterator for all epochs"],
 )
+@pytest.mark.smoke
 def test_epochs_that_train_on_nothing(pool, side, scripts, training, faults):
     assert scripts.examine(pool, side, scripts.write(training)).faults == faults

@@ -5,7 +5,7 @@ import pytest
 from support.project import Project
 from support.training_scripts import ScriptFolder
 
-pytestmark = [pytest.mark.tensorflow, pytest.mark.slow]
+pytestmark = pytest.mark.tensorflow
 
 SCRIPT = """import sys
 from common import compiled, dataset
