@@ -86,3 +86,10 @@ def tagger():
 
 def without_an_input():
     return _compiled()
+
+
+def batched_in_the_head(batches):
+    def slowly(batch):
+        return tf.numpy_function(lambda batch: time.sleep(0.02) or batch, [batch], tf.int64)
+
+    return tf.data.Dataset.range(64 * batches).batch(64).ignore_errors().map(slowly)

@@ -34,6 +34,14 @@ def test_the_comparison_refuses_each_kind_of_change(pool, side, name, added, pro
     assert problem in (found or "") if problem else found is None
 
 
+@pytest.mark.parametrize(("batches", "whole"), [(3, True), (10**6, False)])
+def test_a_proof_covers_whole_batches_and_claims_all_examples_only_if_it_read_them(pool, side, batches, whole):
+    pipeline = pipeline_in("checked_data.py", "batched_in_the_head", None, params={"batches": batches})
+    with pool.job(side, RewriteJob, pipeline) as worker:
+        proof = worker.job.prove(Chain(worker.job.outline()).unchanged)
+    assert (proof.whole, proof.examples == 64 * batches, proof.examples % 64) == (whole, whole, 0)
+
+
 def test_a_reader_must_give_the_same_records(pool, side, tmp_path):
     with pool.job(
         side, RewriteJob, replace(pipeline_in("checked_data.py", "lines", None), cwd=str(tmp_path))

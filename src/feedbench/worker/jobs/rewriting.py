@@ -34,6 +34,8 @@ _SLOW_SHARE, _FEWEST_EXAMPLES = 2.0, 8
 _LARGEST_PASS_BYTES = 64 * 2**20
 _PROOF_PASSES = 2
 """A proof reads this many times the elements of a timed pass."""
+_LARGEST_BATCH = 4096
+"""A proof reads at most this many elements of the source for each element of the head."""
 _MIXING = {"none": 0, "batch-order": 1, "order": 2}
 _FEWEST_TO_SHUFFLE = 8
 _LONGEST_SIZING_S = 10.0
@@ -121,7 +123,7 @@ class Rewriting(RewriteJob):
             examples = sum(rows for _, rows in sizes)
             share = max(seconds / _PASS_S, sum(size for size, _ in sizes) / _LARGEST_PASS_BYTES)
             is_cut = examples > 0 and "take" in self._chain.methods[self._chain.head :]
-            has_ended = examples == before and (is_cut or self._head_has_fewer_than(elements))
+            has_ended = examples == before and (is_cut or self._head_gives(self._chain.source, elements) < elements)
             is_enough = len(sizes) >= _FEWEST_BATCHES or (share > _SLOW_SHARE and examples >= _FEWEST_EXAMPLES)
             if has_ended or (share > 0.5 and is_enough):
                 return elements, len(sizes)
@@ -135,25 +137,32 @@ class Rewriting(RewriteJob):
     def _batches_in_a_pass(self) -> int:
         return self._size[1]
 
-    def _head_has_fewer_than(self, elements: int) -> bool:
+    def _head_gives(self, source: Any, most: int) -> int:
         head = Recipe(self._unchanged.steps[: self._chain.head])
-        sample = sample_of(self._chain, head, self._chain.source, elements, shuffled=False)
-        return read_all(sample) < elements
+        return read_all(sample_of(self._chain, head, source, most, shuffled=False))
 
     @property
     def _proof_elements(self) -> int:
         return _PROOF_PASSES * self._elements + 1
 
-    @functools.cached_property
+    @property
     def _is_whole(self) -> bool:
-        return self._head_has_fewer_than(self._proof_elements)
+        return self._fixed[1]
 
     @functools.cached_property
-    def _fixed_source(self) -> Any:
-        """The same elements for every recipe, even if the source shuffles or draws them."""
-        fixed = self._chain.source.take(self._proof_elements).cache()
-        read_all(fixed)
-        return fixed
+    def _fixed(self) -> tuple[Any, bool]:
+        """The same elements for every recipe, even if the source shuffles or draws them, and whether they are all.
+
+        A head that batches needs many elements of the source for each of its own.
+        """
+        most = taken = self._proof_elements
+        wanted, limit = self._head_gives(self._chain.source, most), most * _LARGEST_BATCH
+        while True:
+            fixed = self._chain.source.take(taken).cache()
+            has_ended = read_all(fixed) < taken
+            if has_ended or taken >= limit or (given := self._head_gives(fixed, most)) >= wanted:
+                return fixed, has_ended and wanted < most
+            taken = min(limit, taken * (wanted + 1) // max(given - 1, 1))
 
     @functools.cached_property
     def _original_passes(self) -> tuple[list[Any], list[Any]]:
@@ -161,7 +170,7 @@ class Rewriting(RewriteJob):
 
     def _two_passes(self, recipe: Recipe) -> tuple[list[Any], list[Any]]:
         """With one iterator, since a global seed makes each new one repeat its random numbers."""
-        both = list(sample_of(self._chain, recipe, self._fixed_source, self._proof_elements, shuffled=False).repeat(2))
+        both = list(sample_of(self._chain, recipe, self._fixed[0], self._proof_elements, shuffled=False).repeat(2))
         return both[: len(both) // 2], both[len(both) // 2 :]
 
     def _shuffling_difference(self, recipe: Recipe) -> str | None:
