@@ -23,7 +23,9 @@ def why_no_gpu(description: EnvironmentInfo) -> Unavailable:
     driver = nvml.driver_version()
     if isinstance(driver, Unavailable):
         return driver
-    fix = "run `feedbench doctor`" if description.cuda_build else "this is its CPU build; install tensorflow[and-cuda]"
+    fix = (
+        "run `feedbench doctor`" if description.cuda_build else "uninstall its CPU build, then get tensorflow[and-cuda]"
+    )
     return Unavailable.because("TensorFlow sees no GPU", fix)
 
 
