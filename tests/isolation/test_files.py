@@ -196,6 +196,9 @@ def test_a_mount_within_the_project_is_covered_and_so_is_the_folder_around_it(ru
     (home / "many").mkdir()
     for number in range(300):
         (home / f"many/{number}").touch()
+    for large in (home / "logs/large", *(home.parent / f"unrelated {number}" for number in range(40))):
+        large.touch()
+        os.truncate(large, 25 * 2**20)  # Only two such files are copied, and the job's own must be one.
     before = state_of(home)
     job = """
         shutil.rmtree("logs")

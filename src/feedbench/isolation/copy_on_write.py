@@ -139,7 +139,8 @@ class _View:
             return False
         twin = tempfile.mkdtemp(dir=self._layers_for(folder))
         mounts.bind(twin, self.root + folder)
-        for entry in entries:
+        # The job's own folder goes first, before the files around it use up the budget for copies.
+        for entry in sorted(entries, key=lambda entry: not is_within(self._plan.cwd, [entry.path])):
             place = os.path.join(twin, entry.name)
             with contextlib.suppress(FileNotFoundError, PermissionError):
                 if entry.is_symlink():

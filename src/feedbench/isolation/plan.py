@@ -26,6 +26,8 @@ class Plan:
     """See `data_folders`."""
     named: tuple[str, ...] = ()
     """Those of `writable` that the user has named. What the job writes there outlasts the run."""
+    cwd: str = "/"
+    """The job's working folder, with its links resolved."""
 
     def is_private(self, path: str) -> bool:
         """Whether a change to the path stays within the job."""

@@ -86,7 +86,8 @@ class Isolator:
         foreign, data = self._surveyed(*job) if access.isolated else ((), ())
         data = tuple(filter(os.path.isdir, data))
         named = tuple(map(os.path.realpath, access.writable))
-        return Plan("none", "", writable, access.network, temporary, kernels, foreign, data, named)
+        cwd = os.path.realpath(pipeline.cwd)
+        return Plan("none", "", writable, access.network, temporary, kernels, foreign, data, named, cwd)
 
 
 def _words_of(pipeline: Pipeline) -> tuple[str, ...]:
