@@ -13,6 +13,8 @@ END_SIGNAL = getattr(signal, "SIGUSR2", signal.SIGTERM)  # Windows, which only r
 EXIT_HANDLERS_S = 5.0
 
 _CHILDREN_S = 1.0
+_TRACKER_S = 10.0
+"""A resource tracker is a new Python, which may still be starting on a busy machine."""
 _POLL_S = 0.002
 
 
@@ -50,9 +52,9 @@ def end_worker(pid: int) -> None:
 
     # Python's resource tracker frees shared memory and semaphores once all its users are gone, so it ends last.
     trackers = set(filter(_is_resource_tracker, family))
-    for processes in (family - trackers, trackers):
+    for processes, seconds in ((family - trackers, _CHILDREN_S), (trackers, _TRACKER_S)):
         _send(processes, signal.SIGTERM)
-        _wait_for(processes, _CHILDREN_S)
+        _wait_for(processes, seconds)
         _send(processes, signal.SIGKILL)
     with contextlib.suppress(ProcessLookupError, PermissionError):
         os.killpg(pid, signal.SIGKILL)
