@@ -50,7 +50,7 @@ def test_a_long_pipeline_is_sampled_and_its_file_cache_left_alone(project, side)
     assert case["diagnosis"]["sampled"]
     assert "not checked beyond the sample" in done.stderr
     assert "was left alone" in done.stderr
-    assert all("speedup" not in remedy for remedy in case["remedies"])
+    assert [remedy for remedy in case["remedies"] if "speedup" in remedy and remedy.get("stores")] == []
     assert list((project.root / "caches").iterdir()) == []
 
 

@@ -87,7 +87,7 @@ def test_a_run_without_feed_is_left_alone(project):
     """
     project.write("test_plain.py", test)
     assert project.run(sys.executable, "-m", "pytest", "--benchmark-autosave").returncode == 0
-    done = project.pytest("--benchmark-compare")
+    done = project.run(sys.executable, "-m", "pytest", "--benchmark-compare")
     assert done.returncode == 0, done.output
     assert "benchmark: 2 tests" in done.output
     assert "= feedbench =" not in done.output

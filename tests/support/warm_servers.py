@@ -11,6 +11,7 @@ import json
 import os
 import runpy
 import select
+import shutil
 import signal
 import socket
 import subprocess
@@ -26,9 +27,12 @@ _YAMA = Path("/proc/sys/kernel/yama/ptrace_scope")
 
 @contextlib.contextmanager
 def for_this_run(pythons):
-    """The processes end when the folder is gone. Under Yama, a guard could not read a worker that is no descendant."""
+    """The processes end when the folder is gone."""
     with tempfile.TemporaryDirectory(prefix="warm-") as folder:
-        if not _YAMA.exists() or _YAMA.read_text().strip() == "0":
+        os.environ.pop(FOLDER, None)
+        may_read_any_worker = not _YAMA.exists() or _YAMA.read_text().strip() == "0"
+        # A socket's path has at most 107 bytes. With a real GPU, the start of a server is itself under test.
+        if may_read_any_worker and len(os.fsencode(folder)) < 90 and not shutil.which("nvidia-smi"):
             Path(folder, "usual.json").write_text(json.dumps([pythons, _import_variables(os.environ)]))
             os.environ[FOLDER] = folder
         yield

@@ -66,13 +66,3 @@ def test_a_fix_that_stores_nothing_is_given_too_and_the_patched_script_gets_no_f
     again = project.feedbench(*COMMAND, *OF_THE_INPUT)
     assert (again.returncode, "No patch was written" in again.stdout) == (0, True), again.output
     assert not (project.root / "fix.patch").exists()
-
-
-def test_a_fix_that_rests_on_an_assumption_is_shown_but_enters_no_patch_by_default(project):
-    project.write("train.py", SCRIPT)
-    done = project.feedbench(*COMMAND[:-1], "--fixes", "cache")
-    (case,) = project.document("out.json")["cases"]
-    (cache,) = (remedy for remedy in case["remedies"] if remedy["name"] == "cache")
-    assert all("cache" in remedy["name"] for remedy in case["remedies"] if remedy.get("speedup"))
-    assert cache["speedup"] and "the same result in every epoch" in cache["assumptions"][0]
-    assert "add --unsafe-fixes" in done.stdout and not (project.root / "fix.patch").exists()

@@ -5,6 +5,7 @@ from dataclasses import replace
 import pytest
 
 from feedbench import cli
+from feedbench.cli import main
 from feedbench.compare.settings import Settings
 from feedbench.diagnose.in_tests import findings_of
 from feedbench.diagnose.planning.selection import selection_of
@@ -71,6 +72,17 @@ def test_the_default_patch_leaves_out_what_rests_on_an_assumption(diagnosed):
     fixes, _ = diagnosed()
     assert (patch_in(fixes).name, patch_in(fixes).assumptions) == ("cache", ())
     assert fixes["cache + steps_per_execution"].assumptions and fixes["cache + steps_per_execution"].helps
+
+
+def test_a_fix_that_rests_on_an_assumption_is_shown_but_enters_no_patch_by_default(folder, monkeypatch, capsys):
+    (folder / "job.py").write_text(JOB + "overhead_s = 0.2\n")
+    monkeypatch.setattr("feedbench.cli.diagnose.WorkerPool", SimulatedPool)
+    options = ("--model", "job.py:model", "--fixes", "steps-per-execution", "--patch", "fix.patch")
+
+    assert main(["diagnose", "job.py:data", *options]) == 0
+    printed = capsys.readouterr().out
+    assert "Unsafe: it assumes that" in printed and "add --unsafe-fixes" in printed
+    assert not (folder / "fix.patch").exists()
 
 
 def test_a_rewrite_whose_data_differs_is_never_timed_in_training(diagnosed):
