@@ -157,11 +157,13 @@ class Rewriting(RewriteJob):
         """
         most = taken = self._proof_elements
         wanted, limit = self._head_gives(self._chain.source, most), most * _LARGEST_BATCH
+        had_enough = wanted == most
         while True:
             fixed = self._chain.source.take(taken).cache()
             has_ended = read_all(fixed) < taken
-            if has_ended or taken >= limit or (given := self._head_gives(fixed, most)) >= wanted:
+            if has_ended or taken >= limit or ((given := self._head_gives(fixed, most)) >= wanted and had_enough):
                 return fixed, has_ended and wanted < most
+            had_enough = given >= wanted  # The last batch may still be short, so one more turn follows.
             taken = min(limit, taken * (wanted + 1) // max(given - 1, 1))
 
     @functools.cached_property
