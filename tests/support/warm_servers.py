@@ -9,6 +9,7 @@ import fcntl
 import hashlib
 import json
 import os
+import py_compile
 import runpy
 import select
 import shutil
@@ -139,4 +140,8 @@ def _start_and_report(connection, boot, set_by_the_import):
 
 
 if __name__ == "__main__":
+    if __file__.endswith(".py"):
+        # Compiled under boot.py's name, or a worker would take this file's frames for the user's code.
+        compiled = py_compile.compile(__file__, f"{sys.argv[2]}.pyc", dfile=sys.argv[1])
+        os.execv(sys.executable, [sys.executable, compiled, *sys.argv[1:]])
     _serve(*sys.argv[1:])

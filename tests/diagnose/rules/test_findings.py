@@ -64,3 +64,13 @@ def test_faults_come_first_and_advice_follows_by_its_cost():
     found = Inspection("dataset", nodes, stages=(Stage("Prefetch", 0, 0.1, 100),), batch_s=0.004, step_compute_s=0.0005)
 
     assert codes(one_second_epoch(stall_fraction=0.4), found) == ["frozen-shuffle", "overhead-bound", "input-bound"]
+
+
+def test_overhead_is_given_for_each_step_and_no_cache_is_advised_for_it():
+    found = Inspection("dataset", BATCHES, batch_s=0.0001, step_compute_s=0.001)
+
+    findings = findings_from(one_second_epoch(stall_fraction=0.0), found, "fit")
+
+    (overhead,) = (finding for finding in findings if finding.code == "overhead-bound")
+    assert overhead.message == "each step has 9 ms of overhead that is neither input nor compute"
+    assert "A cache or a faster input cannot remove it" in overhead.change
