@@ -349,9 +349,33 @@ def test_a_shuffle_is_replaced_only_if_its_buffer_is_written_as_the_size_of_the_
         require_same_in_every_run(Values(program), fit.at(fit.node.args[0].value), observed)
 
 
-def test_a_file_that_only_loads_the_saved_model_counts_too(read):
-    program, _ = read("m.compile()", "compile", score="tf.keras.models.load_model('a').evaluate(ds, steps=10)")
-    assert keras_use(program, Site("train.py", 2)).step_limits == (10,)
+@pytest.mark.parametrize(("ending", "limits"), [("m.save('a')", (10,)), ("", ())])
+def test_a_file_that_only_loads_a_model_counts_if_the_job_saves_one(read, ending, limits):
+    score = "tf.keras.models.load_model('a').evaluate(ds, steps=10)"
+    program, _ = read(f"m.compile()\n{ending}", "compile", score=score)
+    assert keras_use(program, Site("train.py", 2)).step_limits == limits
+
+
+@pytest.mark.parametrize(
+    ("mention", "imports"),
+    [
+        ("if FLAG: import train", True),
+        ("exec('import train')", True),
+        ("runpy.run_path(\n'train.py')", True),
+        ("EXAMPLE = 'import train'", False),
+        ("# import train", False),
+    ],
+)
+def test_only_a_file_that_really_imports_the_job_is_read(read, mention, imports):
+    program, _ = read("m.compile()", "compile", other=mention)
+    assert len(program.texts()) == 1 + imports
+
+
+def test_the_code_that_is_parsed_is_limited(read):
+    program, _ = read("m.compile()", "compile", large=f"x = '{'x' * 600_000}'", more="")
+    program.file(program.path("large.py"))
+    with pytest.raises(Unpatchable, match="over 600,000 characters"):
+        program.file(program.path("more.py"))
 
 
 def test_fixes_are_chosen_by_name_and_a_wrong_name_is_an_error():

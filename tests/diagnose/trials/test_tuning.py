@@ -10,6 +10,7 @@ from feedbench.compare.settings import Settings
 from feedbench.diagnose.in_tests import findings_of
 from feedbench.diagnose.planning.selection import selection_of
 from feedbench.diagnose.trials.trials import NO_TIME
+from feedbench.diagnose.trials.tuning import Tuning
 from feedbench.diagnose.workflow import diagnose
 from feedbench.measure.request import Request, pipeline_from
 from feedbench.measure.runner import MeasureOptions, Runner
@@ -17,7 +18,7 @@ from feedbench.measure.timing.timed_process import SamplingPlan
 from feedbench.model.findings import FAULTS
 from feedbench.model.runs import Case
 from feedbench.model.side import Side
-from feedbench.process.worker_handle import WorkerError
+from feedbench.process.worker_handle import OutOfTime, WorkerError
 from support import simulated_jobs
 from support.fixing import added_lines
 from support.measuring import surveyed
@@ -160,3 +161,17 @@ def test_checks_that_cannot_run_keep_the_measurements_and_count_as_not_checked(f
         case = findings_of(measurement, measured, Settings(storage=folder, project=folder))
     assert case.readings == measured.readings and case.warnings[-1].startswith("not checked")
     assert all(error.args[0].rstrip(".") in case.unchecked[code] for code in FAULTS)
+
+
+def test_a_budget_that_ends_during_the_search_is_named(tmp_path, monkeypatch):
+    def late(*_):
+        raise OutOfTime("the time budget ran out")
+
+    monkeypatch.setattr(Tuning, "_search_inputs", late)
+    (tmp_path / "job.py").write_text(JOB)
+    pipeline = pipeline_from("job.py:data", base=tmp_path, model="job.py:model", params=SLOW)
+    with SimulatedPool() as pool:
+        runner = Runner(pool, MeasureOptions(project=tmp_path), lambda text: None)
+        request = Request(Case("job"), replace(pipeline, cwd=str(tmp_path)))
+        (case,) = diagnose(runner, Side("", "python"), request).cases
+    assert "the time ran out while fixes were tried; raise --budget" in case.warnings

@@ -1,9 +1,12 @@
 """The user's files that may run together with the measured code."""
 
+import ast
+import contextlib
 import functools
 import itertools
 import os
 import re
+import warnings
 from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
@@ -13,6 +16,9 @@ from feedbench.diagnose.source.source_file import SourceFile, Unpatchable, path_
 from feedbench.model.pipeline import CODE_SUFFIXES
 
 _MOST_FILES = 2000
+_MOST_CHARACTERS = 600_000
+"""Of all files that are parsed. That many take about 20 s."""
+_SAVES = re.compile("save|export|checkpoint|log_model|autolog|wandb|dump", re.IGNORECASE)
 
 
 class Program:
@@ -34,11 +40,13 @@ class Program:
     def file(self, path: Path) -> SourceFile:
         """Raises Unpatchable."""
         if path not in self._files:
+            if sum(len(each.text) for each in self._files.values()) > _MOST_CHARACTERS:
+                raise Unpatchable(f"over {_MOST_CHARACTERS:,} characters of the project's code may concern the job")
             self._files[path] = SourceFile(path)
         return self._files[path]
 
     def texts(self) -> dict[Path, str]:
-        """Of the job's files, of those that import one or load a saved model, and of all that any of these imports.
+        """Of the job's files, of those that import one or load its saved model, and of all that any of these imports.
 
         The others may run with other arguments, or use the model later. Raises Unpatchable in a very large project.
         """
@@ -85,8 +93,10 @@ class Program:
 
     @functools.cached_property
     def _related(self) -> list[Path]:
-        loading = (path for path in self._project if "load_model" in _text_of(path))
-        return self.around([*self._loaded, *self._files, *loading])
+        own = self.around([*self._loaded, *self._files])
+        if not any(_SAVES.search(_text_of(path)) for path in own):
+            return own
+        return self.around([*own, *(path for path in self._project if "load_model" in _text_of(path))])
 
     @functools.cached_property
     def _project(self) -> dict[Path, set[str]]:
@@ -104,11 +114,22 @@ def _text_of(path: Path) -> str:
 @functools.lru_cache(maxsize=256)
 def _imports_in(text: str) -> set[str]:
     """Every word of each statement that imports or runs a file, also in the JSON of a notebook."""
+    with contextlib.suppress(SyntaxError, ValueError, RecursionError), warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        if not text.lstrip().startswith("{"):  # An import in a string does not run.
+            text = "\n".join(ast.unparse(node) for node in ast.walk(ast.parse(text)) if _runs_a_file(node))
     statements = re.findall(
         r"""(?:^|["';]|\\n)\s*((?:from\s+[\w.]+\s+)?import\s+(?:\([^)]*\)|[\w., *]+))""", text, re.M
     )
     statements += re.findall(r"(?:%run|run_path|run_module|import_module|exec\().*", text)
     return {word for statement in statements for word in re.findall(r"\w+", statement)} - {"from", "import", "as"}
+
+
+def _runs_a_file(node: ast.AST) -> bool:
+    if isinstance(node, ast.Call):
+        name = getattr(node.func, "attr", None) or getattr(node.func, "id", "")
+        return name in ("run_path", "run_module", "import_module", "exec")
+    return isinstance(node, ast.Import | ast.ImportFrom)
 
 
 def _module_name(path: Path) -> str:

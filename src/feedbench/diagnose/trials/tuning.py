@@ -1,6 +1,5 @@
 """Finds the best fixes in three stages: a search on the input alone, one round of training, and a final of the best."""
 
-import contextlib
 import functools
 import itertools
 import logging
@@ -46,7 +45,7 @@ class Tuning:
         self.notes: list[str] = []
 
     def run(self, wants_patch: bool, say: Callable[[str], None]) -> None:
-        with contextlib.suppress(OutOfTime):
+        try:
             with LastingJob(self._measurement.prepared, RewriteJob, _LONGEST_TRY_S) as job:
                 finalists, lesser = self._screen(self._search_inputs(job, say), job, say)
                 if not finalists:
@@ -60,6 +59,8 @@ class Tuning:
                 _log.debug("%s is in the final; against a default patch: %s", fix.name, why_not or "nothing")
             say("Measuring the best fixes")
             Trials(self._measurement, self._case, self._budget, self._outcomes).run(self._inspection, finalists, say)
+        except OutOfTime:
+            self.notes.append("the time ran out while fixes were tried; raise --budget")
 
     def remedies(self) -> tuple[Remedy, ...]:
         """Helpful fixes come first, by speed-up, and unmeasured fixes come last."""
