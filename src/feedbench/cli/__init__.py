@@ -21,6 +21,7 @@ _COMMANDS = {
     "versus": "measure sides interleaved, and judge each against the first",
     "bisect": "find the first release or commit with a regression",
     "diagnose": "explain why a pipeline is slow, and measure what helps",
+    "watch": "run a real job to its end, and report on its steps, waiting and memory over time",
     "trace": "copies, busy time and overlap in a profile",
     "doctor": "check that each GPU metric comes out right on this machine",
     "report": "write a run as HTML, Markdown, CSV or chart data",
@@ -67,10 +68,10 @@ def _dispatch(argv: Sequence[str] | None) -> int:
 def _parse(parser: argparse.ArgumentParser, words: list[str]) -> argparse.Namespace:
     """A command that sets a default for `pytest_args` or `script_args` gets all that follows `--` there."""
     split = words.index("--") if "--" in words else len(words)
-    if parser.get_default("script_args") is not None and split:
+    if parser.get_default("script_args") is not None:
         args, unknown = parser.parse_known_args(words[:split])
         if unknown:
-            parser.error(f"unrecognized arguments: {' '.join(unknown)}. The script's own arguments go after --")
+            parser.error(f"unrecognized arguments: {' '.join(unknown)}. The job's own words go after --")
         args.script_args = words[split + 1 :]
         return args
     if parser.get_default("pytest_args") is None:

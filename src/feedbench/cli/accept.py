@@ -4,7 +4,7 @@ import argparse
 import sys
 from pathlib import Path
 
-from feedbench.cli.storage import add_storage_option, open_store
+from feedbench.cli.storage import add_storage_option, load_run, open_store
 from feedbench.model.case_ids import CasesById
 from feedbench.model.runs import Run
 from feedbench.store.acceptance import entering
@@ -25,7 +25,7 @@ def run(args: argparse.Namespace) -> int:
     if args.json:
         check_writable(args.json)
     store = open_store(args)
-    accepted = store.load(args.run)
+    accepted = load_run(store, args.run)
     before, after = store.exchange(accepted, args.prune)
     changes = _changes(before, accepted, after)
     print(_describe(accepted, changes, store.root), file=sys.stderr if args.json == Path("/dev/stdout") else sys.stdout)

@@ -4,7 +4,7 @@ import argparse
 from dataclasses import replace
 from pathlib import Path
 
-from feedbench.cli.storage import add_storage_option, open_store
+from feedbench.cli.storage import add_storage_option, load_run, open_store
 from feedbench.compare.judge.limits import parse_limits
 from feedbench.compare.reference import between
 from feedbench.compare.saved_runs import check_one_side, judged, side_by_side
@@ -39,9 +39,9 @@ def run(args: argparse.Namespace) -> int:
     if args.json:
         check_writable(args.json)
     store = open_store(args)
-    old, runs = store.load(args.old), []
+    old, runs = load_run(store, args.old), []
     for name in args.new:
-        new = store.load(name)
+        new = load_run(store, name)
         check_one_side(new, name)
         runs.append(judged(replace(new, notes=()), between(old, new, store), limits, len(args.new)))
     together = side_by_side(old, runs, distinct([args.old, *args.new]))

@@ -4,7 +4,7 @@ import argparse
 import sys
 from pathlib import Path
 
-from feedbench.cli.storage import add_storage_option, open_store
+from feedbench.cli.storage import add_storage_option, load_run, open_store
 from feedbench.model.errors import FeedbenchError
 from feedbench.model.runs import Run
 from feedbench.report.file_names import report_path
@@ -44,7 +44,7 @@ def run(args: argparse.Namespace) -> int:
         check_writable(args.json)
         if args.json.resolve() in {path.resolve() for path in (output, Path(args.run), *args.extras)}:
             raise FeedbenchError(f"--json would replace {args.json}, which this command uses. Choose another name.")
-    reported = store.load(args.run)
+    reported = load_run(store, args.run, or_watched=True)
     for warning in publish(store, reported, output, args.format, [_extra(path) for path in args.extras]):
         print(f"warning: {warning}", file=sys.stderr)
     if args.json:

@@ -1,11 +1,20 @@
 """The `--storage` option, which every command that reads or writes runs shares."""
 
 import argparse
+import os
 import re
 from pathlib import Path
 
+from feedbench.model.errors import FeedbenchError
+from feedbench.model.runs import Run
+from feedbench.store.document import start_time
+from feedbench.store.files import read_run
+from feedbench.store.names import LATEST
 from feedbench.store.search import FOLDER, find_store, storage_path
 from feedbench.store.store import Store
+from feedbench.watch.cases import run_of
+from feedbench.watch.records import FOLDER as WATCHED
+from feedbench.watch.records import RESULT, is_record, newest_record, read_job
 
 # The files that make a folder pytest's root, each with the section that it must hold.
 _CONFIGURATIONS = {
@@ -36,6 +45,25 @@ def open_store(args: argparse.Namespace) -> Store:
     root = _pytest_root(here)
     store = Store(find_store(root or here, [here], pinned=root is not None))
     return store if store.exists() else Store(here / FOLDER)
+
+
+def load_run(store: Store, name: str, or_watched: bool = False) -> Run:
+    """As `Store.load`. `watched` is the newest watched run, and with `or_watched`, `latest` may be that too."""
+    folder = Path(name)
+    if name == WATCHED or (name == LATEST and or_watched):
+        if not (newest := newest_record(store.root)):
+            if name == WATCHED:
+                raise FeedbenchError(f"there is no watched run in {store.root}. Run: feedbench watch -- COMMAND")
+            return store.load(name)
+        watched = _watched_run(newest)
+        return max(watched, store.latest(), key=start_time) if name == LATEST and store.has_runs() else watched
+    return _watched_run(folder) if os.path.isdir(folder) and is_record(folder) else store.load(name)  # noqa: PTH112
+
+
+def _watched_run(folder: Path) -> Run:
+    records = read_job(folder)
+    result = records[0].folder / RESULT
+    return judged if result.is_file() and (judged := read_run(result)).label else run_of(records)
 
 
 def _pytest_root(start: Path) -> Path | None:

@@ -1,5 +1,6 @@
 """Read-only queries of the user's git repository."""
 
+import contextlib
 import os
 import subprocess
 from collections.abc import Mapping
@@ -74,3 +75,13 @@ def commits_between(good: str, bad: str, cwd: Path) -> list[str]:
 def describe(commit: str, cwd: Path) -> str:
     """The short hash and the subject."""
     return run_git("log", "-1", "--no-show-signature", "--format=%h %s", commit_of(commit, cwd), "--", cwd=cwd)
+
+
+def checked_out(folder: Path) -> tuple[str | None, bool]:
+    """The commit that is checked out, if the folder has tracked files, and whether any tracked file is changed."""
+    with contextlib.suppress(FeedbenchError):
+        # An installed suite may lie in a virtual environment inside somebody's repository.
+        if run_git("ls-files", "--", ".", cwd=folder):
+            changes = run_git("--no-optional-locks", "status", "--porcelain", "--untracked-files=no", cwd=folder)
+            return run_git("rev-parse", "HEAD", cwd=folder), bool(changes)
+    return None, False

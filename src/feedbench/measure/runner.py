@@ -1,12 +1,11 @@
 """Shared by every way of measuring: its settings, the run's header, and skipped and failed cases."""
 
-import contextlib
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timezone
 from pathlib import Path
 
-from feedbench.environments.git import run_git
+from feedbench.environments.git import checked_out
 from feedbench.measure.gpu_watch import why_no_gpu
 from feedbench.measure.measurement import Measurement
 from feedbench.measure.prepared import prepare
@@ -60,13 +59,7 @@ class Runner:
 
     def software(self, side: Side) -> Software:
         description = self.pool.describe(side)
-        commit, dirty = side.commit, False
-        with contextlib.suppress(FeedbenchError):
-            # An installed suite may lie in a virtual environment inside somebody's repository.
-            if not commit and run_git("ls-files", "--", ".", cwd=self.options.project):
-                commit = run_git("rev-parse", "HEAD", cwd=self.options.project)
-                changes = ("--no-optional-locks", "status", "--porcelain", "--untracked-files=no")
-                dirty = bool(run_git(*changes, cwd=self.options.project))
+        commit, dirty = (side.commit, False) if side.commit else checked_out(self.options.project)
         return Software(description.environment, description.packages, commit, dirty, description.local)
 
     def check_requirements(self, request: Request, side: Side) -> Case | None:

@@ -125,6 +125,13 @@ METRICS = {
         "peak device memory", "bytes", "the peak of TensorFlow's allocator for the GPU",
         "per-process", 0.1, "memory", slack=48 * _MIB, slack_batches=4, per_example=True,
         symptom="it holds more memory", needs_gpu=True),
+    "pace_s": Metric(
+        "time per step", "s", "of a watched phase after its first step, with validation, callbacks and checkpoints",
+        "time", group="time", alpha_share=0.75),
+    "start_s": Metric(
+        "start", "s", "from the start of a watched process to the end of the phase's first step",
+        "time", group="time", alpha_share=0.05, slack=10.0, symptom="it takes longer to reach its first step"),
+    "wait_fraction": Metric("waiting", "fraction", "the share of a watched phase in which the loop waited for a batch"),
     # Nothing removes the machine's noise from these times, so the default limit is wide.
     **{
         name: Metric(
@@ -140,6 +147,8 @@ def judged_by(*rules: Rule | None) -> tuple[str, ...]:
     return tuple(name for name, metric in METRICS.items() if metric.rule in rules)
 
 
-TIMES = judged_by("time")
+_ONLY_WATCHED = ("pace_s", "start_s", "wait_fraction")
+ALL_TIMES = judged_by("time")
+TIMES = tuple(name for name in ALL_TIMES if name not in _ONLY_WATCHED)
 COUNTS = judged_by("work", "bytes", "placement")
-OF_A_PIPELINE = tuple(name for name in METRICS if name not in judged_by("call"))
+OF_A_PIPELINE = tuple(name for name in METRICS if name not in (*judged_by("call"), *_ONLY_WATCHED))

@@ -10,6 +10,7 @@ from feedbench.model.metrics import CALL_TIMES
 from feedbench.model.pipeline import ScriptCalls
 from feedbench.model.reading import Measured, Reading
 from feedbench.model.verdict import COMPARED, Verdict
+from feedbench.model.watched import Interval, Phase
 
 Status = Literal["measured", "skipped", "failed"]
 Size = Literal["smoke", "quick", "full"]
@@ -85,6 +86,8 @@ class Sample:
     timed_steps: int | None = None
     validation_s: float | None = None
     callbacks_s: float | None = None
+    pace_s: float | None = None
+    start_s: float | None = None
 
 
 @dataclass(frozen=True)
@@ -170,8 +173,8 @@ class Case:
     """In a baseline: the label of the run that this entry was accepted from."""
     revision: int = 1
     """The `metrics.REVISION` that measured it."""
-    kind: Literal["feed", "benchmark"] = "feed"
-    """The fixture that measured it."""
+    kind: Literal["feed", "benchmark", "watch"] = "feed"
+    """The fixture or the command that measured it."""
     xfailed: bool = False
     """Whether its test was expected to fail, and failed because of this case. The case then fails no run."""
     unchecked: Mapping[str, str] = field(default_factory=dict)
@@ -187,6 +190,8 @@ class Case:
     """The seconds per epoch of each callback, by name."""
     script: ScriptCalls | None = None
     diagnosis: TimeDiagnosis | None = None
+    phase: Phase | None = None
+    timeline: tuple[Interval, ...] = ()
     output: str = ""
     """The last lines of a script that exited with an error. They are for the terminal, and are never stored."""
 
@@ -205,12 +210,12 @@ class Case:
     @property
     def main_time(self) -> str:
         """The metric whose verdict also says that the whole case is new, missing or not measured."""
-        return CALL_TIMES["median"] if self.kind == "benchmark" else "epoch_s"
+        return {"benchmark": CALL_TIMES["median"], "watch": "pace_s"}.get(self.kind, "epoch_s")
 
     @property
     def epoch_verdict(self) -> Verdict | None:
         """The verdict on the time per example where the epochs hold different work, and else on the epoch."""
-        return self.verdicts.get("example_s") or self.verdicts.get("epoch_s")
+        return self.verdicts.get("example_s") or self.verdicts.get("epoch_s") or self.verdicts.get("pace_s")
 
     @property
     def compared(self) -> int:

@@ -1,6 +1,6 @@
 """GPU metrics from NVML. NVML opens no CUDA context, so the parent process can monitor its workers' GPUs."""
 
-from feedbench.nvml.device import Gpu, driver_version, library_version, open_gpus
+from feedbench.nvml.device import Gpu, all_gpus, driver_version, library_version, open_gpus
 from feedbench.nvml.polling import WINDOW_S, GpuSampler, GpuWindow
 from feedbench.nvml.visible import visible_gpus
 
@@ -9,6 +9,7 @@ __all__ = [
     "Gpu",
     "GpuSampler",
     "GpuWindow",
+    "all_gpus",
     "driver_version",
     "library_version",
     "open_gpus",

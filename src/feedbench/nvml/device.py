@@ -107,6 +107,16 @@ def open_gpus(bus_ids: Sequence[str]) -> list[Gpu] | Unavailable:
     return gpus
 
 
+def all_gpus() -> list[Gpu] | Unavailable:
+    """In NVML's order. Each has its UUID in place of a bus id."""
+
+    def opened(index: int) -> Gpu:
+        handle = pynvml.nvmlDeviceGetHandleByIndex(index)
+        return Gpu(str(pynvml.nvmlDeviceGetName(handle)), str(pynvml.nvmlDeviceGetUUID(handle)), handle)
+
+    return start() or ask("list", lambda: list(map(opened, range(pynvml.nvmlDeviceGetCount()))))
+
+
 def driver_version() -> str | Unavailable:
     return start() or ask("driver version", lambda: str(pynvml.nvmlSystemGetDriverVersion()))
 

@@ -2,7 +2,12 @@
 
 from feedbench.model.pipeline import ScriptCalls
 
-_PARTS = {"input": "waiting for input", "overhead": "per-step overhead", "step": "the step"}
+_PARTS = {
+    "input": "waiting for input",
+    "overhead": "per-step overhead",
+    "step": "the step",
+    "between": "the code between passes",
+}
 _MOST_CALLS = 6
 
 

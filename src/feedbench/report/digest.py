@@ -172,7 +172,8 @@ def headline(run: Run) -> tuple[Literal["fail", "unsure", "pass", "none"], str]:
 def setting(run: Run) -> list[str]:
     """Describe the suite and the hardware."""
     suite, hardware = run.suite, run.hardware
-    parts = [f"size {suite.size}" + (f", scale {suite.scale:g}" if suite.scale != 1 else "")]
+    size = f"size {suite.size}" + (f", scale {suite.scale:g}" if suite.scale != 1 else "")
+    parts = [] if any(case.phase for case in run.cases) else [size]
     parts += [counted(suite.devices, "device")] if suite.devices != 1 else []
     parts += [f"track {suite.track}"] if suite.track else []
     parts.append(f"{hardware.cpu}, {hardware.cores:g} core{'' if hardware.cores == 1 else 's'}")

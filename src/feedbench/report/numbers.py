@@ -43,6 +43,15 @@ def seconds(x: float) -> str:
     return f"{digits(x / unit)} {symbol}"
 
 
+def clock_time(x: float) -> str:
+    """A moment or a length in a long run: `42 s`, `12 min 5 s`, `3 h 20 min`."""
+    if x < 59.5:
+        return seconds(x) if x < 10 and x % 1 else f"{x:.0f} s"
+    large, small = divmod(round(x), 60) if x < 3570 else divmod(round(x / 60), 60)
+    units = ("min", "s") if x < 3570 else ("h", "min")
+    return f"{large:,} {units[0]}" + (f" {small} {units[1]}" if small else "")
+
+
 def seconds_between(low: float, high: float) -> str:
     """`60.0 to 64.8 ms`. The first unit is kept where the two differ."""
     first, last = seconds(low), seconds(high)

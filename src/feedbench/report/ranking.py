@@ -22,6 +22,8 @@ COLUMNS = (
     "gpu_util_percent",
     "stall_fraction",
     "call_median_s",
+    "pace_s",
+    "wait_fraction",
 )
 ABSENT = "-"
 _H2D_METHODS = {

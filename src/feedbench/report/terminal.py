@@ -99,7 +99,8 @@ def _rows(group: ranking.Group, columns: list[str]) -> list[list[str]]:
 
 
 def _side_rows(sides: Sides, page: list[str], heads: dict[str, str], times: bool) -> list[list[str]]:
-    columns = [["epoch", *map(plain, sides.cases)]]
+    is_watched = any(case.phase for by_side in sides.cases.values() for case in by_side.values())
+    columns = [[label("pace_s" if is_watched else "epoch_s"), *map(plain, sides.cases)]]
     for side in page:
         cells = [cell(by_side.get(side)) for by_side in sides.cases.values()]
         if not times and side != page[0]:

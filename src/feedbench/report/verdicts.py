@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from feedbench.model.findings import Finding
-from feedbench.model.metrics import METRICS, TIMES
+from feedbench.model.metrics import ALL_TIMES, METRICS
 from feedbench.model.problem import Objection, Problem
 from feedbench.model.runs import Case, CaseGroup
 from feedbench.model.verdict import Outcome, Verdict
@@ -26,7 +26,7 @@ OUTCOMES: tuple[Outcome, ...] = (
 NOTABLE = OUTCOMES[: OUTCOMES.index("unchanged")]
 
 _HIGHER_IS_BETTER = frozenset(name for name, metric in METRICS.items() if metric.higher_is_better)
-_TIMES = (*TIMES, "example_s")
+_TIMES = (*ALL_TIMES, "example_s")
 WIDEST_INTERVAL = 100.0
 """An upper end above this ratio comes from two or three samples, and its digits mean nothing."""
 _WORD_WIDTH = len("DIFFERENT WORK")

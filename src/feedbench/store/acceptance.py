@@ -48,7 +48,9 @@ def merge(baseline: Run | None, run: Run, prune: bool) -> Run:
         # A run from another store may have the same label as an existing origin.
         while others.setdefault(origin, software) != software:
             origin += f" ({run.started})"
-        entries.append(replace(case, verdicts={}, cause=None, xfailed=False, exhibits=Exhibits(), origin=origin))
+        entries.append(
+            replace(case, verdicts={}, cause=None, xfailed=False, exhibits=Exhibits(), timeline=(), origin=origin)
+        )
     cases = tuple(CasesById(entries).values())
     return Run(run.suite, run.hardware, run.software, run.started, cases, label=label, others=others)
 

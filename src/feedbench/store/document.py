@@ -8,15 +8,15 @@ from typing import Any
 
 from feedbench.model.codec import Convert, Decoders, Invalid, encode, is_finite, number, wrong
 from feedbench.model.errors import FeedbenchError
-from feedbench.model.metrics import METRICS, TIMES
+from feedbench.model.metrics import ALL_TIMES, METRICS
 from feedbench.model.reading import Measured, Reading, Unavailable
 from feedbench.model.runs import Case, Hardware, Run, Sample, Suite
 
 # Keys may be added within a format. A change of meaning needs the next number, and a reader for each earlier format.
 FORMAT = 1
 _IMPLIED = [("kind", "feed"), ("revision", 1), ("xfailed", False), ("absent", False)]
-_NOT_IN_HISTORY = ("verdicts", "exhibits", "findings", "stages", "diagnosis")
-_HISTORY_METRICS = ("epoch_s", "floor_s", "steps")
+_NOT_IN_HISTORY = ("verdicts", "exhibits", "findings", "stages", "diagnosis", "timeline")
+_HISTORY_METRICS = ("epoch_s", "floor_s", "pace_s", "steps")
 
 
 class Damaged(FeedbenchError):
@@ -38,7 +38,7 @@ def to_document(run: Run) -> dict[str, Any]:
         "compared": run.compared,
         **rest,
         "software": software,
-        "cases": [case_to_json(case) for case in run.cases if case.kind == "feed"],
+        "cases": [case_to_json(case) for case in run.cases if case.kind != "benchmark"],
         # Separate, since programs may expect an epoch in every measured entry of `cases`.
         **({"benchmark_cases": benchmarks} if benchmarks else {}),
     }
@@ -227,7 +227,7 @@ _NOT_NEGATIVE = number("a finite number, 0 or more", 0)
 _RANGES = {"fraction": number("from 0 to 1", 0, 1 + 1e-6), "percent": number("from 0 to 100", 0, 100 + 1e-4)}
 
 _MEASURED = {
-    name: _measured(_POSITIVE if name in TIMES else _RANGES.get(metric.unit, _NOT_NEGATIVE))
+    name: _measured(_POSITIVE if name in ALL_TIMES else _RANGES.get(metric.unit, _NOT_NEGATIVE))
     for name, metric in METRICS.items()
 }
 _ANY_MEASURED = _measured(number())
@@ -244,6 +244,8 @@ _SAMPLE_TIMES = (
     "boundary_s",
     "validation_s",
     "callbacks_s",
+    "pace_s",
+    "start_s",
 )
 _SAMPLE_DELAYS = ("idle_s", "first_idle_s", "lingering_s", "setup_idle_s", "import_idle_s")
 _DECODERS = Decoders(

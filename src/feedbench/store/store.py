@@ -33,6 +33,7 @@ _IGNORED = """\
 /readings.csv
 /chart.json
 /junit.xml
+/watched/
 /.lock
 .feedbench-*.tmp
 """
@@ -68,9 +69,11 @@ class Store:
 
     def exists(self) -> bool:
         """Whether the folder holds any run of feedbench's. Other people's files do not make it a store."""
-        return self.has_baselines() or (
-            _is_readable(self.root)
-            and (self._latest.exists() or any(holds_a_run(saved.path) for saved in self._saved()))
+        return self.has_baselines() or self.has_runs()
+
+    def has_runs(self) -> bool:
+        return _is_readable(self.root) and (
+            self._latest.exists() or any(holds_a_run(saved.path) for saved in self._saved())
         )
 
     def has_baselines(self, suite: Suite | None = None) -> bool:

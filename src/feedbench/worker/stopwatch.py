@@ -6,7 +6,8 @@ from contextlib import AbstractContextManager
 from importlib.machinery import SourceFileLoader
 from typing import Any
 
-from feedbench.worker import clock, patching
+from feedbench.observer import patching
+from feedbench.worker import clock
 from feedbench.worker.resources import ActiveTime
 
 

@@ -20,7 +20,8 @@ import tensorflow as tf
 
 from feedbench.model.errors import FeedbenchError
 from feedbench.model.stages import Node
-from feedbench.worker import notes, patching
+from feedbench.observer import patching
+from feedbench.worker import notes
 
 _READERS = {"tfrecord", "text_line", "fixed_length_record", "csv"}
 _PYTHON_OPS = {"PyFunc", "PyFuncStateless", "EagerPyFunc"}

@@ -10,7 +10,7 @@ from feedbench.compare.judge.iterator_teardown import with_teardown_warning
 from feedbench.compare.judge.pairs import Comparison, comparable
 from feedbench.compare.judge.rules import judge_bytes, judge_call, judge_per_process, judge_placement, judge_utilisation
 from feedbench.compare.judge.times import judge_time
-from feedbench.compare.judge.work import has_other_epochs, judge_lengths, judge_work
+from feedbench.compare.judge.work import has_other_epochs, judge_lengths, judge_steps, judge_work
 from feedbench.compare.stats.estimate import Estimate
 from feedbench.model.metrics import COUNTS, METRICS
 from feedbench.model.reading import Measured, Unavailable
@@ -43,8 +43,11 @@ def judge_case(
         return not_measured(old, new)
 
     other_epochs = has_other_epochs(old, new)
-    verdicts, growth = (judge_lengths(old, new), 1.0) if other_epochs else judge_work(old, new, limits["examples"])
-    different = other_epochs or any(verdict.fails for verdict in verdicts.values())
+    if new.phase:  # Its time is per step, and so is compared however many steps there were.
+        verdicts, growth, different = judge_steps(old, new, limits["examples"]), 1.0, False
+    else:
+        verdicts, growth = (judge_lengths(old, new), 1.0) if other_epochs else judge_work(old, new, limits["examples"])
+        different = other_epochs or any(verdict.fails for verdict in verdicts.values())
     if different or growth > 1:
         verdicts |= _time_per_example(old, new, estimator, limits["epoch_s"], basis, cases, interim)
     examples_ratio = (new.value("examples") or 1) / (old.value("examples") or 1)
@@ -82,7 +85,7 @@ def _judge(pair: Comparison, estimator: Estimator | Unavailable, cases: int, ear
             estimate = estimator if isinstance(estimator, Unavailable) else estimator(pair.old, pair.new, pair.name)
             return judge_time(pair, estimate, cases)
         case "utilisation":
-            return judge_utilisation(pair, earlier.get("epoch_s"))
+            return judge_utilisation(pair, earlier.get(pair.new.main_time))
         case rule:
             assert rule
             return _RULES[rule](pair)

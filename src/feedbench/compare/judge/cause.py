@@ -6,8 +6,17 @@ from feedbench.compare.judge.stages import changed_stages, more_python, slower_s
 from feedbench.model.metrics import METRICS
 from feedbench.model.runs import Case
 from feedbench.model.verdict import Verdict
+from feedbench.model.watched import Phase
 
 _EXTRAS = ("validation_s", "callbacks_s")
+_SLOWER_PARTS = {
+    "input": "longer wait for input",
+    "step": "the training step itself is slower",
+    "validation": "validation takes longer",
+    "callbacks": "the callbacks take longer",
+    "checkpoints": "checkpoints take longer",
+    "between": "the code between passes takes longer",
+}
 
 
 def likely_cause(
@@ -16,8 +25,23 @@ def likely_cause(
     """Explains the failing verdicts. `changed` names the packages, driver or commit that differ between the `cases`."""
     if not any(verdict.fails for verdict in verdicts.values()):
         return None
-    parts = [_symptom(verdicts), *(_in_the_pipeline(verdicts, *cases) if cases else ())]
+    if cases and cases[0].phase and cases[1].phase:
+        parts = _of_a_phase(verdicts, cases[0].phase, cases[1].phase)
+    else:
+        parts = [_symptom(verdicts), *(_in_the_pipeline(verdicts, *cases) if cases else ())]
     return "; ".join([*parts, f"changed: {', '.join(changed)}" if changed else "no package or commit changed"])
+
+
+def _of_a_phase(verdicts: Mapping[str, Verdict], old: Phase, new: Phase) -> list[str]:
+    parts = _symptoms(verdicts)
+    if "steps" in verdicts and verdicts["steps"].fails:
+        parts.append("it takes another number of steps (if that is intended: feedbench accept watched)")
+    if "pace_s" in verdicts and verdicts["pace_s"].fails:
+        part = max(new.step_s, key=lambda name: new.step_s[name] - old.step_s.get(name, 0.0))
+        before = {stage.label.partition(" at ")[0]: stage.own_s for stage in reversed(old.stages)}
+        grown = max(new.stages, key=lambda e: e.own_s - before.get(e.label.partition(" at ")[0], 0.0), default=None)
+        parts.insert(0, _SLOWER_PARTS[part] + (f", mostly in {grown.label}" if grown and part == "input" else ""))
+    return parts
 
 
 def _in_the_pipeline(verdicts: Mapping[str, Verdict], old: Case, new: Case) -> list[str]:

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 
 from feedbench.model.errors import FeedbenchError
-from feedbench.model.metrics import METRICS, TIMES
+from feedbench.model.metrics import ALL_TIMES, METRICS
 from feedbench.model.quantities import parse_percent
 from feedbench.model.runs import Case
 
@@ -75,4 +75,4 @@ def limits_for(case: Case, limits: Iterable[Limit], time: float) -> dict[str, fl
         limit.reading: limit.fraction for limit in limits if limit.covers(case.id) and METRICS[limit.reading].rule
     }
     defaults = {name: metric.limit for name, metric in METRICS.items() if metric.limit is not None}
-    return {**dict.fromkeys(TIMES, time), **defaults, **chosen, **case.limits}
+    return {**dict.fromkeys(ALL_TIMES, time), **defaults, **chosen, **case.limits}

@@ -7,7 +7,7 @@ from feedbench.compare.judge.pairs import ratio_of
 from feedbench.model.metrics import judged_by
 from feedbench.model.reading import NOMINAL, Measured
 from feedbench.model.runs import Case
-from feedbench.model.verdict import Verdict
+from feedbench.model.verdict import Outcome, Verdict
 
 VARYING_SHARE = 0.05
 """The least tolerance of a count that varies between epochs, as after a random filter."""
@@ -40,6 +40,18 @@ def judge_work(old: Case, new: Case, limit: float) -> tuple[dict[str, Verdict], 
         note = "their checksum differs, so it is other data"
         verdicts["examples"] = replace(verdicts["examples"], outcome="different-work", ratio=1.0, note=note)
     return verdicts, growth
+
+
+def judge_steps(old: Case, new: Case, limit: float) -> dict[str, Verdict]:
+    """For a watched phase. One that stops early by its own rule has no fixed number of steps."""
+    before, now = old.value("steps"), new.value("steps")
+    if not before or now is None:
+        return {}
+    if before != now and any(case.phase and case.phase.stopped_early for case in (old, new)):
+        return {"steps": Verdict("not-measured", before, now, note="a callback ended the training")}
+    is_same = abs(now / before - 1) <= limit
+    outcome: Outcome = "unchanged" if is_same else "different-work"
+    return {"steps": Verdict(outcome, before, now, now / before, basis="exact")}
 
 
 def has_other_epochs(old: Case, new: Case) -> bool:

@@ -71,8 +71,9 @@ class StoredEstimator:
             systematic=math.hypot(*errors),
         )
         estimate = _between(runs, priors)
-        if self.on_gpu or _emulated(new):
-            # Device time may not follow host speed, so count only the change that raw and corrected times share.
+        if self.on_gpu or new.phase or _emulated(new):
+            # Device time may not follow host speed, and a watched job is calibrated only at its two ends.
+            # So count only the change that raw and corrected times share.
             estimate = replace(estimate, log_ratio=median((0.0, estimate.log_ratio, raw)))
         relative = [replace(run, logs=log_epoch_ratios(case)) for run, case in zip(runs, cases, strict=True)]
         if name == "epoch_s" and relative[0].logs and relative[1].logs:

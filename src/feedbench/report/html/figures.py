@@ -73,12 +73,17 @@ def timeline(rows: Mapping[str, Sequence[Point]]) -> Plot:
     return Plot(canvas.svg, time_labels(length_s, 4), y)
 
 
+def round_ticks(length: float, most: int) -> list[float]:
+    """Round values from zero."""
+    if not (math.isfinite(length) and length / most > 0):
+        return []
+    scale = 10 ** math.floor(math.log10(length / most))
+    step = next(factor * scale for factor in (1, 2, 2.5, 5, 10, 20) if length <= most * factor * scale)
+    return [count * step for count in range(most + 1) if count * step <= length]
+
+
 def time_labels(length_s: float, most: int) -> list[Label]:
     """Round times from zero, all in one unit."""
-    if not (math.isfinite(length_s) and length_s / most > 0):
-        return []
-    scale = 10 ** math.floor(math.log10(length_s / most))
-    step = next(factor * scale for factor in (1, 2, 2.5, 5, 10, 20) if length_s <= most * factor * scale)
-    ticks = [count * step for count in range(most + 1) if count * step <= length_s]
-    unit, symbol = unit_for(ticks[-1], TIME_UNITS)
+    ticks = round_ticks(length_s, most)
+    unit, symbol = unit_for(max(ticks, default=0), TIME_UNITS)
     return [(tick / length_s, f"{tick / unit:g} {symbol}" if tick else "0") for tick in ticks]

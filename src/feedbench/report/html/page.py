@@ -12,10 +12,11 @@ from markupsafe import Markup, escape
 from feedbench import __version__
 from feedbench.model.metrics import METRICS
 from feedbench.model.runs import Case, Run
-from feedbench.report import breakdown, digest, numbers, ranking, sides, text, verdicts
+from feedbench.report import breakdown, digest, numbers, ranking, sides, text, verdicts, watched
 from feedbench.report.closing_line import closing_line
 from feedbench.report.html import figures
 from feedbench.report.html.history import History, when
+from feedbench.report.html.timelines import figures_of
 from feedbench.report.html.versions import comparisons
 
 _PNG_SIGNATURE = b"\x89PNG\r\n\x1a\n"
@@ -63,7 +64,9 @@ def _environment() -> jinja2.Environment:
     environment.globals.update(digest=digest, numbers=numbers, ranking=ranking, sides=sides, text=text)
     environment.globals.update(breakdown=breakdown, verdicts=verdicts, METRICS=METRICS, version=__version__)
     environment.globals.update(closing_line=closing_line, when=when, png=_png, largest=_largest, notable=_notable)
-    environment.globals.update(epoch_bar=figures.epoch_bar, bar=figures.bar)
+    environment.globals.update(
+        epoch_bar=figures.epoch_bar, bar=figures.bar, watched=watched, timeline_figures=figures_of
+    )
     environment.globals.update(utilisation=figures.utilisation, timeline=figures.timeline)
     environment.filters["prose"] = _prose
     environment.tests["captured"] = lambda case: any(case.exhibits.timeline.values())
@@ -81,7 +84,7 @@ def _prose(sentence: str) -> Markup:
 
 
 def _is_diagnosed(case: Case) -> bool:
-    return bool(case.findings or case.remedies or case.diagnosis or case.script)
+    return not case.phase and bool(case.findings or case.remedies or case.diagnosis or case.script)
 
 
 def _moved(run: Run) -> list[Case]:

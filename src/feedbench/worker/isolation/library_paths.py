@@ -10,7 +10,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from feedbench.worker import patching, tf_compat
+from feedbench.observer import patching
+from feedbench.worker import tf_compat
 from feedbench.worker.isolation.paths import PrivatePaths
 from feedbench.worker.isolation.translation import Translate, translate_paths, translated
 

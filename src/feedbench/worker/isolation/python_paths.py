@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from feedbench.isolation.mirror_state import real_entry, real_name
-from feedbench.worker import patching
+from feedbench.observer import patching
 from feedbench.worker.isolation.paths import MirroredPaths
 from feedbench.worker.isolation.translation import Translate, translated
 

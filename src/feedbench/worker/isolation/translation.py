@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from feedbench.worker import patching
+from feedbench.observer import patching
 
 Translate = Callable[[str], str]
 Parameter = tuple[int, str]

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from typing import Any
 
 from feedbench.isolation.mirror_state import real_name
-from feedbench.worker import patching
+from feedbench.observer import patching
 
 
 def install(folders: Collection[str]) -> None:

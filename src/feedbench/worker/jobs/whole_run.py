@@ -18,8 +18,9 @@ import tensorflow as tf
 from feedbench.model.pipeline import ARRAY_NAMES, KERAS_LOOPS
 from feedbench.model.rewrites import RESIDENT_FILE
 from feedbench.model.whole_run import Received, Switch, Use, WholeRun
+from feedbench.observer import patching
 from feedbench.process.protocol import WholeRunJob
-from feedbench.worker import patching, user_code
+from feedbench.worker import user_code
 from feedbench.worker.rewriting.facts import varying_stages
 from feedbench.worker.rewriting.received import received
 from feedbench.worker.scripts.later_calls import later_calls

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable
 
-from feedbench.worker import patching
+from feedbench.observer import patching
 
 _STANDARD_ERROR = 2
 

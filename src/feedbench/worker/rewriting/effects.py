@@ -11,7 +11,8 @@ import numpy as np
 import tensorflow as tf
 
 from feedbench.model.stages import Effect, strongest
-from feedbench.worker import patching, tf_compat
+from feedbench.observer import patching
+from feedbench.worker import tf_compat
 from feedbench.worker.inputs.fingerprints import hash_of, leaves_of
 
 _HARMLESS = re.compile(

@@ -7,7 +7,8 @@ from typing import Any
 import tensorflow as tf
 
 from feedbench.model.rewrites import Recipe, Step
-from feedbench.worker import patching, tf_compat
+from feedbench.observer import patching
+from feedbench.worker import tf_compat
 from feedbench.worker.stages import file_cache
 from feedbench.worker.stages.replay import ONLY_IN_TRAINING, RecordedChain, names_in
 

@@ -16,7 +16,7 @@ from pathlib import Path
 
 from feedbench.model.errors import FeedbenchError
 from feedbench.model.pipeline import Pipeline, Script
-from feedbench.worker import patching
+from feedbench.observer import patching
 from feedbench.worker.isolation import isolated
 from feedbench.worker.scripts import notebook
 from feedbench.worker.targets import patched_files

@@ -20,7 +20,8 @@ import tensorflow as tf
 
 from feedbench.model.errors import FeedbenchError, ScriptExited
 from feedbench.model.pipeline import Pipeline, Script, ScriptCalls
-from feedbench.worker import notes, patching, tf_compat, user_code
+from feedbench.observer import patching
+from feedbench.worker import notes, tf_compat, user_code
 from feedbench.worker.devices import Devices
 from feedbench.worker.scripts.finder import Call, Finder
 from feedbench.worker.scripts.main_module import MainModule

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from feedbench.model.whole_run import Switch
-from feedbench.worker import patching
+from feedbench.observer import patching
 
 
 def record_options(switches: list[Switch]) -> None:

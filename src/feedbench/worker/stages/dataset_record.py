@@ -12,7 +12,8 @@ from typing import Any
 import tensorflow as tf
 
 from feedbench.model.stages import Site
-from feedbench.worker import patching, tf_compat, user_code
+from feedbench.observer import patching
+from feedbench.worker import tf_compat, user_code
 
 
 @dataclass(frozen=True)

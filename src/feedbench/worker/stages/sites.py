@@ -6,7 +6,8 @@ from typing import Any
 import tensorflow as tf
 
 from feedbench.model.stages import Site
-from feedbench.worker import patching, user_code
+from feedbench.observer import patching
+from feedbench.worker import user_code
 
 _compiled: dict[int, Site | None] = {}
 _made: dict[int, Site | None] = {}

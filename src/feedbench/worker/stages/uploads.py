@@ -11,7 +11,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from feedbench.worker import patching, tf_compat
+from feedbench.observer import patching
+from feedbench.worker import tf_compat
 
 
 class Uploads:

@@ -14,7 +14,8 @@ import tensorflow as tf
 
 from feedbench.model.errors import AbsentTarget, FeedbenchError
 from feedbench.model.pipeline import ARRAY_NAMES, KERAS_LOOPS, Pipeline, Target
-from feedbench.worker import patching, user_code
+from feedbench.observer import patching
+from feedbench.worker import user_code
 from feedbench.worker.devices import Devices, configure
 from feedbench.worker.inputs.kinds import Input
 from feedbench.worker.stages import caches, dataset_record, file_cache, sites

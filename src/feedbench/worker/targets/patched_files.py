@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from feedbench.isolation.mirror_state import real_name
-from feedbench.worker import patching
+from feedbench.observer import patching
 
 _texts: dict[str, bytes] = {}
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from feedbench.worker import patching
+from feedbench.observer import patching
 
 
 def is_step(function: Callable[..., Any], loop: str) -> bool:

@@ -6,7 +6,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from feedbench.worker import patching, tf_compat
+from feedbench.observer import patching
+from feedbench.worker import tf_compat
 from feedbench.worker.training.callbacks import TimedCallbacks
 from feedbench.worker.training.keras_steps import steps_per_call, until_enough
 from feedbench.worker.training.loops import by_epoch

@@ -1,14 +1,19 @@
-"""The one way in which a worker replaces a function of a library."""
+"""The one way in which feedbench replaces a function of a library."""
+
+from __future__ import annotations
 
 import contextlib
 import functools
 import inspect
+import os
 import sys
-from collections.abc import Callable, Iterator
-from typing import Any
+from types import TracebackType
+from typing import Any, Callable, Iterator
 
 Hook = Callable[..., Any]
 """Gets the function that it stands in for, and then the arguments of a call."""
+
+_OBSERVER = os.path.dirname(__file__) + os.sep
 
 
 def wrap(owner: Any, name: str, hook: Hook, everywhere: bool = False) -> Callable[[], None]:
@@ -22,7 +27,11 @@ def wrap(owner: Any, name: str, hook: Hook, everywhere: bool = False) -> Callabl
 
     @functools.wraps(original)
     def call(*arguments: Any, **keywords: Any) -> Any:
-        return hook(original, *arguments, **keywords)
+        try:
+            return hook(original, *arguments, **keywords)
+        except BaseException as error:
+            error.__traceback__ = without_observer(error.__traceback__)
+            raise
 
     if inspect.ismodule(owner):
         call.__module__ = owner.__name__  # Where `pickle` looks for it.
@@ -41,3 +50,15 @@ def wrapped(owner: Any, name: str, hook: Hook) -> Iterator[None]:
         yield
     finally:
         undo()
+
+
+def without_observer(traceback: TracebackType | None) -> TracebackType | None:
+    """A job's error then prints as it does in a plain run."""
+    kept = []
+    while traceback:
+        if not traceback.tb_frame.f_code.co_filename.startswith(_OBSERVER):
+            kept.append(traceback)
+        traceback = traceback.tb_next
+    for entry in reversed(kept):
+        entry.tb_next, traceback = traceback, entry
+    return traceback

@@ -1,0 +1,86 @@
+"""Counts and times the draws inside a graph, where no Python runs."""
+
+from __future__ import annotations
+
+import importlib
+from typing import Any, Callable
+
+_HOST = "/CPU:0"
+
+
+def can_count(tf: Any) -> bool:
+    """Not in a graph that is exported, compiled by XLA, run by a TensorFlow 1 session, or sent to another machine."""
+    saving, flow, eager = (
+        importlib.import_module(f"tensorflow.python.{name}")
+        for name in ("saved_model.save_context", "ops.control_flow_util", "eager.context")
+    )
+    return (
+        tf.compat.v1.executing_eagerly_outside_functions()
+        and not saving.in_save_context()
+        and not flow.GraphOrParentsInXlaContext(tf.compat.v1.get_default_graph())
+        and eager.context()._server_def is None
+    )
+
+
+class Counter:
+    """The batches that one place of a graph has drawn, and the seconds that it has waited for them."""
+
+    def __init__(self, tf: Any) -> None:
+        self._tf = tf
+        self._totals = self._variable([2])
+        self.overlaps = "while" in tf.compat.v1.get_default_graph().name
+        """In a loop, the next draw runs beside the step."""
+
+    def read(self) -> tuple[int, float]:
+        with self._tf.device(_HOST):
+            draws, wait_s = self._value(self._totals).numpy()
+        return int(draws), float(wait_s)
+
+    def around_draw(self, draw: Callable[[], Any], has_batch: Callable[[Any], Any]) -> Any:
+        tf = self._tf
+        with tf.device(_HOST):
+            began = tf.timestamp()
+        with tf.control_dependencies([began]):
+            drawn = draw()
+        count = has_batch(drawn)
+        with tf.control_dependencies(tf.nest.flatten(drawn, expand_composites=True)), tf.device(_HOST):
+            self._add(tf.cast(count, tf.float64), tf.timestamp() - began)
+        return drawn
+
+    def around_body(self, body: Callable[..., Any]) -> Callable[..., Any]:
+        """For a loop that is given its batches. It waits from the end of one round to the start of the next."""
+        tf, ended = self._tf, self._variable([])
+        self.overlaps = False
+        with tf.device(_HOST):
+            tf.raw_ops.AssignVariableOp(resource=ended, value=tf.constant(float("inf"), tf.float64))
+
+        def counted(*arguments: Any) -> Any:
+            graph = tf.compat.v1.get_default_graph()
+            with tf.device(_HOST):
+                began = tf.timestamp()
+            earlier = len(graph.get_operations())
+            with tf.control_dependencies([began]):
+                result = body(*arguments)
+            effects = [each for each in graph.get_operations()[earlier:] if each._is_stateful]
+            with tf.control_dependencies([began, *effects]), tf.device(_HOST):
+                self._add(tf.constant(1, tf.float64), tf.nn.relu(began - self._value(ended)))
+                tf.raw_ops.AssignVariableOp(resource=ended, value=tf.timestamp())
+            return result
+
+        counted.__module__ = body.__module__  # AutoGraph converts no function of TensorFlow's own.
+        return counted
+
+    def _add(self, draws: Any, wait_s: Any) -> None:
+        self._tf.raw_ops.AssignAddVariableOp(resource=self._totals, value=self._tf.stack([draws, wait_s]))
+
+    def _value(self, variable: Any) -> Any:
+        return self._tf.raw_ops.ReadVariableOp(resource=variable, dtype=self._tf.float64)
+
+    def _variable(self, shape: list[int]) -> Any:
+        """A bare resource, since a distribution strategy, a tape or a checkpoint must not see a variable."""
+        tf = self._tf
+        with tf.init_scope(), tf.device(None), tf.device(_HOST):
+            name = importlib.import_module("tensorflow.python.eager.context").anonymous_name()
+            handle = tf.raw_ops.VarHandleOp(dtype=tf.float64, shape=shape, shared_name=name)
+            tf.raw_ops.AssignVariableOp(resource=handle, value=tf.zeros(shape, tf.float64))
+        return handle

@@ -1,0 +1,331 @@
+"""Books a job's time and steps on its activities: each loop, Keras call, callback and checkpoint."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import os
+import threading
+import time
+import weakref
+from typing import Any, Callable, Hashable, NamedTuple
+
+from .call_sites import caller_of, frames_from, is_installed, serves_tensorflow
+from .hooks.keras_hooks import KERAS_DRAW, LOOPS
+from .hooks.tensorflow_hooks import has_batch
+from .listener import Call, Listener, Traced, thread
+
+MOST_ACTIVITIES = 64
+"""Later ones are booked together, by their kind."""
+_STEPS_FOR_A_DRAW = 20
+"""A loop may take several gradients on one batch, or read ahead. After more than this many, it draws no batches."""
+_LONGEST_LAST_STEP = 4
+"""In mean steps. Where a loop stops drawing, only this much of the time that follows is its last step."""
+_DRAWING = ("loop", "validation", *LOOPS)
+
+clock = time.perf_counter
+
+
+class Activity:
+    """Its figures are totals since the start of the job."""
+
+    def __init__(self, number: int, kind: str, name: str, place: int, owner: Activity | None) -> None:
+        self.number, self.kind, self.name, self.place = number, kind, name, place
+        """`kind` is a loop of Keras, `validation`, `loop`, `steps` (a loop without draws), `callback` or `checkpoint`.
+        Activities with the same `place` were started by the same lines."""
+        self.owner = owner
+        """The Keras call that it is a part of."""
+        self.steps = self.turns = 0
+        """A turn begins whenever another activity has run before it."""
+        self.seconds = self.wait_s = self.in_step_s = self.between_s = 0.0
+        self.first_at = self.last_at = clock()
+        self.warm: list[float] | None = None
+        """The totals after its first step, which traces and compiles."""
+        self.trains = self.overlaps = self.in_graph = self.stopped_early = False
+        self.iterator: Callable[[], Any] = lambda: None
+        self.thread = threading.get_ident()
+
+    @property
+    def totals(self) -> list[float]:
+        return [self.steps, self.seconds, self.wait_s, self.in_step_s, self.between_s]
+
+
+class _Counted(NamedTuple):
+    activity: Activity
+    graph: Callable[[], Traced | None]
+    draws: int
+    wait_s: float
+
+
+class Ledger(Listener):
+    def __init__(self, on_activity: Callable[[], None]) -> None:
+        self.activities: list[Activity] = []
+        self.traces = 0
+        self.has_cache = False
+        self.lines: weakref.WeakKeyDictionary[Any, str] = weakref.WeakKeyDictionary()
+        """The line that made each dataset."""
+        self._on_activity, self._folder = on_activity, os.getcwd()
+        self._by_key: dict[Hashable, Activity] = {}
+        self._places: dict[Hashable, int] = {}
+        self._traced_places: set[int] = set()
+        self._iterators: weakref.WeakKeyDictionary[Any, Activity | None] = weakref.WeakKeyDictionary()
+        self._lengths: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
+        self._counted: dict[Any, _Counted] = {}
+        self._counting = threading.RLock()
+        self._current: Activity | None = None
+        self._since = clock()
+        self._spans = 0
+        """The calls in progress that are booked to their end."""
+        self._thread = threading.get_ident()
+        self._waiting_since: float | None = None
+        self._last_drawn: Activity | None = None
+        self._last_iterator: Callable[[], Any] = lambda: None
+        self._steps_since_draw = 0
+        self._training: Activity | None = None
+        self._unbooked_s = 0.0
+
+    def totals(self) -> list[list[float]]:
+        """Of each activity, with the call or the draw that is in progress. Any thread may call this."""
+        self._collect()
+        totals = [each.totals for each in list(self.activities)]
+        current, since, waiting_since, now = self._current, self._since, self._waiting_since, clock()
+        if current and current.number < len(totals) and (self._spans or waiting_since):
+            totals[current.number][1] += now - since
+            totals[current.number][2] += now - (waiting_since or now)
+        return totals
+
+    def close(self) -> None:
+        self._switch(None)
+
+    def dataset_made(self, dataset: Any) -> None:
+        self.lines[dataset] = self._line()
+        self.has_cache |= type(dataset).__name__ == "CacheDataset"
+
+    def opened(self, iterator: Any, dataset: Any) -> None:
+        if self._current and self._current.kind in _DRAWING and (thread.drawing or self._is_in_a_call):
+            self._attach(self._current, iterator)
+        elif not self._spans and hasattr(iterator, "_iterator_resource"):
+            self._lengths[iterator] = int(dataset.cardinality())
+
+    def draw(self, call: Call, iterator: Any, method: str) -> Any:
+        activity = self._drawing(iterator)
+        if not activity:
+            return call()
+        self._waiting_since = began = self._begin_step(activity)
+        steps = 0
+        try:
+            drawn = call()
+            steps = iterator.steps_in(drawn) if method == KERAS_DRAW else int(bool(has_batch(drawn, method)))
+            return drawn
+        finally:
+            self._waiting_since = None
+            activity.wait_s += clock() - began
+            activity.steps += steps
+            if not self._spans:
+                self._last_drawn, self._last_iterator, self._steps_since_draw = activity, weakref.ref(iterator), 0
+                if not steps:
+                    self._last_iterator = lambda: None
+                    self._switch(activity)
+                    self._switch(None)
+
+    def graph_call(self, call: Callable[[list[Any], list[Any]], Any], traced: Traced, *tensors: list[Any]) -> Any:
+        if not traced.counters:
+            return self._step(functools.partial(call, *tensors))
+        activity = self._in_keras() if self._spans else self._activity("loop")
+        if not activity:
+            return call(*tensors)
+        for counter in traced.counters:
+            if counter not in self._counted or self._counted[counter].activity is not activity:
+                with self._counting:
+                    self._collect()
+                    self._counted[counter] = _Counted(activity, weakref.ref(traced), *counter.read())
+                activity.in_graph, activity.overlaps = True, activity.overlaps or counter.overlaps
+        for iterator in () if activity.iterator() else list(self._lengths):
+            if any(tensor is iterator._iterator_resource for group in tensors for tensor in group):
+                self._attach(activity, iterator)
+        activity.trains |= traced.trains
+        began, self._thread = self._begin_step(activity), threading.get_ident()
+        self._spans += 1
+        try:
+            return call(*tensors)
+        finally:
+            activity.in_step_s += self._switch(activity) - began
+            self._spans -= 1
+            if activity.warm is None:
+                self._collect()
+                activity.warm = activity.totals
+
+    def keras_step(self, call: Call, model: Any, arguments: list[Any]) -> Any:
+        return self._step(call)
+
+    def gradient(self, each_step: bool) -> None:
+        trained = self._trained(counts=each_step)
+        if trained and not each_step:
+            self._traced_places.add(trained.place)
+
+    def keras_call(self, call: Callable[..., Any], kind: str, model: Any, /, *arguments: Any, **keywords: Any) -> Any:
+        run = functools.partial(call, model, *arguments, **keywords)
+        if not self._spans:
+            activity = self._activity(kind)
+            try:
+                return self._within(activity, run)
+            finally:
+                activity.stopped_early |= kind == "fit" and bool(getattr(model, "stop_training", False))
+        outer = self._in_keras()
+        return self._within(self._activity("validation", "", outer), run) if outer and outer.kind == "fit" else run()
+
+    def callback(self, name: str) -> Call | None:
+        outer = self._in_keras()
+        if not outer or outer.kind not in LOOPS:
+            return None
+        self._switch(self._activity("callback", name, outer))
+        return lambda: self._switch(outer, is_return=True)
+
+    def checkpoint(self, call: Call) -> Any:
+        outer = self._current if self._spans else None
+        if threading.get_ident() != self._thread or not self.activities or (outer and outer.kind == "checkpoint"):
+            return call()
+        return self._within(self._activity("checkpoint", "", outer and (outer.owner or outer)), call)
+
+    def traced(self) -> None:
+        self.traces += 1
+
+    @property
+    def _is_in_a_call(self) -> bool:
+        return bool(self._spans) and threading.get_ident() == self._thread
+
+    def _in_keras(self) -> Activity | None:
+        """The Keras call whose own code is running. What a callback or a loader's thread does is not its steps."""
+        current = self._current
+        return current if current and self._is_in_a_call and current.kind in _DRAWING else None
+
+    def _drawing(self, iterator: Any) -> Activity | None:
+        if self._spans:
+            return self._in_keras()
+        if iterator not in self._iterators:
+            activity = None
+            if not serves_tensorflow(inspect.currentframe()):
+                # One loop may run over the training set and then over the validation set.
+                activity = self._activity("loop", detail=self._lengths.get(iterator))
+                activity.trains |= activity.place in self._traced_places
+                self._attach(activity, iterator)
+            self._iterators[iterator] = activity
+        return self._iterators[iterator]
+
+    def _attach(self, activity: Activity, iterator: Any) -> None:
+        if hasattr(iterator, "_iterator_resource"):
+            activity.iterator = weakref.ref(iterator)
+
+    def _begin_step(self, activity: Activity) -> float:
+        now = self._switch(activity)
+        if activity.warm is None and activity.steps and (activity.trains or activity.kind not in ("loop", "fit")):
+            activity.warm = activity.totals
+        self._resume(activity)
+        return now
+
+    def _resume(self, activity: Activity) -> None:
+        """The time that no activity has is a part of the training only if the same training goes on after it."""
+        if activity.trains:
+            activity.between_s += self._unbooked_s if activity is self._training else 0.0
+            self._training, self._unbooked_s = activity, 0.0
+
+    def _step(self, call: Call) -> Any:
+        activity, began = self._trained(counts=True), clock()
+        try:
+            return call()
+        finally:
+            if activity:
+                activity.in_step_s += clock() - began
+
+    def _trained(self, counts: bool) -> Activity | None:
+        """A step is being taken. Returns the activity that it belongs to."""
+        if self._spans:
+            activity = self._current if self._current and self._current.kind == "fit" else None
+        else:
+            activity, self._steps_since_draw = self._last_drawn, self._steps_since_draw + 1
+            if not activity or not (activity.trains or self._last_iterator()):
+                return self._step_without_draw(1) if counts else None
+            if counts and self._steps_since_draw > _STEPS_FOR_A_DRAW:
+                self._last_drawn, activity.trains = None, activity.steps > 1
+                return self._step_without_draw(1 if activity.trains else self._steps_since_draw)
+            activity.overlaps |= activity.thread != threading.get_ident() and _replica() is None
+        if activity and not activity.trains:
+            activity.trains = True
+            self._resume(activity)
+            self._on_activity()
+        return activity
+
+    def _step_without_draw(self, steps: int) -> Activity | None:
+        if _replica():
+            return None
+        activity = self._activity("steps")
+        activity.trains = True
+        self._begin_step(activity)
+        activity.steps += steps
+        return activity
+
+    def _within(self, activity: Activity, call: Call) -> Any:
+        outer, self._thread = self._current if self._spans else None, threading.get_ident()
+        self._switch(activity)
+        self._resume(activity)
+        self._spans += 1
+        try:
+            return call()
+        finally:
+            self._switch(outer, is_return=True)
+            self._spans -= 1
+
+    def _switch(self, activity: Activity | None, is_return: bool = False) -> float:
+        now, current = clock(), self._current
+        seconds, self._since = now - self._since, now
+        if current:
+            booked = seconds
+            if not (self._spans or current is activity or current.warm is None):
+                booked = min(seconds, _LONGEST_LAST_STEP * current.seconds / max(1, current.steps))
+            current.seconds += booked
+            current.last_at = now - (seconds - booked)
+            seconds -= booked
+        self._unbooked_s += seconds
+        if activity and activity is not current and not is_return:
+            activity.turns += 1
+        self._current = activity
+        return now
+
+    def _activity(self, kind: str, name: str = "", owner: Activity | None = None, detail: Any = None) -> Activity:
+        frames = () if owner else frames_from(inspect.currentframe())
+        lines = (kind, name, owner, *((frame.f_code.co_filename, frame.f_lineno) for frame in frames))
+        if (lines, detail) not in self._by_key and len(self.activities) >= MOST_ACTIVITIES:
+            lines, detail, name, owner = (kind, "", None), None, "other places", None
+        if (lines, detail) not in self._by_key:
+            place = self._places.setdefault(lines, len(self._places))
+            activity = Activity(len(self.activities), kind, name or self._line(), place, owner)
+            self._by_key[lines, detail] = activity
+            self.activities.append(activity)
+            self._on_activity()
+        return self._by_key[lines, detail]
+
+    def _line(self) -> str:
+        """`train.py:12`. It is stored, so it holds no folder above the job's own."""
+        caller = caller_of(inspect.currentframe())
+        if not caller:
+            return ""
+        file = caller.f_code.co_filename
+        inside = os.path.relpath(os.path.join(self._folder, file), self._folder)
+        is_outside = inside.startswith(os.pardir + os.sep) or is_installed(file)
+        return f"{os.path.basename(file) if is_outside else inside}:{caller.f_lineno}"
+
+    def _collect(self) -> None:
+        """Books what the graphs have counted."""
+        with self._counting:
+            for counter, before in list(self._counted.items()):
+                is_gone = before.graph() is None
+                now = self._counted[counter] = _Counted(before.activity, before.graph, *counter.read())
+                now.activity.steps += now.draws - before.draws
+                now.activity.wait_s += now.wait_s - before.wait_s
+                if is_gone:
+                    del self._counted[counter]
+
+
+def _replica() -> int | None:
+    """Under a strategy, each replica takes its step in a thread of its own, while the loop's thread waits."""
+    return getattr(threading.current_thread(), "replica_id", None)

@@ -1,0 +1,99 @@
+"""What the hooks report, and to whom."""
+
+from __future__ import annotations
+
+import threading
+from typing import Any, Callable
+
+from . import patching
+
+Call = Callable[[], Any]
+
+
+class Traced:
+    """What the graph of a `tf.function` does, with the functions that it calls."""
+
+    def __init__(self) -> None:
+        self.trains = False
+        self.counters: list[Any] = []
+        """A `graph_draws.Counter` for each place that draws a batch."""
+
+
+class Listener:
+    """Each method that gets a `call` stands for it, and returns what the job is to get. These change nothing."""
+
+    def dataset_made(self, dataset: Any) -> None:
+        pass
+
+    def opened(self, iterator: Any, dataset: Any) -> None:
+        """`iterator` is the object that `draw` will get. `dataset` may be a distributed one."""
+
+    def draw(self, call: Call, iterator: Any, method: str) -> Any:
+        """The job asks `iterator` for a batch, outside any graph."""
+        return call()
+
+    def graph_call(self, call: Callable[[list[Any], list[Any]], Any], traced: Traced, *tensors: list[Any]) -> Any:
+        """A `tf.function` that trains or draws batches. `tensors` are its arguments and its captured inputs."""
+        return call(*tensors)
+
+    def keras_step(self, call: Call, model: Any, arguments: list[Any]) -> Any:
+        """`train_on_batch`."""
+        return call()
+
+    def gradient(self, each_step: bool) -> None:
+        """A gradient is taken outside a TensorFlow graph. JAX does that only when it traces, and not in `each_step`."""
+
+    def keras_call(self, call: Callable[..., Any], kind: str, model: Any, /, *arguments: Any, **keywords: Any) -> Any:
+        """`fit`, `evaluate` or `predict`."""
+        return call(model, *arguments, **keywords)
+
+    def callback(self, name: str) -> Call | None:
+        """A Keras callback is about to run. Returns what to call after it."""
+        return None
+
+    def checkpoint(self, call: Call) -> Any:
+        return call()
+
+    def traced(self) -> None:
+        """A function has been traced or compiled."""
+
+
+class _ThreadState(threading.local):
+    drawing = False
+    """An iterator that serves a draw is not the job's loop."""
+    muted = False
+    """Within the block of a library that only prepares, such as the building of a model."""
+
+
+thread = _ThreadState()
+
+
+class Observer:
+    """The hooks stay for the life of the process, and the listener may change."""
+
+    def __init__(self, listener: Listener) -> None:
+        self.listener = listener
+
+    def wrap(self, owner: Any, name: str, hook: patching.Hook) -> None:
+        patching.wrap(owner, name, hook)
+
+    def run(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        """For the observer's code that is outside any hook."""
+        return function(*arguments)
+
+    def draw(self, call: Call, iterator: Any, method: str) -> Any:
+        if thread.drawing or thread.muted:
+            return call()
+        thread.drawing = True
+        try:
+            return self.listener.draw(call, iterator, method)
+        finally:
+            thread.drawing = False
+
+
+def muted(call: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
+    before, thread.muted = thread.muted, True
+    try:
+        return call(*arguments, **keywords)
+    finally:
+        thread.muted = before

@@ -1,0 +1,137 @@
+"""A watched run in words. The terminal and the page use the same ones."""
+
+from feedbench.model.findings import Finding
+from feedbench.model.runs import Case, Run
+from feedbench.model.watched import PARTS, Phase
+from feedbench.report.breakdown import bound_name, part_name
+from feedbench.report.numbers import clock_time, seconds, share, size
+from feedbench.report.table import grid, wrap
+from feedbench.report.text import counted, plain
+
+_MOST_PHASES, _MOST_STAGES = 6, 6
+_NEXT = {
+    "input": "run `feedbench diagnose -- COMMAND`, which tries fixes for the input and measures them.",
+    "validation": "validate less often, or on fewer batches.",
+    "callbacks": "make that callback cheaper, or run it less often.",
+    "checkpoints": "save less often, or in the background.",
+    "between": "move the work between the passes out of the loop, or do it less often.",
+}
+
+
+def phases(run: Run) -> list[Case]:
+    """The phases that matter most come first: a slow rank, then those that train, each by its length."""
+
+    def order(case: Case) -> tuple[bool, bool, float]:
+        assert case.phase
+        return not _finding(case, "slow-rank"), not case.phase.trains, -case.phase.seconds
+
+    return sorted((case for case in run.cases if case.phase), key=order)
+
+
+def shares(phase: Phase) -> dict[str, float]:
+    total_s = sum(phase.step_s.values())
+    return {part: phase.step_s[part] / total_s for part in PARTS if phase.step_s.get(part)}
+
+
+def summary(case: Case) -> tuple[str, str, str]:
+    """What bounds the phase, why, and what to do next."""
+    phase = case.phase
+    assert phase
+    urgent = next(filter(None, (_finding(case, code) for code in ("slow-rank", "slowed-down", "retracing"))), None)
+    finding = _finding(case, "memory-leak") or urgent
+    if not (parts := shares(phase)):
+        why = case.findings[0].message if case.findings else "the first batch or the first step did not end"
+        return (
+            f"Bound by its start: no step in {clock_time(phase.seconds)}.",
+            plain(f"Why: {why}."),
+            f"Next: {_NEXT['input']}",
+        )
+    bound = max(parts, key=parts.__getitem__)
+    length = f"{counted(round(case.value('steps') or 0), 'step')} in {clock_time(phase.seconds)}"
+    change = finding.change[0].lower() + finding.change[1:] if finding else _NEXT.get(bound) or _next_for_a_step(case)
+    return (
+        plain(f"Bound by {bound_name(bound, False)}, for {share(parts[bound])} of {length}."),
+        plain(f"Why: {urgent.message if urgent else _why(case, phase, bound)}."),
+        plain(f"Next: {'memory leaks, so ' * bool(finding and finding.code == 'memory-leak')}{change}"),
+    )
+
+
+def heading(case: Case) -> str:
+    assert case.phase
+    phase, pace_s = case.phase, case.value("pace_s")
+    text = f"{phase.title}: {counted(round(case.value('steps') or 0), 'step')} in {clock_time(phase.seconds)}"
+    text += f", {seconds(pace_s)} each after the first" if pace_s else ""
+    return plain(text + ("" if phase.state == "ended" else f" ({phase.state})"))
+
+
+def resources(case: Case) -> str:
+    assert case.phase
+    text = f"Memory: at most {size(case.value('peak_rss_bytes') or 0)}, with child processes."
+    if (util := case.value("gpu_util_percent")) is not None:
+        text += f" GPU: {share(util / 100)} busy, at most {size(case.value('gpu_memory_bytes') or 0)}."
+    else:
+        text += f" GPU: {getattr(case.readings.get('gpu_util_percent'), 'reason', 'not read')}."
+    return plain(f"{text} Traces: {case.phase.traces:,}.")
+
+
+def watched_text(run: Run) -> list[str]:
+    cases = phases(run)
+    lines = [line for each in summary(cases[0]) for line in wrap(each)] if cases else []
+    for case in cases[:_MOST_PHASES]:
+        lines += ["", *_phase_text(case)]
+    if len(cases) > _MOST_PHASES:
+        lines += ["", f"The report has {counted(len(cases) - _MOST_PHASES, 'more phase')}."]
+    return lines
+
+
+def _phase_text(case: Case) -> list[str]:
+    phase = case.phase
+    assert phase
+    parts = ", ".join(f"{part_name(part, False)} {share(value)}" for part, value in shares(phase).items())
+    texts = [f"Time: {parts}."] * bool(parts) + [resources(case)]
+    texts += [f"{each.code}: {each.message}. {each.change}" for each in case.findings]
+    texts += [f"Not checked for {code}: {reason}." for code, reason in case.unchecked.items() if phase.trains]
+    texts += [f"Note: {warning}." for warning in case.warnings]
+    texts += [f"No stages: {phase.no_stages}."] if phase.trains and not phase.stages else []
+    lines = [*wrap(heading(case)), *(line for text in texts for line in wrap(f"  {plain(text)}", "    "))]
+    if phase.stages and phase.trains:
+        rows = [
+            [f"  {plain(each.label)}", seconds(each.own_s), size(each.buffered_bytes), str(each.autotuned or "-")]
+            for each in phase.stages[:_MOST_STAGES]
+        ]
+        header, rule, *rest = grid([["  stage", "per batch", "buffered", "AUTOTUNE"], *rows])
+        lines += [header, f"  {rule[2:]}", *rest]
+    return lines
+
+
+def _finding(case: Case, code: str) -> Finding | None:
+    return next((each for each in case.findings if each.code == code), None)
+
+
+def _why(case: Case, phase: Phase, bound: str) -> str:
+    part_s, stage = phase.step_s[bound], phase.slowest_stage
+    if bound == "input" and stage:
+        total_s = sum(each.own_s for each in phase.stages)
+        return f"the stage {stage.label} takes {share(stage.own_s / (total_s or 1))} of the input's time"
+    if bound == "input":
+        return f"the loop waits {seconds(part_s)} for each batch"
+    if bound == "callbacks":
+        name = max(case.callbacks, key=case.callbacks.__getitem__)
+        return f"the callback {name} took {seconds(case.callbacks[name])} in all"
+    if bound != "step":
+        return (
+            f"{part_name(bound, False)} adds {seconds(part_s)} to each step of {seconds(phase.step_s.get('step', 0))}"
+        )
+    if phase.outside_s and phase.outside_s > part_s / 2:
+        return f"{seconds(phase.outside_s)} of each step of {seconds(part_s)} is Python code around the compiled step"
+    if case.value("wait_fraction") is None:
+        return f"a step takes {seconds(part_s)}, including the code that makes its batch"
+    return f"a step takes {seconds(part_s)} once its batch is at hand"
+
+
+def _next_for_a_step(case: Case) -> str:
+    if case.value("wait_fraction") is None:
+        return "run `feedbench diagnose -- COMMAND`, which tells the making of a batch from the step."
+    if case.value("gpu_util_percent") is None:
+        return "to see whether the input would keep up with an accelerator, run `feedbench diagnose -- COMMAND`."
+    return "run `feedbench diagnose -- COMMAND`, which tells the step's compute from its overhead."
