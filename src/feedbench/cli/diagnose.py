@@ -40,6 +40,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add(
         "target",
         metavar="TARGET",
+        nargs="?",
+        default="",
         help="a script or a notebook; FILE:VARIABLE or FILE:FUNCTION for its input; or a case as records/cache/fit",
     )
     add("--call", type=int, metavar="N", help="of a script: the call to measure (default: the first that trains)")
@@ -48,8 +50,14 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--no-isolation", action="store_true", help="let the job change your files, as it would alone")
     add("--model", metavar="TARGET", help="the compiled Keras model, a function that returns it, or one training step")
     add("--fit-kwargs", metavar="TARGET", help="a function that returns validation_data, callbacks and the like")
-    add("--devices", type=int, default=1, metavar="N", help="the GPUs that a distribution strategy gets (default: 1)")
-    add("--step-time", metavar="12ms", help="in place of a model: emulate an accelerator that takes this long a step")
+    add(
+        "--devices",
+        type=int,
+        default=1,
+        metavar="N",
+        help="the GPUs for a function's strategy (default: 1)",
+    )
+    add("--step-time", metavar="12ms", help="in place of the model: emulate an accelerator that takes this long a step")
     add("--steps", type=int, metavar="N", help="steps in an epoch, as steps_per_epoch of fit")
     add("--batch-size", type=int, metavar="N", help="for a function that returns (x, y) arrays")
     add("--loop", choices=LOOPS, help="what drives training (default: fit)")
@@ -69,13 +77,17 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--python", metavar="PATH", help="run the pipeline with this Python's TensorFlow")
     add("--json", type=Path, metavar="FILE", help="also write the result document, which `feedbench report` reads")
     parser.set_defaults(script_args=[])
-    parser.usage = "%(prog)s [options] TARGET [-- arguments of the script]"
+    parser.usage = "%(prog)s [options] -- COMMAND...\n       %(prog)s [options] TARGET [-- arguments of the script]"
     parser.epilog = (
         "Exit status: 0 diagnosed, 1 a finding named in --fail-on, 2 the pipeline or such a check could not be run."
     )
 
 
 def run(args: argparse.Namespace) -> int:
+    if not (args.target or args.script_args):
+        raise FeedbenchError(
+            "there is nothing to diagnose. Give a command, as in: feedbench diagnose -- python train.py"
+        )
     fail_on = parse_codes(args.fail_on, "--fail-on")
     fixes = selection_of(args.fixes, args.unsafe_fixes)
     budget_s = parse_duration(args.budget, "--budget")
@@ -159,8 +171,9 @@ def _user_request(args: argparse.Namespace) -> Request:
     if args.size:
         raise FeedbenchError("--size is for a built-in case. Pass values to your own function with --param.")
     pipeline = pipeline_from(
-        args.target,
+        args.target or None,
         base=Path.cwd(),
+        command=None if args.target else args.script_args,
         model=args.model,
         loop=args.loop or "fit",
         steps=args.steps,
@@ -168,13 +181,13 @@ def _user_request(args: argparse.Namespace) -> Request:
         step_time=args.step_time,
         params=dict(map(_parameter, args.param or ())),
         fit_kwargs=args.fit_kwargs,
-        args=args.script_args,
+        args=args.script_args if args.target else None,
         call=args.call,
         writable=args.writable,
         network=args.network,
         isolation=not args.no_isolation,
     )
-    return Request(Case(args.target, group="diagnose"), pipeline)
+    return Request(Case(args.target or (pipeline.script.name if pipeline.script else ""), group="diagnose"), pipeline)
 
 
 def _parameter(text: str) -> tuple[str, object]:

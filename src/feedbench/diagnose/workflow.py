@@ -2,7 +2,6 @@
 
 import contextlib
 from dataclasses import replace
-from pathlib import Path
 
 from feedbench.diagnose.checks import PASS_S, inspect, whole_pass_s
 from feedbench.diagnose.in_tests import with_findings
@@ -54,7 +53,7 @@ def diagnose(
     """The run has one case. With None for `fixes`, none is tried. Raises FeedbenchError if the job cannot run."""
     began = runner.pool.host.now()
     runner.say("Starting TensorFlow")
-    runner.pool.warm_up(side)
+    runner.pool.warm_up(runner.pool.running_side(side, request.pipeline))
     if refused := runner.check_requirements(request, side):
         raise FeedbenchError(f"{request.case.id} {refused.reason}.")
     with runner.pool.sharing_a_worker():
@@ -67,14 +66,14 @@ class _Workflow:
         self._runner, self._side, self._request, self._budget_s = runner, side, request, budget_s
         self._longest_s = budget_s / _EPOCHS_IN_A_DIAGNOSIS
         if script := request.pipeline.script:
-            runner.say(f"Running {Path(script.file).name} until it trains")
+            runner.say(f"Running {script.name} until it trains")
             self._longest_s = min(self._longest_s, LONGEST_SCRIPT_EPOCH_S)
         read_s = _READING_EPOCHS * self._longest_s
         # The checksum is not judged here, so no second process has to confirm it.
         self._prepared = prepared = prepare(runner.pool, side, request.pipeline, True, read_s, read_s)
         found = prepared.scan.found
         self._setup_s = found.setup_s if found else 0.0
-        self._began = began + self._setup_s
+        self._began = began + self._setup_s * (prepared.script_calls.set_ups if prepared.script_calls else 1)
         runner.say(
             f"Measuring {found.calls.measured}"
             if found and found.calls.measured
@@ -121,7 +120,7 @@ class _Workflow:
     def _count_copies(self) -> None:
         pool, free = self._runner.pool, self._inspection.free_bytes
         self._runner.say(
-            "Counting the bytes" + (", which takes a second set-up" if self._prepared.pipeline.script else "")
+            "Counting the bytes" + (", which takes another set-up" if self._prepared.pipeline.script else "")
         )
         if free is not None and free < _ROOM_FOR_A_WORKER * (self._case.value("peak_rss_bytes") or 0):
             pool.end_shared_worker()
@@ -133,7 +132,7 @@ class _Workflow:
 
     def _try_fixes(self, fixes: Selection, patch: bool) -> None:
         prepared, case, began, budget_s = self._prepared, self._case, self._began, self._budget_s
-        gpu, scan = "/GPU:0" if prepared.description.gpus else None, prepared.scan
+        gpu, scan = "/GPU:0" if prepared.description.gpus and prepared.uses_tensorflow else None, prepared.scan
         context = FixContext(prepared.pipeline, case.loop, scan.endless, self._sampled, gpu, selection=fixes)
         aim_s = budget_s * _AIM_SHARE
         deadline = (
@@ -165,4 +164,4 @@ class _Workflow:
         case = replace(
             case, script=self._prepared.script_calls, diagnosis=replace(case.diagnosis, sampled=self._sampled)
         )
-        return replace(self._runner.header(self._side), cases=(case,), complete=complete)
+        return replace(self._runner.header(self._prepared.running_side), cases=(case,), complete=complete)

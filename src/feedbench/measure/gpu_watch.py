@@ -30,10 +30,11 @@ def why_no_gpu(description: EnvironmentInfo) -> Unavailable:
 
 
 def watch_gpus(
-    train: Callable[[float], float], description: EnvironmentInfo, used: int, own_processes: int = 1
+    train: Callable[[float], float], description: EnvironmentInfo, bus_ids: Sequence[str], own_processes: int = 1
 ) -> GpuUse:
-    """Samples the first `used` GPUs, which are those that the case trains on. `train` turns seconds into epochs."""
-    gpus = nvml.open_gpus(description.bus_ids[:used]) if description.gpus else why_no_gpu(description)
+    """Samples the GPUs that the case trains on. `train` turns seconds into epochs."""
+    unused = Unavailable("the job uses no GPU") if description.gpus else why_no_gpu(description)
+    gpus = nvml.open_gpus(bus_ids) if bus_ids else unused
     if isinstance(gpus, Unavailable):
         return GpuUse(dict.fromkeys(METRICS, gpus))
     with nvml.GpuSampler(gpus, nvml.WINDOW_S) as sampler:

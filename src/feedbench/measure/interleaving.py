@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from feedbench.measure.measurement import Measurement
 from feedbench.measure.timing.memory_growth import may_leak
-from feedbench.measure.timing.timed_process import FEWEST_WINDOW_STEPS, WINDOW_S, TimedProcess, shorten_floors
+from feedbench.measure.timing.timed_process import WINDOW_S, TimedProcess, shorten_floors
 from feedbench.model.side import Side
 from feedbench.process.worker_handle import OutOfMemory, WorkerError
 
@@ -52,6 +52,7 @@ def take_turns(
             if not isinstance(failure.error, OutOfMemory) or len(order) == 1:
                 raise
             failure.measurement.needs_room = True
+            failure.measurement.prepared.pool.make_room()
     if any(measurement.needs_room for measurement in order):
         timers = [_together([measurement], floors, seconds_per_side)[0] for measurement in order]
         for timer in timers:
@@ -67,11 +68,10 @@ def slice_s(timers: Sequence[TimedProcess]) -> float:
 
     So a pipeline that waits gets slices that are long compared with one wait. Noise affects it less, too.
     """
-    seconds = SLICE_S
-    for last in (timer.latest for timer in timers):
-        if last.idle_s - (last.delay_s or 0.0) > _WAITING_SHARE * last.seconds:
-            step_s = last.steady_s / last.steady_steps if last.steady_steps else 0.0
-            seconds = max(seconds, _WAITING_SLICE_S, _WAITING_SLICE_STEPS * step_s)
+    seconds = max(SLICE_S, *(timer.fewest_steps * timer.step_s * timer.on_gpu for timer in timers))
+    for timer in timers:
+        if timer.latest.idle_s - (timer.latest.delay_s or 0.0) > _WAITING_SHARE * timer.latest.seconds:
+            seconds = max(seconds, _WAITING_SLICE_S, _WAITING_SLICE_STEPS * timer.step_s)
     return seconds
 
 
@@ -89,7 +89,7 @@ def _align_windows(timers: Sequence[TimedProcess]) -> bool:
     if len(timers) == 1 or not all(steps) or seconds == SLICE_S:
         return False
     for timer in timers:
-        timer.window_steps = max(FEWEST_WINDOW_STEPS, round(min(steps) * min(seconds, _LONGEST_WINDOW_S) / WINDOW_S))
+        timer.window_steps = max(timer.fewest_steps, round(min(steps) * min(seconds, _LONGEST_WINDOW_S) / WINDOW_S))
     return True
 
 

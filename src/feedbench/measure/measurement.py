@@ -75,10 +75,13 @@ class Measurement:
             self.explanation = explain(timer, self.prepared.pool.scratch)
 
     def watch_gpus(self, timer: TimedProcess, own_processes: int = 1) -> None:
-        multi_device = self.prepared.pipeline.replicas or (self.copies is not None and self.copies.distributed)
-        timer.gpu_use = watch_gpus(
-            timer.train, self.prepared.description, self.prepared.pool.devices if multi_device else 1, own_processes
-        )
+        prepared, description = self.prepared, self.prepared.description
+        multi_device = prepared.pipeline.replicas or (self.copies is not None and self.copies.distributed)
+        used = prepared.scan.found.gpus if prepared.scan.found else range(prepared.pool.devices if multi_device else 1)
+        has_others = description.gpus and max(used, default=0) >= len(description.bus_ids)
+        bus_ids = prepared.pool.bus_ids(prepared.running_side) if has_others else description.bus_ids
+        used_ids = [bus_ids[number] for number in used if number < len(bus_ids)]
+        timer.gpu_use = watch_gpus(timer.train, description, used_ids, own_processes)
 
     def fill(self, case: Case) -> Case:
         """Returns `case` with the metrics measured so far."""

@@ -39,6 +39,15 @@ class PreparedPipeline:
         set_ups = self.pool.script_runs[self.side] - self.earlier_script_runs
         return replace(self.scan.found.calls, set_ups=set_ups) if self.scan.found else None
 
+    @property
+    def running_side(self) -> Side:
+        return self.pool.running_side(self.side, self.pipeline)
+
+    @property
+    def uses_tensorflow(self) -> bool:
+        """For its steps."""
+        return not self.scan.found or self.scan.found.framework == "tensorflow" or bool(self.pipeline.step_time_s)
+
     def read_again(self) -> "PreparedPipeline":
         return replace(self, scan=read_in_new_process(self.pool, self.side, self.pipeline, self.scan))
 
@@ -46,6 +55,9 @@ class PreparedPipeline:
         self, keep_capture_as: Path | None = None, check_log: bool = True, longest_s: float = math.inf
     ) -> Copies:
         """`longest_s` shortens the logged epochs, which are much slower than a GPU's profiled ones."""
+        if not self.uses_tensorflow:
+            uncounted = Unavailable("bytes are counted only for steps that run in TensorFlow")
+            return Copies(dict.fromkeys(BYTE_COUNTS, uncounted), distributed=False)
         job = (self.pool, self.side, self.pipeline, self.scan)
         _log.debug("bytes are counted %s", "with CUPTI" if self.description.gpus else "at a logical device: no GPU")
         if self.description.gpus:
@@ -74,7 +86,8 @@ class PreparedPipeline:
                 job = self.pool.job(self.side, TimingJob, self.pipeline, endless, chunked, shortened)
                 return workers.enter_context(job)
 
-            yield TimedProcess(self.pool.host, self.scan, pace or Pace(), start, self.pipeline.running_loop == "graph")
+            is_graph, on_gpu = self.pipeline.running_loop == "graph", bool(self.description.gpus)
+            yield TimedProcess(self.pool.host, self.scan, pace or Pace(), start, is_graph, on_gpu)
 
 
 def prepare(
@@ -88,7 +101,8 @@ def prepare(
 ) -> PreparedPipeline:
     """With `has_peers`, other sides read the input too, and the caller decides whether to `read_again`."""
     runs_before = pool.script_runs[side]
-    scan = scan_input(pool, side, replace(pipeline, devices=pool.devices), seeded, longest_pass_s, search_s)
+    given = replace(pipeline, devices=pool.devices)
+    scan = pool.with_room(lambda: scan_input(pool, side, given, seeded, longest_pass_s, search_s))
     end = "no known end" if scan.endless else f"{scan.pass_steps:,} batches"
     _log.debug(
         "%s: the input is of kind %s, with %s; an epoch is %d steps, of which %d were read; "
@@ -103,5 +117,6 @@ def prepare(
             len(scan.caches.shortened),
         ),
     )
-    prepared = PreparedPipeline(pool, side, scan.pipeline, pool.describe(side), scan, runs_before)
+    description = pool.describe(pool.running_side(side, pipeline))
+    prepared = PreparedPipeline(pool, side, scan.pipeline, description, scan, runs_before)
     return prepared if seeded or has_peers else prepared.read_again()

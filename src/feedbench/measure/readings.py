@@ -51,6 +51,8 @@ def readings_of(
     }
     if copies and copies.distributed:
         readings["on_device_fraction"] = Unavailable("a distribution strategy places its batches itself")
+    if scan.found and scan.found.framework != "tensorflow":
+        readings["on_device_fraction"] = Unavailable("the steps do not run in TensorFlow")
     epoch, examples = readings["epoch_s"], readings["examples"]
     assert isinstance(epoch, Measured) and isinstance(examples, Measured)
     readings["examples_per_s"] = Measured(examples.value / epoch.value, epoch.method)
@@ -67,8 +69,6 @@ def readings_of(
         readings |= dict.fromkeys(BYTE_COUNTS, Unavailable("bytes were not counted"))
     if pipeline.script:
         readings["import_s"] = Unavailable("a script's imports are part of its set-up")
-    if pipeline.is_own_loop and examples.value < scan.examples:  # The loop leaves each pass before its end.
-        readings["payload_bytes"] = _part_of(readings["payload_bytes"], examples.value / scan.examples)
     return {name: readings.get(name, no_gpu if METRICS[name].needs_gpu else _NOT_TAKEN) for name in OF_A_PIPELINE}
 
 
@@ -118,11 +118,6 @@ def _wrong_in_revision_1(
             yield from (*_EPOCH_TIMES, "peak_device_bytes")
     elif copies and copies.distributed and pipeline.devices > 1:
         yield from (*_EPOCH_TIMES, "floor_s")
-
-
-def _part_of(count: Reading, share: float) -> Reading:
-    assert isinstance(count, Measured)
-    return Measured(round(count.value * share), margin=count.margin and count.margin * share)
 
 
 def _with_margin(count: Measured, scan: InputScan) -> Measured:
@@ -188,6 +183,9 @@ def _validation_and_callbacks(timers: Sequence[TimedProcess], samples: Sequence[
 def _work(timers: Sequence[TimedProcess], scan: InputScan) -> dict[str, Reading]:
     stretches = [stretch for timer in timers for turn in timer.turns for stretch in turn]
     method, at_least = (NOMINAL, scan.known_steps) if scan.nominal else (None, None)
+    if scan.pipeline.is_own_loop and not scan.pipeline.step_time_s:  # It gets the batches that the scan has read.
+        steps = Measured(scan.steps, method, at_least=at_least)
+        return {"examples": _with_margin(Measured(scan.examples), scan), "steps": steps}
     if not (is_scaled(timers[0]) or scan.caches.shortened):
         steps = replace(_count([each.steps for each in stretches]), method=method, at_least=at_least)
         return {"examples": _count([each.examples for each in stretches]), "steps": steps}

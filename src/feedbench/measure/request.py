@@ -10,9 +10,10 @@ from pathlib import Path
 from typing import Any
 
 from feedbench.measure.targets import GivenTarget, script_of, target_of
+from feedbench.model.commands import script_of_command
 from feedbench.model.errors import FeedbenchError
 from feedbench.model.layout import is_installed, project_of
-from feedbench.model.pipeline import KERAS_LOOPS, LOOPS, Access, Pipeline, Script
+from feedbench.model.pipeline import KERAS_LOOPS, LOOPS, Access, Pipeline, Script, Target
 from feedbench.model.quantities import parse_duration
 from feedbench.model.runs import Case
 
@@ -39,6 +40,7 @@ class Request:
             "fit_kwargs": self.pipeline.fit_kwargs,
             "args": script and script.args,
             "call": script and script.call,
+            "command": script and (*filter(None, [script.module]), *script.command, *map("=".join, script.variables)),
         }
         asked = json.dumps(
             arguments | {name: value for name, value in optional.items() if value}, sort_keys=True, default=str
@@ -47,9 +49,10 @@ class Request:
 
 
 def pipeline_from(
-    input: GivenTarget,
+    input: GivenTarget | None,
     *,
     base: Path,
+    command: Sequence[Any] | None = None,
     model: GivenTarget | None = None,
     loop: str = "fit",
     steps: int | None = None,
@@ -79,8 +82,13 @@ def pipeline_from(
         raise FeedbenchError(f"the step time must be above 0 and at most {_LONGEST_STEP_S:g} s. Write it as in 12ms.")
     if fit_kwargs is not None and (model is None or loop not in KERAS_LOOPS):
         raise FeedbenchError("fit_kwargs needs a Keras model, and the loop fit, evaluate or predict.")
+    if (input is None) == (command is None):
+        raise FeedbenchError('give either an input, or a command as in command=["python", "train.py"].')
+    if command is not None and args:
+        raise FeedbenchError("a command holds its own arguments. Leave out args.")
+    script = None if command is None else script_of_command(_words(command, "command"), str(Path.cwd()))
     pipeline = Pipeline(
-        input=target_of(input, base, may_be_script=True),
+        input=Target(script.file if script else "") if input is None else target_of(input, base, may_be_script=True),
         model=None if model is None else target_of(model, base),
         fit_kwargs=None if fit_kwargs is None else target_of(fit_kwargs, base),
         access=Access(isolation, network, _folders(writable)),
@@ -92,11 +100,11 @@ def pipeline_from(
         cwd=str(Path.cwd()),
         import_paths=_import_paths(base),
     )
-    return _with_script(pipeline, _words(args, "args"), call)
+    return _with_script(pipeline, _words(args, "args"), call, script)
 
 
-def _with_script(pipeline: Pipeline, args: tuple[str, ...], call: int | None) -> Pipeline:
-    files = list(dict.fromkeys(filter(None, map(script_of, pipeline.targets))))
+def _with_script(pipeline: Pipeline, args: tuple[str, ...], call: int | None, of_command: Script | None) -> Pipeline:
+    files = [of_command.name] if of_command else list(dict.fromkeys(filter(None, map(script_of, pipeline.targets))))
     if len(files) > 1:
         raise FeedbenchError("the targets are variables of different files. Name a function in all but one of them.")
     if not files:
@@ -104,14 +112,14 @@ def _with_script(pipeline: Pipeline, args: tuple[str, ...], call: int | None) ->
             raise FeedbenchError("arguments and the number of a call are for a script. A function takes params.")
         return pipeline
     if pipeline.is_scripts_call:
-        given = {"model": pipeline.model, "step time": pipeline.step_time_s, "batch size": pipeline.batch_size}
+        given = {"model": pipeline.model, "batch size": pipeline.batch_size}
         given |= {"loop": pipeline.loop != "fit", "params": bool(pipeline.params)}
         if unused := [name for name, value in given.items() if value]:
             raise FeedbenchError(
                 f"a script brings its own model, loop and data, so leave out the {unused[0]}. "
                 f"Or name one of its datasets: {Path(files[0]).name}:VARIABLE."
             )
-    return replace(pipeline, script=Script(files[0], args, call))
+    return replace(pipeline, script=replace(of_command or Script(files[0], args), call=call))
 
 
 def _words(given: Sequence[Any] | None, name: str) -> tuple[str, ...]:

@@ -65,7 +65,8 @@ class Runner:
     def check_requirements(self, request: Request, side: Side) -> Case | None:
         """The case as skipped or failed, if the side lacks what it needs or what the run requires."""
         require = self.options.require
-        absent = missing_requirements({*request.needs, *(require & {"gpu"})}, self.pool.describe(side))
+        description = self.pool.describe(self.pool.running_side(side, request.pipeline))
+        absent = missing_requirements({*request.needs, *(require & {"gpu"})}, description)
         if required := [absent[need] for need in absent if need in require]:
             return replace(request.case, status="failed", reason=f"--feedbench-require: it {required[0]}")
         return replace(request.case, status="skipped", reason=" and ".join(absent.values())) if absent else None

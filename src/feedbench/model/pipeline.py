@@ -1,7 +1,8 @@
 """What a worker is asked to train. It travels as JSON: names and values, never pickled code."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from pathlib import PurePath
 from typing import Any
 
 from feedbench.model.rewrites import Recipe
@@ -54,13 +55,43 @@ class Target:
 
 
 @dataclass(frozen=True)
+class HeldLoop:
+    """A loop statement that must not end while it is measured."""
+
+    file: str
+    header: str
+    later: int
+    """How many loops with this header follow it in the file. Unlike a line, these two are the same after a patch."""
+    is_over_batches: bool
+    restored: tuple[str, ...] = ()
+    """The variables that are set back when it starts again."""
+
+
+@dataclass(frozen=True)
 class Script:
-    """A file that runs as `__main__` until it trains."""
+    """A file or a module that runs as `__main__` until it trains."""
 
     file: str
     args: tuple[str, ...] = ()
     call: int | None = None
     """The number of the call to measure, from 1. By default it is the first that trains."""
+    module: str = ""
+    command: tuple[str, ...] = ()
+    """In place of a file or a module: a command that has to be run to see which process trains."""
+    python: str = ""
+    """That of a command. A target has none, and also gets the folders of its project on its path."""
+    variables: tuple[tuple[str, str], ...] = ()
+    cwd: str = ""
+    learned: tuple[str, ...] = ()
+    """The `variables` that the job sets itself, before it imports TensorFlow."""
+    held: tuple[HeldLoop, ...] = ()
+
+    @property
+    def name(self) -> str:
+        return self.module or PurePath(self.file or self.command[0]).name
+
+    def with_variables(self, own: Mapping[str, str]) -> "Script":
+        return replace(self, variables=(*self.variables, *own.items()), learned=(*self.learned, *own))
 
 
 @dataclass(frozen=True)

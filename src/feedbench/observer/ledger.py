@@ -101,7 +101,7 @@ class Ledger(Listener):
         self.lines[dataset] = self._line()
         self.has_cache |= type(dataset).__name__ == "CacheDataset"
 
-    def opened(self, iterator: Any, dataset: Any) -> None:
+    def opened(self, iterator: Any, dataset: Any, seconds: float) -> None:
         if self._current and self._current.kind in _DRAWING and (thread.drawing or self._is_in_a_call):
             self._attach(self._current, iterator)
         elif not self._spans and hasattr(iterator, "_iterator_resource"):
@@ -143,7 +143,9 @@ class Ledger(Listener):
         for iterator in () if activity.iterator() else list(self._lengths):
             if any(tensor is iterator._iterator_resource for group in tensors for tensor in group):
                 self._attach(activity, iterator)
-        activity.trains |= traced.trains
+        if traced.trains and not activity.trains:
+            activity.trains = True
+            self._on_activity()
         began, self._thread = self._begin_step(activity), threading.get_ident()
         self._spans += 1
         try:
@@ -158,9 +160,9 @@ class Ledger(Listener):
     def keras_step(self, call: Call, model: Any, arguments: list[Any]) -> Any:
         return self._step(call)
 
-    def gradient(self, each_step: bool) -> None:
-        trained = self._trained(counts=each_step)
-        if trained and not each_step:
+    def gradient(self, framework: str) -> None:
+        trained = self._trained(counts=framework != "jax")
+        if trained and framework == "jax":
             self._traced_places.add(trained.place)
 
     def keras_call(self, call: Callable[..., Any], kind: str, model: Any, /, *arguments: Any, **keywords: Any) -> Any:
@@ -260,6 +262,7 @@ class Ledger(Listener):
             return None
         activity = self._activity("steps")
         activity.trains = True
+        self._on_activity()
         self._begin_step(activity)
         activity.steps += steps
         return activity

@@ -25,8 +25,8 @@ class Listener:
     def dataset_made(self, dataset: Any) -> None:
         pass
 
-    def opened(self, iterator: Any, dataset: Any) -> None:
-        """`iterator` is the object that `draw` will get. `dataset` may be a distributed one."""
+    def opened(self, iterator: Any, dataset: Any, seconds: float) -> None:
+        """`iterator` is the object that `draw` will get. `dataset` may be a distributed one. It took `seconds`."""
 
     def draw(self, call: Call, iterator: Any, method: str) -> Any:
         """The job asks `iterator` for a batch, outside any graph."""
@@ -40,8 +40,8 @@ class Listener:
         """`train_on_batch`."""
         return call()
 
-    def gradient(self, each_step: bool) -> None:
-        """A gradient is taken outside a TensorFlow graph. JAX does that only when it traces, and not in `each_step`."""
+    def gradient(self, framework: str) -> None:
+        """A gradient is taken outside a TensorFlow graph. JAX shows that only when it traces, and not in each step."""
 
     def keras_call(self, call: Callable[..., Any], kind: str, model: Any, /, *arguments: Any, **keywords: Any) -> Any:
         """`fit`, `evaluate` or `predict`."""
@@ -69,13 +69,20 @@ thread = _ThreadState()
 
 
 class Observer:
-    """The hooks stay for the life of the process, and the listener may change."""
+    """Holds the hooks, whose listener may change."""
 
     def __init__(self, listener: Listener) -> None:
         self.listener = listener
+        self._undoing: list[Callable[[], None]] = []
 
     def wrap(self, owner: Any, name: str, hook: patching.Hook) -> None:
-        patching.wrap(owner, name, hook)
+        self._undoing.append(patching.wrap(owner, name, hook))
+
+    def close(self) -> None:
+        """The job may have kept a hooked function, which then does nothing but call the real one."""
+        self.listener = Listener()
+        while self._undoing:
+            self._undoing.pop()()
 
     def run(self, function: Callable[..., Any], *arguments: Any) -> Any:
         """For the observer's code that is outside any hook."""

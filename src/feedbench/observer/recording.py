@@ -29,7 +29,8 @@ from .stages import Stages
 FOLDER = "FEEDBENCH_WATCH"
 """The variable with the folder of the records."""
 LAUNCH = "FEEDBENCH_WATCH_LAUNCH"
-"""With this variable, the record also says how the process was started. That may be secret."""
+"""With this variable, a process that trains writes how it was started, and then waits to be ended."""
+ENTRY = os.path.join(os.path.dirname(__file__), "entry")
 FORMAT = 1
 _RARELY = 300
 """The thread computes for at most one part in this many of the time."""
@@ -39,11 +40,10 @@ _PACKAGES = ("tensorflow", "keras", "tf_keras", "jax", "torch", "numpy")
 
 def observed_variables(variables: Mapping[str, str], folder: str) -> dict[str, str]:
     """With these, each Python that a command starts writes its record into the folder."""
-    entry = os.path.join(os.path.dirname(__file__), "entry")
     return {
         **variables,
         FOLDER: folder,
-        "PYTHONPATH": os.pathsep.join(filter(None, (entry, variables.get("PYTHONPATH")))),
+        "PYTHONPATH": os.pathsep.join(filter(None, (ENTRY, variables.get("PYTHONPATH")))),
     }
 
 
@@ -67,12 +67,14 @@ class _Watcher(Guard, Observer):
 
     def _on_activity(self) -> None:
         """A child that only loads data is no rank, and a job may start thousands of them."""
+        if os.environ.get(LAUNCH) and any(each.trains or each.kind == "fit" for each in self._ledger.activities):
+            replace_file(os.path.join(self._folder, f"{time.time_ns()}.launch"), json.dumps(self._launch))
+            threading.Event().wait()
         multiprocessing = sys.modules.get("multiprocessing")
         is_child = self._is_fork or bool(multiprocessing and multiprocessing.parent_process())
         if self._record or (is_child and not any(each.trains for each in self._ledger.activities)):
             return
-        launch = self._launch if os.environ.get(LAUNCH) else None
-        record = self._record = _Record(self._folder, self._ledger, self._began, launch)
+        record = self._record = _Record(self._folder, self._ledger, self._began)
         pid, ticking, stop = os.getpid(), threading.Lock(), threading.Lock()
 
         def keep_recording() -> None:
@@ -104,9 +106,9 @@ class _Watcher(Guard, Observer):
 
 
 class _Record:
-    def __init__(self, folder: str, ledger: Ledger, began: float, launch: list[Any] | None) -> None:
+    def __init__(self, folder: str, ledger: Ledger, began: float) -> None:
         self.pause_s = TICK_S
-        self._ledger, self._began, self._launch = ledger, began, launch
+        self._ledger, self._began = ledger, began
         self._path = os.path.join(folder, f"{os.uname().nodename}-{os.getpid()}-{time.time_ns()}")
         self._began_at = time.time() - (clock() - began)
         self._memory = Memory()
@@ -147,7 +149,6 @@ class _Record:
             },
             "visible_gpus": os.environ.get("CUDA_VISIBLE_DEVICES"),
             "has_cache": self._ledger.has_cache,
-            "launch": self._launch,
             "activities": [self._describe(each) for each in self._ledger.activities[: len(self._sample["totals"])]],
             "last": self._sample,
         }

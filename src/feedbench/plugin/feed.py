@@ -51,9 +51,10 @@ class Feed:
 
     def __call__(
         self,
-        input: GivenTarget,
+        input: GivenTarget | None = None,
         model: GivenTarget | None = None,
         *,
+        command: Sequence[Any] | None = None,
         loop: str = "fit",
         steps: int | None = None,
         batch_size: int | None = None,
@@ -80,6 +81,7 @@ class Feed:
             pipeline = pipeline_from(
                 input,
                 base=self._item.path.parent,
+                command=command,
                 model=model,
                 loop=loop,
                 steps=steps,

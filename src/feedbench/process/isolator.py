@@ -92,7 +92,13 @@ class Isolator:
 
 def _words_of(pipeline: Pipeline) -> tuple[str, ...]:
     values = (each for each in pipeline.params.values() if isinstance(each, str))
-    return (*(word.rpartition("=")[2] for word in (pipeline.script.args if pipeline.script else ())), *values)
+    return (
+        *(
+            word.rpartition("=")[2]
+            for word in ((*pipeline.script.args, *pipeline.script.command) if pipeline.script else ())
+        ),
+        *values,
+    )
 
 
 def _surveyed(

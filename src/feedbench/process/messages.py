@@ -5,10 +5,22 @@ from collections.abc import Callable
 from typing import Any, Literal, NamedTuple, get_type_hints
 
 from feedbench.model.codec import Convert, Decoders
+from feedbench.model.errors import FeedbenchError
+from feedbench.model.pipeline import Script
 
-FailureKind = Literal["out-of-memory", "missing-module", "absent", "exited", "other"]
+FailureKind = Literal["out-of-memory", "missing-module", "absent", "exited", "start-again", "other"]
 IMPORT_LATER = "FEEDBENCH_IMPORT_LATER"
 """A server with this variable is to become an isolated worker. The import starts threads, so it comes after that."""
+GIVEN_BACKEND = "FEEDBENCH_GIVEN_BACKEND"
+"""The user's own KERAS_BACKEND, which a script gets back."""
+
+
+class StartAgain(FeedbenchError):
+    """A worker has found that the job needs another start: with these variables, this Python or these held loops."""
+
+    def __init__(self, script: Script) -> None:
+        super().__init__("the job needs other settings at each of its starts. Set its variables in your shell.")
+        self.script = script
 
 
 class ServerRequest(NamedTuple):

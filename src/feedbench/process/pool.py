@@ -1,29 +1,32 @@
 """The worker pool, which owns each side's fork servers and a scratch folder. Closing it removes them all."""
 
+import itertools
 import logging
 import math
 import os
+import sys
 import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, ParamSpec, cast
+from typing import Any, ParamSpec, TypeVar, cast
 
 from feedbench import nvml
 from feedbench.isolation.removal import remove_scratch
 from feedbench.model.errors import FeedbenchError
 from feedbench.model.layout import within_packages
-from feedbench.model.pipeline import Pipeline, Target
+from feedbench.model.pipeline import Pipeline, Script, Target
 from feedbench.model.reading import Unavailable
 from feedbench.model.side import Side
 from feedbench.process.host import Host
 from feedbench.process.isolator import Isolator
+from feedbench.process.messages import GIVEN_BACKEND, StartAgain
 from feedbench.process.protocol import DescribeJob, Job
 from feedbench.process.results import EnvironmentInfo
 from feedbench.process.server_handle import Server
-from feedbench.process.worker_handle import J, OutOfTime, Timeout, Worker, WorkerError
+from feedbench.process.worker_handle import J, OutOfMemory, OutOfTime, Timeout, Worker, WorkerError
 from feedbench.profiler.executor_log import VERBOSE_MODULES
 
 _log = logging.getLogger(__name__)
@@ -32,7 +35,11 @@ MOST_DEVICES = 64
 
 _FORK_TIMEOUT_S = 90.0
 
+_MOST_STARTS = 5
+"""A job may need one each for its command, its variables, its GPUs and its loop."""
+
 P = ParamSpec("P")
+T = TypeVar("T")
 
 
 class WorkerPool:
@@ -44,8 +51,10 @@ class WorkerPool:
         self._timeout = timeout or Timeout()
         self._servers: dict[tuple[Side, bool], Server] = {}
         self._infos: dict[Side, EnvironmentInfo] = {}
+        self._bus_ids: dict[Side, tuple[str, ...]] = {}
         self._cutoff = math.inf
-        self._sharing = False
+        self._sharing = self._is_crowded = False
+        self._learned: dict[object, Script] = {}
         self._shared: dict[bool, Worker[Any]] = {}
         """By whether the script is patched."""
         self.script_runs: Counter[Side] = Counter()
@@ -83,12 +92,19 @@ class WorkerPool:
         try:
             yield
         finally:
-            self._sharing = False
+            self._sharing = self._is_crowded = False
             self.end_shared_worker()
 
     def end_shared_worker(self, patched_only: bool = False) -> None:
         for patched in [each for each in self._shared if each or not patched_only]:
             self._shared.pop(patched).close()
+
+    def bus_ids(self, side: Side) -> tuple[str, ...]:
+        """Of all the GPUs that the side's TensorFlow sees, in CUDA's order."""
+        if (key := _server_key(side)) not in self._bus_ids:
+            with self.job(side, DescribeJob, 0) as worker:
+                self._bus_ids[key] = worker.job.describe().bus_ids
+        return self._bus_ids[key]
 
     def warm_up(self, *sides: Side, counting: bool = True) -> None:
         """Imports TensorFlow on all sides in parallel, and waits until every import has finished."""
@@ -122,24 +138,62 @@ class WorkerPool:
         """Like `job`. If `log` is a file descriptor, the worker logs every op to it."""
         if self.seconds_left < 0:
             raise OutOfTime("the time budget ran out")
-        located = [
-            replace(_for_side(side, each), devices=self.devices) if isinstance(each, Pipeline) else each
-            for each in args
-        ]
-        pipeline = next((each for each in located if isinstance(each, Pipeline)), Pipeline(Target(""), access=None))
-        has_script, patched = bool(pipeline.script), bool(pipeline.patched)
-        shares = has_script and self._sharing and cast(type[Job], interface).can_share_a_worker
+        given = next((each for each in args if isinstance(each, Pipeline)), Pipeline(Target(""), access=None))
+        for attempt in itertools.count(1):
+            pipeline = replace(_for_side(side, self.with_learned_start(side, given)), devices=self.devices)
+            with self._worker_for(side, log, pipeline, cast(type[Job], interface).can_share_a_worker) as worker:
+                worker.seconds_left = lambda: self.seconds_left
+                try:
+                    worker.start(interface, [pipeline if each is given else each for each in args], keywords)
+                except StartAgain as again:
+                    worker.end_process()
+                    if attempt == _MOST_STARTS:
+                        raise
+                    _log.debug("the job starts again, with what its first start has shown")
+                    self._learned[_learning_key(side, given)] = again.script
+                    continue
+                yield worker
+                return
+
+    def running_side(self, side: Side, pipeline: Pipeline) -> Side:
+        """With the job's own variables. A side that has no Python of its own gets that of the job's command."""
+        if not (script := self.with_learned_start(side, pipeline).script):
+            return side
+        is_same = Path(script.python).parent == Path(side.python).parent  # As python and python3.
+        python = script.python if script.python and side.python == sys.executable and not is_same else side.python
+        return replace(side, python=python, env=(*script.variables, *side.env))
+
+    def with_room(self, action: Callable[[], T]) -> T:
+        """If the action runs out of memory beside a shared worker, it gets a second try without that."""
+        try:
+            return action()
+        except OutOfMemory:
+            if not self.make_room():
+                raise
+        return action()
+
+    def make_room(self) -> bool:
+        """From now on, a shared worker ends when another worker starts. Returns whether that is new, and may help."""
+        may_help = self._sharing and not self._is_crowded
+        self._is_crowded = self._sharing
+        return may_help
+
+    def with_learned_start(self, side: Side, pipeline: Pipeline) -> Pipeline:
+        if not (pipeline.script and (script := self._learned.get(_learning_key(side, pipeline)))):
+            return pipeline
+        return replace(pipeline, script=replace(script, call=pipeline.script.call or script.call))
+
+    def _worker_for(self, side: Side, log: int | None, pipeline: Pipeline, can_share: bool) -> Worker[Any]:
+        patched, shares = bool(pipeline.patched), bool(pipeline.script) and self._sharing and can_share
         if shares and patched in self._shared and not self._shared[patched].closed:
-            worker = self._shared[patched].guest()
-        else:
-            worker = self.new_worker(side, log, pipeline)
-            self.script_runs[side] += has_script
-            if shares:
-                self._shared[patched], worker = worker, worker.guest()
-        with worker:
-            worker.seconds_left = lambda: self.seconds_left
-            worker.start(interface, located, keywords)
-            yield worker
+            return self._shared[patched].guest()
+        if self._is_crowded:
+            self.end_shared_worker()
+        worker = self.new_worker(self.running_side(side, pipeline), log, pipeline)
+        self.script_runs[side] += bool(pipeline.script)
+        if shares:
+            self._shared[patched], worker = worker, worker.guest()
+        return worker
 
     def new_worker(self, side: Side, log: int | None, pipeline: Pipeline) -> Worker[Any]:
         """A process that has no job yet, and is isolated as the pipeline needs."""
@@ -190,6 +244,10 @@ def _driver_has_gpus(side: Side) -> bool:
     return "CUDA_VISIBLE_DEVICES" not in dict(side.env) and bool(nvml.visible_gpus())
 
 
+def _learning_key(side: Side, pipeline: Pipeline) -> object:
+    return side, pipeline.script and replace(pipeline.script, call=None)
+
+
 def _server_key(side: Side) -> Side:
     """Sides that differ only in their code share servers, since a worker imports that code after the fork."""
     return Side("", side.python, side.env)
@@ -198,6 +256,7 @@ def _server_key(side: Side) -> Side:
 def _env_vars(side: Side, verbose: bool) -> dict[str, str]:
     # Fix the hash seed, or data that depends on the order of a set would differ between runs.
     variables = {"PYTHONHASHSEED": "0", **os.environ, "KERAS_BACKEND": "tensorflow", **dict(side.env)}
+    variables[GIVEN_BACKEND] = {**os.environ, **dict(side.env)}.get("KERAS_BACKEND", "")
     variables["TF_CPP_MIN_LOG_LEVEL"] = "0" if verbose else "1"
     variables["TF_CPP_VMODULE"] = VERBOSE_MODULES if verbose else ""
     return variables
@@ -213,7 +272,7 @@ def _for_side(side: Side, pipeline: Pipeline) -> Pipeline:
         return next((source for source in sources if source.is_file()), file)
 
     def locate(file: str) -> str:
-        return str(side.locate(source_of(Path(file))))
+        return file and str(side.locate(source_of(Path(file))))
 
     def located(target: Target) -> Target:
         return replace(target, where=locate(target.where)) if target.is_in_a_file else target

@@ -54,6 +54,7 @@ class Job(ABC):
 class DescribeJob(Job):
     module = "describe"
     device_count: int
+    """With 0, all GPUs."""
 
     @abstractmethod
     def describe(self) -> EnvironmentInfo:

@@ -25,22 +25,25 @@ class EnvironmentInfo:
 
 @dataclass(frozen=True)
 class Found:
-    """What a script turned out to hold. The last three fields are those of its measured call."""
+    """What a script turned out to hold. The fields from `loop` on are those of its measured call."""
 
     calls: ScriptCalls
     setup_s: float
     loop: str = ""
     steps: int | None = None
     batch_size: int | None = None
+    framework: str = "tensorflow"
+    gpus: tuple[int, ...] = ()
+    """Those that it trains on, as CUDA numbers them."""
 
     def applied_to(self, pipeline: Pipeline) -> Pipeline:
         """The pipeline that names the measured call by its number, and has that call's settings."""
         if not (pipeline.script and (call := self.calls.measured)):
             return pipeline
         target, script = Target(pipeline.script.file), replace(pipeline.script, call=call.number)
-        steps = pipeline.steps or self.steps
+        steps, model = pipeline.steps or self.steps, None if pipeline.step_time_s else target
         return replace(
-            pipeline, input=target, model=target, script=script, loop=self.loop, steps=steps, batch_size=self.batch_size
+            pipeline, input=target, model=model, script=script, loop=self.loop, steps=steps, batch_size=self.batch_size
         )
 
 
@@ -95,6 +98,13 @@ class Extras:
     epoch_callbacks: dict[str, float] = field(default_factory=dict)
     step_callbacks: dict[str, float] = field(default_factory=dict)
 
+    def add(self, other: "Extras", times: float = 1.0) -> None:
+        self.validations_s += tuple(times * seconds for seconds in other.validations_s)
+        self.validation_cut |= other.validation_cut
+        self.validation_endless |= other.validation_endless
+        for name, seconds in other.epoch_callbacks.items():
+            self.epoch_callbacks[name] = self.epoch_callbacks.get(name, 0.0) + times * seconds
+
 
 @dataclass(frozen=True)
 class Stretch:
@@ -148,4 +158,4 @@ class Counted:
     uploaded_bytes: int = 0
     """The arrays that datasets have copied to a GPU so far, or would have copied to one."""
     on_other_devices: bool = False
-    """Whether a distribution strategy trains on a device that is not under test."""
+    """Whether the steps run on a device that is not under test: by a strategy's choice, or by the kind of loop."""

@@ -17,11 +17,12 @@ from typing import Any, Generic, NamedTuple, TypeVar, cast
 import psutil
 
 from feedbench.isolation.removal import remove_worker_folder
-from feedbench.model.codec import encode
+from feedbench.model.codec import Decoders, encode
 from feedbench.model.errors import FeedbenchError
+from feedbench.model.pipeline import Script
 from feedbench.process.channel import Channel
 from feedbench.process.gpu_errors import no_room_on_gpu
-from feedbench.process.messages import Call, FailureKind, Reply, decoders_of
+from feedbench.process.messages import Call, FailureKind, Reply, StartAgain, decoders_of
 from feedbench.process.protocol import Job
 from feedbench.process.supervision import Supervision
 
@@ -29,7 +30,7 @@ _LOG_BYTES = 6000
 _POLL_S = 0.25
 _STACK_DUMP_S = 0.3
 _FRAME = re.compile(r'^  File "(?P<file>.*)", line \d+ in .*$', re.MULTILINE)
-_LIBRARY_FILE = re.compile(r"site-packages|/lib/python3|/feedbench/(worker|process|model)/|^<")
+_LIBRARY_FILE = re.compile(r"site-packages|/lib/python3|/feedbench/(worker|observer|process|model)/|^<")
 
 
 J = TypeVar("J", bound=Job)
@@ -156,6 +157,8 @@ class Worker(Generic[J]):
         except TimeoutError:
             raise self._hung() from None
         self._signal(signal.SIGSTOP)
+        if reply.failure == "start-again":
+            raise StartAgain(Decoders({}, {}, {}).of(Script)(reply.result))
         if reply.failure in ("exited", "other"):
             reply = reply._replace(message=self._explained(reply.message, self.log()))
         if reply.failure:

@@ -11,7 +11,7 @@ from urllib.parse import quote, quote_plus, unquote
 
 from feedbench.model.findings import FINDINGS
 from feedbench.model.metrics import METRICS
-from feedbench.model.pipeline import LOOPS, Pipeline
+from feedbench.model.pipeline import LOOPS, Pipeline, Script
 from feedbench.store.secret_shapes import is_secret_name, secret_spans
 
 SHORTEST = 4
@@ -110,7 +110,10 @@ def is_harmless(text: str) -> bool:
 
 
 def secrets_of_job(pipeline: Pipeline) -> Secrets:
-    arguments = secrets_of_arguments(pipeline.script.args if pipeline.script else ())
+    script = pipeline.script or Script("")
+    arguments = secrets_of_arguments((*script.args, *script.command[1:])) | secrets_of_environment(
+        dict(script.variables)
+    )
     return arguments | secrets_of_params(pipeline.params) | secrets_of_params(pipeline.model_params)
 
 

@@ -51,6 +51,23 @@ class Devices:
 
         return tf.variable_creator_scope(create)
 
+    def as_the_job_left_them(self, strategy: Any, uses_tensorflow: bool) -> "Devices":
+        """A script chooses its GPUs itself."""
+        if not self.gpu:
+            self.verify()
+            return self
+        if not (uses_tensorflow and tf.config.get_visible_devices("GPU")):
+            return Devices((HOST,), gpu=False)
+        used = (name.rpartition("device:")[2] for name in (strategy.extended.worker_devices if strategy else ()))
+        return Devices(tuple(f"/{name}" for name in used if "GPU" in name) or self.names[:1], gpu=True)
+
+    def gpu_numbers(self) -> tuple[int, ...]:
+        """As CUDA numbers them. One GPU may be split into several devices."""
+        visible = tf.config.get_visible_devices("GPU") if self.gpu else []
+        owners = [gpu for gpu in visible for _ in tf.config.get_logical_device_configuration(gpu) or [None]]
+        used = (owners[int(name.rpartition(":")[2])] for name in self.names if self.gpu)
+        return tuple(dict.fromkeys(int(gpu.name.rpartition(":")[2]) for gpu in used))
+
     def verify(self) -> None:
         """Checks that the devices are still visible. TensorFlow silently uses the host when a device is absent."""
         present = {self.name_of(device.name) for device in tf.config.list_logical_devices()}
@@ -67,7 +84,7 @@ class Devices:
             )
 
 
-def configure(count: int, use_logical_device: bool = False) -> Devices:
+def configure(count: int, use_logical_device: bool = False, hides_others: bool = True) -> Devices:
     """Sets up `count` devices: GPUs if there are any, and otherwise CPUs.
 
     `use_logical_device` asks for a device separate from the host even without a GPU, so that transfers can be counted.
@@ -83,7 +100,7 @@ def configure(count: int, use_logical_device: bool = False) -> Devices:
             # Two interleaved workers must share the GPU's memory.
             tf.config.experimental.set_memory_growth(gpu, True)
         # Use the first GPUs, so that TensorFlow's device numbers match those of CUDA and the profiles.
-        tf.config.set_visible_devices(gpus[:count], "GPU")
+        tf.config.set_visible_devices(gpus[: count if hides_others else None], "GPU")
         return Devices(tuple(f"/GPU:{index}" for index in range(count)), gpu=True)
     if count == 1 and not use_logical_device:
         return Devices(("/CPU:0",), gpu=False)

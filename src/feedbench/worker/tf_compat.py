@@ -1,4 +1,4 @@
-"""Every use of private TensorFlow and Keras APIs.
+"""A worker's uses of private TensorFlow and Keras APIs, besides the observer's hooks.
 
 A new release may change any of them, so each is looked up only when needed and checked on a known example. A missing or
 changed API raises `Moved`. That makes one metric or check unavailable, with a reason, and never ends the worker.
@@ -8,7 +8,6 @@ import contextlib
 import functools
 import importlib
 import pkgutil
-import re
 import sys
 import traceback
 from collections.abc import Callable, Iterable, Iterator
@@ -21,9 +20,9 @@ import tensorflow as tf
 from feedbench.model.errors import FeedbenchError
 from feedbench.model.stages import Node
 from feedbench.observer import patching
+from feedbench.observer.stages import kind_of
 from feedbench.worker import notes
 
-_READERS = {"tfrecord", "text_line", "fixed_length_record", "csv"}
 _PYTHON_OPS = {"PyFunc", "PyFuncStateless", "EagerPyFunc"}
 _cache = tf.data.Dataset.cache
 """As it is before workers replace it, to number the caches of the user's pipeline."""
@@ -137,7 +136,7 @@ def twin_of(model: Any) -> Any:
     twin = object.__new__(type(model))
     vars(twin).update(vars(model))
     if keras_major() < 3 and (steps := _private(model, "_steps_per_execution")) is not None:
-        _private(twin, "_configure_steps_per_execution")(int(steps))
+        _private(twin, "_configure_steps_per_execution")(int(tf.convert_to_tensor(steps)))
     return twin
 
 
@@ -164,9 +163,11 @@ def file_functions(names: Iterable[str]) -> Any:
     return module
 
 
-def release_iterator(iterator: Any) -> None:
-    """Frees the buffers and the lock files of an iterator that something still refers to. It is unusable after."""
-    vars(iterator).clear()
+def free_buffers(iterator: Any, dataset: Any) -> None:
+    """Makes an iterator that something still refers to an empty one, without buffers and lock files."""
+    make_iterator = _private("ops.gen_dataset_ops", "make_iterator")
+    with tf.device(_private(iterator, "_iterator_resource").device):
+        make_iterator(_private(dataset.take(0), "_variant_tensor"), iterator._iterator_resource)
 
 
 @contextlib.contextmanager
@@ -190,18 +191,20 @@ def around_tracing(wrap: Callable[[str, Callable[[], Any]], Any]) -> Iterator[No
         yield
 
 
-def watch_eager_ops(on_constant: Callable[[Any, Any], None], on_op: Callable[..., None]) -> Callable[[], None]:
-    """Returns a function that registers `on_op` in the calling thread. `send_known_tensors` checks these hooks."""
-    converting = _module_with("framework.constant_op", "convert_to_eager_tensor")
-    add_callback = _private("framework.op_callbacks", "add_op_callback")
-    scope_device()
+def watching_conversions(on_constant: Callable[[Any, Any], None]) -> AbstractContextManager[None]:
+    """`on_constant` gets each value that is made an eager tensor, and that tensor."""
 
     def convert_and_report(convert: Any, value: Any, *arguments: Any, **keywords: Any) -> Any:
         on_constant(value, tensor := convert(value, *arguments, **keywords))
         return tensor
 
-    patching.wrap(*converting, convert_and_report)
-    return lambda: add_callback(on_op)
+    return patching.wrapped(*_module_with("framework.constant_op", "convert_to_eager_tensor"), convert_and_report)
+
+
+def watch_eager_ops(on_op: Callable[..., None]) -> None:
+    """For the calling thread. `send_known_tensors` checks this hook."""
+    scope_device()
+    _private("framework.op_callbacks", "add_op_callback")(on_op)
 
 
 def multi_device_iterator(dataset: Any, devices: Any, buffer_size: int) -> tuple[Any, Callable[[], None]]:
@@ -255,8 +258,7 @@ def describe_stage(dataset: Any, consumer: int | None) -> Node:
 
 def _describe_stage(dataset: Any, consumer: int | None) -> Node:
     """Most attributes are optional, so only `_check_stage_descriptions` can detect a renamed one."""
-    name = re.sub(r"^_|Parallel|Dataset|V\d$", "", type(dataset).__name__)
-    kind = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower()
+    kind = kind_of(dataset)
     function, predicate = (getattr(dataset, each, None) for each in ("_map_func", "_predicate"))
     graph = _private(function or predicate, "function").graph if function or predicate else None
     operations = graph.get_operations() if graph else []
@@ -267,7 +269,7 @@ def _describe_stage(dataset: Any, consumer: int | None) -> Node:
     if kind.startswith("shuffle"):
         shuffles = _number(_private(dataset, "_buffer_size")) != 1
     return Node(
-        kind="files" if kind in _READERS else kind,
+        kind=kind,
         consumer=consumer,
         length=int(dataset.cardinality()),
         function=getattr(_private(function, "_func"), "__name__", "") if function else "",

@@ -1,11 +1,7 @@
-"""Tells the user's code from libraries, and names its lines as the user knows them."""
+"""Names the lines of the user's code as the user knows them."""
 
-import contextlib
-import functools
 import os
 import sys
-import traceback
-from collections.abc import Iterator
 from pathlib import Path
 from types import FrameType
 
@@ -13,11 +9,12 @@ from feedbench.isolation.mirror_state import real_name
 from feedbench.model.layout import is_installed
 from feedbench.model.pipeline import Pipeline, Target
 from feedbench.model.stages import Site
+from feedbench.observer.call_sites import caller_of, is_outside_frameworks
 
 _PACKAGE = str(Path(__file__).resolve().parents[1]) + os.sep
-_STANDARD_LIBRARY = str(Path(contextlib.__file__).parent)
-_FRAMEWORKS = {"tensorflow", "keras", "tf_keras"}
 
+main_file: list[str] = []
+"""The script that runs, if any."""
 _pipeline = Pipeline(Target(""))
 
 
@@ -26,34 +23,12 @@ def name_files_from(pipeline: Pipeline) -> None:
     _pipeline = pipeline
 
 
-@functools.cache
-def is_outside_frameworks(filename: str) -> bool:
-    """Whether a file belongs to neither Python, TensorFlow, Keras nor feedbench."""
-    if filename.startswith(("<frozen", _PACKAGE)) or "__autograph_generated" in filename:
-        return False
-    path = Path(filename)
-    return _FRAMEWORKS.isdisjoint(path.parts[:-1]) if is_installed(path) else not filename.startswith(_STANDARD_LIBRARY)
-
-
 def own_files() -> tuple[str, ...]:
     """The user's script, and each module of the user's that has been imported."""
     modules = (vars(module).get("__file__") for module in list(sys.modules.values()) if hasattr(module, "__dict__"))
     files = (real_name(file) for file in modules if isinstance(file, str) and file.endswith(".py"))
     own = (file for file in files if is_outside_frameworks(file) and not is_installed(Path(file)))
-    return tuple(dict.fromkeys((*([_pipeline.script.file] if _pipeline.script else []), *own)))
-
-
-def frames_from(frame: FrameType | None) -> Iterator[FrameType]:
-    """The callers outside the frameworks, innermost first."""
-    frames = (each for each, _ in traceback.walk_stack(frame)) if frame else ()
-    return (each for each in frames if is_outside_frameworks(each.f_code.co_filename))
-
-
-def caller_of(frame: FrameType | None) -> FrameType | None:
-    """The nearest frame of the user's own code. Installed code counts only if no other code called it."""
-    callers = list(frames_from(frame))
-    own = (each for each in callers if not is_installed(Path(each.f_code.co_filename)))
-    return next(own, callers[0] if callers else None)
+    return tuple(dict.fromkeys((*main_file, *own)))
 
 
 def site_of(frame: FrameType | None) -> Site | None:

@@ -75,14 +75,14 @@ def test_the_message_of_an_exit_is_output_and_so_no_part_of_the_error(scan):
         ("import argparse\nargparse.ArgumentParser().parse_args()", {"args": ["--odd"]}, "exited with status 2"),
         ("def load():\n    open('absent.csv')\nload()", {}, r'(?s)absent.csv.*train.py", line 5, in load'),
         (
-            STEP + "@tf.function\ndef epoch(batches):\n    for x, y in batches:\n        step(x, y)\n"
-            "step(*table())\nepoch(dataset())",
+            STEP + "@tf.function\ndef epoch():\n    for x in tf.data.Dataset.from_tensors(table()[0]):\n"
+            "        step(x, x[:, :1])\nstep(*table())\nepoch()",
             {},
-            "loops over batches inside its graph",
+            "builds its own dataset",
         ),
-        (STEP + "[step(x, y) for x, y in dataset(3200)]", {}, "not in a `for` or `while` statement"),
+        (STEP + "[step(*table()) for _ in range(30)]", {}, "not in a `for` or `while` statement"),
     ],
-    ids=["no training", "no such call", "bad argument", "own error", "loop in a graph", "comprehension"],
+    ids=["no training", "no such call", "bad argument", "own error", "dataset in a graph", "comprehension"],
 )
 def test_a_script_that_cannot_be_measured_says_why(scan, source, options, expected):
     with pytest.raises(WorkerError, match=expected):

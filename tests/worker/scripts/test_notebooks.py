@@ -28,10 +28,41 @@ def test_magics_go_and_all_python_stays_on_its_line(parts):
 def test_timed_code_still_runs_and_a_cell_in_another_language_does_not():
     left_out = []
     assert without_magics("%%time\n%time fit()", left_out) == "\nfit()"
-    assert (without_magics("%%bash\nrm -r data", left_out), left_out) == ("", ["%%bash"])
+    assert (without_magics("%%html\n<b>data</b>", left_out), left_out) == ("", ["%%html"])
 
 
 @pytest.mark.parametrize("content", ["", "[]", json.dumps({"worksheets": []}), json.dumps({"cells": [{}]})])
 def test_a_file_that_is_no_notebook_is_refused(tmp_path, content):
     with pytest.raises(FeedbenchError, match="is no notebook"):
         cells_of(tmp_path / "a.ipynb", content.encode())
+
+
+@pytest.mark.parametrize(
+    "cell", ["pip install x", "!pip install x", "!python -m pip install x", "!apt-get install x", "%pip install x"]
+)
+def test_nothing_is_installed(cell):
+    assert without_magics(cell, []) == "pass"
+
+
+@pytest.mark.parametrize("cell", ["ls = 3", "cd (1)", "ls\nx = 1", "lsq"])
+def test_python_that_looks_like_a_magic_without_its_sign_stays(cell):
+    assert without_magics(cell, []) == cell
+
+
+@pytest.mark.tensorflow
+def test_a_notebook_runs_as_in_jupyter(pool, side, scripts):
+    cells = [
+        "import asyncio, os\nfrom common import *\nfolder = 'made'",
+        "mkdir made",
+        "%%writefile {folder}/rows.txt\n64",
+        "%cd $folder\n%env TIMES=2\n!cp rows.txt copy.txt\n!false",
+        "    lines = !cat copy.txt\n    rows = int(lines[0]) * int(os.environ['TIMES'])",
+        "%%bash\necho 'rows += 32' > more.py",
+        "%run -i more.py\nawait asyncio.sleep(0)",
+        "compiled().fit(dataset(rows))",
+    ]
+    notebook = {"cells": [{"cell_type": "code", "source": each} for each in cells]}
+    (scripts.path / "jupyter.ipynb").write_text(json.dumps(notebook))
+    before = scripts.hashes()
+    assert scripts.examine(pool, side, "jupyter.ipynb").case.value("examples") == 160
+    assert scripts.hashes() == before

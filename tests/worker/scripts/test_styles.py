@@ -28,4 +28,4 @@ def test_a_script_is_measured_and_changes_no_file(pool, side, scripts, style):
 
     assert scripts.hashes() == before
     assert scripts.traces("after") == 0
-    assert case.script.set_ups == 2
+    assert case.script.set_ups == 2 + (style.kind == "loop")  # The first start finds the loop.

@@ -3,6 +3,7 @@
 from feedbench.diagnose.breakdown import slowest
 from feedbench.diagnose.output.render_fixes import shown_in_full
 from feedbench.model.findings import FINDINGS, Finding
+from feedbench.model.reading import Measured
 from feedbench.model.runs import Case, TimeDiagnosis
 from feedbench.report.breakdown import bound_name
 from feedbench.report.numbers import gain, seconds, share
@@ -60,4 +61,11 @@ def _next(case: Case, time: TimeDiagnosis, cause: Finding | None) -> str:
         return "read the notes below, which say what could not be measured."
     if not (time.has_model or time.step_time_s):
         return "give --model or --step-time, to see whether the batches come fast enough."
+    on_gpu = isinstance(case.readings.get("gpu_util_percent"), Measured)
+    if time.input_alone_s and not (on_gpu or time.emulated):
+        batch = seconds(time.input_alone_s / (case.value("steps") or 1))
+        return (
+            f"the input keeps up here, but it would starve an accelerator whose step takes less than {batch}. "
+            "Give that step's time with --step-time, to try fixes for it."
+        )
     return "leave the input as it is. To train faster, make the model cheaper or use a faster device."

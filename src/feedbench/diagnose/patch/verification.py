@@ -12,6 +12,7 @@ from feedbench.diagnose.rewrites.fix import Fix
 from feedbench.measure.prepared import PreparedPipeline
 from feedbench.model.pipeline import Access, Pipeline
 from feedbench.model.rewrites import Chain, Recipe
+from feedbench.model.stages import StageCall
 from feedbench.model.whole_run import Switch, WholeRun
 from feedbench.process.protocol import RewriteJob, WholeRunJob
 from feedbench.process.worker_handle import OutOfTime, WorkerError, WorkerTimeout
@@ -101,14 +102,19 @@ class WholeProgram:
             ) from None
 
     def _run(self, pipeline: Pipeline, group: int, chance: int, switch: Switch) -> WholeRun:
+        pipeline = self._prepared.pool.with_learned_start(self._prepared.side, pipeline)
         assert pipeline.script
         pipeline = replace(pipeline, script=replace(pipeline.script, args=(*pipeline.script.args, *switch.arguments)))
         steps = math.ceil((self._steps if switch == _AS_GIVEN else _FEWEST_STEPS) / group) * group
-        job = self._prepared.pool.job(self._prepared.side, WholeRunJob, pipeline, steps, group, chance, switch.constant)
-        with job as worker:
-            if switch != _AS_GIVEN:  # It may start a server, or work on far more data.
-                worker.timeout_s = _SWITCHES_S / 2
-            return worker.job.run()
+        pool, side = self._prepared.pool, self._prepared.side
+
+        def run() -> WholeRun:
+            with pool.job(side, WholeRunJob, pipeline, steps, group, chance, switch.constant) as worker:
+                if switch != _AS_GIVEN:  # It may start a server, or work on far more data.
+                    worker.timeout_s = _SWITCHES_S / 2
+                return worker.job.run()
+
+        return pool.with_room(run)
 
 
 def _group_of(recipe: Recipe) -> int:
@@ -116,9 +122,12 @@ def _group_of(recipe: Recipe) -> int:
 
 
 def difference_of_patched(prepared: PreparedPipeline, fix: Fix, chain: Chain) -> str | None:
-    try:
+    def outline() -> tuple[StageCall, ...]:
         with prepared.pool.job(prepared.side, RewriteJob, fix.applied_to(prepared.pipeline)) as worker:
-            calls = worker.job.outline()
+            return worker.job.outline()
+
+    try:
+        calls = prepared.pool.with_room(outline)
     except OutOfTime:
         raise
     except WorkerError as error:

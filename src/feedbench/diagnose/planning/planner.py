@@ -149,7 +149,7 @@ class Planner:
         skip_if(not self._context.selection.allows(name), NOT_CHOSEN)
         skip_if(self._inspection.kind == "in-graph", "the input brings its own loop")
         is_own_loop = self._context.pipeline.is_own_loop
-        skip_if(is_own_loop and self._inspection.kind != "dataset", "no single dataset feeds the loop")
+        skip_if(is_own_loop and self._inspection.kind not in ("dataset", "sequence"), "no dataset feeds the loop")
 
     def _prefetch(self, base: Fix) -> Fix:
         skip_if(reads_ahead(self._inspection, self._context.loop), "batches are read ahead already")

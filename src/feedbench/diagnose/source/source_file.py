@@ -174,6 +174,7 @@ class SourceFile:
             for index, line in enumerate(source.split("\n")):
                 if cleaned[index : index + 1] != [line]:
                     indent = line[: len(line) - len(line.lstrip())] if "".join(cleaned[index : index + 1]) else None
+                    indent = None if source.lstrip("\n")[:1].isspace() else indent  # IPython dedents such a cell.
                     self._magics.append(line)
                     line = f"{'' if indent is None else indent + 'pass'}  # feedbench: magic {len(self._magics) - 1}"
                 lines.append(line + "\n")

@@ -28,11 +28,13 @@ LONGEST_SCRIPT_EPOCH_S = 2.0
 LONGEST_TRIAL_EPOCH_S = 1.5
 """For the fixes of `diagnose`: many processes are timed, so an epoch is estimated sooner than at first."""
 
-WINDOW_S, FEWEST_WINDOW_STEPS = 0.3, 2
+WINDOW_S = 0.3
 """A window is the run of consecutive steps that gives one estimate of a long epoch."""
 SHORTEST_TURN_S = 0.02
 """Shorter epochs are repeated for this long, and the first is left out because it has cold caches."""
 
+_FEWEST_WINDOW_STEPS = 2
+_FEWEST_GPU_STEPS, _LONGEST_GPU_WINDOW_S = 20, 10.0
 _FEW_STEPS = 16
 """A `graph` loop with no more steps than this is not worth splitting."""
 _FEWEST_FLOOR_STEPS = 10
@@ -86,6 +88,7 @@ class TimedProcess:
     start_worker: Callable[[bool], Worker[TimingJob]]
     """Starts a worker, which is closed together with the others. With true, even a `graph` loop can pause."""
     is_graph: bool = False
+    on_gpu: bool = False
     worker: Worker[TimingJob] = field(init=False)
     floor_worker: Worker[TimingJob] | None = None
     """Measures the model-only time. It is `worker` unless the pipeline cannot build a second model."""
@@ -124,6 +127,16 @@ class TimedProcess:
         undecided = self.pace.windowed is None and may_be_long
         return self.is_graph and self.scan.kind != "in-graph" and bool(self.pace.windowed or undecided)
 
+    @property
+    def step_s(self) -> float:
+        return self.latest.steady_s / self.latest.steady_steps if self.latest.steady_steps else 0.0
+
+    @property
+    def fewest_steps(self) -> int:
+        """Between two pauses. The step after a pause finds a GPU idle, and so does not overlap the host's work."""
+        affordable = round(_LONGEST_GPU_WINDOW_S / self.step_s) if self.step_s and self.on_gpu else 0
+        return max(_FEWEST_WINDOW_STEPS, min(_FEWEST_GPU_STEPS, affordable))
+
     def pids(self) -> set[int]:
         return {worker.pid for worker in (self.worker, self.floor_worker) if worker}
 
@@ -158,7 +171,7 @@ class TimedProcess:
                 self.worker.job.keep_training(min(self.first.first_s, _LONGEST_LEAD_S))  # It read ahead during tracing.
             # This uses up what was read ahead, and gives tf.data's autotuner time.
             self.latest = lead = self.worker.job.keep_training(WINDOW_S)
-            self.window_steps = max(FEWEST_WINDOW_STEPS, round(lead.steps * WINDOW_S / lead.seconds))
+            self.window_steps = max(self.fewest_steps, round(lead.steps * WINDOW_S / lead.seconds))
 
     def turn(self, slice_s: float | None = None) -> bool:
         """Times a turn, or only its next slice. Returns whether the turn is complete."""

@@ -36,7 +36,7 @@ def capture_copies(pool: WorkerPool, side: Side, pipeline: Pipeline, scan: Input
     """Profiles two epochs, or parts of them. The last profile and its Chrome trace are saved at `keep_as` + suffix."""
     with tempfile.TemporaryDirectory(dir=pool.scratch) as folder:
         try:
-            parts = _profile(pool, side, pipeline, scan, lambda name: str(Path(folder, name)))
+            parts = pool.with_room(lambda: _profile(pool, side, pipeline, scan, lambda name: str(Path(folder, name))))
         except WorkerError as error:
             # A broken pipeline also fails its timed epochs. If only the profiler is broken, the times are still useful.
             failed = Unavailable.because(f"the profiled epoch failed: {error.summary.rstrip('.')}", _IF_ONLY_PROFILED)

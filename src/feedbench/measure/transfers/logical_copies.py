@@ -60,7 +60,7 @@ def count_transfers(
             return Unavailable("the pipeline redirects or closes file descriptor 2, where TensorFlow logs copies")
         if last.on_other_devices and pipeline.script:
             return Unavailable(
-                "without a GPU, copies to the devices that the script's strategy names cannot be counted"
+                "without a GPU, copies are counted at a logical device, and this strategy or loop runs on another"
             )
         if check_log and (missed := log.missed()):
             return Unavailable(f"this TensorFlow's log miscounts a tensor of known size ({', '.join(missed)})")

@@ -16,7 +16,7 @@ def _jax(observer: Observer, jax: Any) -> None:
         if event.endswith("/backend_compile_duration"):
             observer.run(observer.listener.traced)
 
-    observer.wrap(sys.modules["jax._src.interpreters.ad"], "linearize", functools.partial(_gradient, observer, False))
+    observer.wrap(sys.modules["jax._src.interpreters.ad"], "linearize", functools.partial(_gradient, observer, "jax"))
     jax.monitoring.register_event_duration_secs_listener(compiled)
 
 
@@ -24,7 +24,7 @@ def _torch(observer: Observer, torch: Any) -> None:
     def draw(fetch: Callable[[Any], Any], batches: Any) -> Any:
         return observer.draw(functools.partial(fetch, batches), batches, LOADER_DRAW)
 
-    observer.wrap(torch.autograd, "backward", functools.partial(_gradient, observer, True))
+    observer.wrap(torch.autograd, "backward", functools.partial(_gradient, observer, "torch"))
     observer.wrap(torch.utils.data.dataloader._BaseDataLoaderIter, "__next__", draw)
     observer.wrap(torch, "save", functools.partial(_checkpoint, observer))
 
@@ -34,10 +34,10 @@ def _orbax(observer: Observer, orbax: Any) -> None:
         observer.wrap(owner, "save", functools.partial(_checkpoint, observer))
 
 
-def _gradient(observer: Observer, each_step: bool, take: Any, /, *arguments: Any, **keywords: Any) -> Any:
+def _gradient(observer: Observer, framework: str, take: Any, /, *arguments: Any, **keywords: Any) -> Any:
     gradients = take(*arguments, **keywords)
     if not thread.muted:
-        observer.listener.gradient(each_step)
+        observer.listener.gradient(framework)
     return gradients
 
 

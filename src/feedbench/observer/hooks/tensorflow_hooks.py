@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import importlib
+import time
 import weakref
 from typing import Any, Callable
 
@@ -66,9 +67,10 @@ class _Hooks:
             self._observer.listener.dataset_made(dataset)
 
     def open(self, iterate: Callable[[Any], Any], dataset: Any) -> Any:
+        began = time.perf_counter()
         iterator = muted(iterate, dataset)
         if self._is_eager() and not thread.muted:
-            self._observer.listener.opened(drawn_from(iterator), dataset)
+            self._observer.listener.opened(drawn_from(iterator), dataset, time.perf_counter() - began)
         return iterator
 
     def draw(self, method: str, fetch: Callable[..., Any], iterator: Any, /, *arguments: Any, **keywords: Any) -> Any:
@@ -105,7 +107,7 @@ class _Hooks:
         if not self._is_eager():
             self._mark(True, [])
         elif not thread.muted:
-            self._observer.listener.gradient(each_step=True)
+            self._observer.listener.gradient("tensorflow")
         return gradients
 
     def checkpoint(self, save: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:

@@ -68,6 +68,7 @@ class Counting(CountingJob):
         connected, defended = (self._log.connected, self._log.defended) if self._log else (False, False)
         devices, strategy = self._loaded.devices, self._training.strategy
         elsewhere = strategy is not None and not all(map(devices.name_of, strategy.extended.worker_devices))
+        elsewhere |= not self._training.can_be_placed
         return Counted(
             stretch, devices.names, bool(strategy), connected, defended, self._uploads.total_bytes, elsewhere
         )

@@ -15,7 +15,7 @@ from feedbench.worker.jobs.packages import installed
 
 class Describe(DescribeJob):
     def __post_init__(self) -> None:
-        self._devices = configure(self.device_count)
+        self._devices = configure(self.device_count or len(tf.config.list_physical_devices("GPU")) or 1)
 
     def describe(self) -> EnvironmentInfo:
         with tf.device(self._devices.first):

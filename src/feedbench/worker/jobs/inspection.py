@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from feedbench.model.errors import FeedbenchError
 from feedbench.model.inspection import (
     Batches,
     Change,
@@ -107,6 +108,9 @@ class Inspect(InspectionJob):
         return self._layout(seconds, _LAYOUT_BATCHES).summary(static_rows)
 
     def alone(self, seconds: float, endless: bool) -> float:
+        live = self._loaded.live if isinstance(self._loaded, LoadedScript) else None
+        if live and live.found.is_eager and not live.found.draws:
+            raise FeedbenchError("the loop cannot make its batches without its eager step")
         until, steps = time.monotonic() + seconds, self.pipeline.steps
         batch_s = self._batch_s(seconds) if endless else None
         if batch_s and batch_s > _FAST_BATCH_S:
@@ -161,8 +165,9 @@ class Inspect(InspectionJob):
 
     def model(self) -> ModelProbe:
         loaded, batch = self._loaded, self._layout(0.0, 1).first
-        if isinstance(loaded, LoadedScript) and loaded.own_loop:
-            return probe_own_code(batch, loaded.own_loop.eager, bool(loaded.own_loop.strategy))
+        if isinstance(loaded, LoadedScript) and loaded.live:
+            found = loaded.live.found
+            return probe_own_code(batch, found.is_eager, bool(found.inputs and found.distribution.strategy))
         loop = self.pipeline.loop
         model = loaded.model(loaded.devices.first)
         site = sites.compile_site(loaded.original_of(model))
@@ -174,8 +179,9 @@ class Inspect(InspectionJob):
     def empty_epochs(self, pass_steps: int) -> EmptyEpochs | None:
         if not isinstance(self._loaded, LoadedScript):
             return empty_epochs(self._source, pass_steps, self.pipeline.steps)
-        if self._loaded.own_loop:
-            return EmptyEpochs(2, pass_steps) if self._loaded.own_loop.empties_its_input else None
+        if self._loaded.live:
+            batches, epochs = self._loaded.live.found.batches, self._loaded.live.found.epochs
+            return EmptyEpochs(2, pass_steps) if batches and epochs and batches.uses_up(epochs) else None
         return empty_epochs(self._source, pass_steps, self._loaded.found.steps if self._loaded.found else None)
 
     def step_compute_s(self, steps: int, batch_file: str) -> float:

@@ -2,12 +2,12 @@
 
 from feedbench.model.pipeline import Pipeline
 from feedbench.worker import resources
+from feedbench.worker.live.live_training import LiveTraining
 from feedbench.worker.scripts.loaded_script import LoadedScript
-from feedbench.worker.scripts.loop_training import LoopTraining
 from feedbench.worker.targets.loaded_pipeline import LoadedPipeline
 from feedbench.worker.training.training import Training
 
-AnyTraining = Training | LoopTraining
+AnyTraining = Training | LiveTraining
 
 
 def load(
@@ -23,6 +23,6 @@ def load(
 
 
 def training_of(loaded: LoadedPipeline, endless: bool, chunked: bool, bare: bool = False) -> AnyTraining:
-    if isinstance(loaded, LoadedScript) and loaded.own_loop:
-        return LoopTraining(loaded, loaded.own_loop, bare)
+    if isinstance(loaded, LoadedScript) and loaded.live and not loaded.pipeline.step_time_s:
+        return LiveTraining(loaded, loaded.live, endless, bare)
     return Training(loaded, endless, chunked, bare)

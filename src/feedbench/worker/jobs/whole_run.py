@@ -19,11 +19,15 @@ from feedbench.model.pipeline import ARRAY_NAMES, KERAS_LOOPS
 from feedbench.model.rewrites import RESIDENT_FILE
 from feedbench.model.whole_run import Received, Switch, Use, WholeRun
 from feedbench.observer import patching
+from feedbench.observer.call_sites import caller_of
 from feedbench.process.protocol import WholeRunJob
-from feedbench.worker import user_code
+from feedbench.worker import main_thread, user_code
+from feedbench.worker.live import holding
+from feedbench.worker.live.statements import is_in_a_for_header
 from feedbench.worker.rewriting.facts import varying_stages
 from feedbench.worker.rewriting.received import received
 from feedbench.worker.scripts.later_calls import later_calls
+from feedbench.worker.scripts.launch import Variables
 from feedbench.worker.scripts.main_module import MainModule
 from feedbench.worker.scripts.switches import record_options, with_constant_flipped
 from feedbench.worker.stages import file_cache
@@ -35,27 +39,51 @@ _DATA = ("x", "validation_data")
 _MOST_USES_OF_A_LINE = 3
 
 
+class _Shortener(holding.Holder):
+    """Ends each pass of a job's own loop after a few steps, and after a few passes at once."""
+
+    def __init__(self, steps: int) -> None:
+        self._steps, self._passes = steps, 0
+
+    def is_cut(self) -> bool:
+        return self.rounds >= (self._steps if self._passes < 2 * _EPOCHS else 1)
+
+    def repeats_pass(self) -> bool:
+        self._passes += 1
+        return super().repeats_pass()
+
+
 class WholeRunner(WholeRunJob):
     def __post_init__(self) -> None:
         self._uses: list[Use] = []
         self._lines: Counter[str] = Counter()
         self._caches = self._frozen_stages = 0
         self._is_inside = False
-
-    def run(self) -> WholeRun:
         assert self.pipeline.script
         enter(self.pipeline, use_logical_device=False)
+        self._main = MainModule(self.pipeline, self.pipeline.script)
+
+    def run(self) -> WholeRun:
+        outcome: list[WholeRun] = []
+        main_thread.run(lambda: outcome.append(self._run()))
+        return outcome[0]
+
+    def _run(self) -> WholeRun:
+        assert self.pipeline.script
         file_cache.reset()
-        main = MainModule(self.pipeline, self.pipeline.script)
+        main = self._main
         self._watch()
         switches, ending = list[Switch](), WholeRun((), 0)
         record_options(switches)
+        Variables(self.pipeline.script, lambda _: None)
+        holding.hold(self.pipeline.script.held)
+        holding.slot.holder = _Shortener(self.steps)
         try:
             main.run(lambda: False, lambda statements: with_constant_flipped(statements, self.flipped, switches))
         except BaseException as error:
             if not (isinstance(error, SystemExit) and not error.code):
                 frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
-                own = [frame for frame in frames if user_code.caller_of(frame) is frame] or frames
+                own = [frame for frame in frames if caller_of(frame) is frame] or frames
                 has_more = bool(later_calls(own[-1], main.files, repeats=False))
                 ending = WholeRun((), 0, type(error).__name__, user_code.calling_line(own[-1]), has_more)
         return replace(
@@ -111,7 +139,8 @@ class WholeRunner(WholeRunJob):
             return original(dataset)
         with self._inside():
             is_recorded = self._begin("loop", {"dataset": dataset}) is not None
-            if self.pipeline.is_own_loop:  # Other loops may have to agree with what `predict` returns.
+            # Other loops may have to agree with what `predict` returns, and a call of `next` needs its batch.
+            if self.pipeline.is_own_loop and is_in_a_for_header(inspect.currentframe()):
                 dataset = dataset.take(self.steps if is_recorded else 1)
             return original(dataset)
 

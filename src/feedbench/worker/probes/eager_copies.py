@@ -10,9 +10,11 @@ import numpy as np
 import tensorflow as tf
 
 from feedbench.profiler.executor_log import EAGER_COPY
-from feedbench.worker import tf_compat
+from feedbench.worker import main_thread, tf_compat
 from feedbench.worker.devices import Devices
 from feedbench.worker.probes.log_pipe import LogPipe
+
+_for_ever = contextlib.ExitStack()
 
 
 def report_to_log(devices: Devices, log: LogPipe) -> None:
@@ -39,13 +41,18 @@ def report_to_log(devices: Devices, log: LogPipe) -> None:
                 mirrored[id(value), target] = value
                 _report(log, value, devices.name_of(value.backing_device) or "/CPU:0", target)
 
+    def watch_thread() -> None:
+        tf_compat.watch_eager_ops(on_op)
+
     def on_new_thread(*event: Any) -> None:
         sys.setprofile(None)
         watch_thread()
 
     with contextlib.suppress(tf_compat.Moved):  # The check with known tensors detects this failure.
-        watch_thread = tf_compat.watch_eager_ops(on_constant, on_op)
+        _for_ever.enter_context(tf_compat.watching_conversions(on_constant))
         watch_thread()
+        if threading.current_thread() is not threading.main_thread():
+            main_thread.start(watch_thread)
         threading.setprofile(on_new_thread)  # Callbacks belong to a thread, and `fit` runs in one of its own.
 
 

@@ -10,7 +10,7 @@ from feedbench.worker import tf_compat
 from feedbench.worker.inputs.batch_layout import names_of
 from feedbench.worker.rewriting.effects import RandomGenerators
 from feedbench.worker.targets.plain_step import PlainStep
-from feedbench.worker.training.keras_steps import STEP_NAMES
+from feedbench.worker.training.keras_steps import STEP_NAMES, steps_per_call
 
 _PASS_ON = {"Identity", "Reshape", "ExpandDims", "Squeeze", "StridedSlice", "EnsureShape", "ConcatV2", "Pack"}
 _SHAPE_ONLY = {"Shape", "ShapeN", "Size", "Rank", "ZerosLike", "OnesLike"}
@@ -44,7 +44,7 @@ def probe_model(model: Any, batch: Any, loop: str) -> ModelProbe:
         wide = _narrowed(getattr(model, step_name), batch)
     return ModelProbe(
         jit=getattr(model, "jit_compile", False) is True,
-        steps_per_execution=int(getattr(model, "steps_per_execution", None) or 1),
+        steps_per_execution=steps_per_call(model),
         distributed=distributed,
         eager=eager,
         keras=tf_compat.keras_major(),

@@ -1,157 +1,179 @@
-"""Watches a running script for the calls that train, evaluate or predict, and stops it at the one to measure."""
+"""Listens to a running job for the calls that train, evaluate or predict, and stops it at the one to measure."""
 
-import contextlib
-import functools
 import inspect
 import sys
 import threading
-import weakref
-from collections.abc import Callable, Iterator, Sequence
-from types import CodeType, FrameType
-from typing import Any, NoReturn
+from collections.abc import Callable, Sequence
+from types import FrameType
+from typing import Any
 
 import tensorflow as tf
 
 from feedbench.model.errors import FeedbenchError
-from feedbench.model.pipeline import KERAS_LOOPS, TrainingCall
+from feedbench.model.pipeline import TrainingCall
+from feedbench.observer.hooks.keras_hooks import KERAS_DRAW
+from feedbench.observer.hooks.other_hooks import LOADER_DRAW
+from feedbench.observer.hooks.tensorflow_hooks import has_batch
+from feedbench.observer.listener import Call, Listener, Traced, muted, thread
 from feedbench.worker import clock, user_code
-from feedbench.worker.scripts.iterators import Iterators
+from feedbench.worker.live.found_loop import FoundLoop, Iterators, Opened
+from feedbench.worker.live.statements import Running, running_loops, stack_of
 from feedbench.worker.scripts.keras_call import KerasCall
 from feedbench.worker.scripts.later_calls import later_calls
-from feedbench.worker.scripts.own_loop import OwnLoop, running_loops
-
-Call = KerasCall | OwnLoop
 
 _MOST_SINGLE_STEPS = 20
-"""A script may take a few steps outside any loop, to try its model."""
-_LOOPING_GRAPHS = ("reduce_body", "scan_body", "Dataset_")
+"""A job may take a few steps outside any loop, to try its model."""
+_STEPS_FOR_A_DRAW = 4
+"""A loop that reads ahead draws again within this many steps."""
+_DRAWS_OF_A_COMPILED_LOOP = 3
+"""JAX takes no gradient that can be seen once its step is compiled. A loop that draws this often then trains."""
 
 
-class Finder:
+class Finder(Listener):
     def __init__(
         self,
-        files: Sequence[str],
+        files: Callable[[], Sequence[str]],
         wanted: int | None,
         is_ready: Callable[[FrameType], bool],
-        stop: Callable[[Call | Exception], NoReturn],
+        stop: Callable[[KerasCall | FoundLoop | Exception], Listener],
     ) -> None:
-        """Calls `stop` at the call with the number `wanted`, or by default at the first that trains once `is_ready`."""
+        """Calls `stop` at the call with the number `wanted`, or by default at the first that trains once `is_ready`.
+
+        `stop` returns only for a loop, and then gives the listener that takes over.
+        """
         self.seen: list[TrainingCall] = []
         self.later: list[TrainingCall] = []
         self.first_without_training: KerasCall | None = None
+        self.iterators = Iterators()
         self._files, self._wanted, self._is_ready, self._stop = files, wanted, is_ready, stop
-        self._iterators = Iterators()
-        self._hooks = contextlib.ExitStack()
-        self._thread: int | None = None
-        self._in_keras = False
-        self._functions: list[Any] = []
-        """The `tf.function`s that are being called, outermost first."""
-        self._training_functions: weakref.WeakSet[Any] = weakref.WeakSet()
-        self._passed_loops: set[tuple[CodeType, int]] = set()
+        self._drawn: list[Opened] = []
+        """Since the last step."""
+        self._began = clock.now()
+        self._passed: set[str] = set()
         self._single_steps = 0
-        self._strategy: Any = None
+        self._undecided: tuple[Opened, FoundLoop, int] | None = None
+        self._has_compiled_step = False
 
-    def start(self) -> None:
-        """Call this in the script's thread."""
-        self._thread = threading.get_ident()
-        for loop in KERAS_LOOPS:
-            self._replace(tf.keras.Model, loop, functools.partial(self._keras_loop, loop))
-        self._replace(tf.keras.Model, "train_on_batch", self._train_on_batch)
-        self._replace(tf.GradientTape, "gradient", self._gradient)
-        self._replace(type(tf.function(lambda: None)), "__call__", self._function)
-        self._replace(tf.distribute.Strategy, "run", self._run)
+    def dataset_made(self, dataset: Any) -> None:
+        if tf.executing_eagerly():
+            self.iterators.datasets.add(dataset)
 
-    def finish(self) -> None:
-        self._hooks.close()
-        self._iterators.stop_recording()
+    def opened(self, iterator: Any, dataset: Any, seconds: float) -> None:
+        self.iterators.add(iterator, dataset)
 
-    def _replace(self, owner: type, name: str, hook: Callable[..., Any]) -> None:
-        original, active = getattr(owner, name), [True]
+    def draw(self, call: Call, iterator: Any, method: str) -> Any:
+        if method in (LOADER_DRAW, KERAS_DRAW) or not (opened := self.iterators.get(iterator)):
+            thread.drawing = False
+            return call()
+        opened.drawn_at, opened.drawn_by, opened.draws = (
+            stack_of(sys._getframe()),
+            threading.get_ident(),
+            opened.draws + 1,
+        )
+        if opened not in self._drawn or self._drawn[-1] is opened:
+            self._began = clock.now()
+        self._drawn = [*(each for each in self._drawn if each is not opened and each.iterator() is not None), opened]
+        found = self._undecided[1] if self._undecided and self._undecided[0] is opened else None
+        if found:
+            found.inputs, self._undecided = [opened], None
+        elif self._has_compiled_step and opened.draws == _DRAWS_OF_A_COMPILED_LOOP:
+            found = self._loop_around(_job_frame(), "jax", headers=True)
+        if found and (listener := self._offer(found)):
+            return listener.draw(call, iterator, method)
+        if opened.is_passed:
+            raise tf.errors.OutOfRangeError(None, None, "End of sequence")
+        opened.has_ended = True
+        drawn = call()
+        opened.has_ended = not has_batch(drawn, method)
+        return drawn
 
-        @functools.wraps(original)
-        def call(*arguments: Any, **keywords: Any) -> Any:
-            """The script may have kept this function, as a bound method."""
-            return hook(original, *arguments, **keywords) if active else original(*arguments, **keywords)
+    def graph_call(self, call: Callable[[list[Any], list[Any]], Any], traced: Traced, *tensors: list[Any]) -> Any:
+        if traced.trains and traced.counters:
+            frame = _job_frame()
+            loops, given = running_loops(frame), next(self.iterators.given_to(tensors), None)
+            found = self._in(loops, 0, frame)
+            if given and not given[0].stack:  # One call is an epoch.
+                found.epochs = found.batches
+            found.inputs, found.in_graph, found.began = given[:1] if given else (), True, clock.now()
+            if listener := self._offer(found):
+                return listener.graph_call(call, traced, *tensors)
+        elif traced.trains:
+            self._step("tensorflow", is_eager=False)
+        return call(*tensors)
 
-        # Each hook gets a code object of its own, by which the step's call is found among those on its line.
-        function: Any = call
-        function.__code__ = function.__code__.replace(co_name=name)
-        setattr(owner, name, call)
-        self._hooks.callback(setattr, owner, name, original)
-        self._hooks.callback(active.clear)
+    def keras_step(self, call: Call, model: Any, arguments: list[Any]) -> Any:
+        self._step("tensorflow", is_eager=bool(model.run_eagerly))
+        return call()
 
-    def _keras_loop(self, loop: str, original: Any, model: Any, *arguments: Any, **keywords: Any) -> Any:
-        if self._in_keras:
-            return original(model, *arguments, **keywords)
-        _, *given = inspect.signature(original).bind(model, *arguments, **keywords).arguments.items()
-        frame, call = inspect.currentframe(), KerasCall(loop, model, dict(given))
-        assert frame
+    def gradient(self, framework: str) -> None:
+        self._has_compiled_step |= framework == "jax"
+        self._step(framework, is_eager=framework == "tensorflow")
+
+    def keras_call(self, call: Callable[..., Any], kind: str, model: Any, /, *arguments: Any, **keywords: Any) -> Any:
+        _, *given = inspect.signature(call).bind(model, *arguments, **keywords).arguments.items()
+        frame, found = sys._getframe(), KerasCall(kind, model, dict(given), call)
         source = user_code.calling_line(frame)
-        if not any((each.kind, each.source) == (loop, source) and not self._wanted for each in self.seen):
-            if self._is_wanted(loop, source, frame):
-                self._stop_at(call, frame)
-            if loop != "fit" and self._is_ready(frame):
-                self.first_without_training = self.first_without_training or call
-        with self._inside_keras():
-            return original(model, **_shortened(loop, dict(given)))
+        if not any((each.kind, each.source) == (kind, source) and not self._wanted for each in self.seen):
+            if self._is_wanted(kind, source, frame):
+                self.later = later_calls(frame, self._files(), repeats=False)
+                self._stop(found)
+            if kind != "fit" and self._is_ready(frame):
+                self.first_without_training = self.first_without_training or found
+        return muted(call, model, **_shortened(kind, dict(given)))
 
-    def _train_on_batch(self, original: Any, *arguments: Any, **keywords: Any) -> Any:
-        if self._in_keras:
-            return original(*arguments, **keywords)
-        began = clock.now()
-        with self._inside_keras():
-            result = original(*arguments, **keywords)
-        self._step(clock.now() - began, eager=bool(arguments[0].run_eagerly))
-        return result
+    def _step(self, framework: str, is_eager: bool) -> None:
+        if self._undecided:
+            opened, found, steps = self._undecided
+            self._undecided = (opened, found, steps + 1) if steps < _STEPS_FOR_A_DRAW else None
+        else:
+            found = self._loop_around(_job_frame(), framework)
+            found.is_eager, ahead = is_eager, [each for each in self._drawn if each.iterator() and not each.has_ended]
+            if not found.batches:
+                self._single_steps += 1
+                found.inputs = ahead[-1:]
+                if self._single_steps <= _MOST_SINGLE_STEPS:
+                    return
+            elif ahead and not found.inputs:
+                self._undecided = ahead[-1], found, 0
+        if not self._undecided and (found.inputs or framework != "jax"):
+            self._offer(found)
+        self._drawn = [each for each in self._drawn if not found.batches]
 
-    def _gradient(self, original: Any, *arguments: Any, **keywords: Any) -> Any:
-        if not self._in_keras:
-            self._require_this_keras()
-            if tf.executing_eagerly():
-                self._step(0.0, eager=True)
-            else:
-                self._training_functions.update(self._functions)
-                self._require_one_batch_per_call()
-        return original(*arguments, **keywords)
+    def _loop_around(self, frame: FrameType, framework: str, headers: bool = False) -> FoundLoop:
+        """The loop over batches is the innermost that draws. One within it may repeat a step, as for a GAN."""
+        loops, drawn = running_loops(frame, headers), [each for each in self._drawn if each.iterator() is not None]
+        drawing = (place for place, loop in enumerate(loops) if any(loop.holds(each.drawn_at) for each in drawn))
+        found = self._in(loops, place := next(drawing, -1), frame)
+        inputs = [each for each in drawn if place >= 0 and loops[place].holds(each.drawn_at) and not each.has_ended]
+        are_plain = all(isinstance(each.source, tf.data.Dataset) for each in inputs)
+        found.inputs, found.framework = inputs if are_plain else inputs[-1:], framework
+        found.began = self._began if inputs else clock.now()
+        return found
 
-    def _function(self, original: Any, function: Any, *arguments: Any, **keywords: Any) -> Any:
-        if self._in_keras or (tf.executing_eagerly() and threading.get_ident() != self._thread):
-            return original(function, *arguments, **keywords)
-        began = clock.now()
-        self._functions.append(function)
-        try:
-            result = original(function, *arguments, **keywords)
-        finally:
-            self._functions.pop()
-        if function in self._training_functions:
-            self._training_functions.update(self._functions)
-            if not self._functions and tf.executing_eagerly():
-                self._step(clock.now() - began, eager=False)
-        return result
+    def _in(self, loops: Sequence[Running], place: int, frame: FrameType) -> FoundLoop:
+        if not loops:
+            return FoundLoop(user_code.calling_line(frame))
+        batches = loops[max(0, place)]
+        return FoundLoop(batches.source, batches, loops[min(max(0, place) + 1, len(loops) - 1)])
 
-    def _run(self, original: Any, strategy: Any, *arguments: Any, **keywords: Any) -> Any:
-        if not (self._in_keras or type(strategy).__name__.startswith("_Default")):
-            self._strategy = strategy
-        return original(strategy, *arguments, **keywords)
-
-    def _step(self, seconds: float, eager: bool) -> None:
-        frame = self._script_frame()
-        if not (loops := running_loops(frame)):
-            self._single_steps += 1
-            if self._single_steps > _MOST_SINGLE_STEPS:
-                self._refuse(f"the steps at {user_code.calling_line(frame)} are not in a `for` or `while` statement")
-            return
-        loop = OwnLoop(loops, self._iterators, seconds, eager, self._strategy)
-        site = loop.batches.frame.f_code, loop.batches.node.lineno
-        if site not in self._passed_loops and self._is_wanted("loop", loop.batches.source, frame):
-            if not loop.has_batches:
-                self._refuse(f"the loop at {loop.batches.source} takes gradients, but passes no batch to its step")
-            self._stop_at(loop, loop.epochs.frame)
-        self._passed_loops.add(site)
-        for opened in loop.drawn:
-            opened.ended = any(
-                loop.batches.holds(stack, header_only=True) for stack in opened.draws
-            ) and loop.epochs.holds(opened.opened_at)
+    def _offer(self, found: FoundLoop) -> Listener | None:
+        """Returns the listener that takes over, if this is the loop to measure."""
+        frame = _job_frame()
+        if found.source in self._passed or not self._is_wanted("loop", found.source, frame):
+            self._passed.add(found.source)
+            # An earlier loop that reads its dataset in its header ends after this step.
+            for opened in found.inputs if found.batches and not found.in_graph else ():
+                opened.is_passed = found.batches is not None and found.batches.draws_in_header(opened.drawn_at)
+            return None
+        if problem := _problem_of(found):
+            return self._stop(
+                FeedbenchError(
+                    f"{problem}, so feedbench cannot measure that training. Choose another call by its number, or "
+                    "name the dataset and the step: train.py:dataset --model train.py:train_step."
+                )
+            )
+        self.later = later_calls(found.epochs.frame if found.epochs else frame, self._files(), repeats=False)
+        return self._stop(found)
 
     def _is_wanted(self, kind: str, source: str, frame: FrameType) -> bool:
         self.seen.append(TrainingCall(kind, source, len(self.seen) + 1))
@@ -159,58 +181,24 @@ class Finder:
             return len(self.seen) == self._wanted
         if not self._is_ready(frame):
             return False
-        trains = ("fit", "loop")
-        return kind in trains or not any(each.kind in trains for each in later_calls(frame, self._files, repeats=True))
+        later = later_calls(frame, self._files(), repeats=True)
+        return kind in ("fit", "loop") or not any(each.kind in ("fit", "loop") for each in later)
 
-    def _stop_at(self, call: Call, frame: FrameType) -> NoReturn:
-        self.later = later_calls(frame, self._files, repeats=False)
-        self._stop(call)
 
-    def _require_one_batch_per_call(self) -> None:
-        graph, names = tf.compat.v1.get_default_graph(), []
-        draws = self._iterators.draws_in_graphs
-        while graph is not None:
-            names.append(getattr(graph, "name", ""))
-            reads_in_a_loop = draws[graph] and "while_body" in names[-1]
-            if reads_in_a_loop or draws[graph] > 1 or names[-1].startswith(_LOOPING_GRAPHS):
-                frame = self._script_frame()
-                source = user_code.calling_line(frame)
-                if not any(each.source == source for each in self.seen) and self._is_wanted("loop", source, frame):
-                    self._refuse(f"the tf.function that is called at {source} loops over batches inside its graph")
-                return
-            graph = getattr(graph, "outer_graph", None)
+def _problem_of(found: FoundLoop) -> str | None:
+    if found.inputs:
+        return None
+    if found.in_graph:
+        return f"the tf.function that is called at {found.source} builds its own dataset"
+    if found.framework != "tensorflow":
+        return f"the loop at {found.source} draws its batches from neither tf.data nor Keras"
+    return None if found.batches else f"the steps at {found.source} are not in a `for` or `while` statement"
 
-    def _require_this_keras(self) -> None:
-        legacy = sys.modules.get("tf_keras")
-        if (
-            legacy
-            and legacy.Model is not tf.keras.Model
-            and any("tf_keras" in each.filename for each in inspect.stack(0))
-        ):
-            self._stop(
-                FeedbenchError("the script trains with tf_keras. Set TF_USE_LEGACY_KERAS=1, and run feedbench again.")
-            )
 
-    def _refuse(self, cause: str) -> NoReturn:
-        self._stop(
-            FeedbenchError(
-                f"{cause}, so feedbench cannot measure that training. Choose another call by its number, or name the "
-                "dataset and the step: train.py:dataset --model train.py:train_step."
-            )
-        )
-
-    def _script_frame(self) -> FrameType:
-        """Under a distribution strategy, each replica runs in a thread of its own."""
-        assert self._thread
-        return sys._current_frames()[self._thread]
-
-    @contextlib.contextmanager
-    def _inside_keras(self) -> Iterator[None]:
-        self._in_keras = True
-        try:
-            yield
-        finally:
-            self._in_keras = False
+def _job_frame() -> FrameType:
+    """Under a distribution strategy, each replica runs in a thread of its own."""
+    is_replica = hasattr(threading.current_thread(), "replica_id")
+    return sys._current_frames()[threading.main_thread().ident or 0] if is_replica else sys._getframe(1)
 
 
 def _shortened(loop: str, arguments: dict[str, Any]) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """A script's call of `fit`, `evaluate` or `predict`, with its real arguments."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -14,8 +14,8 @@ _DEFAULT_BATCH_SIZE = 32
 
 
 class KerasCall:
-    def __init__(self, loop: str, model: Any, arguments: Mapping[str, Any]) -> None:
-        self.loop = loop
+    def __init__(self, loop: str, model: Any, arguments: Mapping[str, Any], method: Callable[..., Any]) -> None:
+        self.loop, self.method = loop, method
         self.keywords = {"verbose": "auto", **({"epochs": 1} if loop == "fit" else {}), **arguments}
         self.keywords |= self.keywords.pop("kwargs", {})
         self.steps: int | None = _count(self.keywords.pop("steps_per_epoch" if loop == "fit" else "steps", None))

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from types import FrameType
 
 from feedbench.model.pipeline import KERAS_LOOPS, TrainingCall
-from feedbench.worker import user_code
-from feedbench.worker.scripts import syntax
+from feedbench.observer.call_sites import frames_from
+from feedbench.worker import syntax, user_code
 
 _OF_A_LOOP = ("train_on_batch", "GradientTape")
 
@@ -19,7 +19,7 @@ def later_calls(frame: FrameType, files: Sequence[str], repeats: bool) -> list[T
 
     Calls are known only by their names here, so the `fit` of another library is among them.
     """
-    frames = list(user_code.frames_from(frame))
+    frames = list(frames_from(frame))
     following = [(each.f_code.co_filename, statement) for each in frames for statement in _following(each, repeats)]
     running = frames[-1].f_code.co_filename if frames else ""
     for file in files[files.index(running) + 1 :] if running in files else ():

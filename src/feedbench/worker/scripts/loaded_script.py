@@ -1,6 +1,8 @@
 """A pipeline that comes from a script: from the call that trains, or from the script's variables."""
 
 import contextlib
+import functools
+import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -12,11 +14,9 @@ from feedbench.process.results import Found
 from feedbench.worker import tf_compat
 from feedbench.worker.inputs.generators import Restartable, can_restart
 from feedbench.worker.inputs.kinds import Input
-from feedbench.worker.scripts import iterators
-from feedbench.worker.scripts.keras_call import KerasCall
-from feedbench.worker.scripts.loop_hooks import ReadingHook
+from feedbench.worker.live.distributions import distribution_of
+from feedbench.worker.live.live_training import Live
 from feedbench.worker.scripts.model_twins import lend
-from feedbench.worker.scripts.own_loop import OwnLoop
 from feedbench.worker.scripts.script_run import ScriptRun
 from feedbench.worker.stages import file_cache
 from feedbench.worker.stages.caches import Caches
@@ -24,7 +24,6 @@ from feedbench.worker.stages.dataset_record import Rebuilder
 from feedbench.worker.stages.uploads import uploads
 from feedbench.worker.targets.functions import load_function
 from feedbench.worker.targets.loaded_pipeline import LoadedPipeline, enter
-from feedbench.worker.training.pacer import Pacer
 
 _run: list[ScriptRun] = []
 """All jobs of a process share one run of the script."""
@@ -43,19 +42,17 @@ class LoadedScript(LoadedPipeline):
             uploads()
             names = [target.name for target in pipeline.targets if target.where == self._file and target.name]
             _run.append(ScriptRun(pipeline, pipeline.script, devices, names))
-            devices.verify()
         self._run = run = _run[0]
-        self.pipeline, self.devices, self.script_setup = pipeline, run.devices, run.setup
+        self.pipeline, self.script_setup = pipeline, run.setup
         self.caches, self.rebuilder = Caches(shortened_caches), Rebuilder()
         self._placing = contextlib.nullcontext
-        call = run.call if self._measures_the_call() else None
-        self.own_loop = call if isinstance(call, OwnLoop) else None
-        self._keras_call = call if isinstance(call, KerasCall) else None
-        settings = (call.loop, call.steps, call.batch_size) if call else ()
-        self.found = None if run.has_only_functions else Found(run.calls(bool(call)), run.setup.seconds, *settings)
+        is_measured = self._measures_the_call()
+        self.live, self._keras_call = (run.live, run.keras_call) if is_measured else (None, None)
+        self.devices = run.devices.as_the_job_left_them(self._strategy, self._framework == "tensorflow")
+        self.found = None if run.has_only_functions else self._found(is_measured)
         if self.found and not pipeline.model:
             self.pipeline = self.found.applied_to(pipeline)
-        if not call:
+        if not is_measured:
             self._load_targets(self._load)
 
     def source(self) -> Input:
@@ -68,17 +65,14 @@ class LoadedScript(LoadedPipeline):
                 if isinstance(data := keywords.get("validation_data"), tf.data.Dataset):  # It may share a cache.
                     keywords["validation_data"] = self.rebuilder.rebuild(data, new_caches=False)
                 return Input(value, self.pipeline, keywords)
-            if not self.own_loop:
+            if not self.live:
                 source = self._call_input()
                 if source.kind == "dataset":
                     source.value = self.rewritten(self._renewed(source.value))
                 return source
-            if (dataset := self.own_loop.dataset) is not None:
-                if (value := self.rewritten(self._renewed(dataset))) is not dataset:
-                    self.rebuilder.replacements[dataset] = value
-                return Input(value, self.pipeline)
-            kind = _SizedLoopBatches if self.own_loop.pass_steps else _LoopBatches
-            return Input(kind(self.own_loop, self), self.pipeline)
+            if self.live.dataset is not None:
+                return Input(self.rewritten(self._renewed(self.live.dataset)), self.pipeline)
+            return Input((_SizedLoopBatches if self.live.steps else _LoopBatches)(self.live), self.pipeline)
         finally:
             self.caches.stop_watching()
 
@@ -95,13 +89,44 @@ class LoadedScript(LoadedPipeline):
     def scope(self) -> contextlib.AbstractContextManager[Any]:
         return self._run.scope()
 
+    @property
+    def _framework(self) -> str:
+        return self.live.found.framework if self.live else "tensorflow"
+
+    @property
+    def _strategy(self) -> Any:
+        if self.live:
+            return self.live.found.distribution.strategy if self.live.found.inputs else None
+        strategy = getattr(self._keras_call.model, "distribute_strategy", None) if self._keras_call else None
+        return None if strategy is tf.distribute.get_strategy() else strategy
+
+    def _found(self, is_measured: bool) -> Found:
+        found = functools.partial(Found, self._run.calls(is_measured), self._run.setup.seconds, gpus=self._gpus())
+        if call := self._keras_call:
+            return found("step" if self.live else call.loop, call.steps, call.batch_size, self._framework)
+        if not self.live:
+            return found()
+        # Only the first job of a pipeline has to find the steps, which takes a run of the loop.
+        steps = None if self.pipeline.is_own_loop or not self.live.found.draws else self.live.steps
+        return found("step", steps, None, self._framework)
+
+    def _gpus(self) -> tuple[int, ...]:
+        """As CUDA numbers them."""
+        if self._framework == "jax" and tf.config.list_physical_devices("GPU"):
+            used = {device for array in sys.modules["jax"].live_arrays() for device in array.devices()}
+            return tuple(sorted(device.local_hardware_id for device in used if device.platform == "gpu"))
+        if self._framework == "torch" and sys.modules["torch"].cuda.is_initialized():
+            return (sys.modules["torch"].cuda.current_device(),)
+        return self.devices.gpu_numbers()
+
     def _measures_the_call(self) -> bool:
         """A variable stands for the call that it feeds, unless the user gave a model or a step time."""
-        pipeline, call = self.pipeline, self._run.call
-        if pipeline.is_scripts_call or not call or pipeline.model or pipeline.step_time_s:
+        pipeline, run = self.pipeline, self._run
+        if pipeline.is_scripts_call or not (run.keras_call or run.live) or pipeline.model or pipeline.step_time_s:
             return pipeline.is_scripts_call
-        value = self._run.variable(pipeline.input.name) if pipeline.input.where == self._file else None
-        return value is not None and value is (call.dataset if isinstance(call, OwnLoop) else call.x)
+        value = run.variable(pipeline.input.name) if pipeline.input.where == self._file else None
+        fed = run.keras_call.x if run.keras_call else run.live and run.live.dataset
+        return value is not None and value is fed
 
     def _load(self, target: Target) -> Callable[..., Any]:
         if target.where != self._file:
@@ -116,8 +141,8 @@ class LoadedScript(LoadedPipeline):
         return value if callable(value) and not isinstance(value, tf.keras.Model) else lambda: value
 
     def _renewed(self, value: Any) -> Any:
-        if isinstance(value, tf.distribute.DistributedDataset) and value in iterators.distributions:
-            value = value if (dataset := iterators.distributions[value].dataset) is None else dataset
+        if isinstance(value, tf.distribute.DistributedDataset) and distribution_of(value).batches_in_a_draw == 1:
+            value = distribution_of(value).dataset
         if isinstance(value, tf.data.Dataset):
             try:
                 return self.rebuilder.rebuild(value)
@@ -127,21 +152,15 @@ class LoadedScript(LoadedPipeline):
 
 
 class _LoopBatches:
-    """The batches of a loop that no single dataset feeds. The loop runs without its step to give them."""
+    """The batches of a loop that draws from no hooked iterator. The loop runs to give them."""
 
-    def __init__(self, loop: OwnLoop, loaded: LoadedScript) -> None:
-        self._loop, self._loaded = loop, loaded
+    def __init__(self, live: Live) -> None:
+        self._live = live
 
     def __iter__(self) -> Iterator[Any]:
-        hook = ReadingHook(self._loop, self._loaded.devices, Rebuilder(), None)
-        pacer = Pacer(hook, lambda: None, self._loaded.scope)
-        try:
-            while not pacer.run(steps=1):
-                yield hook.arrays
-        finally:
-            pacer.close()
+        return self._live.batches()
 
 
 class _SizedLoopBatches(_LoopBatches):
     def __len__(self) -> int:
-        return self._loop.pass_steps or 0
+        return self._live.steps or 0

@@ -15,11 +15,12 @@ from typing import Any, NoReturn
 
 from feedbench.model.codec import encode
 from feedbench.model.errors import AbsentTarget, FeedbenchError, ScriptExited
+from feedbench.observer.call_sites import is_outside_frameworks
 from feedbench.process import messages, protocol
 from feedbench.process.channel import Channel
 from feedbench.process.descendants import END_SIGNAL
 from feedbench.process.gpu_errors import no_room_on_gpu
-from feedbench.worker import notes, user_code
+from feedbench.worker import main_thread, notes
 
 _MESSAGE_LINES = 30
 _SETTING, _SHORTEST_SECRET = re.compile("(TF|XLA|KERAS|CUDA|MPL)"), 6
@@ -34,22 +35,34 @@ def serve(channel: Channel) -> NoReturn:
     faulthandler.register(signal.SIGUSR1, sys.stdout)
     signal.signal(END_SIGNAL, _exit_gracefully)
     os.register_at_fork(after_in_child=channel.close)
+    with contextlib.suppress(EOFError, ConnectionError):
+        first = messages.Call(*channel.receive()[0])
+        if first.arguments.get("pipeline", {}).get("script"):
+            main_thread.hand_over(lambda: _serve_calls(channel, first))
+        _serve_calls(channel, first)
+    _exit_gracefully()
+
+
+def _serve_calls(channel: Channel, call: messages.Call) -> NoReturn:
     worker_pid, variables = os.getpid(), dict(os.environ)
     jobs: dict[int, protocol.Job] = {}
     with contextlib.suppress(EOFError, ConnectionError):
         while True:
-            call, failure = messages.Call(*channel.receive()[0]), None
+            failure = None
             for note in call.notes:
                 notes.add(note)
             try:
                 reply = messages.Reply(encode(_answer(call, jobs)))
+            except messages.StartAgain as again:
+                reply = messages.Reply(encode(again.script), "start-again")
             except BaseException as error:  # User code may call sys.exit.
                 message = _without_own_variables(describe_error(error), variables)
                 failure, reply = error, messages.Reply(None, _kind_of(error), message)
-            _flush_output()
+            main_thread.flush_output()
             if os.getpid() != worker_pid:  # The user's code forked, and the child has returned from that code.
-                os._exit(_exit_status(failure))
+                main_thread.leave(failure)
             channel.send(reply)
+            call = messages.Call(*channel.receive()[0])
     _exit_gracefully()
 
 
@@ -100,22 +113,12 @@ def _kind_of(error: BaseException) -> messages.FailureKind:
 def _exit_gracefully(*_: object) -> NoReturn:
     """Runs the user's exit handlers. A normal exit would also wait for threads, such as the one in a paused `fit`."""
     try:
-        signal.signal(END_SIGNAL, signal.SIG_IGN)
+        with contextlib.suppress(ValueError):  # Only the main thread may do this.
+            signal.signal(END_SIGNAL, signal.SIG_IGN)
         atexit._run_exitfuncs()
-        _flush_output()
+        main_thread.flush_output()
     finally:
         os._exit(0)
-
-
-def _flush_output() -> None:
-    for stream in (sys.stdout, sys.__stdout__):
-        with contextlib.suppress(Exception):  # The user's code may have closed it, or replaced it with any object.
-            stream.flush()  # type: ignore[union-attr]
-
-
-def _exit_status(failure: BaseException | None) -> int:
-    code = failure.code if isinstance(failure, SystemExit) else failure
-    return code if isinstance(code, int) else int(code is not None)
 
 
 def describe_error(error: BaseException) -> str:
@@ -140,7 +143,7 @@ def describe_error(error: BaseException) -> str:
     frames = [
         frame
         for frame in traceback.extract_tb(error.__traceback__)
-        if user_code.is_outside_frameworks(frame.filename) and frame.filename != "<string>"  # A job's own __init__.
+        if is_outside_frameworks(frame.filename) and frame.filename != "<string>"  # A job's own __init__.
     ]
     if not frames and len(lines) == 1:
         return cause

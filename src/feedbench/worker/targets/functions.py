@@ -3,6 +3,7 @@
 import difflib
 import importlib
 import importlib.util
+import re
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -55,8 +56,14 @@ def _import_file(path: Path) -> ModuleType:
     return module
 
 
-def packages_of(path: Path) -> tuple[Path, list[str]]:
-    """The folder from which a file is imported, and the packages between the two."""
+def packages_of(path: Path, cwd: Path | None = None) -> tuple[Path, list[str]]:
+    """The folder from which a file is imported, and the packages between the two.
+
+    A file with relative imports and no `__init__.py` beside it is in namespace packages, which begin at `cwd`.
+    """
+    is_relative = cwd and path.is_relative_to(cwd) and re.search(rb"^\s*from \.", path.read_bytes(), re.MULTILINE)
+    if cwd and is_relative and not (path.parent / "__init__.py").is_file():
+        return cwd, list(path.parent.relative_to(cwd).parts)
     root, packages = path.parent, list[str]()
     while (root / "__init__.py").is_file() and root.name.isidentifier():
         root, packages = root.parent, [root.name, *packages]

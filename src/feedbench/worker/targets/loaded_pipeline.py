@@ -115,14 +115,14 @@ class LoadedPipeline:
 def enter(pipeline: Pipeline, use_logical_device: bool) -> Devices:
     """Prepares this process for the user's code."""
     os.chdir(pipeline.cwd)
-    sys.path[:0] = pipeline.import_paths
+    sys.path[:0] = () if pipeline.script and pipeline.script.python else pipeline.import_paths
     if pipeline.relocated:
         redirect_imports(*pipeline.relocated)
     if pipeline.patched:
         patched_files.use(pipeline.patched)
     user_code.name_files_from(pipeline)
     _hook_libraries()
-    devices = configure(pipeline.devices, use_logical_device)
+    devices = configure(pipeline.devices, use_logical_device, hides_others=not pipeline.script)
     if devices.gpu and pipeline.loop not in KERAS_LOOPS and not pipeline.is_scripts_call:
         _turn_off_automatic_xla()
     return devices

@@ -45,7 +45,7 @@ def _fit_loop(
             if callbacks.is_running:  # A callback's own evaluation is that callback's time.
                 return evaluate(*arguments, **options)
             with callbacks.untimed():
-                return validation.evaluate(last.pacer, model, evaluate, *arguments, **options)
+                return validation.evaluate(last.pacer, last.pacer.parts.extras, model, evaluate, *arguments, **options)
 
         patching.wrap(model, "evaluate", timed_evaluate)
 

@@ -17,7 +17,8 @@ class _Enough(Exception):
 
 
 def steps_per_call(model: Any) -> int:
-    return int(tf.convert_to_tensor(model.steps_per_execution or 1))  # Keras 2 holds it in a variable.
+    steps = getattr(model, "steps_per_execution", None)  # Keras 2 holds it in a variable, which may be mirrored.
+    return 1 if steps is None else int(tf.convert_to_tensor(steps))
 
 
 @contextlib.contextmanager
@@ -28,8 +29,8 @@ def until_enough(model: Any, loop: str, is_enough: Callable[[], bool]) -> Iterat
     step, can_stop = getattr(model, name), tf_compat.keras_major() >= 3
     last: dict[str, Any] = {}
 
-    def watched_step(batches: Any) -> Any:
-        logs = step(batches)
+    def watched_step(*arguments: Any) -> Any:
+        logs = step(*arguments)
         if is_enough():
             if not can_stop:
                 last["logs"] = logs

@@ -155,7 +155,7 @@ class Pacer:
         if not self._generator:
             self._go.release()
             return self._paused.get()
-        self._start_clock()
+        self.start_clock()
         try:
             return next(self._generator)
         except BaseException as error:
@@ -174,9 +174,10 @@ class Pacer:
         self._go.acquire()
         if self._closing:
             raise _Closed
-        self._start_clock()
+        self.start_clock()
 
-    def _start_clock(self) -> None:
+    def start_clock(self) -> None:
+        """A generator that lets another thread train calls this again in that thread."""
         _thread.training = True
         if self.profile or sys.getprofile():
             sys.setprofile(self.profile)

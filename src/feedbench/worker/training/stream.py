@@ -1,7 +1,7 @@
 """The steps of one loop, with their counts."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Protocol
 
 import tensorflow as tf
@@ -26,9 +26,14 @@ class StepCounter(Protocol):
 
 class Stream:
     def __init__(
-        self, loop: Loop, counters: Sequence[StepCounter], loaded: LoadedPipeline, least_steps: int = 1
+        self,
+        loop: Loop,
+        counters: Sequence[StepCounter],
+        loaded: LoadedPipeline,
+        least_steps: int = 1,
+        sync: Callable[[], None] | None = None,
     ) -> None:
-        sync = tf.test.experimental.sync_devices if loaded.devices.gpu else lambda: None
+        sync = sync or (tf.test.experimental.sync_devices if loaded.devices.gpu else lambda: None)
         self.pacer = Pacer(loop, sync, loaded.scope)
         self._counters = counters
         self._least_steps = least_steps

@@ -20,6 +20,8 @@ class Training:
     """`endless` input continues across epochs of `steps`. Other input runs whole passes, whatever `steps` is."""
 
     first_step_s = 0.0
+    can_be_placed = True
+    """Whether its steps can be made to run on a logical device."""
 
     def __init__(self, loaded: LoadedPipeline, endless: bool, chunked: bool = False, bare: bool = False) -> None:
         """With `chunked`, even the `graph` loop can pause in an epoch. `bare` leaves out validation and callbacks."""
@@ -31,7 +33,7 @@ class Training:
         self._keywords = {
             name: value
             for name, value in self._input.keywords.items()
-            if not (bare and name.startswith(("validation", "callbacks")))
+            if not (pipeline.step_time_s or (bare and name.startswith(("validation", "callbacks"))))
         }
         self.models = self._new_models()
         first = self.models[0]

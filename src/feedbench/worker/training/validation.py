@@ -1,11 +1,12 @@
 """Times the validation at the end of an epoch. A long one is cut short, and estimated from its first steps."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
 
+from feedbench.process.results import Extras
 from feedbench.worker import clock, notes, tf_compat
 from feedbench.worker.stages.dataset_graph import DatasetGraph
 from feedbench.worker.training.keras_steps import steps_per_call, until_enough
@@ -24,10 +25,12 @@ class Validation:
         """Of a whole validation, once one has run to its end."""
         self._is_first = True
 
-    def evaluate(self, pacer: Pacer, model: Any, evaluate: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
+    def evaluate(
+        self, pacer: Pacer, extras: Extras, model: Any, evaluate: Callable[..., Any], *arguments: Any, **keywords: Any
+    ) -> Any:
         """Calls `evaluate`, which is that method of `model`."""
         data = arguments[0] if arguments else keywords.get("x")
-        run = self._begin(data, keywords.get("steps") or _length(data, keywords.get("batch_size") or 32))
+        run = self.begin(data, keywords.get("steps") or _length(data, keywords.get("batch_size") or 32))
         group = steps_per_call(model)
         with until_enough(model, "evaluate", lambda: run.is_enough(group)) as last:
             result = evaluate(*arguments, **keywords)
@@ -36,27 +39,16 @@ class Validation:
             result = logs if keywords.get("return_dict") else [*logs.values()] if len(logs) > 1 else logs["loss"]
             if isinstance(keywords.get("callbacks"), tf.keras.callbacks.CallbackList):
                 keywords["callbacks"].on_test_end(logs)
-        self._end(pacer, run)
+        self.end(pacer, extras, run)
         return result
 
-    def iterate(self, pacer: Pacer, dataset: Any, batches: Iterator[Any]) -> Iterator[Any]:
-        """Yields the batches of `dataset` to a validation loop of the user's own."""
-        run = self._begin(dataset, _length(dataset, 1))
-        try:
-            for batch in batches:
-                yield batch
-                if run.is_enough(1):
-                    break
-        finally:
-            del batches
-            self._end(pacer, run)
-
-    def _begin(self, data: Any, steps: int | None) -> "_Run":
+    def begin(self, data: Any, steps: int | None = None) -> "ValidationRun":
+        steps = steps or (_length(data, 1) if isinstance(data, tf.data.Dataset) else None)
         steps, cached = steps or self._steps, self._is_first and _has_cache(data)
-        return _Run(steps, searches=self._is_first and (steps is None or cached), cached=cached)
+        return ValidationRun(steps, searches=self._is_first and (steps is None or cached), cached=cached)
 
-    def _end(self, pacer: Pacer, run: "_Run") -> None:
-        seconds, extras = clock.now() - run.began, pacer.parts.extras
+    def end(self, pacer: Pacer, extras: Extras, run: "ValidationRun") -> None:
+        seconds = clock.now() - run.began
         pacer.leave_out(seconds)
         self._is_first = False
         if not run.cut:
@@ -72,7 +64,7 @@ class Validation:
         extras.validations_s += (seconds * self._share,)
 
 
-class _Run:
+class ValidationRun:
     def __init__(self, steps: int | None, searches: bool, cached: bool) -> None:
         self.steps, self.cached, self._searches = steps, cached, searches
         self.began = clock.now()

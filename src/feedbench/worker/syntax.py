@@ -44,6 +44,15 @@ def scope_of(frame: FrameType) -> tuple[ast.Module | Function, list[ast.stmt]]:
     return scope, statements
 
 
+def header_of(loop: Loop) -> str:
+    return ast.unparse(loop.target if isinstance(loop, ast.For) else loop.test)
+
+
+def lines_of_loops(filename: str, header: str) -> list[int]:
+    loops = (each for each in ast.walk(tree_of(filename)) if isinstance(each, Loop))
+    return sorted(each.lineno for each in loops if header_of(each) == header)
+
+
 def names_in(nodes: Iterable[ast.AST], context: type[ast.expr_context]) -> list[str]:
     """The variables that are read (`ast.Load`) or assigned (`ast.Store`), in the order of the source."""
     names = [each for node in nodes for each in ast.walk(node) if isinstance(each, ast.Name)]

@@ -1,0 +1,99 @@
+"""What a loop does besides its steps: validation and checkpoints. Their time is kept out of the steps' time."""
+
+import dis
+import inspect
+from collections import defaultdict
+from collections.abc import Callable, Hashable
+from typing import Any
+
+import tensorflow as tf
+
+from feedbench.observer.call_sites import frames_from
+from feedbench.observer.hooks.tensorflow_hooks import OPTIONAL_DRAWS
+from feedbench.observer.listener import Call, muted
+from feedbench.process.results import Extras
+from feedbench.worker import clock
+from feedbench.worker.training.pacer import Pacer
+from feedbench.worker.training.validation import Validation, ValidationRun
+
+_CHECKPOINTS = "the checkpoints between steps"
+
+
+class Asides:
+    """One that comes between two passes belongs to its epoch. Any other recurs, and each epoch gets its share."""
+
+    def __init__(self) -> None:
+        self.pacer: Pacer
+        self.is_between_passes = False
+        self.steps = 0
+        """All that the loop has taken."""
+        self._validations: defaultdict[Hashable, Validation] = defaultdict(Validation)
+        self._open: tuple[Hashable, ValidationRun] | None = None
+        self._recurring: dict[Hashable, tuple[Extras, int, int]] = {}
+        """What the last one took, the steps before it, and the steps since the one before that."""
+
+    def draw(self, call: Call, key: Hashable, dataset: Any, method: str) -> Any:
+        """From an iterator that does not feed the training."""
+        if not self._open or self._open[0] != key:
+            self.end()
+            self._open = key, self._validations[key].begin(dataset)
+        elif self._open[1].is_enough(1) and method not in OPTIONAL_DRAWS and _is_drawn_by_a_for_statement():
+            self.end()
+            raise tf.errors.OutOfRangeError(None, None, "End of sequence")
+        self._open[1].cut = False
+        try:
+            return call()
+        except tf.errors.OutOfRangeError:
+            self.end()
+            raise
+
+    def graph_call(self, call: Call, key: Hashable) -> Any:
+        self.end()
+        self._open = key, self._validations[key].begin(None)
+        try:
+            return call()
+        finally:
+            self.end()
+
+    def evaluate(
+        self, evaluate: Callable[..., Any], key: Hashable, model: Any, *arguments: Any, **keywords: Any
+    ) -> Any:
+        self.end()
+        validation, extras = self._validations[key], Extras()
+        result = muted(validation.evaluate, self.pacer, extras, model, evaluate, *arguments, **keywords)
+        self._book(key, extras)
+        return result
+
+    def checkpoint(self, call: Call) -> Any:
+        if self.is_between_passes or self._open:  # It is timed with the code around it.
+            return call()
+        began = clock.now()
+        result = muted(call)
+        self.pacer.leave_out(seconds := clock.now() - began)
+        self._book(_CHECKPOINTS, Extras(epoch_callbacks={_CHECKPOINTS: seconds}))
+        return result
+
+    def end(self) -> None:
+        if self._open:
+            (key, run), self._open, extras = self._open, None, Extras()
+            self._validations[key].end(self.pacer, extras, run)
+            self._book(key, extras)
+
+    def add_recurring(self, epoch_steps: int) -> None:
+        for extras, _, period in self._recurring.values():
+            self.pacer.parts.extras.add(extras, epoch_steps / period)
+
+    def _book(self, key: Hashable, extras: Extras) -> None:
+        if self.is_between_passes:
+            self.pacer.parts.extras.add(extras)
+            return
+        earlier, before, period = self._recurring.get(key, (Extras(), 0, 0))
+        if self.steps == before:  # It is a further part of the same one.
+            extras.add(earlier)
+        self._recurring[key] = extras, self.steps, max(1, self.steps - before or period)
+
+
+def _is_drawn_by_a_for_statement() -> bool:
+    """Only then may the input end early. A call of `next` would raise an error."""
+    frame = next(frames_from(inspect.currentframe()), None)
+    return frame is not None and dis.opname[frame.f_code.co_code[frame.f_lasti]] == "FOR_ITER"

@@ -1,0 +1,121 @@
+"""The loop statements that a running job is in."""
+
+import ast
+import contextlib
+import re
+from collections.abc import Iterator, Sized
+from dataclasses import dataclass
+from types import FrameType
+from typing import Any
+
+from feedbench.isolation.mirror_state import real_name
+from feedbench.model.pipeline import HeldLoop
+from feedbench.observer.call_sites import frames_from
+from feedbench.worker import syntax, user_code
+from feedbench.worker.inputs.generators import can_restart
+
+Stack = tuple[tuple[Any, int], ...]
+"""The code and the line of each of the user's frames."""
+
+_WRAPPERS = ("enumerate", "tqdm")
+_RANGES = ("range", "trange")
+_OCCASIONAL_WORK = re.compile("eval|valid|test|save|checkpoint", re.IGNORECASE)
+
+
+def stack_of(frame: FrameType | None) -> Stack:
+    return tuple((each.f_code, each.f_lineno) for each in frames_from(frame))
+
+
+@dataclass(frozen=True)
+class Running:
+    frame: FrameType
+    node: syntax.Loop
+
+    @property
+    def source(self) -> str:
+        return user_code.line_name(self.frame.f_code.co_filename, self.node.lineno)
+
+    def holds(self, stack: Stack) -> bool:
+        return any(code is self.frame.f_code and syntax.spans(self.node, line) for code, line in stack)
+
+    def draws_in_header(self, stack: Stack) -> bool:
+        last = max(self.node.lineno, self.node.body[0].lineno - 1)
+        return any(code is self.frame.f_code and self.node.lineno <= line <= last for code, line in stack)
+
+    def length(self) -> int | None:
+        """The number of rounds, where the header limits it with `range` or `islice`."""
+        calls = dict(syntax.calls_in([self.node.iter])) if isinstance(self.node, ast.For) else {}
+        with contextlib.suppress(Exception):  # The loop may have changed the variables since.
+            if "islice" in calls:
+                return int(self._evaluate(calls["islice"].args[-1]))
+            counter = next(calls[name] for name in _RANGES if name in calls)
+            if "Dataset" not in ast.unparse(counter.func):
+                return len(range(*(int(self._evaluate(each)) for each in counter.args)))
+        return None
+
+    def size(self) -> int | None:
+        """The length of the variable that a `for` runs over."""
+        with contextlib.suppress(TypeError):  # A progress bar over a generator has none.
+            return len(items) if isinstance(items := self._items(), Sized) else None
+        return None
+
+    def uses_up(self, epochs: "Running") -> bool:
+        """Whether its first pass uses up an iterator that the later ones need, if that iterator ends."""
+        name = getattr(self._iterated(), "id", None)
+        is_made_once = epochs is not self and name not in syntax.names_in([epochs.node], ast.Store)
+        leaves_early = any(isinstance(node, ast.Break) for node in ast.walk(self.node))
+        return is_made_once and epochs.length() != 1 and not leaves_early and isinstance(self._items(), Iterator)
+
+    def periods(self) -> Iterator[tuple[int, str]]:
+        """The `n` and the line of each `if step % n == 0:` that may validate or save."""
+        for branch in (each for each in ast.walk(self.node) if isinstance(each, ast.If)):
+            has_a_loop = any(isinstance(each, syntax.Loop) for each in ast.walk(branch))
+            if has_a_loop or any(_OCCASIONAL_WORK.search(name) for name, _ in syntax.calls_in(branch.body)):
+                for each in ast.walk(branch.test):
+                    with contextlib.suppress(Exception):
+                        if isinstance(each, ast.BinOp) and isinstance(each.op, ast.Mod):
+                            line = user_code.line_name(self.frame.f_code.co_filename, branch.lineno)
+                            yield int(self._evaluate(each.right)), line
+
+    def held(self, is_over_batches: bool) -> HeldLoop:
+        """A loop that starts again needs its counters and its generators as they were."""
+        variables, stored = self.frame.f_locals, syntax.names_in([self.node], ast.Store)
+        names = [name for name in stored if name in variables]
+        names = [name for name in names if type(variables[name]) in (int, float, bool)]
+        names += [name for name in syntax.names_in([self.node], ast.Load) if can_restart(variables.get(name))]
+        counted = (each.target for each in ast.walk(self.node) if isinstance(each, ast.AugAssign))
+        names += [ast.unparse(each) for each in counted if isinstance(each, ast.Attribute)]
+        file, header = self.frame.f_code.co_filename, syntax.header_of(self.node)
+        later = sum(line > self.node.lineno for line in syntax.lines_of_loops(file, header))
+        return HeldLoop(real_name(file), header, later, is_over_batches, tuple(dict.fromkeys(names)))
+
+    def _iterated(self) -> ast.expr | None:
+        items = self.node.iter if isinstance(self.node, ast.For) else None
+        while isinstance(items, ast.Call) and items.args and next(syntax.calls_in([items]))[0] in _WRAPPERS:
+            items = items.args[0]
+        return items
+
+    def _items(self) -> Any:
+        name = getattr(self._iterated(), "id", "")
+        return self.frame.f_locals.get(name, self.frame.f_globals.get(name))
+
+    def _evaluate(self, expression: ast.expr) -> Any:
+        code = compile(ast.Expression(expression), self.frame.f_code.co_filename, "eval")
+        return eval(code, {**self.frame.f_globals, **self.frame.f_locals})
+
+
+def running_loops(innermost: FrameType, headers: bool = False) -> list[Running]:
+    """Innermost first. With `headers`, also a loop that is only getting its next item."""
+    return [
+        Running(frame, node)
+        for frame in frames_from(innermost)
+        if frame.f_code.co_name == "<module>" or frame.f_code.co_name.isidentifier()
+        for node in reversed(syntax.scope_of(frame)[1])
+        if isinstance(node, syntax.Loop) and (headers or any(syntax.spans(each, frame.f_lineno) for each in node.body))
+    ]
+
+
+def is_in_a_for_header(frame: FrameType | None) -> bool:
+    caller = next(frames_from(frame), None)
+    loops = running_loops(caller, headers=True) if caller else []
+    return bool(loops) and loops[0].draws_in_header(stack_of(caller)[:1])
