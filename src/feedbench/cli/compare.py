@@ -23,14 +23,14 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", type=Path, metavar="FILE", help="write the result document")
 
 
-def add_limit_option(parser: argparse.ArgumentParser) -> None:
+def add_limit_option(parser: argparse.ArgumentParser, metric: str = "epoch_s") -> None:
     parser.add_argument(
         "--limit",
         "--feedbench-limit",
         action="append",
         default=[],
         metavar="[CASES:]METRIC=PERCENT",
-        help="how much worse a metric may get, as in epoch_s=20%%; may be repeated",
+        help=f"how much worse a metric may get, as in {metric}=20%%; may be repeated",
     )
 
 

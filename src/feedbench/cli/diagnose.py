@@ -55,7 +55,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         type=int,
         default=1,
         metavar="N",
-        help="the GPUs for a function's strategy (default: 1)",
+        help="the GPUs for a function's strategy, or without a GPU, any strategy's logical devices (default: 1)",
     )
     add("--step-time", metavar="12ms", help="in place of the model: emulate an accelerator that takes this long a step")
     add("--steps", type=int, metavar="N", help="steps in an epoch, as steps_per_epoch of fit")

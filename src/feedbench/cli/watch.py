@@ -37,7 +37,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--json", type=Path, metavar="FILE", help="also write the result document, with one case for each phase")
     add("--compare", action="store_true", help="judge the run against the job's baseline; the first run becomes that")
     add("--name", default="job", help="of the job, which has a baseline of its own (default: %(default)s)")
-    add_limit_option(parser)
+    add_limit_option(parser, "pace_s")
     add_storage_option(parser)
     parser.set_defaults(script_args=[])
     parser.usage = "%(prog)s [options] -- COMMAND..."
@@ -73,7 +73,7 @@ def _conclude(folder: Path, store: Store, args: argparse.Namespace, limits: tupl
     run, status = redacted(run_of(records), secrets_of_environment(os.environ)), 0
     if args.compare and is_first:
         run, status = _gated(run, store, args.name, limits)
-    for path in filter(None, (folder / RESULT, args.json)):
+    for path in filter(None, (folder / RESULT, args.json if is_first else None)):
         files.write_json(path, to_document(run))
     lines = ["", *watched_text(run), ""] if run.cases else [""]
     lines += terminal.summary(replace(run, cases=tuple(replace(each, findings=(), warnings=()) for each in run.cases)))

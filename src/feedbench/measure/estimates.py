@@ -14,8 +14,8 @@ def estimate_notes(timers: Sequence[TimedProcess], counted_in_part: bool) -> lis
     estimated, unchecked, notes = [], [], []
     if scan.nominal:
         notes.append(
-            f"the input has no known end, so an epoch here is {scan.steps:,} steps; give steps=, or if it does end, "
-            "raise --feedbench-read-budget"
+            f"the input has no known end, so an epoch here is {scan.steps:,} steps; give --steps or steps=, "
+            "or if it does end, raise --feedbench-read-budget"
         )
     if timer.window_steps:
         timed = median_low(sum(turn[0].steps for turn in each.turns) for each in timers)

@@ -44,6 +44,8 @@ class Activity:
         self.trains = self.overlaps = self.in_graph = self.stopped_early = False
         self.iterator: Callable[[], Any] = lambda: None
         self.thread = threading.get_ident()
+        self.step_lines: list[Hashable] = []
+        """The callers of its first steps."""
 
     @property
     def totals(self) -> list[float]:
@@ -70,6 +72,8 @@ class Ledger(Listener):
         self._traced_places: set[int] = set()
         self._iterators: weakref.WeakKeyDictionary[Any, Activity | None] = weakref.WeakKeyDictionary()
         self._lengths: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
+        self._openings_s: weakref.WeakKeyDictionary[Any, float] = weakref.WeakKeyDictionary()
+        """tf.data optimises a pipeline for each new iterator, and the loop waits for that as it does for a batch."""
         self._counted: dict[Any, _Counted] = {}
         self._counting = threading.RLock()
         self._current: Activity | None = None
@@ -80,6 +84,8 @@ class Ledger(Listener):
         self._waiting_since: float | None = None
         self._last_drawn: Activity | None = None
         self._last_iterator: Callable[[], Any] = lambda: None
+        self._newest: tuple[Callable[[], Any], int, int] = (lambda: None, 0, 0)
+        """The last new iterator, the steps of its activity before it, and its turn among the iterators of its line."""
         self._steps_since_draw = 0
         self._training: Activity | None = None
         self._unbooked_s = 0.0
@@ -104,8 +110,9 @@ class Ledger(Listener):
     def opened(self, iterator: Any, dataset: Any, seconds: float) -> None:
         if self._current and self._current.kind in _DRAWING and (thread.drawing or self._is_in_a_call):
             self._attach(self._current, iterator)
+            self._current.wait_s += 0.0 if thread.drawing or self._current.overlaps else seconds
         elif not self._spans and hasattr(iterator, "_iterator_resource"):
-            self._lengths[iterator] = int(dataset.cardinality())
+            self._lengths[iterator], self._openings_s[iterator] = int(dataset.cardinality()), seconds
 
     def draw(self, call: Call, iterator: Any, method: str) -> Any:
         activity = self._drawing(iterator)
@@ -207,12 +214,27 @@ class Ledger(Listener):
         if iterator not in self._iterators:
             activity = None
             if not serves_tensorflow(inspect.currentframe()):
-                # One loop may run over the training set and then over the validation set.
-                activity = self._activity("loop", detail=self._lengths.get(iterator))
+                activity = self._loop_over(iterator)
                 activity.trains |= activity.place in self._traced_places
                 self._attach(activity, iterator)
+                if activity.steps and not self._current:
+                    seconds = min(self._openings_s.pop(iterator, 0.0), self._unbooked_s + clock() - self._since)
+                    activity.seconds, activity.wait_s = activity.seconds + seconds, activity.wait_s + seconds
+                    self._unbooked_s -= seconds
             self._iterators[iterator] = activity
         return self._iterators[iterator]
+
+    def _loop_over(self, iterator: Any) -> Activity:
+        """One line may read the training set and then the validation set, or two iterators in turn, as `zip` does."""
+        length = self._lengths.get(iterator)
+        activity = first = self._activity("loop", detail=length)
+        (other, steps, turn), last = self._newest, self._last_drawn
+        is_beside = last and last.place == first.place and last.steps == steps + 1 and not self._steps_since_draw
+        turn = turn + 1 if is_beside and other() is not None and other() is self._last_iterator() else 0
+        if turn:
+            activity = self._activity("loop", detail=(length, turn))
+        self._newest = weakref.ref(iterator), activity.steps, turn
+        return activity
 
     def _attach(self, activity: Activity, iterator: Any) -> None:
         if hasattr(iterator, "_iterator_resource"):
@@ -245,7 +267,7 @@ class Ledger(Listener):
             activity = self._current if self._current and self._current.kind == "fit" else None
         else:
             activity, self._steps_since_draw = self._last_drawn, self._steps_since_draw + 1
-            if not activity or not (activity.trains or self._last_iterator()):
+            if not activity or not self._is_a_step_of(activity):
                 return self._step_without_draw(1) if counts else None
             if counts and self._steps_since_draw > _STEPS_FOR_A_DRAW:
                 self._last_drawn, activity.trains = None, activity.steps > 1
@@ -256,6 +278,14 @@ class Ledger(Listener):
             self._resume(activity)
             self._on_activity()
         return activity
+
+    def _is_a_step_of(self, loop: Activity) -> bool:
+        """After its last draw, a loop that reads ahead still takes steps, at the lines of its earlier ones."""
+        if self._last_iterator() is None:
+            return loop.trains and _lines() in loop.step_lines
+        if len(loop.step_lines) < _STEPS_FOR_A_DRAW:
+            loop.step_lines.append(_lines())
+        return True
 
     def _step_without_draw(self, steps: int) -> Activity | None:
         if _replica():
@@ -295,8 +325,7 @@ class Ledger(Listener):
         return now
 
     def _activity(self, kind: str, name: str = "", owner: Activity | None = None, detail: Any = None) -> Activity:
-        frames = () if owner else frames_from(inspect.currentframe())
-        lines = (kind, name, owner, *((frame.f_code.co_filename, frame.f_lineno) for frame in frames))
+        lines = (kind, name, owner, *(() if owner else _lines()))
         if (lines, detail) not in self._by_key and len(self.activities) >= MOST_ACTIVITIES:
             lines, detail, name, owner = (kind, "", None), None, "other places", None
         if (lines, detail) not in self._by_key:
@@ -327,6 +356,10 @@ class Ledger(Listener):
                 now.activity.wait_s += now.wait_s - before.wait_s
                 if is_gone:
                     del self._counted[counter]
+
+
+def _lines() -> tuple[tuple[str, int], ...]:
+    return tuple((frame.f_code.co_filename, frame.f_lineno) for frame in frames_from(inspect.currentframe()))
 
 
 def _replica() -> int | None:

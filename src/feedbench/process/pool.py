@@ -245,7 +245,7 @@ def _driver_has_gpus(side: Side) -> bool:
 
 
 def _learning_key(side: Side, pipeline: Pipeline) -> object:
-    return side, pipeline.script and replace(pipeline.script, call=None)
+    return side, pipeline.cwd, pipeline.script and replace(pipeline.script, call=None)
 
 
 def _server_key(side: Side) -> Side:

@@ -88,7 +88,8 @@ def _phase_text(case: Case) -> list[str]:
     phase = case.phase
     assert phase
     parts = ", ".join(f"{part_name(part, False)} {share(value)}" for part, value in shares(phase).items())
-    texts = [f"Time: {parts}."] * bool(parts) + [resources(case)]
+    first = f" The first step, which is left out, took {seconds(phase.first_step_s)}." * (phase.first_step_s >= 1)
+    texts = [f"Time: {parts}.{first}"] * bool(parts) + [resources(case)]
     texts += [f"{each.code}: {each.message}. {each.change}" for each in case.findings]
     texts += [f"Not checked for {code}: {reason}." for code, reason in case.unchecked.items() if phase.trains]
     texts += [f"Note: {warning}." for warning in case.warnings]

@@ -26,7 +26,7 @@ _PARTS_OF_A_SAMPLE = 8
 _NO_DRAWS = Unavailable("the loop draws its batches from neither tf.data, Keras nor a DataLoader")
 _NOTHING_SEEN = (
     "No training was seen. The observer needs a Python process that keeps PYTHONPATH, is not run with -E, -I or -S, "
-    "and draws batches or takes gradients outside a TensorFlow 1 session."
+    "and draws batches or takes gradients. TensorFlow must be 2.15 or later, and must not run a TensorFlow 1 session."
 )
 
 

@@ -21,6 +21,8 @@ _LONG_PAUSE_S, _LONG_PAUSE_STEPS = 10.0, 50
 _LEAST_GROWTH_BYTES, _LEAST_GROWTH_SHARE = 32 * 2**20, 0.02
 _FEWEST_GROWING = 6
 """Intervals, in each third of which the memory must rise."""
+_SHORTEST_LEAK_S = 60.0
+"""Tracing, compiling and the allocators' pools make the memory of a sound job grow for some tens of seconds."""
 _BUFFERS_SHARE = 0.5
 _RETRACED_SHARE, _FEWEST_RETRACES = 0.1, 10
 
@@ -28,13 +30,13 @@ _RETRACED_SHARE, _FEWEST_RETRACES = 0.1, 10
 def with_changes(case: Case, may_hide_a_cache: bool) -> Case:
     timeline, unchecked = case.timeline, {}
     findings = [*_slowdowns(timeline), *_retracing(timeline)]
-    if growth := _growth(timeline):
+    if isinstance(growth := _growth(timeline), str):
+        unchecked["memory-leak"] = growth
+    elif growth:
         if growth.code == "memory-leak" and may_hide_a_cache:
             unchecked[growth.code] = f"{growth.message}, but the job has a cache whose size could not be read"
         else:
             findings.append(growth)
-    elif len(timeline) < _FEWEST_GROWING:
-        unchecked["memory-leak"] = "the phase is too short"
     return replace(case, findings=tuple(findings), unchecked=unchecked)
 
 
@@ -172,10 +174,10 @@ def _retracing(timeline: Sequence[Interval]) -> Iterator[Finding]:
         )
 
 
-def _growth(timeline: Sequence[Interval]) -> Finding | None:
-    """Memory that is still rising at the end."""
+def _growth(timeline: Sequence[Interval]) -> Finding | str | None:
+    """Memory that is still rising at the end, or the reason why that cannot be told."""
     if len(timeline) < _FEWEST_GROWING:
-        return None
+        return "the phase is too short"
     onset = _onset(timeline)
     rising = timeline[onset:]
     thirds = [rising[len(rising) * third // 3 : len(rising) * (third + 1) // 3] for third in range(3)]
@@ -183,6 +185,11 @@ def _growth(timeline: Sequence[Interval]) -> Finding | None:
     grown = 1.5 * (high - low)
     is_steady = min(middle - low, high - middle) >= (high - low) / 5
     if not is_steady or grown < max(_LEAST_GROWTH_BYTES, _LEAST_GROWTH_SHARE * high):
+        return None
+    # Memory that each epoch frees falls back to its floor, and rises no higher than it has before.
+    floor_rose = min(each.rss_bytes for each in thirds[2]) - min(each.rss_bytes for each in thirds[0])
+    earlier = float(np.percentile([each.rss_bytes for each in timeline[: onset + 1]], 90))
+    if min(floor_rose, max(each.rss_bytes for each in thirds[2]) - earlier) < grown / 3:
         return None
     step, span_s = sum(each.steps for each in timeline[: onset + 1]), rising[-1].t_s - rising[0].t_s
     since = f"from step {step:,} (at {clock_time(rising[0].t_s)})" if onset > 1 else "from the start"
@@ -199,6 +206,8 @@ def _growth(timeline: Sequence[Interval]) -> Finding | None:
         )
     if not all(sum(each.steps for each in third) for third in thirds):  # Tracing and compiling take memory too.
         return None
+    if sum(each.seconds for each in rising if each.steps) < _SHORTEST_LEAK_S:
+        return f"memory grew by {size(grown)} in {clock_time(span_s)}, which is too short to tell a leak from a warm-up"
     in_children = rising[-1].children_bytes - rising[0].children_bytes > grown / 2
     return Finding(
         "memory-leak",

@@ -8,6 +8,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
+import psutil
+
 from feedbench.model.codec import Decoders, Invalid
 from feedbench.model.errors import FeedbenchError
 from feedbench.model.watched import State
@@ -117,9 +119,16 @@ class Record:
     def state_of(self, process: Process) -> State:
         if process.ended:
             return "ended"
-        is_gone = process.host == platform.node() and not Path(f"/proc/{process.pid}").exists()
+        is_gone = process.host == platform.node() and not _is_alive(process.pid)
         is_silent = time.time() - process.last_at > _SILENT_S
         return "cut off" if self.header.status is not None or is_gone or is_silent or process.failure else "running"
+
+
+def _is_alive(pid: int) -> bool:
+    try:
+        return bool(psutil.Process(pid).status() != psutil.STATUS_ZOMBIE)
+    except psutil.NoSuchProcess:
+        return False
 
 
 def is_record(path: Path) -> bool:

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import platform
+import re
 import shutil
 import time
 from collections.abc import Sequence
@@ -50,7 +51,9 @@ def watch(command: Sequence[str], store: Store, track: str) -> tuple[Path, int]:
     files.write_json(folder / HEADER, encode(header))
     gpus.sample()
     try:
-        job = Job(command, observed_variables(os.environ, str(folder)))
+        job = Job(
+            ["env", *command] if re.match(r"\w+=", command[0]) else command, observed_variables(os.environ, str(folder))
+        )
     except FeedbenchError:
         shutil.rmtree(folder)
         raise

@@ -18,6 +18,8 @@ from feedbench.watch.records import Activity, Process, Record, Sample, Totals
 _LEAST_STAGE_SHARE = 0.01
 _CONTEXT_BYTES = 50 * 2**20
 """A job uses a GPU if that GPU's memory grows by this much. CUDA's context alone takes more."""
+_LAST_POLL_S = 2.0
+"""The job's last interval may begin after the last sample of the GPUs."""
 _NOTHING: Totals = (0, 0.0, 0.0, 0.0, 0.0)
 
 
@@ -69,7 +71,7 @@ class Gpus:
         """The mean utilisation, and the most memory."""
         first, last = (bisect.bisect(self._times, each) - 1 for each in (start, end))
         first = min(first, last - 1)  # The two series thin out at different moments.
-        if not self._used or first < 0 or start > self._times[-1]:
+        if not self._used or first < 0 or start > self._times[-1] + _LAST_POLL_S:
             return None, None
         (_, polls_before, sums_before, _), (_, polls, sums, _) = self._samples[first], self._samples[last]
         util = fmean((sums[index] - sums_before[index]) / (polls - polls_before) for index in self._used)

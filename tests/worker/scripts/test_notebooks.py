@@ -44,6 +44,11 @@ def test_nothing_is_installed(cell):
     assert without_magics(cell, []) == "pass"
 
 
+@pytest.mark.parametrize("cell", ["!pip install x && unzip a.zip", "%%bash\npip \\\n  install x\nunzip a.zip"])
+def test_the_commands_beside_an_installation_still_run(cell):
+    assert "unzip a.zip" in without_magics(cell, []) and "install" not in without_magics(cell, [])
+
+
 @pytest.mark.parametrize("cell", ["ls = 3", "cd (1)", "ls\nx = 1", "lsq"])
 def test_python_that_looks_like_a_magic_without_its_sign_stays(cell):
     assert without_magics(cell, []) == cell

@@ -2,10 +2,17 @@
 
 from __future__ import annotations
 
+import functools
 import importlib
+import time
+import weakref
 from typing import Any, Callable
 
+from .. import patching
+
 _HOST = "/CPU:0"
+_switches: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+"""The variable of each living graph that tells it whether op determinism is on."""
 
 
 def can_count(tf: Any) -> bool:
@@ -28,6 +35,10 @@ class Counter:
     def __init__(self, tf: Any) -> None:
         self._tf = tf
         self._totals = self._variable([2])
+        self._is_deterministic = switch = self._variable([])
+        _switches[id(switch)] = switch
+        _follow_determinism(tf)
+        _set_switch(tf, switch)
         self.overlaps = "while" in tf.compat.v1.get_default_graph().name
         """In a loop, the next draw runs beside the step."""
 
@@ -39,12 +50,12 @@ class Counter:
     def around_draw(self, draw: Callable[[], Any], has_batch: Callable[[Any], Any]) -> Any:
         tf = self._tf
         with tf.device(_HOST):
-            began = tf.timestamp()
+            began = self._now()
         with tf.control_dependencies([began]):
             drawn = draw()
         count = has_batch(drawn)
         with tf.control_dependencies(tf.nest.flatten(drawn, expand_composites=True)), tf.device(_HOST):
-            self._add(tf.cast(count, tf.float64), tf.timestamp() - began)
+            self._add(tf.cast(count, tf.float64), self._now() - began)
         return drawn
 
     def around_body(self, body: Callable[..., Any]) -> Callable[..., Any]:
@@ -57,18 +68,27 @@ class Counter:
         def counted(*arguments: Any) -> Any:
             graph = tf.compat.v1.get_default_graph()
             with tf.device(_HOST):
-                began = tf.timestamp()
+                began = self._now()
             earlier = len(graph.get_operations())
             with tf.control_dependencies([began]):
                 result = body(*arguments)
             effects = [each for each in graph.get_operations()[earlier:] if each._is_stateful]
             with tf.control_dependencies([began, *effects]), tf.device(_HOST):
                 self._add(tf.constant(1, tf.float64), tf.nn.relu(began - self._value(ended)))
-                tf.raw_ops.AssignVariableOp(resource=ended, value=tf.timestamp())
+                tf.raw_ops.AssignVariableOp(resource=ended, value=self._now())
             return result
 
         counted.__module__ = body.__module__  # AutoGraph converts no function of TensorFlow's own.
         return counted
+
+    def _now(self) -> Any:
+        """`tf.timestamp` raises an error under op determinism, which a job may turn on after it has traced a graph."""
+        tf = self._tf
+
+        def from_python() -> Any:
+            return tf.reshape(tf.numpy_function(time.time, [], tf.float64), [])
+
+        return tf.cond(self._value(self._is_deterministic) > 0, from_python, tf.timestamp)
 
     def _add(self, draws: Any, wait_s: Any) -> None:
         self._tf.raw_ops.AssignAddVariableOp(resource=self._totals, value=self._tf.stack([draws, wait_s]))
@@ -84,3 +104,24 @@ class Counter:
             handle = tf.raw_ops.VarHandleOp(dtype=tf.float64, shape=shape, shared_name=name)
             tf.raw_ops.AssignVariableOp(resource=handle, value=tf.zeros(shape, tf.float64))
         return handle
+
+
+@functools.lru_cache(maxsize=None)
+def _follow_determinism(tf: Any) -> None:
+    """This hook stays when the observer is off, since the graphs stay too."""
+
+    def enable(call: Callable[[bool], None], is_on: bool) -> None:
+        call(is_on)
+        for switch in list(_switches.values()):
+            _set_switch(tf, switch)
+
+    patching.wrap(_determinism(), "enable", enable)
+
+
+def _set_switch(tf: Any, switch: Any) -> None:
+    with tf.init_scope(), tf.device(None), tf.device(_HOST):
+        tf.raw_ops.AssignVariableOp(resource=switch, value=tf.constant(float(_determinism().is_enabled()), tf.float64))
+
+
+def _determinism() -> Any:
+    return importlib.import_module("tensorflow.python.util._pywrap_determinism")

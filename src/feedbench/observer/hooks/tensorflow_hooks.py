@@ -27,6 +27,8 @@ def drawn_from(iterator: Any) -> Any:
 
 
 def install(observer: Observer, tf: Any) -> None:
+    if tuple(map(int, tf.__version__.split(".")[:2])) < (2, 15):
+        raise RuntimeError(f"it needs TensorFlow 2.15 or later, and the job has {tf.__version__}")
     hooks = _Hooks(observer, tf)
     datasets, inputs = _private("data.ops.dataset_ops").DatasetV2, _private("distribute.input_lib")
     observer.wrap(datasets, "__init__", hooks.make)
@@ -44,7 +46,8 @@ def install(observer: Observer, tf: Any) -> None:
     observer.wrap(_concrete(), "_call_flat", hooks.call)
     observer.wrap(_concrete(), "__init__", hooks.trace)
     observer.wrap(tf.GradientTape, "gradient", hooks.gradient)
-    for owner, name in ((tf.train.Checkpoint, "_write"), (tf.train.CheckpointManager, "save")):
+    manager = tf.train.CheckpointManager  # Its `save` may be called in each step, and write only now and then.
+    for owner, name in ((tf.train.Checkpoint, "_write"), (manager, "_record_state"), (manager, "_sweep")):
         observer.wrap(owner, name, hooks.checkpoint)
 
 

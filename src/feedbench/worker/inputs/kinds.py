@@ -18,7 +18,10 @@ from feedbench.worker.devices import HOST, rows_on_host
 from feedbench.worker.inputs.generators import Restartable
 from feedbench.worker.inputs.sequences import SequenceBatches
 
-EMPTY = "the input is empty: it gave no batch. Check its file pattern, filter and drop_remainder."
+EMPTY = (
+    "the input is empty: it gave no batch. Check its file pattern, filter and drop_remainder. If it reads a Python "
+    "generator, that generator must start from its beginning each time, since feedbench reads the input several times."
+)
 _ACCEPTED = "a tf.data.Dataset, (x, y) arrays, a Keras PyDataset or Sequence, or a re-iterable of batches"
 _PEEKED_BATCHES = 4
 

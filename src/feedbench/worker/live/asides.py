@@ -10,13 +10,13 @@ import tensorflow as tf
 
 from feedbench.observer.call_sites import frames_from
 from feedbench.observer.hooks.tensorflow_hooks import OPTIONAL_DRAWS
-from feedbench.observer.listener import Call, muted
+from feedbench.observer.listener import Call, muted, thread
 from feedbench.process.results import Extras
-from feedbench.worker import clock
+from feedbench.worker import clock, notes
 from feedbench.worker.training.pacer import Pacer
 from feedbench.worker.training.validation import Validation, ValidationRun
 
-_CHECKPOINTS = "the checkpoints between steps"
+_CHECKPOINTS = "the saving of checkpoints"
 
 
 class Asides:
@@ -27,6 +27,7 @@ class Asides:
         self.is_between_passes = False
         self.steps = 0
         """All that the loop has taken."""
+        self._has_saved = False
         self._validations: defaultdict[Hashable, Validation] = defaultdict(Validation)
         self._open: tuple[Hashable, ValidationRun] | None = None
         self._recurring: dict[Hashable, tuple[Extras, int, int]] = {}
@@ -37,7 +38,7 @@ class Asides:
         if not self._open or self._open[0] != key:
             self.end()
             self._open = key, self._validations[key].begin(dataset)
-        elif self._open[1].is_enough(1) and method not in OPTIONAL_DRAWS and _is_drawn_by_a_for_statement():
+        elif self._open[1].is_enough(1) and method not in OPTIONAL_DRAWS and is_drawn_by_a_for_statement():
             self.end()
             raise tf.errors.OutOfRangeError(None, None, "End of sequence")
         self._open[1].cut = False
@@ -65,10 +66,10 @@ class Asides:
         return result
 
     def checkpoint(self, call: Call) -> Any:
-        if self.is_between_passes or self._open:  # It is timed with the code around it.
-            return call()
+        if self.is_between_passes or self._open or thread.muted:  # It is timed with the code around it.
+            return self._saved(call)
         began = clock.now()
-        result = muted(call)
+        result = self._saved(lambda: muted(call))
         self.pacer.leave_out(seconds := clock.now() - began)
         self._book(_CHECKPOINTS, Extras(epoch_callbacks={_CHECKPOINTS: seconds}))
         return result
@@ -80,8 +81,25 @@ class Asides:
             self._book(key, extras)
 
     def add_recurring(self, epoch_steps: int) -> None:
-        for extras, _, period in self._recurring.values():
-            self.pacer.parts.extras.add(extras, epoch_steps / period)
+        for key, (extras, before, period) in self._recurring.items():
+            since = self.steps - before
+            if before <= period < since:  # The first one has come early, as a checkpoint after the first step does.
+                what = _CHECKPOINTS if key == _CHECKPOINTS else "a validation"
+                notes.add(f"the times leave out {what}: it ran only once, so how often it runs is not known")
+            else:
+                self.pacer.parts.extras.add(extras, epoch_steps / max(period, since))
+
+    def _saved(self, call: Call) -> Any:
+        """A loop that was started again saves the same step again, which some libraries refuse."""
+        try:
+            result = call()
+        except Exception as error:
+            if not (self._has_saved and "already exists" in str(error)):
+                raise
+            notes.add("the times leave out a checkpoint, which the loop's library would not write a second time")
+            return None
+        self._has_saved = True
+        return result
 
     def _book(self, key: Hashable, extras: Extras) -> None:
         if self.is_between_passes:
@@ -93,7 +111,7 @@ class Asides:
         self._recurring[key] = extras, self.steps, max(1, self.steps - before or period)
 
 
-def _is_drawn_by_a_for_statement() -> bool:
+def is_drawn_by_a_for_statement() -> bool:
     """Only then may the input end early. A call of `next` would raise an error."""
     frame = next(frames_from(inspect.currentframe()), None)
     return frame is not None and dis.opname[frame.f_code.co_code[frame.f_lasti]] == "FOR_ITER"

@@ -7,6 +7,8 @@ statement with the calls below around it. They do nothing until the measurement 
 import ast
 import builtins
 import contextlib
+import copy
+import functools
 import sys
 import warnings
 from collections.abc import Callable, Sequence
@@ -76,6 +78,8 @@ class _Slot:
         with contextlib.suppress(Exception):
             if can_restart(value := read()):
                 return Restartable(value).__iter__
+            if can_copy(value):
+                return functools.partial(copy.copy, copy.copy(value))
             if type(value) in (int, float, bool):
                 return lambda: value
         return None
@@ -83,6 +87,11 @@ class _Slot:
 
 slot = _Slot()
 _held: list[HeldLoop] = []
+
+
+def can_copy(value: Any) -> bool:
+    """A copy of such an iterator stays at its place."""
+    return type(value).__name__ in ("list_iterator", "tuple_iterator", "range_iterator")
 
 
 def is_left_by_an_error() -> bool:

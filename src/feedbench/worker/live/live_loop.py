@@ -12,17 +12,21 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
+import tensorflow as tf
+
 from feedbench.model.errors import FeedbenchError
 from feedbench.observer.hooks.keras_hooks import KERAS_DRAW
 from feedbench.observer.hooks.other_hooks import LOADER_DRAW
 from feedbench.observer.listener import Call, Listener, Traced, muted, thread
 from feedbench.worker import clock, main_thread, user_code
 from feedbench.worker.live import holding
-from feedbench.worker.live.asides import Asides
+from feedbench.worker.live.asides import Asides, is_drawn_by_a_for_statement
 from feedbench.worker.live.feeds import Feed, GraphFeed
 from feedbench.worker.live.found_loop import FoundLoop, Iterators
 from feedbench.worker.live.step_inputs import EagerInputs, arrays_in
 from feedbench.worker.training.pacer import Pacer
+
+_MOST_DRAWS_OF_A_ROUND = 256
 
 
 @dataclass
@@ -67,9 +71,9 @@ class LiveLoop(Listener, holding.Holder):
         self._thread = threading.get_ident()
         self._last: Any = None
         """The last draw's batches, or the last result of a step's call."""
-        self._uncounted = self.batches_in_a_round = self._drawn_in_round = 0
+        self._uncounted = self.batches_in_a_round = self._drawn_in_round = self._drawn_after_cut = 0
         self.rounds, self._in_pass, self._in_training = holding.slot.holder.rounds, 1, 1
-        self._is_cut = False
+        self._is_cut, self._is_in_a_round = False, True
         self._between: tuple[float, float] | None = None
         """When the pass ended, and the time that the pacer had left out by then."""
         self._round_began = self._round_top = self._step_began = clock.now()
@@ -113,6 +117,11 @@ class LiveLoop(Listener, holding.Holder):
                     return self._last[0]  # The loop needs a batch before it can be left.
             self._last, self._uncounted = drawn
             self._drawn_in_round += self._uncounted
+        elif not place:
+            self._drawn_after_cut += 1
+            # A comprehension that runs over the whole input within one round would never come to the round's end.
+            if self._drawn_after_cut > _MOST_DRAWS_OF_A_ROUND or is_drawn_by_a_for_statement():
+                raise tf.errors.OutOfRangeError(None, None, "End of sequence")
         return self._last[place] if self._last else call()
 
     def graph_call(self, call: Callable[[list[Any], list[Any]], Any], traced: Traced, *tensors: list[Any]) -> Any:
@@ -162,11 +171,12 @@ class LiveLoop(Listener, holding.Holder):
         if not self._is_cut and self._turns:
             self._placing.enter_context(self._placed())
             self._round_top = clock.now()
+        self._is_in_a_round = not self._is_cut
         return self._is_cut
 
     def round_ended(self) -> None:
         self._placing.close()
-        self.rounds += 1
+        self.rounds, self._is_in_a_round = self.rounds + 1, False
         self.batches_in_a_round, self._drawn_in_round = self._drawn_in_round, 0
         if not (self.found.draws or holding.is_left_by_an_error()):
             batch = self._eager_inputs.round_ended() if self._eager_inputs and self._wants_batches else None
@@ -224,8 +234,11 @@ class LiveLoop(Listener, holding.Holder):
             return call(*tensors)
 
     def _begins_a_step(self) -> bool:
-        """For a loop without draws, whose step lasts from here to the end of the round."""
-        if self.found.draws or self._step_began or not self._is_running:
+        """For a loop without draws, whose step lasts from here to the end of the round.
+
+        A validation between the passes may take gradients too.
+        """
+        if self.found.draws or self._step_began or not (self._is_running and self._is_in_a_round):
             return False
         self._end_code_between_passes(self._round_top)
         self._step_began = clock.now()
@@ -303,7 +316,7 @@ class LiveLoop(Listener, holding.Holder):
         self.found.sync()
         if turns.is_whole and self.found.can_leave_a_pass and (self._last or not self.found.draws):
             self._between, self.asides.is_between_passes = (clock.now(), self._pacer.left_out_s), True
-            self._is_cut = self.found.leave_pass()
+            self._is_cut, self._drawn_after_cut = self.found.leave_pass(), 0
             return True
         self._end_epoch()
         return False

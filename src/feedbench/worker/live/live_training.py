@@ -69,7 +69,7 @@ class Live:
                 has_ended = has_ended or bool(self.loop.pass_rounds) or pacer.run(seconds)
             per_round = self._batches_in_a_round(pacer, turns)
         rounds = self.loop.pass_rounds or found.batches.length() or (None if found.draws else found.batches.size())
-        return rounds and rounds * per_round
+        return rounds * per_round if rounds and per_round else None
 
     def run_ahead(self, source: Input) -> None:
         """Takes the loop to the validation or the checkpoint that it has only every so many steps."""
@@ -100,11 +100,12 @@ class Live:
                 yield turns.batch[0] if len(turns.batch) == 1 else turns.batch
 
     def _batches_in_a_round(self, pacer: Pacer, turns: Turns) -> int:
+        """0 if no round has ended, as where each round runs over the whole input."""
         if not self.found.draws:
             return 1
         while self.found.in_graph and self.found.call_length.most and pacer.parts.steady_s < 3 * _FIRST_PASS_S:
             pacer.run(steps=1)
-        return max(1, self.loop.batches_in_a_round)
+        return self.loop.batches_in_a_round or int(self.found.in_graph)
 
     @contextlib.contextmanager
     def _pacer(self, turns: Turns) -> Iterator[Pacer]:

@@ -13,6 +13,7 @@ from feedbench.model.pipeline import HeldLoop
 from feedbench.observer.call_sites import frames_from
 from feedbench.worker import syntax, user_code
 from feedbench.worker.inputs.generators import can_restart
+from feedbench.worker.live.holding import can_copy
 
 Stack = tuple[tuple[Any, int], ...]
 """The code and the line of each of the user's frames."""
@@ -82,7 +83,8 @@ class Running:
         variables, stored = self.frame.f_locals, syntax.names_in([self.node], ast.Store)
         names = [name for name in stored if name in variables]
         names = [name for name in names if type(variables[name]) in (int, float, bool)]
-        names += [name for name in syntax.names_in([self.node], ast.Load) if can_restart(variables.get(name))]
+        read = {name: variables.get(name) for name in syntax.names_in([self.node], ast.Load)}
+        names += [name for name, value in read.items() if can_restart(value) or can_copy(value)]
         counted = (each.target for each in ast.walk(self.node) if isinstance(each, ast.AugAssign))
         names += [ast.unparse(each) for each in counted if isinstance(each, ast.Attribute)]
         file, header = self.frame.f_code.co_filename, syntax.header_of(self.node)

@@ -37,6 +37,9 @@ class Variables:
             os.environ["KERAS_BACKEND"] = given
         self._undo = patching.wrap(builtins, "__import__", self._importing)
         self._is_imported = False
+        # A package may set its variables only if it does not find TensorFlow imported.
+        self._hidden = {"tensorflow": sys.modules.pop("tensorflow")}
+        self._undo_by_name = patching.wrap(sys.modules["importlib._bootstrap"], "_gcd_import", self._importing)
 
     def check_gpus(self) -> None:
         """A plain run would choose its GPUs only at its first op, but this worker has had to look at them."""
@@ -46,8 +49,10 @@ class Variables:
         package = name.partition(".")[0]
         if package in ("tensorflow", "keras", "tf_keras", "jax") and not self._is_imported:
             self._is_imported = package != "jax"  # TensorFlow imports the others.
+            sys.modules.update(self._hidden)
             if self._is_imported:
                 self._undo()
+                self._undo_by_name()
             is_used = sys.modules.get("keras") and not sys.modules["keras"].__version__.startswith("2.")
             backend = {"KERAS_BACKEND": _backend()} if is_used and self._is_imported else {}
             self._require(lambda name: name.startswith(_READ_AT_IMPORT) and not name.startswith(_READ_LATER), backend)

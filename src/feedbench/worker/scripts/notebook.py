@@ -44,6 +44,7 @@ def without_magics(source: str, left_out: list[str]) -> str:
     if cell_magic := re.match(r"%%(\w+)(.*)", lines[first]):
         if cell_magic[1] in _CELL_MAGICS:
             body = "\n".join(lines[first + 1 :]).rstrip("\n") + "\n"
+            body = body if cell_magic[1] == "writefile" else _without_installs(body)
             return "\n" * first + f"get_ipython().run_cell_magic({cell_magic[1]!r}, {cell_magic[2]!r}, {body!r})"
         if cell_magic[1] not in _RUN_THEIR_CODE:
             left_out.append(f"%%{cell_magic[1]}")
@@ -82,9 +83,15 @@ def _replace_magic(lines: list[str], latest: int, left_out: list[str]) -> bool:
 
 
 def _call_of(sign: str, name: str, rest: str, has_value: bool, left_out: list[str]) -> str:
-    if (sign == "!" or (sign == "%" and name in _ALIASES)) and not _NOT_RUN.search(name + rest):
-        return f"get_ipython().{'getoutput' if has_value else 'system'}({name + rest!r})"
+    if (sign == "!" or (sign == "%" and name in _ALIASES)) and (line := _without_installs(name + rest)) != ":":
+        return f"get_ipython().{'getoutput' if has_value else 'system'}({line!r})"
     if sign == "%" and name in _LINE_MAGICS:
         return f"get_ipython().run_line_magic({name!r}, {rest!r})"
     left_out += [sign + name] if sign == "%" else []
     return "[]" if has_value else "pass"
+
+
+def _without_installs(commands: str) -> str:
+    """The shell's empty command stands for each one that is not run."""
+    parts = re.split(r"(&&|;|(?<!\\)\n)", commands)
+    return "".join(":" if _NOT_RUN.search(part.replace("\\\n", " ")) else part for part in parts)

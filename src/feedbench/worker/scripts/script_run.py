@@ -22,6 +22,7 @@ from feedbench.model.pipeline import Pipeline, Script, ScriptCalls
 from feedbench.observer import hooks, patching
 from feedbench.observer.call_sites import frames_from
 from feedbench.observer.listener import Listener, Observer, thread
+from feedbench.observer.ranks import rank_of
 from feedbench.process.messages import StartAgain
 from feedbench.worker import main_thread, notes, tf_compat
 from feedbench.worker.devices import Devices
@@ -65,6 +66,7 @@ class ScriptRun:
         self._observer = Observer(self._finder)
         hooks.install(self._observer)
         distributions.start()
+        patching.wrap(tf.distribute.MultiWorkerMirroredStrategy, "__init__", self._join_workers)
         holding.hold(script.held)
         thread.muted = True
         with Stopwatch() as self.setup, self.setup.without_compiling():
@@ -135,6 +137,16 @@ class ScriptRun:
         patching.wrap(tf.distribute.MirroredStrategy, "__init__", mirrored)
         with self.devices.default_for_variables():
             yield
+
+    def _join_workers(self, initialise: Callable[..., None], /, *arguments: Any, **keywords: Any) -> None:
+        if (count := rank_of({"TF_CONFIG": os.environ.get("TF_CONFIG", "")})[1]) > 1:
+            self._stop(
+                FeedbenchError(
+                    f"the job is one of {count} workers, and would wait for the others. Measure it without TF_CONFIG, "
+                    "or run each worker under `feedbench watch`."
+                )
+            )
+        initialise(*arguments, **keywords)
 
     def _has_variables(self, frame: FrameType) -> bool:
         self._frames = list(frames_from(frame))

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import inspect
+import sys
 import threading
 import weakref
 from collections.abc import Callable, Iterator, Mapping
@@ -11,6 +12,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from feedbench.model.errors import FeedbenchError
 from feedbench.model.stages import Site
 from feedbench.observer import patching
 from feedbench.worker import tf_compat, user_code
@@ -25,6 +27,8 @@ class Call:
     device: str
     site: Site | None
     """None if a library made the call."""
+    depth: int = 1
+    """The calls that lead to its dataset."""
 
 
 class _ThreadState(threading.local):
@@ -41,12 +45,14 @@ _calls: "weakref.WeakKeyDictionary[Any, Call]" = weakref.WeakKeyDictionary()
 _sites: "weakref.WeakKeyDictionary[Any, Site | None]" = weakref.WeakKeyDictionary()
 _reader_calls: "weakref.WeakKeyDictionary[Any, Call]" = weakref.WeakKeyDictionary()
 _uses: "weakref.WeakKeyDictionary[Any, set[str]]" = weakref.WeakKeyDictionary()
+_MOST_STAGES = 1000
 _NOT_STAGES = ("as_numpy_iterator", "cardinality", "fingerprint", "get_single_element", "options", "reduce", "save")
 _SOURCES = ("from_generator", "from_tensor_slices", "from_tensors")
 """Recording their arguments would keep the user's arrays alive."""
 
 
 def start() -> None:
+    sys.setrecursionlimit(max(sys.getrecursionlimit(), 8 * _MOST_STAGES))  # A walk takes some frames for each stage.
     patching.wrap(tf.data.Dataset, "__init__", _record_source)
     for name, member in list(vars(tf.data.Dataset).items()):
         is_method = isinstance(member, staticmethod) or inspect.isfunction(member)
@@ -112,7 +118,9 @@ def _record_call(name: str, method: Callable[..., Any], /, *arguments: Any, **ke
     is_new = isinstance(made, tf.data.Dataset) and not any(made is each for each in arguments)
     if is_new and not _thread.depth and tf.executing_eagerly():
         site = _thread.replayed.site if _thread.replayed else user_code.direct_site(inspect.currentframe())
-        _calls[made] = Call(name, arguments, keywords, _scope_device(), site)
+        before = (call_of(each) for each in arguments if isinstance(each, tf.data.Dataset))
+        depth = 1 + max((each.depth for each in before if each), default=0)
+        _calls[made] = Call(name, arguments, keywords, _scope_device(), site, depth)
         if site and arguments and isinstance(arguments[0], tf.data.Dataset):
             _uses.setdefault(arguments[0], set()).add(name)
     return made
@@ -138,6 +146,11 @@ class Rebuilder:
             return self.replacements[dataset]
         if not (call := call_of(dataset)):
             return dataset
+        if call.depth > _MOST_STAGES:
+            raise FeedbenchError(
+                f"the pipeline has more than {_MOST_STAGES:,} stages in a row, which is feedbench's limit. "
+                "Join the stages that a loop adds, for example with one map or one interleave."
+            )
         changed = new_caches and _adds_a_cache(dataset, call)
 
         def rebuilt(value: Any) -> Any:
