@@ -83,13 +83,13 @@ class SameBatch(Feed):
     def __init__(self, first: Feed, devices: Devices | None) -> None:
         """With `devices`, the batch is moved to the first of them."""
         self._first, self._devices = first, devices
-        self._drawn: Drawn | None = None
+        self._drawn: dict[str, Drawn] = {}
 
     def draw(self, method: str) -> Drawn | None:
-        if self._drawn is None and (drawn := self._first.draw(method)):
-            self._drawn = tf.nest.map_structure(self._moved, drawn[0]) if self._devices else drawn[0], drawn[1]
+        if method not in self._drawn and (drawn := self._first.draw(method)):
+            self._drawn[method] = tf.nest.map_structure(self._moved, drawn[0]) if self._devices else drawn[0], drawn[1]
             self._first.restart()
-        return self._drawn
+        return self._drawn.get(method)
 
     def _moved(self, leaf: Any) -> Any:
         assert self._devices

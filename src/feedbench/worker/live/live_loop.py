@@ -71,6 +71,8 @@ class LiveLoop(Listener, holding.Holder):
         self._thread = threading.get_ident()
         self._last: Any = None
         """The last draw's batches, or the last result of a step's call."""
+        self._last_of: dict[str, tuple[Any, ...]] = {}
+        """The last batches by the method of the draw, since each method gives them in its own form."""
         self._uncounted = self.batches_in_a_round = self._drawn_in_round = self._drawn_after_cut = 0
         self.rounds, self._in_pass, self._in_training = holding.slot.holder.rounds, 1, 1
         self._is_cut, self._is_in_a_round = False, True
@@ -114,15 +116,17 @@ class LiveLoop(Listener, holding.Holder):
             self._next_step()
             while (drawn := self._drawn(method)) is None:
                 if self._end_pass():
-                    return self._last[0]  # The loop needs a batch before it can be left.
-            self._last, self._uncounted = drawn
-            self._drawn_in_round += self._uncounted
+                    break  # The loop needs a batch before it can be left, and gets the last one again.
+            else:
+                self._last, self._uncounted = drawn
+                self._last_of[method] = self._last
+                self._drawn_in_round += self._uncounted
         elif not place:
             self._drawn_after_cut += 1
             # A comprehension that runs over the whole input within one round would never come to the round's end.
             if self._drawn_after_cut > _MOST_DRAWS_OF_A_ROUND or is_drawn_by_a_for_statement():
                 raise tf.errors.OutOfRangeError(None, None, "End of sequence")
-        return self._last[place] if self._last else call()
+        return self._last_of[method][place] if method in self._last_of else call()
 
     def graph_call(self, call: Callable[[list[Any], list[Any]], Any], traced: Traced, *tensors: list[Any]) -> Any:
         if not traced.counters:
