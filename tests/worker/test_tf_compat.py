@@ -30,6 +30,9 @@ STAGES = (
 ITERATOR = ("MultiDeviceIterator", "_eager_reset")
 OTHERS = ("_create_concrete_function", "_maybe_symbolic_build", "list_local_devices", "_py_funcs")
 SCRIPTS = ("_functions", "StructuredFunctionWrapper", "_summary_state", "GLOBAL_STATE_TRACKER")
+OWN_LOOPS = ("make_iterator", "_iterator_resource", "_variant_tensor")
+OF_THE_OBSERVER = ("EpochIterator", "_get_iterator")
+"""No loop of Keras on another backend is found without these."""
 NOT_REMOVED = ("get", "_pywrap_file_io", "_input_structure", "_steps_per_execution", "_configure_steps_per_execution")
 """These are read before a script could remove them, or only together with another one."""
 
@@ -67,6 +70,8 @@ def test_every_private_name_is_in_one_module_and_in_these_tests():
         *ITERATOR,
         *OTHERS,
         *SCRIPTS,
+        *OWN_LOOPS,
+        *OF_THE_OBSERVER,
         *NOT_REMOVED,
     }
 
@@ -74,7 +79,7 @@ def test_every_private_name_is_in_one_module_and_in_these_tests():
         r"tensorflow\.python|keras\.src|__internal__|(?<!self)(?<!atexit)(?<!os)(?<!sys)\._[a-z]|attr\(\w+, \"_[a-z]"
     )
     files = [*(PACKAGE / "worker").rglob("*.py"), *(ROOT / "fixtures").glob("*.py")]
-    not_of_tensorflow = re.compile(r"super\(\)\._\w+|\._(datasource|file_openers|bootstrap_external|os|actions)\b")
+    not_of_tensorflow = re.compile(r"super\(\)\._\w+|\._(datasource|file_openers|bootstrap\w*|os|actions)\b")
     found = [file.name for file in files if private.search(not_of_tensorflow.sub("", file.read_text()))]
     assert found == ["tf_compat.py"]
 
@@ -149,3 +154,13 @@ def test_a_script_is_still_timed(pool, side, tmp_path, attribute):
         case = timed(Measurement(prepare(pool, side, script)))
     assert case.value("examples") == 64
     assert [warning for warning in case.warnings if f"has changed {attribute}; upgrade feedbench" in warning]
+
+
+@pytest.mark.tensorflow
+@pytest.mark.parametrize("attribute", OWN_LOOPS)
+def test_a_scripts_own_loop_is_still_timed(pool, side, tmp_path, attribute):
+    loop = "net = model()\nfor x, y in data():\n    net.train_on_batch(x, y)"
+    (tmp_path / "train.py").write_text(f"from moved import *\nremove({attribute!r})\n{loop}")
+    script = replace(pipeline_from("train.py", base=tmp_path), import_paths=(str(DATA),))
+    with pool.sharing_a_worker():
+        assert timed(Measurement(prepare(pool, side, script))).value("examples") == 64

@@ -53,6 +53,16 @@ def keras_major() -> int:
     return int(keras_package().__version__.partition(".")[0])
 
 
+def epoch_iterator_class() -> Any:
+    """By which Keras 3 reads its input, on the backend that is in use."""
+    base = _private(sys.modules.get("keras.src.trainers.epoch_iterator"), "EpochIterator")
+    return next(each for each in base.__subclasses__() if f".{tf.keras.backend.backend()}." in each.__module__)
+
+
+def batches_of(epoch_iterator: Any) -> Any:
+    return _private(epoch_iterator, "_get_iterator")()
+
+
 def preload_dataset_ops() -> None:
     """TensorFlow imports these at first use, which every worker would repeat. Failing here costs only time."""
     with contextlib.suppress(ImportError):

@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 import types
+from unittest import mock
 
 import pytest
 from hypothesis import HealthCheck, given, settings
@@ -40,7 +41,7 @@ class Dataset:
 
 def run(parts):
     tf = types.SimpleNamespace(data=types.SimpleNamespace(AUTOTUNE=-1))
-    names = {"source": Dataset, "tf": tf, "parse": "parse", "augment": "augment"}
+    names = {"source": Dataset, "tf": tf, "parse": "parse", "augment": "augment", "get_ipython": mock.Mock()}
     for file, text in parts:
         exec(compile(text.replace("import tensorflow as tf", "pass"), str(file), "exec"), names)
     return names

@@ -265,7 +265,7 @@ def test_resident_data_replaces_no_file_of_the_user(tmp_path):
 )
 def test_the_patched_copy_must_build_the_stages_that_were_compared(built, problem):
     chain, worker = chain_of(stage("batch", count=8)), SimpleNamespace(job=SimpleNamespace(outline=lambda: built))
-    pool = SimpleNamespace(job=lambda *_: contextlib.nullcontext(worker))
+    pool = SimpleNamespace(job=lambda *_: contextlib.nullcontext(worker), with_room=lambda action: action())
     prepared = SimpleNamespace(pool=pool, side=None, pipeline=Pipeline(Target("a", "b")))
     found = difference_of_patched(prepared, Fix(chain.unchanged), chain)
     assert problem in (found or "") if problem else found is None

@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from feedbench.observer.hooks.graph_draws import Counter
 from feedbench.observer.hooks.tensorflow_hooks import drawn_from, has_batch
-from feedbench.worker import clock
+from feedbench.worker import clock, tf_compat
 from feedbench.worker.devices import HOST, Devices
 from feedbench.worker.live.distributions import Distribution
 
@@ -67,7 +67,7 @@ class KerasFeed(Feed):
     def draw(self, method: str) -> Drawn | None:
         if self._batches is None:
             self._epochs.data_adapter.on_epoch_begin()
-            self._batches = self._epochs._get_iterator()
+            self._batches = tf_compat.batches_of(self._epochs)
         drawn = next(self._batches, None)
         return None if drawn is None else ((drawn,), self._batches.steps_in(drawn))
 

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, NoReturn
 
 from feedbench.model.pipeline import ARRAY_NAMES
+from feedbench.worker import tf_compat
 from feedbench.worker.inputs.kinds import Input
 from feedbench.worker.training.callbacks import TimedCallbacks
 
@@ -26,9 +27,7 @@ class KerasLoop:
 
     def epochs_of(self, source: Input) -> Any:
         """The object by which Keras reads the input in each epoch."""
-        keras = sys.modules["keras"]
-        base = sys.modules["keras.src.trainers.epoch_iterator"].EpochIterator
-        kind = next(each for each in base.__subclasses__() if f".{keras.backend.backend()}." in each.__module__)
+        kind = tf_compat.epoch_iterator_class()
         data: Mapping[str, Any] = {"x": source.value if source.kind != "iterable" else iter(source.value)}
         if source.kind == "arrays":
             data = dict(zip(ARRAY_NAMES, source.value, strict=False), batch_size=source.batch_size)
