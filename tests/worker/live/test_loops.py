@@ -155,7 +155,7 @@ import tempfile
 manager = tf.train.CheckpointManager(tf.train.Checkpoint(weights=weights), tempfile.mkdtemp(), 1)
 for n, (x, y) in enumerate(dataset().repeat()):
     step(x, y)
-    if n == 3:
+    if n == 3 and not manager.latest_checkpoint:
         manager.save()
 """
     case = scripts.examine(pool, side, scripts.write(STEP + source), floor=True).case
