@@ -6,6 +6,8 @@ import sys
 
 import pytest
 
+from support.watching import WATCH
+
 SIGNALLED = """
 got = []
 signal.signal(signal.SIGTERM, lambda *_: got.append(1))
@@ -19,9 +21,10 @@ time.sleep(60)
 """
 
 
-def plain_and_watched(job, source, **keywords):
-    watched = job.watch(source, **keywords)
-    return job.project.run(sys.executable, "train.py", **keywords), watched
+def plain_and_watched(job, source):
+    """Neither is a fork of the tests' server, whose open files a job would inherit."""
+    job.write(source)
+    return (job.project.run(*before, sys.executable, "train.py") for before in ((), (*WATCH, "--")))
 
 
 @pytest.mark.parametrize(
