@@ -104,6 +104,13 @@ def test_an_error_in_the_observer_costs_one_line_and_no_batch(job, broken):
     assert "Traceback" not in done.stderr
 
 
+def test_an_old_tensorflow_is_named_and_the_job_goes_on(job):
+    job.project.write("tensorflow.py", "__version__ = '2.12.1'")
+    done = job.watch("import tensorflow\nprint('done')")
+    assert (done.returncode, done.stdout) == (0, "done\n")
+    assert "it needs TensorFlow 2.15 or later, and the job has 2.12.1" in done.stderr
+
+
 def test_a_job_that_deletes_the_record_keeps_its_exit_status(job):
     done = job.watch("import shutil\ntrain(12)\nshutil.rmtree('reports')\ntrain(12)\nprint('done')")
     assert (done.returncode, done.stdout) == (0, "done\n") and "Traceback" not in done.stderr

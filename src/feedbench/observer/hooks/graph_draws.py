@@ -15,11 +15,14 @@ _switches: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 """The variable of each living graph that tells it whether op determinism is on."""
 
 
+def private_module(name: str) -> Any:
+    return importlib.import_module(f"tensorflow.python.{name}")
+
+
 def can_count(tf: Any) -> bool:
     """Not in a graph that is exported, compiled by XLA, run by a TensorFlow 1 session, or sent to another machine."""
     saving, flow, eager = (
-        importlib.import_module(f"tensorflow.python.{name}")
-        for name in ("saved_model.save_context", "ops.control_flow_util", "eager.context")
+        private_module(name) for name in ("saved_model.save_context", "ops.control_flow_util", "eager.context")
     )
     return (
         tf.compat.v1.executing_eagerly_outside_functions()
@@ -100,7 +103,7 @@ class Counter:
         """A bare resource, since a distribution strategy, a tape or a checkpoint must not see a variable."""
         tf = self._tf
         with tf.init_scope(), tf.device(None), tf.device(_HOST):
-            name = importlib.import_module("tensorflow.python.eager.context").anonymous_name()
+            name = private_module("eager.context").anonymous_name()
             handle = tf.raw_ops.VarHandleOp(dtype=tf.float64, shape=shape, shared_name=name)
             tf.raw_ops.AssignVariableOp(resource=handle, value=tf.zeros(shape, tf.float64))
         return handle
@@ -124,4 +127,4 @@ def _set_switch(tf: Any, switch: Any) -> None:
 
 
 def _determinism() -> Any:
-    return importlib.import_module("tensorflow.python.util._pywrap_determinism")
+    return private_module("util._pywrap_determinism")

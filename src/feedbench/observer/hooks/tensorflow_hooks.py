@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import functools
-import importlib
 import time
 import weakref
 from typing import Any, Callable
 
 from ..listener import Observer, Traced, muted, thread
-from .graph_draws import Counter, can_count
+from .graph_draws import Counter, can_count, private_module
 
 OPTIONAL_DRAWS = ("get_next_as_optional", "get_next_as_optional_list")
 
@@ -30,19 +29,19 @@ def install(observer: Observer, tf: Any) -> None:
     if tuple(map(int, tf.__version__.split(".")[:2])) < (2, 15):
         raise RuntimeError(f"it needs TensorFlow 2.15 or later, and the job has {tf.__version__}")
     hooks = _Hooks(observer, tf)
-    datasets, inputs = _private("data.ops.dataset_ops").DatasetV2, _private("distribute.input_lib")
+    datasets, inputs = private_module("data.ops.dataset_ops").DatasetV2, private_module("distribute.input_lib")
     observer.wrap(datasets, "__init__", hooks.make)
     observer.wrap(datasets, "__iter__", hooks.open)
     for kind in (inputs.DistributedDataset, inputs.DistributedDatasetsFromFunction):
         observer.wrap(kind, "__iter__", hooks.open)
     draws = {
-        _private("data.ops.iterator_ops").OwnedIterator: ("_next_internal", OPTIONAL_DRAWS[0]),
+        private_module("data.ops.iterator_ops").OwnedIterator: ("_next_internal", OPTIONAL_DRAWS[0]),
         inputs._SingleWorkerDatasetIteratorBase: ("get_next_as_list", OPTIONAL_DRAWS[1]),
     }
     for kind, methods in draws.items():
         for method in methods:
             observer.wrap(kind, method, functools.partial(hooks.draw, method))
-    observer.wrap(_private("data.ops.dataset_autograph"), "_general_purpose_scan", hooks.loop_over_dataset)
+    observer.wrap(private_module("data.ops.dataset_autograph"), "_general_purpose_scan", hooks.loop_over_dataset)
     observer.wrap(_concrete(), "_call_flat", hooks.call)
     observer.wrap(_concrete(), "__init__", hooks.trace)
     observer.wrap(tf.GradientTape, "gradient", hooks.gradient)
@@ -51,12 +50,8 @@ def install(observer: Observer, tf: Any) -> None:
         observer.wrap(owner, name, hooks.checkpoint)
 
 
-def _private(name: str) -> Any:
-    return importlib.import_module(f"tensorflow.python.{name}")
-
-
 def _concrete() -> Any:
-    return _private("eager.polymorphic_function.concrete_function").ConcreteFunction
+    return private_module("eager.polymorphic_function.concrete_function").ConcreteFunction
 
 
 class _Hooks:
