@@ -98,6 +98,11 @@ class Observer:
             thread.drawing = False
 
 
+def replica_number() -> int | None:
+    """Under a strategy, each replica takes its step in a thread of its own, while the loop's thread waits."""
+    return getattr(threading.current_thread(), "replica_id", None)
+
+
 def muted(call: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
     before, thread.muted = thread.muted, True
     try:

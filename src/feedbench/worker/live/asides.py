@@ -40,7 +40,7 @@ class Asides:
             self._open = key, self._validations[key].begin(dataset)
         elif self._open[1].is_enough(1) and method not in OPTIONAL_DRAWS and is_drawn_by_a_for_statement():
             self.end()
-            raise tf.errors.OutOfRangeError(None, None, "End of sequence")
+            raise end_of_input()
         self._open[1].cut = False
         try:
             return call()
@@ -109,6 +109,10 @@ class Asides:
         if self.steps == before:  # It is a further part of the same one.
             extras.add(earlier)
         self._recurring[key] = extras, self.steps, max(1, self.steps - before or period)
+
+
+def end_of_input() -> Any:
+    return tf.errors.OutOfRangeError(None, None, "End of sequence")
 
 
 def is_drawn_by_a_for_statement() -> bool:

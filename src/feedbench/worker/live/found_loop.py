@@ -33,6 +33,7 @@ class Opened:
     drawn_at: Stack = ()
     drawn_by: int = field(default_factory=threading.get_ident)
     draws: int = 0
+    is_drawing: bool = False
     has_ended: bool = False
     is_passed: bool = False
     """Whether it feeds a loop before the measured one, and acts as if it had no more batches."""

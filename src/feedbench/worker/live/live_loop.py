@@ -12,21 +12,21 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-import tensorflow as tf
-
 from feedbench.model.errors import FeedbenchError
 from feedbench.observer.hooks.keras_hooks import KERAS_DRAW
 from feedbench.observer.hooks.other_hooks import LOADER_DRAW
 from feedbench.observer.listener import Call, Listener, Traced, muted, thread
 from feedbench.worker import clock, main_thread, user_code
 from feedbench.worker.live import holding
-from feedbench.worker.live.asides import Asides, is_drawn_by_a_for_statement
+from feedbench.worker.live.asides import Asides, end_of_input, is_drawn_by_a_for_statement
 from feedbench.worker.live.feeds import Feed, GraphFeed
 from feedbench.worker.live.found_loop import FoundLoop, Iterators
+from feedbench.worker.live.statements import waits_for_no_thread
 from feedbench.worker.live.step_inputs import EagerInputs, arrays_in
 from feedbench.worker.training.pacer import Pacer
 
 _MOST_DRAWS_OF_A_ROUND = 256
+_STARVED_S = 3.0
 
 
 @dataclass
@@ -45,6 +45,8 @@ class Turns:
     in_epoch: int = 0
     batches: int = 0
     """Since the counts were last taken."""
+    making_s: float = 0.0
+    """With `only_steps`: the time that was left out."""
 
     def take_counts(self) -> tuple[int, int]:
         """The examples are not counted here, since that would slow each step."""
@@ -87,7 +89,7 @@ class LiveLoop(Listener, holding.Holder):
         """As a loop of `Pacer`."""
         while not self._failure:
             self._go.put((turns, pacer))
-            if isinstance(outcome := self._paused.get(), bool):
+            if isinstance(outcome := self._next_pause(), bool):
                 yield outcome
         raise self._failure
 
@@ -125,7 +127,7 @@ class LiveLoop(Listener, holding.Holder):
             self._drawn_after_cut += 1
             # A comprehension that runs over the whole input within one round would never come to the round's end.
             if self._drawn_after_cut > _MOST_DRAWS_OF_A_ROUND or is_drawn_by_a_for_statement():
-                raise tf.errors.OutOfRangeError(None, None, "End of sequence")
+                raise end_of_input()
         return self._last_of[method][place] if method in self._last_of else call()
 
     def graph_call(self, call: Callable[[list[Any], list[Any]], Any], traced: Traced, *tensors: list[Any]) -> Any:
@@ -233,6 +235,22 @@ class LiveLoop(Listener, holding.Holder):
     def _wants_batches(self) -> bool:
         return self._turns is None or self._turns.batch is not None
 
+    def _next_pause(self) -> bool | BaseException:
+        """A loop that was started again may need more batches than the job's own threads make."""
+        stuck_at = None
+        while True:
+            with contextlib.suppress(queue.Empty):
+                return self._paused.get(timeout=_STARVED_S)
+            is_starved = not self.found.draws and waits_for_no_thread(self._thread)
+            if is_starved and stuck_at == self.asides.steps:
+                self.fail(
+                    FeedbenchError(
+                        f"the loop at {self.found.source} waits for a queue that no thread fills any more, and a "
+                        "measurement needs more steps. Give the job more data, or run it under `feedbench watch`."
+                    )
+                )
+            stuck_at = self.asides.steps if is_starved else None
+
     def _placed_call(self, call: Callable[..., Any], *tensors: list[Any]) -> Any:
         with self._placed():
             return call(*tensors)
@@ -253,7 +271,8 @@ class LiveLoop(Listener, holding.Holder):
             turns.batch = batch or turns.batch
             if turns.only_steps:
                 self.found.sync()
-                self._pacer.leave_out(max(0.0, self._step_began - self._round_began))
+                self._pacer.leave_out(making_s := max(0.0, self._step_began - self._round_began))
+                turns.making_s += making_s
             if not (turns.steps or turns.in_epoch) and self._in_pass:  # Another measurement has begun this pass.
                 self._pacer.leave_out(clock.now() - self._round_began)
                 self._is_cut = True

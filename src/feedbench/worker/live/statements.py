@@ -2,7 +2,11 @@
 
 import ast
 import contextlib
+import multiprocessing
+import queue
 import re
+import sys
+import threading
 from collections.abc import Iterator, Sized
 from dataclasses import dataclass
 from types import FrameType
@@ -115,6 +119,17 @@ def running_loops(innermost: FrameType, headers: bool = False) -> list[Running]:
         for node in reversed(syntax.scope_of(frame)[1])
         if isinstance(node, syntax.Loop) and (headers or any(syntax.spans(each, frame.f_lineno) for each in node.body))
     ]
+
+
+def waits_for_no_thread(ident: int) -> bool:
+    """Whether that thread is in `Queue.get`, while no other thread or child process runs the user's code."""
+    frames = sys._current_frames()
+    caller = frames.pop(ident).f_back
+    is_in_get = caller is not None and caller.f_code is queue.Queue.get.__code__
+    frames.pop(threading.get_ident())
+    others = (stack_of(frame) for frame in frames.values())
+    are_working = any("tqdm" not in stack[0][0].co_filename for stack in others if stack)
+    return is_in_get and not (are_working or multiprocessing.active_children())
 
 
 def is_in_a_for_header(frame: FrameType | None) -> bool:

@@ -3,6 +3,7 @@
 import inspect
 import sys
 import threading
+import time
 from collections.abc import Callable, Sequence
 from types import FrameType
 from typing import Any
@@ -14,8 +15,9 @@ from feedbench.model.pipeline import TrainingCall
 from feedbench.observer.hooks.keras_hooks import KERAS_DRAW
 from feedbench.observer.hooks.other_hooks import LOADER_DRAW
 from feedbench.observer.hooks.tensorflow_hooks import has_batch
-from feedbench.observer.listener import Call, Listener, Traced, muted, thread
+from feedbench.observer.listener import Call, Listener, Traced, muted, replica_number, thread
 from feedbench.worker import clock, user_code
+from feedbench.worker.live.asides import end_of_input
 from feedbench.worker.live.found_loop import FoundLoop, Iterators, Opened
 from feedbench.worker.live.statements import Running, running_loops, stack_of
 from feedbench.worker.scripts.keras_call import KerasCall
@@ -25,6 +27,8 @@ _MOST_SINGLE_STEPS = 20
 """A job may take a few steps outside any loop, to try its model."""
 _STEPS_FOR_A_DRAW = 4
 """A loop that reads ahead draws again within this many steps."""
+_NEXT_DRAW_S, _POLL_S = 0.25, 0.01
+"""How long each of these steps waits for another thread to begin that draw."""
 _DRAWS_OF_A_COMPILED_LOOP = 3
 """JAX takes no gradient that can be seen once its step is compiled. A loop that draws this often then trains."""
 
@@ -52,7 +56,7 @@ class Finder(Listener):
         self._passed: set[str] = set()
         self._single_steps = 0
         self._undecided: tuple[Opened, FoundLoop, int] | None = None
-        self._has_compiled_step = False
+        self._has_compiled_step = self._is_handed_over = False
 
     def dataset_made(self, dataset: Any) -> None:
         if tf.executing_eagerly():
@@ -75,17 +79,21 @@ class Finder(Listener):
         self._drawn = [*(each for each in self._drawn if each is not opened and each.iterator() is not None), opened]
         found = self._undecided[1] if self._undecided and self._undecided[0] is opened else None
         if found:
-            found.inputs, self._undecided = [opened], None
+            found.inputs, self._is_handed_over, self._undecided = [opened], True, None
         elif self._has_compiled_step and opened.draws == _DRAWS_OF_A_COMPILED_LOOP:
             found = self._loop_around(_job_frame(), "jax", headers=True)
         if found and (listener := self._offer(found)):
             return listener.draw(call, iterator, method)
+        self._is_handed_over = False
         if opened.is_passed:
-            raise tf.errors.OutOfRangeError(None, None, "End of sequence")
-        opened.has_ended = True
-        drawn = call()
-        opened.has_ended = not has_batch(drawn, method)
-        return drawn
+            raise end_of_input()
+        has_ended, opened.is_drawing = True, True
+        try:
+            drawn = call()
+            has_ended = not has_batch(drawn, method)
+            return drawn
+        finally:
+            opened.has_ended, opened.is_drawing = has_ended, False
 
     def graph_call(self, call: Callable[[list[Any], list[Any]], Any], traced: Traced, *tensors: list[Any]) -> Any:
         if traced.trains and traced.counters:
@@ -122,8 +130,12 @@ class Finder(Listener):
         return muted(call, model, **_shortened(kind, dict(given)))
 
     def _step(self, framework: str, is_eager: bool) -> None:
-        if self._undecided:
-            opened, found, steps = self._undecided
+        if self._is_handed_over:  # By a thread that reads ahead.
+            return
+        if undecided := self._undecided:
+            opened, found, steps = undecided
+            if opened.drawn_by != threading.get_ident() and self._is_drawn_again(opened):
+                return
             self._undecided = (opened, found, steps + 1) if steps < _STEPS_FOR_A_DRAW else None
         else:
             found = self._loop_around(_job_frame(), framework)
@@ -135,9 +147,19 @@ class Finder(Listener):
                     return
             elif ahead and not found.inputs:
                 self._undecided = ahead[-1], found, 0
+                self._drawn = []
+                return
         if not self._undecided and (found.inputs or framework != "jax"):
             self._offer(found)
         self._drawn = [each for each in self._drawn if not found.batches]
+
+    def _is_drawn_again(self, opened: Opened) -> bool:
+        """A thread that reads ahead may be in a slow draw while the loop empties its queue."""
+        patience_s = _NEXT_DRAW_S
+        while self._undecided and not opened.has_ended and patience_s > 0:
+            time.sleep(_POLL_S)
+            patience_s = _NEXT_DRAW_S if opened.is_drawing else patience_s - _POLL_S
+        return not self._undecided
 
     def _loop_around(self, frame: FrameType, framework: str, headers: bool = False) -> FoundLoop:
         """The loop over batches is the innermost that draws. One within it may repeat a step, as for a GAN."""
@@ -196,9 +218,7 @@ def _problem_of(found: FoundLoop) -> str | None:
 
 
 def _job_frame() -> FrameType:
-    """Under a distribution strategy, each replica runs in a thread of its own."""
-    is_replica = hasattr(threading.current_thread(), "replica_id")
-    return sys._current_frames()[threading.main_thread().ident or 0] if is_replica else sys._getframe(1)
+    return sys._getframe(1) if replica_number() is None else sys._current_frames()[threading.main_thread().ident or 0]
 
 
 def _shortened(loop: str, arguments: dict[str, Any]) -> dict[str, Any]:
