@@ -56,9 +56,9 @@ class Job:
         self._started.append(process)
         return process
 
-    def await_record(self):
+    def await_record(self, count=1):
         until = time.monotonic() + 60
-        while not list(self.project.root.glob("reports/watched/*/*-*.json")):
+        while len(list(self.project.root.glob("reports/watched/*/*-*.json"))) < count:
             assert time.monotonic() < until
             time.sleep(0.05)
 

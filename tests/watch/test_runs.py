@@ -4,14 +4,18 @@ import json
 import shutil
 import signal
 import sys
+import threading
 
 import pytest
 
+from feedbench.cli import watch
 from feedbench.report.watched import phases
 from feedbench.watch.cases import run_of
 from feedbench.watch.records import read_job
 from support import nvml
 from support.project import ROOT
+
+RANKS = [{"RANK": str(rank), "WORLD_SIZE": "2"} for rank in range(2)]
 
 
 def steps_of(case):
@@ -39,6 +43,26 @@ def test_each_loop_that_trains_is_a_phase_with_its_validation_and_checkpoints(jo
     assert totals["wait_s"] >= 0.03 and totals["validation_s"] >= 0.12 and totals["checkpoints_s"] >= 0.06
     assert second["phase"]["seconds"] < 1
     assert all(each["rss_bytes"] > 1e6 and each["t_s"] > 0 for each in first["timeline"])
+
+
+def test_a_phase_is_named_after_its_loop_and_not_after_a_helper_that_draws(job):
+    (case,) = job.cases("""
+        def safe_next(loader):
+            return next(loader)
+        def main():
+            loader = torch.loader(batches(12))
+            for _ in range(12):
+                batch = safe_next(loader)
+                torch.autograd.backward()
+        main()
+    """)
+    lines = (job.project.root / "train.py").read_text().splitlines()
+    assert lines[int(case["phase"]["source"].removeprefix("train.py:")) - 1].strip() == "batch = safe_next(loader)"
+
+
+def test_a_job_that_fails_in_its_first_step_is_not_called_slow(job):
+    done = job.watch("for _ in torch.loader(batches(9)):\n    torch.autograd.backward()\n    1 / 0")
+    assert done.returncode == 1 and "the phase ended after 1 step" in done.stderr, done.output
 
 
 def test_two_iterators_of_one_step_are_one_phase(job):
@@ -157,6 +181,22 @@ def test_the_ranks_of_a_launcher_are_joined_and_the_slow_one_is_named(job, varia
     found = {name: [each["code"] for each in case["findings"]] for name, case in job.project.cases("run.json").items()}
     assert found == {f"train.py::loop-1 on rank {rank}": ["slow-rank"] * (rank == 1) for rank in range(3)}
     assert "Why: rank 1 on" in done.stderr
+
+
+def test_a_comparison_waits_for_a_rank_that_still_trains(job, monkeypatch):
+    source = "train(12)\nwhile not os.path.exists('end' + os.environ['RANK']): time.sleep(0.05)"
+    first = job.start(source, env=RANKS[0])
+    job.await_record()
+    second = job.start(source, env=RANKS[1])
+    job.await_record(2)
+    first.kill()
+    first.wait()
+    monkeypatch.setattr(watch, "_LAST_RANK_S", 0.1)
+    folder = min(job.project.root.glob("reports/watched/*"), key=lambda each: read_job(each)[0].folder != each)
+    assert watch._with_all_ranks(folder, False)[1].header.status is None
+    threading.Timer(1, (job.project.root / "end1").touch).start()
+    assert watch._with_all_ranks(folder, True)[1].processes[0].ended
+    assert second.wait(60) == 0
 
 
 def test_a_rank_of_an_earlier_run_is_not_joined(job):

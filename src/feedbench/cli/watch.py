@@ -28,8 +28,8 @@ from feedbench.watch.launch import die_by
 from feedbench.watch.records import RESULT, Record, read_job
 from feedbench.watch.session import watch
 
-_LAST_RANK_S = 15.0
-"""How long the first rank's watch waits for the others to end."""
+_LAST_RANK_S, _LAST_COMPARED_RANK_S = 15.0, 600.0
+"""How long the first rank's watch waits for the others to end. An evaluator beside the workers may never end."""
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -68,7 +68,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _conclude(folder: Path, store: Store, args: argparse.Namespace, limits: tuple[Limit, ...]) -> int:
-    records = _with_all_ranks(folder)
+    records = _with_all_ranks(folder, args.compare)
     is_first = records[0].folder == folder
     run, status = redacted(run_of(records), secrets_of_environment(os.environ)), 0
     if args.compare and is_first:
@@ -84,13 +84,16 @@ def _conclude(folder: Path, store: Store, args: argparse.Namespace, limits: tupl
     return status
 
 
-def _with_all_ranks(folder: Path) -> list[Record]:
-    until = time.monotonic() + _LAST_RANK_S
+def _with_all_ranks(folder: Path, compares: bool) -> list[Record]:
+    began = time.monotonic()
+    until = began + _LAST_RANK_S
     while True:
-        records = read_job(folder)
-        if records[0].folder != folder or all(e.header.status is not None for e in records) or time.monotonic() > until:
+        records, now = read_job(folder), time.monotonic()
+        if compares and any(record.state_of(each) == "running" for record in records for each in record.processes):
+            until = min(now + _LAST_RANK_S, began + _LAST_COMPARED_RANK_S)
+        if records[0].folder != folder or all(each.header.status is not None for each in records) or now > until:
             return records
-        time.sleep(0.2)
+        time.sleep(0.2 + (now - began) / 20)
 
 
 def _gated(run: Run, store: Store, name: str, limits: tuple[Limit, ...]) -> tuple[Run, int]:

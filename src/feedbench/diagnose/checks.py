@@ -85,7 +85,7 @@ class _Checks:
         if inspection.kind != "in-graph":
             batch_s = self._run_check("alone", "the input alone", lambda job: job.alone(pass_s / 2, endless))
             inspection = replace(inspection, batch_s=batch_s)
-        if inspection.kind in ("dataset", "iterable"):
+        if inspection.kind in ("dataset", "iterable") and self._prepared.scan.has_stages:
             inspection = replace(inspection, stages=with_sources(self._stages() or (), inspection.nodes))
         for index in range(len(inspection.nodes)):
             inspection = self._of_stage(inspection, index)

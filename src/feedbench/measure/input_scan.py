@@ -95,6 +95,11 @@ class InputScan:
         """How often an epoch pays for the start and the end of a pass."""
         return self.steps / self.pass_steps if self.pass_steps else 0.0
 
+    @property
+    def has_stages(self) -> bool:
+        """Otherwise, the stages in a profile are those of other work, such as a validation."""
+        return self.kind != "in-graph" and (self.found is None or self.found.draws)
+
     def margin_of(self, steps: int) -> float:
         """By how much a total may be wrong, as a share, if it is estimated from that many batches."""
         return _SIGMAS * self.variation / math.sqrt(max(1, steps))

@@ -9,7 +9,7 @@ from typing import Any, Callable
 
 from .patching import without_observer
 
-Action = Callable[[Any], None]
+Action = Callable[[Any], object]
 
 
 def after_import(actions: dict[str, Action]) -> None:

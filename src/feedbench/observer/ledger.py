@@ -13,14 +13,17 @@ from typing import Any, Callable, Hashable, NamedTuple
 from .call_sites import caller_of, frames_from, is_installed, serves_tensorflow
 from .hooks.keras_hooks import KERAS_DRAW, LOOPS
 from .hooks.tensorflow_hooks import has_batch
-from .listener import Call, Listener, Traced, thread
+from .listener import Call, Listener, Traced, replica_number, thread
 
 MOST_ACTIVITIES = 64
 """Later ones are booked together, by their kind."""
+_OTHERS = "other places"
 _STEPS_FOR_A_DRAW = 20
 """A loop may take several gradients on one batch, or read ahead. After more than this many, it draws no batches."""
 _LONGEST_LAST_STEP = 4
 """In mean steps. Where a loop stops drawing, only this much of the time that follows is its last step."""
+_READ_AHEAD = 4
+"""A loop may draw this many batches before its first step."""
 _DRAWING = ("loop", "validation", *LOOPS)
 
 clock = time.perf_counter
@@ -46,6 +49,9 @@ class Activity:
         self.thread = threading.get_ident()
         self.step_lines: list[Hashable] = []
         """The callers of its first steps."""
+        self.lines: tuple[tuple[str, int], ...] = ()
+        """The callers of its first draw."""
+        self.is_compiling = False
 
     @property
     def totals(self) -> list[float]:
@@ -198,6 +204,9 @@ class Ledger(Listener):
 
     def traced(self) -> None:
         self.traces += 1
+        loop = self._current
+        if loop and loop.kind == "loop" and not loop.trains and 0 < loop.steps <= _READ_AHEAD:
+            loop.is_compiling = True
 
     @property
     def _is_in_a_call(self) -> bool:
@@ -242,8 +251,9 @@ class Ledger(Listener):
 
     def _begin_step(self, activity: Activity) -> float:
         now = self._switch(activity)
-        if activity.warm is None and activity.steps and (activity.trains or activity.kind not in ("loop", "fit")):
-            activity.warm = activity.totals
+        is_first = activity.warm is None and (activity.trains or activity.kind not in ("loop", "fit"))
+        if activity.steps and (is_first or activity.is_compiling):
+            activity.warm, activity.is_compiling = activity.totals, False
         self._resume(activity)
         return now
 
@@ -272,12 +282,22 @@ class Ledger(Listener):
             if counts and self._steps_since_draw > _STEPS_FOR_A_DRAW:
                 self._last_drawn, activity.trains = None, activity.steps > 1
                 return self._step_without_draw(1 if activity.trains else self._steps_since_draw)
-            activity.overlaps |= activity.thread != threading.get_ident() and _replica() is None
+            activity.overlaps |= activity.thread != threading.get_ident() and replica_number() is None
         if activity and not activity.trains:
-            activity.trains = True
+            activity.trains, activity.warm = True, None if activity.kind == "loop" else activity.warm
+            self._name_after_its_loop(activity)
             self._resume(activity)
             self._on_activity()
         return activity
+
+    def _name_after_its_loop(self, activity: Activity) -> None:
+        """A helper may draw the batches. The loop is in the innermost function that leads to a draw and to a step."""
+        if activity.kind == "loop" and activity.lines and activity.thread == threading.get_ident():
+            for frame, (file, line) in zip(list(frames_from(inspect.currentframe()))[::-1], activity.lines[::-1]):
+                if caller_of(frame) is frame and frame.f_code.co_filename == file and activity.name != _OTHERS:
+                    activity.name = self._name_of(file, line)
+                if frame.f_lineno != line:
+                    return
 
     def _is_a_step_of(self, loop: Activity) -> bool:
         """After its last draw, a loop that reads ahead still takes steps, at the lines of its earlier ones."""
@@ -288,7 +308,7 @@ class Ledger(Listener):
         return True
 
     def _step_without_draw(self, steps: int) -> Activity | None:
-        if _replica():
+        if replica_number():
             return None
         activity = self._activity("steps")
         activity.trains = True
@@ -327,24 +347,24 @@ class Ledger(Listener):
     def _activity(self, kind: str, name: str = "", owner: Activity | None = None, detail: Any = None) -> Activity:
         lines = (kind, name, owner, *(() if owner else _lines()))
         if (lines, detail) not in self._by_key and len(self.activities) >= MOST_ACTIVITIES:
-            lines, detail, name, owner = (kind, "", None), None, "other places", None
+            lines, detail, name, owner = (kind, "", None), None, _OTHERS, None
         if (lines, detail) not in self._by_key:
             place = self._places.setdefault(lines, len(self._places))
             activity = Activity(len(self.activities), kind, name or self._line(), place, owner)
-            self._by_key[lines, detail] = activity
+            self._by_key[lines, detail], activity.lines = activity, _lines()
             self.activities.append(activity)
             self._on_activity()
         return self._by_key[lines, detail]
 
     def _line(self) -> str:
-        """`train.py:12`. It is stored, so it holds no folder above the job's own."""
         caller = caller_of(inspect.currentframe())
-        if not caller:
-            return ""
-        file = caller.f_code.co_filename
+        return self._name_of(caller.f_code.co_filename, caller.f_lineno) if caller else ""
+
+    def _name_of(self, file: str, line: int) -> str:
+        """`train.py:12`. It is stored, so it holds no folder above the job's own."""
         inside = os.path.relpath(os.path.join(self._folder, file), self._folder)
         is_outside = inside.startswith(os.pardir + os.sep) or is_installed(file)
-        return f"{os.path.basename(file) if is_outside else inside}:{caller.f_lineno}"
+        return f"{os.path.basename(file) if is_outside else inside}:{line}"
 
     def _collect(self) -> None:
         """Books what the graphs have counted."""
@@ -360,8 +380,3 @@ class Ledger(Listener):
 
 def _lines() -> tuple[tuple[str, int], ...]:
     return tuple((frame.f_code.co_filename, frame.f_lineno) for frame in frames_from(inspect.currentframe()))
-
-
-def _replica() -> int | None:
-    """Under a strategy, each replica takes its step in a thread of its own, while the loop's thread waits."""
-    return getattr(threading.current_thread(), "replica_id", None)

@@ -35,6 +35,8 @@ class Found:
     framework: str = "tensorflow"
     gpus: tuple[int, ...] = ()
     """Those that it trains on, as CUDA numbers them."""
+    draws: bool = True
+    """False for a loop that makes its batches in plain Python."""
 
     def applied_to(self, pipeline: Pipeline) -> Pipeline:
         """The pipeline that names the measured call by its number, and has that call's settings."""

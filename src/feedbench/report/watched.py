@@ -39,15 +39,23 @@ def summary(case: Case) -> tuple[str, str, str]:
     assert phase
     urgent = next(filter(None, (_finding(case, code) for code in ("slow-rank", "slowed-down", "retracing"))), None)
     finding = _finding(case, "memory-leak") or urgent
-    if not (parts := shares(phase)):
+    parts = shares(phase)
+    steps = counted(round(case.value("steps") or 0), "step")
+    if not parts and phase.state == "ended":
+        return (
+            f"Bound by nothing that could be measured: the phase ended after {steps}.",
+            "Why: the first step traces and compiles, so only later steps show the pace.",
+            "Next: if the job failed, read its own error above. Otherwise, watch a longer run.",
+        )
+    if not parts:
         why = case.findings[0].message if case.findings else "the first batch or the first step did not end"
         return (
-            f"Bound by its start: no step in {clock_time(phase.seconds)}.",
+            f"Bound by its start: {steps} in {clock_time(phase.seconds)}.",
             plain(f"Why: {why}."),
             f"Next: {_NEXT['input']}",
         )
     bound = max(parts, key=parts.__getitem__)
-    length = f"{counted(round(case.value('steps') or 0), 'step')} in {clock_time(phase.seconds)}"
+    length = f"{steps} in {clock_time(phase.seconds)}"
     change = finding.change[0].lower() + finding.change[1:] if finding else _NEXT.get(bound) or _next_for_a_step(case)
     return (
         plain(f"Bound by {bound_name(bound, False)}, for {share(parts[bound])} of {length}."),

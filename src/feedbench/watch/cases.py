@@ -65,7 +65,7 @@ def _case(record: Record, process: Process, members: Members) -> Case:
     first, has_draws, gpus = activities[0], any(each.kind != "steps" for each in activities), Gpus(record, process)
     timeline, whole = Timeline(process, members, gpus, has_draws), Sums.of(members, process.last.totals)
     warm = Sums.of(Members([[0]]), [first.warm]) if first.warm and first.warm[0] < whole.steps else None
-    start = warm or Sums.of(Members([[0]]), [])
+    start = whole if whole.steps == 1 else warm or Sums.of(Members([[0]]), [])
     steps, stepping_s = whole.steps - start.steps, max(0.0, whole.stepping_s - start.stepping_s)
     wait_s, in_step_s = min(stepping_s, max(0.0, whole.wait_s - start.wait_s)), whole.in_step_s - start.in_step_s
     busy = [each for each in timeline.intervals if each.gpu_util_percent is not None and each.steps]
@@ -81,6 +81,9 @@ def _case(record: Record, process: Process, members: Members) -> Case:
         stall_s = wait_s * is_bound
         warnings += ["batches are drawn beside the steps, so a part of the waiting may overlap them"] * is_bound
     parts_s = {**whole.parts_s, "between": whole.between_s}
+    # The first batch of a validation traces and compiles, as the first step does.
+    firsts = [process.activities[number].warm for number in members.parts["validation"]]
+    parts_s["validation"] = max(0.0, parts_s["validation"] - sum(each[1] for each in firsts if each))
     steady_s = stepping_s + sum(parts_s.values())
     if util is not None and stall_s > (idle_s := (1 - util / 100) * steady_s):
         warnings.append(f"the loop waited for {share(wait_s / steady_s)} of its time, while the GPU was often at work")
@@ -102,7 +105,7 @@ def _case(record: Record, process: Process, members: Members) -> Case:
         stages=timeline.stages(),
         no_stages=first.no_stages if has_draws else _NO_DRAWS.reason,
     )
-    no_step = Unavailable("no step was completed")
+    no_step = Unavailable("no step followed the first" if whole.steps else "no step was completed")
     held = [each.gpu_memory_bytes for each in timeline.intervals if each.gpu_memory_bytes is not None]
     readings: dict[str, Reading] = {
         "steps": Measured(whole.steps),

@@ -242,6 +242,74 @@ def test_a_pipeline_of_more_than_1000_stages_is_refused(pool, side, scripts):
         scripts.examine(pool, side, scripts.write(source))
 
 
+def test_a_launcher_of_several_ranks_is_refused(pool, side, scripts):
+    scripts.write("compiled().fit(dataset())")
+    command = ["sh", "-c", 'RANK=0 WORLD_SIZE=2 "$0" train.py', WORKER_PYTHON]
+    with pytest.raises(WorkerError, match="starts 2 ranks"):
+        prepare(pool, side, replace(pipeline_from(None, base=scripts.path, command=command), cwd=str(scripts.path)))
+
+
+READING_THREAD = """
+import queue, threading, time
+step, batches = tf.function(step), queue.Queue(8)
+step(*table())
+threading.Thread(target=lambda: [batches.put(each) for each in rows], daemon=True).start()
+while batches.qsize() < 6:
+    time.sleep(0.01)
+for _ in range(10):
+    step(*batches.get())
+"""
+
+
+def test_a_thread_that_is_in_a_slow_draw_during_the_first_steps_is_the_input(pool, side, scripts):
+    rows = """
+def load(number):
+    time.sleep(1 if number == 6 and not slept else 0)
+    slept.extend([number] * int(number == 6))
+    return number
+slept = []
+numbers = tf.data.Dataset.range(10).map(lambda number: tf.numpy_function(load, [number], tf.int64))
+rows = tf.data.Dataset.zip(numbers, dataset()).map(lambda _, batch: batch)
+"""
+    with pool.sharing_a_worker():
+        pipeline = pipeline_from(str(scripts.write(STEP + rows + READING_THREAD)), base=scripts.path)
+        assert prepare(pool, side, pipeline, seeded=True).scan.kind == "dataset"
+
+
+def test_a_loop_whose_thread_has_no_more_batches_is_refused_and_does_not_hang(pool, side, scripts):
+    with pytest.raises(WorkerError, match="a queue that no thread fills"):
+        scripts.examine(pool, side, scripts.write(STEP + "rows = [table()] * 10" + READING_THREAD))
+
+
+def test_the_input_of_a_loop_without_draws_has_neither_the_time_nor_the_stages_of_its_validation(pool, side, scripts):
+    source = """
+import time
+model = compiled()
+for n in range(1, 5):
+    time.sleep(0.01)
+    model.train_on_batch(*table())
+    if n % 2 == 0:
+        model.evaluate(dataset(), verbose=0)
+        time.sleep(0.3)
+"""
+    found = scripts.examine(pool, side, scripts.write(source)).found
+    assert 0.01 <= found.batch_s < 0.15 and not found.stages
+
+
+def test_a_batch_for_pmap_has_the_examples_of_all_devices(pool, side, scripts):
+    skip_without("jax")
+    source = """
+import jax
+update = jax.pmap(lambda w, x, y: w - 0.01 * jax.grad(lambda w: ((x @ w - y) ** 2).mean())(w))
+weights = np.ones((1, WIDTH, 1), "float32")
+for x, y in dataset().batch(1).as_numpy_iterator():
+    weights = update(weights, x, y)
+"""
+    with pool.sharing_a_worker():
+        scan = prepare(pool, side, pipeline_from(str(scripts.write(source)), base=scripts.path), seeded=True).scan
+    assert (scan.steps, scan.examples) == (10, 320)
+
+
 def test_a_job_that_would_wait_for_other_workers_is_refused(pool, side, scripts):
     source = """
 import json, os

@@ -5,7 +5,7 @@ from feedbench.diagnose.output.render_fixes import fixes_text
 from feedbench.diagnose.output.summary import summary
 from feedbench.model.findings import FAULTS, Finding
 from feedbench.model.inspection import Stage
-from feedbench.model.reading import Measured, Unavailable
+from feedbench.model.reading import NOMINAL, Measured, Unavailable
 from feedbench.model.runs import Case, Run, TimeDiagnosis
 from feedbench.report.breakdown import bound_name, part_name, script_sentences
 from feedbench.report.numbers import gain, seconds, share, size
@@ -44,9 +44,11 @@ def _heading(run: Run, case: Case, time: TimeDiagnosis) -> list[str]:
     where = run.hardware.gpus[0] if run.hardware.gpus else f"no GPU, {run.hardware.cores:g} CPU cores"
     steps, examples = (round(case.value(name) or 0) for name in ("steps", "examples"))
     work = f"{counted(steps, 'step')}, {counted(examples, 'example')}, {size(case.value('payload_bytes') or 0)}"
+    is_nominal = getattr(case.readings.get("steps"), "method", None) == NOMINAL
+    epoch = f"The input has no known end, so an epoch here stands for {work}." if is_nominal else f"An epoch is {work}."
     return [
         *_text(f"{case.id} on TensorFlow {versions.get('tensorflow')}, Keras {versions.get('keras')}, {where}", 0, 1),
-        f"An epoch is {work}." + (" Its figures are estimated from a sample." if time.sampled else ""),
+        *_text(epoch + (" Its figures are estimated from a sample." if time.sampled else ""), 0, 1),
         *(line for each in (script_sentences(case.script) if case.script else ()) for line in _text(each, 0, 1)),
     ]
 

@@ -47,7 +47,7 @@ def explain(timer: TimedProcess, scratch: Path) -> Explanation:
     try:
         if seconds:  # This gets past the first batch, and uses up what was read ahead.
             job.keep_training(seconds)
-        if timer.scan.kind != "in-graph":
+        if timer.scan.has_stages:
             with tempfile.TemporaryDirectory(dir=scratch) as folder:
                 steps = max(
                     1, job.profile(folder, seconds and profile_s(seconds, latest.seconds / max(1, latest.steps)))

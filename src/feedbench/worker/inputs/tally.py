@@ -8,6 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from feedbench.worker.devices import Devices
+from feedbench.worker.inputs import device_axis
 
 _KEPT_BATCHES = 16
 _HOST_TYPES = {tf.string: "text", tf.int32: "int32"}
@@ -43,8 +44,7 @@ class Tally:
         )
         self.steps += 1
         self.bytes += size
-        first = tf.nest.flatten(batch)[0]
-        rows = (first.shape[0] or 0) if first.shape.rank else 1
+        rows = eager_rows(batch)
         self.examples += rows
         self._sizes.append((size, rows))
         self.last_at = time.monotonic()
@@ -89,7 +89,9 @@ def size_of(leaf: Any) -> int:
 
 def eager_rows(batch: Any) -> int:
     shape = tf.nest.flatten(batch)[0].shape
-    return int(shape[0]) if len(shape) else 1
+    if device_axis.leads(batch):
+        return int(shape[0] * shape[1])
+    return int(shape[0] or 0) if len(shape) else 1
 
 
 def rows_of(batch: Any) -> Any:

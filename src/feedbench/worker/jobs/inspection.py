@@ -109,8 +109,10 @@ class Inspect(InspectionJob):
 
     def alone(self, seconds: float, endless: bool) -> float:
         live = self._loaded.live if isinstance(self._loaded, LoadedScript) else None
-        if live and live.found.is_eager and not live.found.draws:
-            raise FeedbenchError("the loop cannot make its batches without its eager step")
+        if live and not live.found.draws:
+            if live.found.is_eager:
+                raise FeedbenchError("the loop cannot make its batches without its eager step")
+            return live.making_s(min(seconds, 1.0))
         until, steps = time.monotonic() + seconds, self.pipeline.steps
         batch_s = self._batch_s(seconds) if endless else None
         if batch_s and batch_s > _FAST_BATCH_S:

@@ -99,6 +99,13 @@ class Live:
                     )
                 yield turns.batch[0] if len(turns.batch) == 1 else turns.batch
 
+    def making_s(self, seconds: float) -> float:
+        """The time in which a loop without draws makes a batch: from the start of a round to the start of its step."""
+        turns = Turns(Feed(), 2**62, only_steps=True)
+        with self._pacer(turns) as pacer:
+            pacer.run(seconds)
+        return turns.making_s / turns.batches
+
     def _batches_in_a_round(self, pacer: Pacer, turns: Turns) -> int:
         """0 if no round has ended, as where each round runs over the whole input."""
         if not self.found.draws:

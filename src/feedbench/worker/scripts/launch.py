@@ -18,6 +18,7 @@ from feedbench.model.commands import run_by
 from feedbench.model.errors import FeedbenchError, ScriptExited
 from feedbench.model.pipeline import Script
 from feedbench.observer import patching, recording
+from feedbench.observer.ranks import rank_of
 from feedbench.process.messages import GIVEN_BACKEND
 
 _READ_AT_IMPORT = ("TF_", "KERAS_", "CUDA_", "XLA_", "JAX_", "OMP_", "MKL_", "KMP_", "PROTOCOL_BUFFERS_")
@@ -91,6 +92,11 @@ def process_that_trains(script: Script) -> Script:
             )
         time.sleep(_POLL_S)
     python, words, cwd, own = json.loads(launches[0].read_bytes())
+    if (ranks := rank_of(own)[1]) > rank_of(given)[1]:
+        raise FeedbenchError(
+            f"the command starts {ranks} ranks, and feedbench measures one process, which might wait for the others. "
+            "Give the command of one process, or run the whole job under `feedbench watch`."
+        )
     if not (found := run_by(real_name(python), list(map(real_name, words[1:])), real_name(cwd))):
         raise FeedbenchError("the process that trains runs neither a file nor a module. Put its code into a file.")
     entries = own.get("PYTHONPATH", "").split(os.pathsep)

@@ -108,7 +108,7 @@ class LoadedScript(LoadedPipeline):
             return found()
         # Only the first job of a pipeline has to find the steps, which takes a run of the loop.
         steps = None if self.pipeline.is_own_loop or not self.live.found.draws else self.live.steps
-        return found("step", steps, None, self._framework)
+        return found("step", steps, None, self._framework, draws=self.live.found.draws)
 
     def _gpus(self) -> tuple[int, ...]:
         """As CUDA numbers them."""

@@ -26,6 +26,7 @@ from feedbench.observer.ranks import rank_of
 from feedbench.process.messages import StartAgain
 from feedbench.worker import main_thread, notes, tf_compat
 from feedbench.worker.devices import Devices
+from feedbench.worker.inputs import device_axis
 from feedbench.worker.inputs.kinds import Input
 from feedbench.worker.live import distributions, holding
 from feedbench.worker.live.found_loop import FoundLoop
@@ -66,6 +67,7 @@ class ScriptRun:
         self._observer = Observer(self._finder)
         hooks.install(self._observer)
         distributions.start()
+        device_axis.watch_for_pmap()
         patching.wrap(tf.distribute.MultiWorkerMirroredStrategy, "__init__", self._join_workers)
         holding.hold(script.held)
         thread.muted = True
