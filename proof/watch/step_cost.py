@@ -1,5 +1,8 @@
 """What `feedbench watch` adds to a step: a watched and a plain process train in turns, while the other is stopped.
 
+Each loop trains two models whose step takes 5 ms. One computes on the CPU, where its speed differs from process to
+process. The other is busy until a deadline, so it is as steady as an accelerator, and shows a small cost.
+
 python proof/watch/step_cost.py [PAIRS]
 """
 
@@ -18,15 +21,22 @@ from typing import Any
 from scipy.special import stdtrit
 
 LOOPS = ("fit", "tf.function", "graph")
-TURNS, TURN_S, STEP_S = 6, 0.5, 0.005
+TURNS, TURN_S, STEP_S = 6, 0.4, 0.005
 
 
-def loop_of(kind: str, width: int) -> Callable[[int], float]:
+def loop_of(kind: str, width: int, busy_s: float) -> Callable[[int], float]:
     """A function that trains that many steps, and gives the seconds of one."""
     import tensorflow as tf
 
     layers = tf.keras.layers
-    model = tf.keras.Sequential([tf.keras.Input((width,)), layers.Dense(width, "relu"), layers.Dense(1)])
+
+    def busy(x: Any) -> Any:
+        until = tf.timestamp() + busy_s
+        (ended,) = tf.while_loop(lambda now: now < until, lambda _: [tf.timestamp()], [until - busy_s])
+        return x + 0 * tf.cast(ended, x.dtype)
+
+    first = [layers.Lambda(busy, output_shape=(width,))] if busy_s else []
+    model = tf.keras.Sequential([tf.keras.Input((width,)), *first, layers.Dense(width, "relu"), layers.Dense(1)])
     model.compile("sgd", "mse")
     data = tf.data.Dataset.from_tensors((tf.ones((256, width)), tf.ones((256, 1)))).repeat().prefetch(2)
     step, batches = tf.function(model.train_step), iter(data)
@@ -53,11 +63,11 @@ def loop_of(kind: str, width: int) -> Callable[[int], float]:
 
 
 def serve() -> None:
-    loops: dict[tuple[str, str], Callable[[int], float]] = {}
-    for kind, width, steps in map(str.split, sys.stdin):
-        if (kind, width) not in loops:
-            loops[kind, width] = loop_of(kind, int(width))
-        print(loops[kind, width](int(steps)), flush=True)
+    loops: dict[tuple[str, str, str], Callable[[int], float]] = {}
+    for kind, width, busy_s, steps in map(str.split, sys.stdin):
+        if (kind, width, busy_s) not in loops:
+            loops[kind, width, busy_s] = loop_of(kind, int(width), float(busy_s))
+        print(loops[kind, width, busy_s](int(steps)), flush=True)
 
 
 class Job:
@@ -67,10 +77,10 @@ class Job:
             command, cwd=folder, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL, text=True, start_new_session=True
         )
 
-    def step_s(self, kind: str, width: int, steps: int) -> float:
+    def step_s(self, kind: str, width: int, busy_s: float, steps: int) -> float:
         assert self._process.stdin and self._process.stdout
         os.killpg(self._process.pid, signal.SIGCONT)
-        print(kind, width, steps, file=self._process.stdin, flush=True)
+        print(kind, width, busy_s, steps, file=self._process.stdin, flush=True)
         seconds = float(self._process.stdout.readline())
         os.killpg(self._process.pid, signal.SIGSTOP)
         return seconds
@@ -80,13 +90,15 @@ class Job:
         self._process.wait()
 
 
-def width_for(job: Job, kind: str) -> int:
-    """At which a step takes `STEP_S`."""
-    width = 400
+def models_for(job: Job, kind: str) -> list[tuple[str, int, float]]:
+    """The width, and then the busy time, at which a step takes `STEP_S`."""
+    width, busy_s = 400, STEP_S / 2
     for _ in range(3):
-        job.step_s(kind, width, 10)
-        width = round(width * (STEP_S / job.step_s(kind, width, 50)) ** 0.6)
-    return width
+        computing_s, steady_s = (
+            min(job.step_s(kind, *model, 30) for _ in range(3)) for model in ((width, 0.0), (1, busy_s))
+        )
+        width, busy_s = round(width * (STEP_S / computing_s) ** 0.6), busy_s + STEP_S - steady_s
+    return [(kind, width, 0.0), (kind, 1, busy_s)]
 
 
 def interval(values: list[float]) -> tuple[float, float, float]:
@@ -96,10 +108,10 @@ def interval(values: list[float]) -> tuple[float, float, float]:
 
 
 def main(pairs: int) -> None:
-    times: dict[tuple[str, int], list[tuple[float, float]]] = {}
+    times: dict[tuple[str, int, float], list[tuple[float, float]]] = {}
     with tempfile.TemporaryDirectory() as folder:
         sizing = Job(folder)
-        cases = [(kind, width) for kind in LOOPS for width in (width_for(sizing, kind), 1)]
+        cases = [case for kind in LOOPS for case in models_for(sizing, kind)]
         sizing.close()
         for _ in range(pairs):
             plain, watched = Job(folder), Job(folder, sys.executable, "-m", "feedbench", "watch", "--")
@@ -113,10 +125,11 @@ def main(pairs: int) -> None:
                 times.setdefault(case, []).append((statistics.median(plain_s), statistics.median(ratios)))
             plain.close()
             watched.close()
-    for (kind, _), found in times.items():
+    for (kind, _, busy_s), found in times.items():
+        name = f"{kind}, {'steady' if busy_s else 'computing'}"
         step_s, (ratio, low, high) = statistics.median(each for each, _ in found), interval([r for _, r in found])
         added = "{:.0f} us ({:.0f} to {:.0f})".format(*((each - 1) * step_s * 1e6 for each in (ratio, low, high)))
-        print(f"{kind:12} step {step_s * 1e3:5.2f} ms  ratio {ratio:.3f} ({low:.3f} to {high:.3f})  added {added}")
+        print(f"{name:22} step {step_s * 1e3:5.2f} ms  ratio {ratio:.3f} ({low:.3f} to {high:.3f})  added {added}")
 
 
 if __name__ == "__main__":

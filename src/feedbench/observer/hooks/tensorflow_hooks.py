@@ -17,7 +17,11 @@ def has_batch(drawn: Any, method: str) -> Any:
     """A tensor for an optional draw. Other draws raise an error at the end of their input."""
     if method not in OPTIONAL_DRAWS:
         return True
-    return (drawn[0] if isinstance(drawn, list) else drawn).has_value()
+    optional = drawn[0] if isinstance(drawn, list) else drawn
+    answer = optional.has_value()
+    if hasattr(answer, "numpy"):  # The job asks next, and an eager op costs more than all the rest of the observer.
+        optional.has_value = lambda name=None: answer
+    return answer
 
 
 def drawn_from(iterator: Any) -> Any:
