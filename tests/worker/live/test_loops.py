@@ -132,11 +132,16 @@ leave_a_trace("after")
     [
         ("done = tf.Variable(0)\nwhile done.assign_add(1) < 4:\n    step(*table())", "give the job more steps"),
         ("for n, (x, y) in enumerate(dataset()):\n    step(x, y)\n    assert n < 3, 'quokka'", "quokka"),
+        (
+            "saved = tf.train.Checkpoint(weights=weights)\n"
+            "for n, (x, y) in enumerate(dataset()):\n    step(x, y)\n    saved.write('a' if n < 3 else 'train.py/a')",
+            "not a directory",
+        ),
     ],
-    ids=["a counter that cannot be set back", "an error in a later step"],
+    ids=["a counter that cannot be set back", "an error in a later step", "a checkpoint that fails"],
 )
 def test_a_loop_that_cannot_go_on_says_why_and_nothing_after_it_runs(pool, side, scripts, source, message):
-    with pytest.raises(WorkerError, match=message):
+    with pytest.raises(WorkerError, match=f"(?i){message}"):
         scripts.examine(pool, side, scripts.write(f"{STEP}{source}\nleave_a_trace('after')"))
     assert scripts.traces("after") == 0
 
@@ -147,6 +152,20 @@ def test_code_that_runs_too_rarely_to_reach_is_named(pool, side, scripts):
     )
     case = scripts.examine(pool, side, scripts.write(STEP + source), floor=True).case
     assert "the times leave out the code at train.py:12, which runs only every 100,000,000 steps" in case.warnings
+
+
+def test_a_loop_that_tries_again_around_endless_training_is_no_loop_over_epochs(pool, side, scripts):
+    source = """
+step, is_done = tf.function(step), False
+while not is_done:
+    for n, (x, y) in enumerate(dataset().repeat()):
+        step(x, y)
+        if n > 10**8:
+            break
+    is_done = True
+"""
+    case = scripts.examine(pool, side, scripts.write(STEP + source), floor=True).case
+    assert not case.callbacks and any("leave out the code between epochs" in each for each in case.warnings)
 
 
 def test_a_checkpoint_that_came_only_once_and_early_is_not_counted_again_and_again(pool, side, scripts):

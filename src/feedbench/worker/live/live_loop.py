@@ -37,6 +37,8 @@ class Turns:
     steps: int | None
     """Of an epoch. With None, an epoch is a pass."""
     is_whole: bool = False
+    """Whether an epoch includes its share of validations and checkpoints."""
+    leaves_pass: bool = False
     """Whether the code between two passes runs."""
     only_steps: bool = False
     """For a loop without draws: leaves the making of each batch out of the time."""
@@ -337,7 +339,7 @@ class LiveLoop(Listener, holding.Holder):
         if self._pacer.cut:
             turns.feed.restart()
         self.found.sync()
-        if turns.is_whole and self.found.can_leave_a_pass and (self._last or not self.found.draws):
+        if turns.leaves_pass and self.found.can_leave_a_pass and (self._last or not self.found.draws):
             self._between, self.asides.is_between_passes = (clock.now(), self._pacer.left_out_s), True
             self._is_cut, self._drawn_after_cut = self.found.leave_pass(), 0
             return True

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -142,8 +143,12 @@ class LiveTraining:
         if not bare:
             found.epoch_steps = found.epoch_steps or pipeline.steps or _finite(self._source.length())
             live.run_ahead(self._source)
-        feed = live.feed(self._source)
-        self.stream = self._stream(Turns(feed, pipeline.steps if endless else None, is_whole=not bare))
+        # The loop around an endless pass may be one that tries again after a failure, and builds the model anew.
+        stays = pipeline.nominal and self._source.length() == math.inf
+        if stays and not bare and (code := found.code_between_passes):
+            notes.add(f"the times leave out {code}: the input is endless, so how often that runs is not known")
+        feed, steps = live.feed(self._source), pipeline.steps if endless else None
+        self.stream = self._stream(Turns(feed, steps, is_whole=not bare, leaves_pass=not (bare or stays)))
 
     def model_only_stream(self, batch: Any, steps: int, second_model: bool) -> Stream:
         """The loop takes its own first batch, in the form in which it draws that."""
@@ -160,4 +165,4 @@ class LiveTraining:
 
 
 def _finite(length: float | None) -> int | None:
-    return int(length) if length and length < float("inf") else None
+    return int(length) if length and length < math.inf else None
