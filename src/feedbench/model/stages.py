@@ -85,6 +85,10 @@ class StageCall(Node):
     """What it puts out for each element that leaves the head of the chain."""
 
 
+def inputs_of(nodes: tuple[Node, ...], index: int) -> list[int]:
+    return [other for other, node in enumerate(nodes) if node.consumer == index]
+
+
 def downstream(nodes: tuple[Node, ...], index: int) -> list[int]:
     """The stages that come after one, nearest first."""
     consumer = nodes[index].consumer

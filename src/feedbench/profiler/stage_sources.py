@@ -7,7 +7,7 @@ import re
 from dataclasses import replace
 
 from feedbench.model.inspection import Stage
-from feedbench.model.stages import Node
+from feedbench.model.stages import Node, inputs_of
 
 _VARIANTS = re.compile("Legacy|Parallel|Memory|File|Forever|Finite|Infinite|Empty|FixedSeed|From")
 _FUSED = {"MapAndBatch": ("batch", "map"), "ShuffleAndRepeat": ("repeat", "shuffle")}
@@ -20,9 +20,6 @@ def with_sources(stages: tuple[Stage, ...], nodes: tuple[Node, ...]) -> tuple[St
     """A stage that is built inside a function, as of an interleave, gets the line of that interleave."""
     paired = list(stages)
 
-    def inputs(index: int) -> list[int]:
-        return [other for other, node in enumerate(nodes) if node.consumer == index]
-
     def pair(place: int, index: int | None, inherited: str) -> None:
         stage, children = stages[place], _children(stages, place)
         found = [] if index is None else _matching(stage.name, index, nodes)
@@ -32,12 +29,16 @@ def with_sources(stages: tuple[Stage, ...], nodes: tuple[Node, ...]) -> tuple[St
                 pair(child, None if inherited else index, inherited)
             return
         # A map that follows and has no stage of its own was fused with this one.
-        while nodes[found[-1]].kind == "map" and (before := inputs(found[-1])) and nodes[before[0]].kind == "map":
+        while (
+            nodes[found[-1]].kind == "map"
+            and (before := inputs_of(nodes, found[-1]))
+            and nodes[before[0]].kind == "map"
+        ):
             if any("map" in _kinds(stages[child].name) for child in children):
                 break
             found.append(before[0])
         maps = [nodes[each] for each in reversed(found) if nodes[each].kind == "map"]
-        last, following = nodes[found[-1]], inputs(found[-1])
+        last, following = nodes[found[-1]], inputs_of(nodes, found[-1])
         sources = dict.fromkeys(node.source for node in maps or [last])
         function = ", ".join(node.function for node in maps)
         paired[place] = replace(stage, function=function, source=", ".join(filter(None, sources)))
@@ -74,7 +75,7 @@ def _matching(name: str, index: int, nodes: tuple[Node, ...]) -> list[int]:
             wanted.pop(0)
         elif kind not in _MAY_NOT_RUN or (name == "Prefetch" and kind != "options"):
             break
-        current = next((other for other, node in enumerate(nodes) if node.consumer == current), None)
+        current = next(iter(inputs_of(nodes, current)), None)
     return found
 
 

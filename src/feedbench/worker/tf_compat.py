@@ -9,7 +9,6 @@ import functools
 import importlib
 import pkgutil
 import sys
-import traceback
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager
 from dataclasses import replace
@@ -23,7 +22,7 @@ from feedbench.observer import patching
 from feedbench.observer.stages import kind_of
 from feedbench.worker import notes
 
-_PYTHON_OPS = {"PyFunc", "PyFuncStateless", "EagerPyFunc"}
+PYTHON_OPS = {"PyFunc", "PyFuncStateless", "EagerPyFunc"}
 _cache = tf.data.Dataset.cache
 """As it is before workers replace it, to number the caches of the user's pipeline."""
 
@@ -90,12 +89,6 @@ def on_iterator_teardown(teardown: Callable[[Any], None]) -> None:
     if not issubclass(iterator_type, tf.data.Iterator) or hasattr(iterator_type, "__del__"):
         raise Moved("how iterators are dropped")
     tf.data.Iterator.__del__ = teardown
-
-
-def in_python_callback() -> bool:
-    """Whether any thread runs a Python function for TensorFlow, such as a generator or its clean-up."""
-    stacks = (traceback.walk_stack(frame) for frame in sys._current_frames().values())
-    return any(frame.f_code.co_filename.endswith("script_ops.py") for stack in stacks for frame, _ in stack)
 
 
 def around_python_callbacks(hook: patching.Hook) -> AbstractContextManager[None]:
@@ -286,8 +279,8 @@ def _describe_stage(dataset: Any, consumer: int | None) -> Node:
         count=_number(getattr(dataset, "_count", None)),
         shuffles=shuffles,
         reshuffles=shuffles and getattr(dataset, "_reshuffle_each_iteration", True) is not False,
-        stateful=bool(types & _PYTHON_OPS) or any(_private(operation, "_is_stateful") for operation in operations),
-        python=bool(types & _PYTHON_OPS) or "GeneratorDataset" in types,
+        stateful=bool(types & PYTHON_OPS) or any(_private(operation, "_is_stateful") for operation in operations),
+        python=bool(types & PYTHON_OPS) or "GeneratorDataset" in types,
         ignores_input=function is not None and not any(each.consumers() for each in graph_arguments(graph)),
     )
 

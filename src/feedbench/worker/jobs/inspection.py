@@ -26,7 +26,7 @@ from feedbench.model.inspection import (
     ValidationOverrun,
 )
 from feedbench.model.rewrites import Chain
-from feedbench.model.stages import upstream
+from feedbench.model.stages import inputs_of, upstream
 from feedbench.process.protocol import InspectionJob
 from feedbench.worker import clock, resources, tf_compat, user_code
 from feedbench.worker.inputs.batch_layout import BatchLayout
@@ -157,7 +157,7 @@ class Inspect(InspectionJob):
         )
 
     def before_cache(self, index: int, seconds: float) -> Change:
-        source = self._graph.inputs_of(index)[0]
+        source = inputs_of(self._graph.nodes, index)[0]
         return self._fingerprints(source, seconds).change_to(self._fingerprints(source, seconds))
 
     def branches(self, index: int, seconds: float) -> Repeats:

@@ -84,7 +84,7 @@ def _distances(first: Pass, second: Pass, place: int) -> Any:
     """For each example: the mean difference of its numbers, or whether it differs in another way."""
     distances: list[float] = []
     for batches in zip(first, second, strict=True):
-        a, b = (_dense(leaves_of(batch)[place]) for batch in batches)
+        a, b = (as_dense(leaves_of(batch)[place]) for batch in batches)
         if a.shape != b.shape:
             distances += [1.0] * len(a)
             continue
@@ -93,7 +93,7 @@ def _distances(first: Pass, second: Pass, place: int) -> Any:
     return np.array(distances)
 
 
-def _dense(leaf: Any) -> Any:
+def as_dense(leaf: Any) -> Any:
     if isinstance(leaf, tf.SparseTensor):
         leaf = tf.sparse.to_dense(tf.sparse.reorder(leaf))
     return np.atleast_1d(np.asarray(leaf.to_tensor() if isinstance(leaf, tf.RaggedTensor) else leaf))

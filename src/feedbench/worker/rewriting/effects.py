@@ -21,7 +21,6 @@ _HARMLESS = re.compile(
 )
 _READING = re.compile("ReadVariableOp|ResourceGather(Nd)?|VariableShape")
 _RANDOM = re.compile("Random.*|.*TruncatedNormal|Multinomial|SampleDistortedBoundingBox.*|RngReadAndSkip|Shuffle.*")
-_PYTHON = ("PyFunc", "PyFuncStateless", "EagerPyFunc")
 
 
 def op_types(graph: Any) -> set[str]:
@@ -37,7 +36,7 @@ def nodes_in(graph: Any) -> Iterator[Any]:
 
 
 def runs_python(graph: Any) -> bool:
-    return not op_types(graph).isdisjoint(_PYTHON)
+    return not op_types(graph).isdisjoint(tf_compat.PYTHON_OPS)
 
 
 def draws(graph: Any) -> bool:
@@ -58,7 +57,7 @@ def effect_of(graph: Any, results: Callable[[Sequence[int]], list[Any]], count: 
 
 def effect_of_ops(graph: Any) -> Effect:
     effects: list[Effect] = ["pure"]
-    for name in op_types(graph) - {*_PYTHON}:
+    for name in op_types(graph) - tf_compat.PYTHON_OPS:
         if _RANDOM.fullmatch(name):
             effects.append("random")
         elif tf_compat.is_stateful_op(name) and not _HARMLESS.fullmatch(name):

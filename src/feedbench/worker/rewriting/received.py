@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from feedbench.model.whole_run import Pass, Received
 from feedbench.worker.inputs.fingerprints import leaves_of
+from feedbench.worker.rewriting.comparison import as_dense
 
 _MOST_EXAMPLES = 20_000
 
@@ -37,9 +38,7 @@ def _columns(batches: list[list[Any]]) -> Pass:
 
 def _numbers(leaf: Any) -> Any:
     """A weighted sum for each row, to which padding adds nothing."""
-    if isinstance(leaf, tf.SparseTensor):
-        leaf = tf.sparse.to_dense(tf.sparse.reorder(leaf))
-    values = np.atleast_1d(leaf.to_tensor() if isinstance(leaf, tf.RaggedTensor) else leaf)
+    values = as_dense(leaf)
     if values.dtype.kind in "OS":
         values = np.array([zlib.crc32(each) / 2**32 for each in values.ravel()]).reshape(values.shape)
     rows = np.nan_to_num(np.real(values).astype("float64"), posinf=1e9, neginf=-1e9).reshape(

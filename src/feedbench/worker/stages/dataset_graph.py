@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
-from feedbench.model.stages import BATCHING, Node, cache_fills, kinds_after, stages_after
+from feedbench.model.stages import BATCHING, Node, cache_fills, inputs_of, kinds_after, stages_after
 from feedbench.worker import tf_compat
 from feedbench.worker.stages import dataset_record
 
@@ -32,13 +32,10 @@ class DatasetGraph:
                 waiting += [(source, len(nodes) - 1) for source in reversed(tf_compat.inputs_of(current))]
         self.nodes = tuple(nodes)
 
-    def inputs_of(self, index: int) -> list[int]:
-        return [other for other, node in enumerate(self.nodes) if node.consumer == index]
-
     def one_pass(self) -> int:
         """The index of the stage that an endless `repeat` repeats, or of the last stage if there is none."""
         index = repeated = 0
-        while len(inputs := self.inputs_of(index)) == 1:
+        while len(inputs := inputs_of(self.nodes, index)) == 1:
             if self.nodes[index].kind == "repeat" and self.nodes[index].count == -1:
                 repeated = inputs[0]
             index = inputs[0]

@@ -49,10 +49,6 @@ class InstrumentedModel:
         self._count_steps()
 
     @property
-    def distributed(self) -> bool:
-        return self.strategy is not None
-
-    @property
     def jit(self) -> bool:
         return getattr(self.model, "jit_compile", False) is True
 

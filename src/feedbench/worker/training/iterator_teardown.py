@@ -7,9 +7,11 @@ the epoch's end past a wake-up.
 
 import _thread
 import functools
+import sys
 import time
 from typing import Any
 
+from feedbench.observer.call_sites import serves_tensorflow
 from feedbench.worker import clock, tf_compat
 from feedbench.worker.training.pacer import is_clock_stopped, is_training
 
@@ -57,7 +59,8 @@ class TeardownTimer:
             ended = done.acquire(timeout=_POLL_S)
             if ended and not quiet_polls:
                 return
-            if tf_compat.in_python_callback():  # Clean-up may start late on a busy machine, or after the autotuner.
+            # A generator's clean-up may start late on a busy machine, or after the autotuner.
+            if any(map(serves_tensorflow, sys._current_frames().values())):
                 quiet_polls = 0
             elif quiet_polls or time.process_time() - cpu_s < _BUSY_SHARE * _POLL_S:
                 quiet_polls += 1

@@ -80,7 +80,7 @@ class Training:
         scalars = tf.data.Dataset.range(steps * first.replicas).with_options(options)
         if self.loop == "graph":
             return loops.dataset_loop(first, scalars)
-        scalars = scalars.batch(first.replicas) if first.distributed else scalars
+        scalars = scalars.batch(first.replicas) if first.strategy else scalars
         # A progress bar is no part of feeding the model.
         arguments = {"x": scalars.repeat() if self._steps else scalars, "verbose": self._keywords.get("verbose", 0)}
         return keras_loops.keras_loop(first.model, self.loop, arguments, self._steps and steps)
