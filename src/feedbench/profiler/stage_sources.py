@@ -29,12 +29,8 @@ def with_sources(stages: tuple[Stage, ...], nodes: tuple[Node, ...]) -> tuple[St
                 pair(child, None if inherited else index, inherited)
             return
         # A map that follows and has no stage of its own was fused with this one.
-        while (
-            nodes[found[-1]].kind == "map"
-            and (before := inputs_of(nodes, found[-1]))
-            and nodes[before[0]].kind == "map"
-        ):
-            if any("map" in _kinds(stages[child].name) for child in children):
+        while nodes[found[-1]].kind == "map" and (before := inputs_of(nodes, found[-1])):
+            if nodes[before[0]].kind != "map" or any("map" in _kinds(stages[child].name) for child in children):
                 break
             found.append(before[0])
         maps = [nodes[each] for each in reversed(found) if nodes[each].kind == "map"]

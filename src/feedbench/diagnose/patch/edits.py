@@ -58,11 +58,7 @@ def _appended(arguments: list[cst.Arg], new: cst.Arg, call: cst.Call) -> list[cs
     between = others[-1].comma if others else cst.MaybeSentinel.DEFAULT
     space = between.whitespace_after if isinstance(between, cst.Comma) else call.whitespace_before_args
     is_on_own_line = isinstance(space, cst.ParenthesizedWhitespace)
-    space = (
-        space.with_changes(first_line=cst.TrailingWhitespace(), empty_lines=())
-        if is_on_own_line
-        else cst.SimpleWhitespace(" ")
-    )
+    space = space_like(space)
     new = new.with_changes(comma=last.comma, whitespace_after_arg=last.whitespace_after_arg)
     end = last.comma.whitespace_after if isinstance(last.comma, cst.Comma) else last.whitespace_after_arg
     if isinstance(end, cst.ParenthesizedWhitespace) and is_on_own_line:  # A comment stays with its argument.
@@ -81,6 +77,13 @@ def _appended(arguments: list[cst.Arg], new: cst.Arg, call: cst.Call) -> list[cs
         last.with_changes(comma=cst.Comma(whitespace_after=space), whitespace_after_arg=cst.SimpleWhitespace("")),
         new,
     ]
+
+
+def space_like(space: cst.BaseParenthesizableWhitespace) -> cst.BaseParenthesizableWhitespace:
+    """What separates a new argument: the same line break without its comments, or else a blank."""
+    if isinstance(space, cst.ParenthesizedWhitespace):
+        return space.with_changes(first_line=cst.TrailingWhitespace(), empty_lines=())
+    return cst.SimpleWhitespace(" ")
 
 
 def new_call(step: Step) -> cst.Call:

@@ -12,7 +12,7 @@ from feedbench.diagnose.source.origins import Observed, require_no_other_stage, 
 from feedbench.diagnose.source.source_file import Unpatchable
 from feedbench.diagnose.source.stage_calls import Located
 from feedbench.diagnose.source.traits import traits_of
-from feedbench.diagnose.source.values import Code, Values
+from feedbench.diagnose.source.values import Code, Values, last_name
 from feedbench.model.rewrites import Step
 
 _MOST_MOVED = 4
@@ -114,9 +114,9 @@ class Placement:
             for call, flow in pair:
                 self._require_one_function(call, flow)
             of_first, of_second = ({*call.file.conditions(call.node)} for call, _ in pair)
-            if _method(pair[0][0]) == "batch" and of_first - of_second:
+            if last_name(pair[0][0].node.func) == "batch" and of_first - of_second:
                 raise Unpatchable("the data is batched only under a condition")
-            if _method(pair[0][0]) == "batch":
+            if last_name(pair[0][0].node.func) == "batch":
                 moved = pair[1][0]
                 dataset = Code(moved.file, cst.ensure_type(moved.node.func, cst.Attribute).value)
                 require_no_other_stage(self._values, dataset, self._head)
@@ -132,14 +132,10 @@ class Placement:
         return True
 
     def _require_one_function(self, call: Located, flow: Flow) -> None:
-        if _method(call) in ("map", "filter", "interleave") and flow.is_shared(call.node):
+        if last_name(call.node.func) in ("map", "filter", "interleave") and flow.is_shared(call.node):
             traits = traits_of(self._values, Code(call.file, call.node))
             if traits.branches or traits.unknown:
                 raise Unpatchable(f"the stage at {call.file.place_of(call.node)} may run other code for other callers")
-
-
-def _method(call: Located) -> str:
-    return call.node.func.attr.value if isinstance(call.node.func, cst.Attribute) else ""
 
 
 def stores(step: Step) -> bool:

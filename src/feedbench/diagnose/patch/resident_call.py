@@ -5,7 +5,7 @@ from pathlib import Path
 
 import libcst as cst
 
-from feedbench.diagnose.patch.edits import with_arguments
+from feedbench.diagnose.patch.edits import space_like, with_arguments
 from feedbench.diagnose.source.source_file import Unpatchable
 from feedbench.diagnose.source.stage_calls import Located
 from feedbench.model.rewrites import RESIDENT_FILE, Resident
@@ -28,11 +28,6 @@ def on_device(resident: Resident, call: cst.Call) -> cst.Call:
     by_place = [argument for argument in call.args if not argument.keyword and argument.star != "**"]
     if isinstance(model, cst.Call) or len(by_place) > 2 or any(argument.star for argument in by_place):
         raise Unpatchable("fit is called in a way that fit_on_device does not take")
-    space = call.whitespace_before_args
-    if isinstance(space, cst.ParenthesizedWhitespace):
-        space = space.with_changes(first_line=cst.TrailingWhitespace(), empty_lines=())
-    else:
-        space = cst.SimpleWhitespace(" ")
-    first = cst.Arg(model, comma=cst.Comma(whitespace_after=space))
+    first = cst.Arg(model, comma=cst.Comma(whitespace_after=space_like(call.whitespace_before_args)))
     call = call.with_changes(func=cst.Name("fit_on_device"), args=[first, *call.args])
     return with_arguments(call, (("reshuffle", f'"{resident}"'),) if resident in ("examples", "batches") else ())

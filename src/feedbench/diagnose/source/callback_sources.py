@@ -74,8 +74,7 @@ class _Follower:
         results: list[Code] = []
         for definition in self._definitions(callee):
             if isinstance(definition.node, cst.FunctionDef):
-                returns = definition.file.within(definition.node, cst.Return)
-                own = (each for each in returns if definition.file.function_of(each) is definition.node)
+                own = definition.file.returns_of(definition.node)
                 results += (definition.at(each.value) for each in own if each.value)
             else:
                 self._require_known_bases(definition, has_stars=any(argument.star for argument in call.args))

@@ -26,8 +26,7 @@ class Flow:
             return len(names) == 1 and isinstance(names[0], cst.Name) and self._is_variable_private(names[0], parent)
         if isinstance(parent, cst.Return):
             function = self._file.function_of(parent)
-            returns = [each for each in self._file.nodes(cst.Return) if self._file.function_of(each) is function]
-            caller = self.only_call_of(function) if len(returns) == 1 else None
+            caller = self.only_call_of(function) if len(self._file.returns_of(function)) == 1 else None
             return caller is not None and self.is_private(caller)
         if isinstance(parent, cst.Arg) and isinstance(call := self._file.parent(parent), cst.Call):
             return self._is_argument_private(parent, call)
@@ -42,10 +41,8 @@ class Flow:
             return None
         if len(uses := self._file.reads_of(function.name, function.name.value)) != 1:
             return None
-        (use,) = uses
-        call = self._file.parent(use)
-        is_plain = isinstance(call, cst.Call) and call.func is use and not self._file.conditions(call)
-        return call if isinstance(call, cst.Call) and is_plain else None
+        call = self._file.call_of(uses[0])
+        return call if call and not self._file.conditions(call) else None
 
     def has_attributes_read(self, value: cst.Call) -> bool:
         """Whether the code reads something such as `class_names` from the variable that gets the value."""

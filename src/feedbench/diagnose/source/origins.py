@@ -142,10 +142,7 @@ class _Origins:
         elif isinstance(node, cst.Tuple | cst.List | cst.Dict | cst.DictComp | cst.ListComp | cst.GeneratorExp):
             self._follow_all(self._items(code, node), joined)
         elif isinstance(node, cst.Name | cst.Attribute):
-            try:
-                definitions = self._values.definitions(code)
-            except Unknown:
-                definitions = []
+            definitions = self._values.known_definitions(code)
             if not definitions and not joined:
                 raise Unknown
             self._follow_all([*definitions, *(self._assigned_items(code) if code.picks else [])], joined)
@@ -169,7 +166,7 @@ class _Origins:
         elif functions := self._values.definitions(callee):
             for function in functions:
                 if isinstance(function.node, cst.FunctionDef):
-                    self._follow_all(self._results(self._values.entered(function, code)), joined)
+                    self._follow_all(self._values.results(self._values.entered(function, code)), joined)
                 elif not joined:
                     raise Unknown
         else:
@@ -195,13 +192,6 @@ class _Origins:
                 isinstance(each.target, cst.Subscript) and each.target.value.deep_equals(name)
                 for each in statement.targets
             )
-        ]
-
-    def _results(self, function: Code) -> list[Code]:
-        file = function.file
-        own = (each for each in file.within(function.node, cst.Return) if file.function_of(each) is function.node)
-        return [
-            function.at(each.value) for each in own if each.value and self._values.runs(function.at(each)) is not False
         ]
 
     def _subscript(self, code: Code, node: cst.Subscript) -> object:

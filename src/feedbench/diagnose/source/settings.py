@@ -41,18 +41,14 @@ def is_chosen(values: Values, code: Code, depth: int = 0) -> bool:
     node = code.node
     if isinstance(node, cst.IfExp | cst.BooleanOperation | cst.Subscript) or depth > _DEEPEST:
         return True
-    try:
-        if isinstance(node, cst.Call):
-            functions = (
-                each for each in values.definitions(code.at(node.func)) if isinstance(each.node, cst.FunctionDef)
-            )
-            parts = [
-                each.at(end.value) for each in functions for end in each.file.within(each.node, cst.Return) if end.value
-            ]
-        else:
-            parts = values.definitions(code)
-    except Unknown:
-        return False
+    if isinstance(node, cst.Call):
+        callees = values.known_definitions(code.at(node.func))
+        functions = (each for each in callees if isinstance(each.node, cst.FunctionDef))
+        parts = [
+            each.at(end.value) for each in functions for end in each.file.within(each.node, cst.Return) if end.value
+        ]
+    else:
+        parts = values.known_definitions(code)
     return len(parts) > 1 or any(is_chosen(values, part, depth + 1) for part in parts)
 
 

@@ -77,6 +77,10 @@ class SourceFile:
     def function_of(self, node: cst.CSTNode) -> cst.FunctionDef | None:
         return next((each for each in self.ancestors(node) if isinstance(each, cst.FunctionDef)), None)
 
+    def call_of(self, callee: cst.CSTNode) -> cst.Call | None:
+        call = self.parent(callee)
+        return call if isinstance(call, cst.Call) and call.func is callee else None
+
     def conditions(self, node: cst.CSTNode) -> tuple[cst.CSTNode, ...]:
         """The branches and loops that the node is in, within its function."""
         conditions: list[cst.CSTNode] = []
@@ -85,6 +89,10 @@ class SourceFile:
             if isinstance(outer, _BRANCHES):  # Each side of a choice is a condition of its own.
                 conditions.append(inner if isinstance(outer, cst.If | cst.IfExp) else outer)
         return (*conditions, *self.earlier_returns(node))
+
+    def returns_of(self, function: cst.CSTNode | None) -> list[cst.Return]:
+        """Without those of the functions within it."""
+        return [each for each in self.nodes(cst.Return) if self.function_of(each) is function]
 
     def earlier_returns(self, node: cst.CSTNode) -> list[cst.Return]:
         """Those that may leave the node's function before it gets to the node."""

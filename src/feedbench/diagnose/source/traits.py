@@ -135,10 +135,7 @@ class _Reader:
         """An attribute may hold any function, such as a field of a dataclass, or of a module that a flag names."""
         assert isinstance(code.node, cst.Attribute)
         name, file = code.node.attr.value, code.file
-        try:
-            owners = self._values.definitions(code.at(code.node.value))
-        except Unknown:
-            owners = []
+        owners = self._values.known_definitions(code.at(code.node.value))
         makers = [each.at(each.node.func) for each in owners if isinstance(each.node, cst.Call)]
         if any(last_name(each.node) in _BY_NAME for each in makers):
             return False
@@ -207,25 +204,16 @@ class _Reader:
         if not (makers := self._own_functions(code, call)):
             self.traits.branches = self.traits.unknown = True
         for maker in (each for each in makers if isinstance(each.node, cst.FunctionDef)):
-            entered, file = self._values.entered(maker, code), maker.file
-            returns = [each for each in file.within(maker.node, cst.Return) if file.function_of(each) is maker.node]
-            taken = [each.value for each in returns if each.value and self._values.runs(entered.at(each)) is not False]
-            for value in taken:
-                self.read_callable(entered.at(value), in_branch or len(taken) > 1)
+            for value in (taken := self._values.results(self._values.entered(maker, code))):
+                self.read_callable(value, in_branch or len(taken) > 1)
 
     def _own_functions(self, code: Code, call: cst.Call) -> list[Code]:
-        try:
-            definitions = self._values.definitions(code.at(call.func))
-        except Unknown:
-            return []
+        definitions = self._values.known_definitions(code.at(call.func))
         return [each for each in definitions if isinstance(each.node, cst.FunctionDef | cst.ClassDef)]
 
     def _holds_code(self, table: Code) -> bool:
         """Unlike a table of settings, whose values are all literal."""
-        try:
-            nodes = [each.node for each in self._values.definitions(table)]
-        except Unknown:
-            return True
+        nodes = [each.node for each in self._values.known_definitions(table)]
         return not nodes or any(
             not isinstance(node, cst.Dict) or not node.elements or table.file.within(node, cst.Name) for node in nodes
         )

@@ -71,6 +71,13 @@ class Values:
             found += self._set_from_outside(code, node.value)
         return found
 
+    def known_definitions(self, code: Code) -> list[Code]:
+        """As `definitions`, but also empty where the source does not show them."""
+        try:
+            return self.definitions(code)
+        except Unknown:
+            return []
+
     def library_of(self, code: Code) -> str | None:
         """The package, if the expression is a dotted name that starts with an import from outside the project."""
         root = code.node
@@ -140,6 +147,11 @@ class Values:
                 bound[parameter] = replace(call, node=argument.value, picks=())
         return replace(function, bound={**function.bound, **bound}, picks=call.picks)
 
+    def results(self, function: Code) -> list[Code]:
+        """What it may return."""
+        own = function.file.returns_of(function.node)
+        return [function.at(each.value) for each in own if each.value and self.runs(function.at(each)) is not False]
+
     def constant(self, code: Code, depth: int = 0) -> Any:
         """Raises Unknown."""
         tree = ast.parse(f"({code_of(code.node)})", mode="eval")
@@ -202,7 +214,7 @@ class Values:
             return False
         reaching = []
         for file, use in self._program.uses_of(code.file, function):
-            call = _call_of(file, use)
+            call = file.call_of(use)
             if not call and not _is_called_once(file, use) and not function.decorators:
                 return False
             if not call or self.runs(self.entered(code.at(function), Code(file, call)).at(code.node)) is not False:
@@ -256,7 +268,7 @@ class Values:
         if not isinstance(function, cst.FunctionDef) or not (uses := self._program.uses_of(code.file, function)):
             raise Unknown
         for file, use in uses:
-            if call := _call_of(file, use):
+            if call := file.call_of(use):
                 value = self.entered(Code(code.file, function), Code(file, call)).bound.get(parameter)
             else:
                 # Any other receiver, such as Fire or a thread, may pass its own arguments.
@@ -299,7 +311,7 @@ class Values:
         uses = self._program.uses_of(code.file, function) if function else []
         return not function or (
             bool(uses)
-            and all(_call_of(file, use) or _is_called_once(file, use) for file, use in uses)
+            and all(file.call_of(use) or _is_called_once(file, use) for file, use in uses)
             and all(self.surely_runs(Code(file, use), depth + 1) for file, use in uses)
         )
 
@@ -328,11 +340,6 @@ def last_name(expression: cst.CSTNode) -> str:
 
 def _is_plainly_decorated(function: Any) -> bool:
     return all(re.match(r"tf\.|\w*(static|class)method", code_of(each.decorator)) for each in function.decorators)
-
-
-def _call_of(file: SourceFile, use: cst.CSTNode) -> cst.Call | None:
-    call = file.parent(use)
-    return call if isinstance(call, cst.Call) and call.func is use else None
 
 
 def _is_called_once(file: SourceFile, use: cst.CSTNode) -> bool:
