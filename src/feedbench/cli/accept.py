@@ -22,8 +22,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    if args.json:
-        check_writable(args.json)
+    check_writable(args.json)
     store = open_store(args)
     accepted = load_run(store, args.run)
     before, after = store.exchange(accepted, args.prune)

@@ -11,8 +11,7 @@ from feedbench.compare.saved_runs import check_one_side, judged, side_by_side
 from feedbench.model.errors import FeedbenchError
 from feedbench.report import terminal
 from feedbench.report.sides import distinct
-from feedbench.store.document import to_document
-from feedbench.store.files import check_writable, write_json
+from feedbench.store.files import check_writable, write_run
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -36,8 +35,7 @@ def add_limit_option(parser: argparse.ArgumentParser, metric: str = "epoch_s") -
 
 def run(args: argparse.Namespace) -> int:
     limits = parse_limits(args.limit, "--limit")
-    if args.json:
-        check_writable(args.json)
+    check_writable(args.json)
     store = open_store(args)
     old, runs = load_run(store, args.old), []
     for name in args.new:
@@ -47,8 +45,7 @@ def run(args: argparse.Namespace) -> int:
     together = side_by_side(old, runs, distinct([args.old, *args.new]))
     result = runs[0] if len(runs) == 1 else together
     print("\n".join([*terminal.sides_table(together), "", *terminal.summary(result)]))
-    if args.json:
-        write_json(args.json, to_document(result))
+    write_run(args.json, result)
     for name, new in zip(args.new, runs, strict=True):
         if not (new.complete or together.red):
             raise FeedbenchError(f"{name} was interrupted, so some of its cases went unjudged. Measure it again.")

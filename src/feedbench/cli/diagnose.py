@@ -26,7 +26,6 @@ from feedbench.process.pool import MOST_DEVICES, WorkerPool
 from feedbench.process.worker_handle import Timeout, WorkerError
 from feedbench.report.text import plain, plain_lines
 from feedbench.store import files
-from feedbench.store.document import to_document
 from feedbench.store.redaction import redacted
 from feedbench.store.secret_values import secrets_of_environment, secrets_of_job
 
@@ -123,17 +122,13 @@ def run(args: argparse.Namespace) -> int:
         raise FeedbenchError("\n".join(plain_lines(with_output(str(error), last_output(error))))) from None
     (case,) = diagnosed.cases
     piped = any(path and path.is_relative_to("/dev") for path in (args.json, args.patch))
+    stream = sys.stderr if piped else sys.stdout
     print(file=sys.stderr, flush=True)
-    print(diagnosis_text(diagnosed), file=sys.stderr if piped else sys.stdout, flush=True)
+    print(diagnosis_text(diagnosed), file=stream, flush=True)
     if args.json:
         secrets = secrets_of_job(request.pipeline) | secrets_of_environment(os.environ)
-        files.write_json(args.json, to_document(redacted(diagnosed, secrets)))
-    print(
-        _write_patch(case, args.patch, fixes.unsafe),
-        end="",
-        file=sys.stderr if piped else sys.stdout,
-        flush=True,
-    )
+        files.write_run(args.json, redacted(diagnosed, secrets))
+    print(_write_patch(case, args.patch, fixes.unsafe), end="", file=stream, flush=True)
     if not diagnosed.complete:
         raise KeyboardInterrupt
     if failing := [finding.code for finding in case.findings if finding.code in fail_on]:

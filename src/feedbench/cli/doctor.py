@@ -26,8 +26,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     if not 1 <= args.devices <= MOST_DEVICES:
         raise FeedbenchError(f"--devices is {args.devices}. Give a number from 1 to {MOST_DEVICES}.")
-    if args.json:
-        files.check_writable(args.json)
+    files.check_writable(args.json)
     with WorkerPool(args.devices, Timeout(parse_duration(args.timeout, "--timeout"), "--timeout")) as pool:
         checkup = examine(pool, Side("doctor", find_python(args.python, Path.cwd())))
     print(doctor_text(checkup))

@@ -19,8 +19,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    if args.json:
-        check_writable(args.json)
+    check_writable(args.json)
     side = Side("here", find_python(args.python, Path.cwd()))
     with WorkerPool() as pool:
         info = pool.describe(side)

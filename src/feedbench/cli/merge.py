@@ -37,8 +37,7 @@ def run(args: argparse.Namespace) -> int:
     store.check_writable()
     if args.save is not None:
         check_name(args.save)
-    if args.json:
-        check_writable(args.json)
+    check_writable(args.json)
     parts = list(map(_read_part, args.parts))
     check_all_shards(parts)
     preferred = [baseline.hardware for baseline in store.baselines() if baseline.suite == parts[0].suite]

@@ -10,8 +10,7 @@ from feedbench.cli.storage import add_storage_option, open_store
 from feedbench.model.errors import FeedbenchError
 from feedbench.model.runs import Run
 from feedbench.report.markdown import add_to_job_summary, could_not_measure
-from feedbench.store.document import to_document
-from feedbench.store.files import check_writable, read_run, write_json
+from feedbench.store.files import check_writable, read_run, write_run
 
 _AGAINST_BASELINE = "--feedbench-against=baseline"
 
@@ -33,8 +32,7 @@ def run(args: argparse.Namespace) -> int:
         raise FeedbenchError("nightly always compares with the baseline. Drop --feedbench-against, or run pytest.")
     store = open_store(args)
     store.check_writable()
-    if args.json:
-        check_writable(args.json)
+    check_writable(args.json)
     remove_reports(store)
 
     with tempfile.TemporaryDirectory(prefix="feedbench-") as scratch:
@@ -52,8 +50,7 @@ def run(args: argparse.Namespace) -> int:
             raise FeedbenchError(f"no run was judged: pytest ended with status {status}, and says why above.")
         night = read_run(result)
 
-    if args.json:
-        write_json(args.json, to_document(night))
+    write_run(args.json, night)
     print("\n".join(close_night(store, night, args.accept, args.prune)))
     return 0 if args.accept and _accepting_fixes(night, args.prune) else status
 

@@ -13,8 +13,7 @@ from feedbench.model.errors import FeedbenchError
 from feedbench.model.runs import Run
 from feedbench.report.markdown import add_to_job_summary, could_not_measure, markdown
 from feedbench.report.text import plain
-from feedbench.store.document import to_document
-from feedbench.store.files import check_writable, read_run, write_json, write_text
+from feedbench.store.files import check_writable, read_run, write_run, write_text
 from feedbench.store.hiding import hide
 from feedbench.store.secret_values import secrets_of_environment
 
@@ -40,8 +39,7 @@ def run(args: argparse.Namespace) -> int:
     except FeedbenchError as error:
         _publish(could_not_measure(hide(error.summary, secrets_of_environment(os.environ))), args.summary)
         raise
-    if args.json:
-        write_json(args.json, to_document(result))
+    write_run(args.json, result)
     _publish(markdown(result), args.summary)
     return status
 

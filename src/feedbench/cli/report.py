@@ -9,8 +9,7 @@ from feedbench.model.errors import FeedbenchError
 from feedbench.model.runs import Run
 from feedbench.report.file_names import report_path
 from feedbench.report.publish import SUFFIXES, publish
-from feedbench.store.document import to_document
-from feedbench.store.files import check_writable, read_run, write_json
+from feedbench.store.files import check_writable, read_run, write_run
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -40,15 +39,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     store = open_store(args)
     output = args.output or report_path(store.root, f"report{SUFFIXES[args.format or 'html']}")
-    if args.json:
-        check_writable(args.json)
-        if args.json.resolve() in {path.resolve() for path in (output, Path(args.run), *args.extras)}:
-            raise FeedbenchError(f"--json would replace {args.json}, which this command uses. Choose another name.")
+    check_writable(args.json)
+    if args.json and args.json.resolve() in {path.resolve() for path in (output, Path(args.run), *args.extras)}:
+        raise FeedbenchError(f"--json would replace {args.json}, which this command uses. Choose another name.")
     reported = load_run(store, args.run, or_watched=True)
     for warning in publish(store, reported, output, args.format, [_extra(path) for path in args.extras]):
         print(f"warning: {warning}", file=sys.stderr)
-    if args.json:
-        write_json(args.json, to_document(reported))
+    write_run(args.json, reported)
     piped = any(path and path.is_relative_to("/dev") for path in (output, args.json))
     print(f"Wrote {output}", file=sys.stderr if piped else sys.stdout)
     return 0

@@ -43,8 +43,7 @@ def check_side_options(args: argparse.Namespace) -> None:
     find_python(args.python, Path.cwd())
     if args.budget is not None:
         parse_duration(args.budget, "--budget")
-    if args.json:
-        check_writable(args.json)
+    check_writable(args.json)
 
 
 def say(text: str) -> None:

@@ -9,8 +9,7 @@ from feedbench.compare.settings import Settings
 from feedbench.model.errors import FeedbenchError
 from feedbench.model.problem import Problem, nothing_compared
 from feedbench.model.runs import Run
-from feedbench.store.document import to_document
-from feedbench.store.files import write_json
+from feedbench.store.files import write_run
 from feedbench.store.redaction import redacted
 from feedbench.store.secret_values import Secrets
 from feedbench.store.store import Store
@@ -47,8 +46,7 @@ def close_run(
             problems += late
     except FeedbenchError as failure:
         error = failure
-    if settings.json:
-        write_json(settings.json, to_document(stored))
+    write_run(settings.json, stored)
     notes = (*run.notes, *stored.notes[len(run.notes) :])
     return ClosedRun(
         replace(run, label=stored.label, notes=notes, problems=stored.problems), stored, tuple(problems), error

@@ -24,8 +24,6 @@ _EARLIER_VERSIONS = 3
 def publish(store: Store, run: Run, path: Path, format: str | None = None, extras: Sequence[Run] = ()) -> list[str]:
     """Write a report, and return a warning for each saved file left out. `extras` are from `diagnose` or `versus`."""
     format = format or format_of(path)
-    if format not in SUFFIXES:
-        raise FeedbenchError(f"there is no format {format!r}. Choose from {', '.join(SUFFIXES)}.")
     if extras and format != "html":
         raise FeedbenchError(f"--with adds to the HTML page only. For {format}, report that file by itself.")
     files.check_writable(path)

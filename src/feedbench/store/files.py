@@ -12,7 +12,7 @@ from typing import Any
 
 from feedbench.model.errors import FeedbenchError
 from feedbench.model.runs import Run
-from feedbench.store.document import Damaged, from_document
+from feedbench.store.document import Damaged, from_document, to_document
 from feedbench.store.ownership import ENVELOPE_KEY, MAX_BYTES, holds_a_run
 
 UNFINISHED = ".feedbench-*.tmp"
@@ -27,6 +27,12 @@ class ForeignRun(FeedbenchError):
 
 def write_json(path: Path, data: Any) -> None:
     write_text(path, json.dumps(data, indent=2, allow_nan=False) + "\n")
+
+
+def write_run(path: Path | None, run: Run) -> None:
+    """Write the result document, where a path is given."""
+    if path:
+        write_json(path, to_document(run))
 
 
 def write_text(path: Path, text: str, errors: str = "backslashreplace") -> None:
@@ -44,8 +50,10 @@ def write_text(path: Path, text: str, errors: str = "backslashreplace") -> None:
         raise cannot_write(path, error) from None
 
 
-def check_writable(path: Path) -> None:
-    """Raise if `write_text` could not write `path`. Creates no file or folder."""
+def check_writable(path: Path | None) -> None:
+    """Raise if `write_text` could not write `path`, where one is given. Creates no file or folder."""
+    if not path:
+        return
     path = Path(path)
     try:
         if (descriptor := _descriptor(path)) is not None:

@@ -106,7 +106,7 @@ class Store:
         usual = self.root / f"{name}.json"
         path = own_place(usual, holds_a_run)
         run = replace(run, notes=(*run.notes, *displacement_note(usual, path)))
-        files.write_json(path, to_document(run))
+        files.write_run(path, run)
         return run
 
     def latest(self) -> Run:
