@@ -4,7 +4,7 @@ import os
 import re
 from pathlib import Path
 
-from feedbench.environments.git import GitError, commit_of, run_git
+from feedbench.environments.git import GitError, commit_of, local_commit, run_git
 from feedbench.model.errors import FeedbenchError
 from feedbench.model.progress import ProgressCallback
 
@@ -24,11 +24,11 @@ def merge_base(target: str | None, cwd: Path, say: ProgressCallback) -> str:
     if target.startswith(("-", "+")) or re.search(r"[:*\s]", target):
         raise FeedbenchError(f"{target!r} is not a branch or a commit. Write --base main.")
     if target in parents:  # No history is needed to know that a parent is its own merge base.
-        return _local(target, cwd) or _fetch(target, cwd, say, *["--depth=1"] * _is_shallow(cwd))
+        return local_commit(target, cwd) or _fetch(target, cwd, say, *["--depth=1"] * _is_shallow(cwd))
 
     # In a part of the history, git can take an older common ancestor for the merge base.
     whole = ["--unshallow"] * _is_shallow(cwd)
-    if not (tip := _local(target, cwd) or _local(f"{_REMOTE}/{target}", cwd)):
+    if not (tip := local_commit(target, cwd) or local_commit(f"{_REMOTE}/{target}", cwd)):
         tip = _fetch(target.removeprefix(f"{_REMOTE}/"), cwd, say, *whole)
     elif whole and tip not in (head, *parents):
         _fetch(tip, cwd, say, *whole)
@@ -51,7 +51,7 @@ def _target_in_ci() -> str | None:
 
 
 def _usual_target(cwd: Path) -> str:
-    if target := next((name for name in _USUAL_TARGETS if _local(name, cwd)), None):
+    if target := next((name for name in _USUAL_TARGETS if local_commit(name, cwd)), None):
         return target
     raise FeedbenchError("cannot tell which branch the changes go into. Name it, as in: --base main")
 
@@ -64,13 +64,6 @@ def _parents(commit: str, cwd: Path) -> list[str]:
 
 def _is_shallow(cwd: Path) -> bool:
     return run_git("rev-parse", "--is-shallow-repository", cwd=cwd) == "true"
-
-
-def _local(ref: str, cwd: Path) -> str | None:
-    try:
-        return commit_of(ref, cwd)
-    except FeedbenchError:
-        return None
 
 
 def _fetch(ref: str, cwd: Path, say: ProgressCallback, *options: str) -> str:

@@ -6,8 +6,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from feedbench.environments import cache
-from feedbench.environments.git import GitError, commit_of, describe, run_git, top_of
-from feedbench.model.errors import FeedbenchError, InstallError
+from feedbench.environments.git import GitError, commit_of, describe, local_commit, run_git, top_of
+from feedbench.model.errors import InstallError
 from feedbench.model.progress import ProgressCallback
 from feedbench.model.side import Side
 
@@ -48,20 +48,13 @@ def _parts(top: Path, inside: Path, commit: str, say: ProgressCallback) -> Itera
         mode, _, pinned = details.split()
         if mode != _SUBMODULE_MODE:
             continue
-        if _has_commit(top / inside / path, pinned):
+        if (top / inside / path / ".git").exists() and local_commit(pinned, top / inside / path) == pinned:
             yield from _parts(top, inside / path, pinned, say)
         else:
             say(
                 f"submodule {inside / path} is empty in the copy of {commit[:12]}, as its commit {pinned[:12]} is not "
                 "here; if the pipelines need it, run `git submodule update --init --recursive` and fetch in it"
             )
-
-
-def _has_commit(submodule: Path, commit: str) -> bool:
-    try:
-        return (submodule / ".git").exists() and commit_of(commit, submodule) == commit
-    except FeedbenchError:
-        return False
 
 
 def _check_out(repository: Path, commit: str, target: Path, index: Path) -> None:

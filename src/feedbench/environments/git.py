@@ -56,6 +56,13 @@ def commit_of(ref: str, cwd: Path) -> str:
         raise unknown from None
 
 
+def local_commit(ref: str, cwd: Path) -> str | None:
+    """As `commit_of`, but None if the repository lacks it."""
+    with contextlib.suppress(FeedbenchError):
+        return commit_of(ref, cwd)
+    return None
+
+
 def commits_between(good: str, bad: str, cwd: Path) -> list[str]:
     """Full hashes, oldest first and ends included, along first parents: a merged branch counts as one change."""
     first, last = commit_of(good, cwd), commit_of(bad, cwd)

@@ -1,6 +1,5 @@
 """Where a stored comparison cannot judge times, writes out the command that can."""
 
-import contextlib
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -11,9 +10,8 @@ from feedbench.compare.confirm import same_software
 from feedbench.compare.judge.confirmation import TIME_VERDICTS, timed_interleaved
 from feedbench.compare.reference import Reference
 from feedbench.compare.settings import Settings
-from feedbench.environments.git import commit_of
+from feedbench.environments.git import local_commit
 from feedbench.model.case_ids import BUILT_IN
-from feedbench.model.errors import FeedbenchError
 from feedbench.model.layout import suite_root
 from feedbench.model.runs import Case, Run, Software
 from feedbench.plugin.against import AGAINST, BASELINE
@@ -59,7 +57,7 @@ def _can_rebuild(before: Software, now: Software, case: Case, project: Path) -> 
     if before.dirty:
         return False
     if before.commit:
-        return _commit(before.commit, project) is not None
+        return local_commit(before.commit, project) is not None
     # Without a commit, only the packages can be rebuilt. That is all for the built-in suite.
     return case.test.startswith(BUILT_IN) or before.packages != now.packages
 
@@ -68,16 +66,10 @@ def _nearest_commit(before: Software, now: Software, project: Path) -> str | Non
     """The baseline's commit if its code differs from the working tree's, else the last commit that does."""
     if not now.commit:
         return None
-    if before.commit and before.commit != now.commit and (commit := _commit(before.commit, project)):
+    if before.commit and before.commit != now.commit and (commit := local_commit(before.commit, project)):
         return commit[:12]
     ref = "HEAD" if now.dirty else "HEAD~1"
-    return ref if _commit(ref, project) else None
-
-
-def _commit(ref: str, project: Path) -> str | None:
-    with contextlib.suppress(FeedbenchError):
-        return commit_of(ref, project)
-    return None
+    return ref if local_commit(ref, project) else None
 
 
 def _compare(settings: Settings) -> str:

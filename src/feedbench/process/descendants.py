@@ -56,8 +56,12 @@ def end_worker(pid: int) -> None:
         _send(processes, signal.SIGTERM)
         _wait_for(processes, seconds)
         _send(processes, signal.SIGKILL)
+    signal_group(pid, signal.SIGKILL)
+
+
+def signal_group(leader: int, number: int) -> None:
     with contextlib.suppress(ProcessLookupError, PermissionError):
-        os.killpg(pid, signal.SIGKILL)
+        os.killpg(leader, number)
 
 
 def _running(pids: Iterable[int]) -> set[_Process]:

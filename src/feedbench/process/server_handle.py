@@ -19,7 +19,7 @@ from feedbench.isolation.plan import Plan
 from feedbench.model.codec import encode
 from feedbench.model.errors import FeedbenchError
 from feedbench.process.channel import Channel
-from feedbench.process.descendants import end_worker
+from feedbench.process.descendants import end_worker, signal_group
 from feedbench.process.messages import IMPORT_LATER, ServerRequest
 from feedbench.process.supervision import Supervision
 from feedbench.process.worker_handle import Timeout, Worker
@@ -114,8 +114,8 @@ class Server:
             if process.returncode is None:
                 with contextlib.suppress(psutil.Error):
                     for descendant in psutil.Process(process.pid).children(recursive=True):
-                        _kill_group(descendant.pid)
-                _kill_group(process.pid)
+                        signal_group(descendant.pid, signal.SIGKILL)
+                signal_group(process.pid, signal.SIGKILL)
             process.wait()
             self._channel.close()
 
@@ -163,11 +163,6 @@ def _can_read_memory(pid: int) -> bool:
     with contextlib.suppress(PermissionError), Path(f"/proc/{pid}/mem").open("rb"):
         return True
     return False
-
-
-def _kill_group(pid: int) -> None:
-    with contextlib.suppress(ProcessLookupError, PermissionError):
-        os.killpg(pid, signal.SIGKILL)
 
 
 def _end_spawned(process: "subprocess.Popen[bytes]") -> int:

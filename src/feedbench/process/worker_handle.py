@@ -21,6 +21,7 @@ from feedbench.model.codec import Decoders, encode
 from feedbench.model.errors import FeedbenchError
 from feedbench.model.pipeline import Script
 from feedbench.process.channel import Channel
+from feedbench.process.descendants import signal_group
 from feedbench.process.gpu_errors import no_room_on_gpu
 from feedbench.process.messages import Call, FailureKind, Reply, StartAgain, decoders_of
 from feedbench.process.protocol import Job
@@ -145,7 +146,7 @@ class Worker(Generic[J]):
         self._check_cutoff()
         if not self._ends:
             raise WorkerError("the worker ended during another of its jobs.")
-        self._signal(signal.SIGCONT)
+        signal_group(self.pid, signal.SIGCONT)
         try:
             self._channel.send(
                 call._replace(job=self._guest_number, notes=self.supervision.notes() if self.supervision else ())
@@ -156,7 +157,7 @@ class Worker(Generic[J]):
             raise self._died() from None
         except TimeoutError:
             raise self._hung() from None
-        self._signal(signal.SIGSTOP)
+        signal_group(self.pid, signal.SIGSTOP)
         if reply.failure == "start-again":
             raise StartAgain(Decoders({}, {}, {}).of(Script)(reply.result))
         if reply.failure in ("exited", "other"):
@@ -229,10 +230,6 @@ class Worker(Generic[J]):
         if self.seconds_left() < 0:
             self.end_process()
             raise OutOfTime("the time budget ran out")
-
-    def _signal(self, number: int) -> None:
-        with contextlib.suppress(ProcessLookupError, PermissionError):
-            os.killpg(self.pid, number)
 
     def _died(self) -> WorkerError:
         log = self.log()
