@@ -61,6 +61,7 @@ class BaselineGate:
         self._log_works = False
 
     def open(self) -> Run:
+        """Starts TensorFlow, and returns the run without its cases. Raises FeedbenchError before any measuring."""
         settings, store = self.settings, Store(self.settings.storage)
         if not settings.disabled:
             store.check_writable()
@@ -83,6 +84,7 @@ class BaselineGate:
             self._head_start.run(runnable, self._prepare, self._plan(runnable[0]))
 
     def so_far(self) -> list[Case]:
+        """The cases that have timings, but whose tests have not ended."""
         begun = [(request, each) for request, each in self._head_start.begun.values() if isinstance(each, Measurement)]
         return [self.judged(self.runner.measured(request, each)) for request, each in begun if each.timers]
 
@@ -169,6 +171,7 @@ class BaselineGate:
         )
 
     def judged(self, case: Case) -> Case:
+        """Also for a case that was measured elsewhere, as by pytest-benchmark."""
         return self.reference.judge(case, self._header, self.settings.limits, self._cases) if self.reference else case
 
     def _first_steps(self, request: Request, measurement: Measurement) -> Case:

@@ -64,6 +64,7 @@ class VersusGate:
         return self.runner.so_far()
 
     def measure(self, request: Request) -> list[Case]:
+        """One judged case for each side."""
         findings = self._add_findings if self.settings.fail_on and not request.built_in else None
         first, *others = measure_interleaved(
             self.runner, request, self._sides, self.settings.limits, self._budget_s, self._comparisons, findings
