@@ -63,7 +63,7 @@ def diagnose(
 class _Workflow:
     def __init__(self, runner: Runner, side: Side, request: Request, began: float, budget_s: float) -> None:
         """Takes the first measurement, which no budget ends."""
-        self._runner, self._side, self._request, self._budget_s = runner, side, request, budget_s
+        self._runner, self._request, self._budget_s = runner, request, budget_s
         self._longest_s = budget_s / _EPOCHS_IN_A_DIAGNOSIS
         if script := request.pipeline.script:
             runner.say(f"Running {script.name} until it trains")

@@ -1,6 +1,6 @@
 """Rules for advice: the input pipeline is correct, but could be faster."""
 
-from collections.abc import Iterator
+from collections.abc import Sequence
 
 from feedbench.diagnose.breakdown import Breakdown, is_major, share_of_input, slowest
 from feedbench.model.findings import Finding
@@ -16,7 +16,7 @@ _LARGE_BATCH_BYTES = 1e6
 _READS_AHEAD = ("Prefetch", "Parallel", "MapAndBatch", "DALI")
 
 
-def advice_of(case: Case, inspection: Inspection, breakdown: Breakdown | None, loop: str) -> Iterator[Finding]:
+def advice_of(case: Case, inspection: Inspection, breakdown: Breakdown | None, loop: str) -> Sequence[Finding | None]:
     rules = [
         _copied_every_epoch(case, inspection, breakdown),
         _copy_not_overlapped(case, inspection, breakdown),
@@ -27,7 +27,7 @@ def advice_of(case: Case, inspection: Inspection, breakdown: Breakdown | None, l
         if not (inspection.model and inspection.model.eager):  # `eager-mode` names the cause of that overhead.
             rules += [_overhead_bound(case, breakdown, loop)]
         rules += [_python_generator(inspection, breakdown), _no_prefetch(inspection, breakdown, loop)]
-    return (finding for finding in rules if finding)
+    return rules
 
 
 def reads_ahead(inspection: Inspection, loop: str) -> bool:

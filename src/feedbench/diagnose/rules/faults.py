@@ -1,7 +1,7 @@
 """Rules for faults: the pipeline does not do what its author meant. A rule reports only on clear evidence."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Sequence
 
 from feedbench.diagnose.breakdown import Breakdown
 from feedbench.model.findings import Finding
@@ -23,8 +23,8 @@ MOST_XLA_SHAPES = 16
 """A bucketed pipeline has fewer batch shapes than this."""
 
 
-def faults_of(case: Case, inspection: Inspection, breakdown: Breakdown | None) -> Iterator[Finding]:
-    rules = (
+def faults_of(case: Case, inspection: Inspection, breakdown: Breakdown | None) -> Sequence[Finding | None]:
+    return (
         _device_prefetch_undone(case, inspection, breakdown),
         _empty_epochs(inspection),
         _data_multiplied(inspection),
@@ -35,7 +35,6 @@ def faults_of(case: Case, inspection: Inspection, breakdown: Breakdown | None) -
         _retracing(inspection),
         _memory_leak(inspection),
     )
-    return (finding for finding in rules if finding)
 
 
 def faults_needing_full_pass(case: Case, inspection: Inspection) -> list[str]:

@@ -27,4 +27,4 @@ def findings_from(case: Case, inspection: Inspection, loop: str) -> tuple[Findin
         kind = FINDINGS[finding.code]
         return kind.severity != "fault", not kind.changes_the_model, finding.code in _SYMPTOMS, -(finding.cost or 0)
 
-    return tuple(sorted(findings, key=rank))
+    return tuple(sorted(filter(None, findings), key=rank))

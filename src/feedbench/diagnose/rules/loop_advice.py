@@ -1,7 +1,7 @@
 """Rules for advice on the loop around the input: its validation, its callbacks and its eager mode."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Sequence
 
 from feedbench.diagnose.breakdown import Breakdown, Part, is_major
 from feedbench.model.findings import Finding
@@ -18,13 +18,12 @@ _CALLBACK_CHANGES = {
 }
 
 
-def loop_advice_of(case: Case, inspection: Inspection, breakdown: Breakdown | None) -> Iterator[Finding]:
-    rules = (
+def loop_advice_of(case: Case, inspection: Inspection, breakdown: Breakdown | None) -> Sequence[Finding | None]:
+    return (
         _validation_bound(case, inspection, breakdown),
         _callback_bound(case, breakdown),
         _eager_mode(case, inspection),
     )
-    return (finding for finding in rules if finding)
 
 
 def _share(case: Case, part: Part) -> float:

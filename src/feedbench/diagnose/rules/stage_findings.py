@@ -1,7 +1,7 @@
 """Rules for findings about the order of a pipeline's stages."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Sequence
 
 from feedbench.diagnose.breakdown import Breakdown
 from feedbench.diagnose.rewrites import moves
@@ -19,13 +19,13 @@ _LEAST_SHARE, _LEAST_DISCARDED, _LEAST_WAIT = 0.25, 0.25, 0.05
 """A map's share of the input's time, the share of its results dropped, and the share of an epoch spent waiting."""
 
 
-def stage_findings_of(inspection: Inspection, breakdown: Breakdown | None) -> Iterator[Finding]:
+def stage_findings_of(inspection: Inspection, breakdown: Breakdown | None) -> Sequence[Finding | None]:
     rules = [_leaky_split(inspection), _frozen_batches(inspection)]
     if chain := inspection.chain:
         wait, stages = breakdown.shares["input"] if breakdown else None, inspection.stages
         rules += [rule(chain, stages, wait) for rule in (_discarded_work, _serial_map, _per_element)]
         rules += [_buffer_memory(chain)]
-    return (finding for finding in rules if finding)
+    return rules
 
 
 def _leaky_split(inspection: Inspection) -> Finding | None:
