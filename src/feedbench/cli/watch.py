@@ -57,8 +57,7 @@ def run(args: argparse.Namespace) -> int:
     check_name(args.name)
     store = open_store(args)
     store.check_writable()
-    if args.json:
-        files.check_writable(args.json)
+    files.check_writable(args.json)
     folder, status = watch(args.script_args, store, f"watch {args.name}")
     verdict = run_command(lambda: _conclude(folder, store, args, limits))
     if status < 0:

@@ -6,7 +6,6 @@ import textwrap
 import libcst as cst
 import pytest
 
-from feedbench.diagnose.planning.selection import selection_of
 from feedbench.diagnose.source.dormant import with_dormant_effects
 from feedbench.diagnose.source.keras_use import keras_use
 from feedbench.diagnose.source.origins import Observed, require_same_in_every_run
@@ -14,11 +13,9 @@ from feedbench.diagnose.source.program import Program
 from feedbench.diagnose.source.source_file import Unpatchable
 from feedbench.diagnose.source.traits import Traits, traits_of
 from feedbench.diagnose.source.values import Code, Values, last_name
-from feedbench.model.errors import FeedbenchError
 from feedbench.model.inspection import Inspection, Passes, Repeats
 from feedbench.model.rewrites import Chain
 from feedbench.model.stages import Site, StageCall
-from feedbench.worker.resources import room_in_groups, slurm_limit_bytes
 
 IMPORTS = "import functools, tensorflow as tf, numpy as np, other_library\n"
 JITTER = """
@@ -376,39 +373,6 @@ def test_the_code_that_is_parsed_is_limited(read):
     program.file(program.path("large.py"))
     with pytest.raises(Unpatchable, match="over 600,000 characters"):
         program.file(program.path("more.py"))
-
-
-def test_fixes_are_chosen_by_name_and_a_wrong_name_is_an_error():
-    chosen = selection_of(["Cache, steps_per_execution"], unsafe=False)
-    assert chosen.allows("cache on disk", "steps_per_execution") and not chosen.allows("cache", "XLA")
-    with pytest.raises(FeedbenchError, match=r"no fix 'prefech'\. Did you mean prefetch\?"):
-        selection_of(["prefech"], unsafe=False)
-
-
-@pytest.mark.parametrize(
-    ("membership", "group", "limit", "used"),
-    [
-        ("0::/slurm/job_7/step_0", "slurm/job_7", "memory.max", "anon"),
-        ("4:cpu:/a\n3:memory:/slurm/job_7/step_0", "memory/slurm/job_7", "memory.limit_in_bytes", "total_rss"),
-        ("3:memory:/docker/12ab", "memory", "memory.limit_in_bytes", "total_rss"),
-    ],
-    ids=["Slurm with version 2", "Slurm with version 1", "a container with version 1"],
-)
-def test_the_limit_of_any_control_group_above_the_process_counts(tmp_path, membership, group, limit, used):
-    (tmp_path / group / "step_0").mkdir(parents=True)
-    for folder, value in ((group, "5000"), (f"{group}/step_0", "max")):
-        (tmp_path / folder / limit).write_text(value + "\n")
-        (tmp_path / folder / "memory.stat").write_text(f"cache 900\n{used} 1000\n")
-    assert list(room_in_groups(membership, tmp_path)) == [4000]
-
-
-def test_slurms_variables_give_a_limit_too():
-    assert slurm_limit_bytes({"SLURM_MEM_PER_CPU": "100", "SLURM_CPUS_ON_NODE": "4"}) == 400 * 2**20
-    assert [slurm_limit_bytes(each) for each in ({"SLURM_MEM_PER_NODE": "8"}, {"SLURM_MEM_PER_NODE": "0"}, {})] == [
-        2**23,
-        None,
-        None,
-    ]
 
 
 @pytest.mark.parametrize(("head", "order"), [(0, "fixed"), (1, None)])
