@@ -21,7 +21,7 @@ from feedbench.worker.rewriting.cache_size import held_bytes
 from feedbench.worker.rewriting.comparison import proof_of
 from feedbench.worker.rewriting.facts import order_of, outline
 from feedbench.worker.rewriting.parallel_reading import proof_of_workers
-from feedbench.worker.rewriting.samples import sample_of
+from feedbench.worker.rewriting.samples import sample_of, without_cut_caches
 from feedbench.worker.stages.caches import read_all
 from feedbench.worker.stages.dataset_graph import DatasetGraph
 from feedbench.worker.stages.replay import RecordedChain
@@ -51,6 +51,7 @@ class Rewriting(RewriteJob):
         return outline(self._chain) if isinstance(self._value, tf.data.Dataset) else ()
 
     def example_s(self, recipe: Recipe) -> float:
+        recipe = without_cut_caches(self._chain, recipe)
         sample = sample_of(self._chain, recipe, self._chain.source_for(recipe), self._elements, shuffled=True)
         # The first pass fills a cache. One iterator reads all passes, since its end may wait for the autotuner.
         batches, marked = self._batches_in_a_pass, iter(sample.repeat())
@@ -73,7 +74,7 @@ class Rewriting(RewriteJob):
 
     def validation_data(self) -> ValidationData:
         if not isinstance(self._validation, tf.data.Dataset):
-            raise FeedbenchError("the validation data is no tf.data.Dataset")
+            raise FeedbenchError("the validation data is no tf.data.Dataset that is passed to fit")
         graph = DatasetGraph(self._validation)
         if any(node.kind == "cache" for node in graph.nodes):
             raise FeedbenchError("the validation data is cached already")

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import tensorflow as tf
@@ -10,6 +11,7 @@ from feedbench.model.rewrites import Recipe, Step
 from feedbench.observer import patching
 from feedbench.worker import tf_compat
 from feedbench.worker.stages import file_cache
+from feedbench.worker.stages.dataset_graph import DatasetGraph
 from feedbench.worker.stages.replay import ONLY_IN_TRAINING, RecordedChain, names_in
 
 
@@ -32,6 +34,19 @@ def sample_of(chain: RecordedChain, recipe: Recipe, source: Any, elements: int, 
     ):
         head = chain.extend(source, filter(takes_part, recipe.steps[: chain.head]), names)
         return chain.extend(head.take(elements), filter(takes_part, recipe.steps[chain.head :]), names)
+
+
+def without_cut_caches(chain: RecordedChain, recipe: Recipe) -> Recipe:
+    """A `take` may keep the user's cache from filling, while a sample that is shorter than the `take` would fill it."""
+
+    def is_cut(place: int, step: Step) -> bool:
+        later = (each.method for each in recipe.steps[place:] if each.method in ("take", "repeat"))
+        if place < chain.head or step.method != "cache" or step.origin is None or next(later, "") != "take":
+            return False
+        graph = DatasetGraph(chain.datasets[-1])
+        return not any(graph.datasets[index] is chain.datasets[step.origin] for index in graph.filling_caches())
+
+    return replace(recipe, steps=tuple(step for place, step in enumerate(recipe.steps) if not is_cut(place, step)))
 
 
 def _finite_repeat(repeat: Callable[..., Any], dataset: Any, count: Any = None, name: str | None = None) -> Any:
