@@ -53,6 +53,53 @@ def test_a_job_is_watched_as_people_start_it(project, launch):
     ]
 
 
+def test_jax_loops_that_call_a_step_which_is_compiled_already_are_phases(project):
+    skip_without("jax")
+    project.write(
+        "train.py",
+        """
+        import jax, numpy as np, tensorflow as tf
+
+        rows = tf.data.Dataset.from_tensors(np.ones((4, 4), "float32"))
+        step = jax.jit(lambda w, x: w - 0.01 * jax.grad(lambda w: ((x @ w) ** 2).mean())(w))
+        weights = np.ones((4, 1), "float32")
+        for x in rows.repeat(12).as_numpy_iterator():
+            weights = step(weights, x)
+        for epoch in range(3):
+            for x in rows.repeat(20).as_numpy_iterator():
+                weights = step(weights, x)
+            for x in rows.repeat(11).as_numpy_iterator():
+                pass
+        """,
+    )
+    _, cases = watched(project, WORKER_PYTHON, "train.py")
+    found = [(case["readings"]["steps"]["value"], "validation" in case["phase"]["step_s"]) for case in cases]
+    assert found == [(12, False), (60, True)]
+
+
+def test_predict_between_steps_is_named_and_a_fit_in_another_thread_makes_the_run_incomplete(project):
+    project.write(
+        "train.py",
+        """
+        import threading
+        import tensorflow as tf
+
+        x = tf.ones((8, 4))
+        first, second = (tf.keras.Sequential([tf.keras.Input((4,)), tf.keras.layers.Dense(4)]) for _ in range(2))
+        for model in (first, second):
+            model.compile("sgd", "mse")
+        for _ in range(5):
+            first.train_on_batch(x, first.predict(x, verbose=0))
+        beside = threading.Thread(target=lambda: second.fit(x, x, verbose=0))
+        waits = tf.keras.callbacks.LambdaCallback(on_epoch_end=lambda *_: beside.start() or beside.join())
+        first.fit(x, x, callbacks=[waits], verbose=0)
+        """,
+    )
+    done, (loop, _) = watched(project, WORKER_PYTHON, "train.py")
+    assert loop["phase"]["predicts_at"].startswith("train.py:")
+    assert "lacks 1 call of fit" in done.stderr and not project.document("run.json")["complete"]
+
+
 def test_stages_buffers_and_callbacks_are_recorded_and_a_model_that_loops_over_data_can_be_exported(project):
     project.write(
         "train.py",

@@ -5,11 +5,12 @@ import shutil
 import signal
 import sys
 import threading
+from dataclasses import replace
 
 import pytest
 
 from feedbench.cli import watch
-from feedbench.report.watched import phases
+from feedbench.report.watched import phases, summary
 from feedbench.watch.cases import run_of
 from feedbench.watch.records import read_job
 from support import nvml
@@ -84,6 +85,79 @@ def test_iterators_that_one_line_reads_in_turn_have_each_step_once(job):
                 torch.autograd.backward()
     """)
     assert steps_of(case) == 30
+
+
+RESTART = """
+loader = torch.loader(batches(40))
+for _ in range(100):
+    try:
+        next(loader)
+    except StopIteration:
+        loader = torch.loader(batches(40))
+        next(loader)
+    torch.autograd.backward()
+"""
+CYCLE = """
+import itertools
+for _ in zip(range(100), itertools.cycle(torch.loader(batches(40)))):
+    for _ in range({}):
+        torch.autograd.backward()
+"""
+LISTED = """
+for _ in range(4):
+    for _ in list(torch.loader(batches(25, 0.001))):
+        torch.autograd.backward()
+"""
+MANY_GRADIENTS = """
+for _ in torch.loader(batches(4)):
+    for _ in range(25):
+        torch.autograd.backward()
+"""
+
+
+@pytest.mark.parametrize(
+    "source",
+    [RESTART, CYCLE.format(1), CYCLE.format(2), LISTED, MANY_GRADIENTS],
+    ids=["a new iterator in a handler", "cycle", "cycle with two gradients", "a list for each epoch", "L-BFGS"],
+)
+def test_one_loop_is_one_phase_with_all_of_its_steps(job, source):
+    (case,) = job.cases(source)
+    assert steps_of(case) == 100 and "validation" not in case["phase"]["step_s"]
+
+
+def test_one_line_that_reads_the_training_and_the_validation_data_keeps_them_apart(job):
+    (case,) = job.cases("""
+        class Sampler:
+            pass
+        samplers = {"validation": Sampler(), "training": Sampler()}
+        for epoch in range(3):
+            for name, sampler in samplers.items():
+                for _ in torch.loader(batches(10, 0.002), sampler):
+                    if name == "training":
+                        torch.autograd.backward()
+    """)
+    assert steps_of(case) == 30 and case["phase"]["step_s"]["validation"] >= 0.001
+
+
+def test_a_long_loop_outside_all_phases_is_named_and_a_data_loader_gets_its_own_advice(job):
+    done = job.watch("train(12, 0.02)\nfor _ in torch.loader(batches(30, 0.1)):\n    pass")
+    assert "No phase holds the loop at train.py:" in done.stderr and "num_workers" in done.stderr, done.output
+
+
+def test_the_ranks_of_a_process_group_need_no_variables(job):
+    (case,) = job.cases("""
+        import types
+        sys.modules["torch.distributed"] = types.SimpleNamespace(get_world_size=lambda: 2, get_rank=lambda: 1)
+        train(12)
+    """)
+    assert case["phase"]["rank"] == "rank 1"
+
+
+def test_a_stage_that_does_not_explain_the_waiting_is_not_its_cause():
+    case = phases(run_of(read_job(ROOT / "tests/data/watch/format1")))[0]
+    stages = tuple(replace(each, own_s=each.own_s / 100) for each in case.phase.stages)
+    assert "the stage Map(batch)" in summary(replace(case, findings=()))[1]
+    assert "no stage takes" in summary(replace(case, findings=(), phase=replace(case.phase, stages=stages)))[1]
 
 
 def test_a_loop_without_draws_keeps_its_first_steps_after_another_loop(job):

@@ -69,6 +69,10 @@ class Phase:
     stopped_early: bool = False
     stages: tuple[WatchedStage, ...] = ()
     no_stages: str = ""
+    from_loader: bool = False
+    """Whether its own loop draws from a PyTorch DataLoader."""
+    predicts_at: str = ""
+    """The line of the `predict` that takes most of what counts as validation."""
 
     @property
     def title(self) -> str:

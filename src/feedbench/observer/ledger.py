@@ -12,8 +12,10 @@ from typing import Any, Callable, Hashable, NamedTuple
 
 from .call_sites import caller_of, frames_from, is_installed, serves_tensorflow
 from .hooks.keras_hooks import KERAS_DRAW, LOOPS
+from .hooks.other_hooks import LOADER_DRAW
 from .hooks.tensorflow_hooks import has_batch
-from .listener import Call, Listener, Traced, replica_number, thread
+from .listener import Call, Listener, Traced, muted, replica_number, thread
+from .sources import Sources
 
 MOST_ACTIVITIES = 64
 """Later ones are booked together, by their kind."""
@@ -51,7 +53,13 @@ class Activity:
         """The callers of its first steps."""
         self.lines: tuple[tuple[str, int], ...] = ()
         """The callers of its first draw."""
-        self.is_compiling = False
+        self.is_compiling = self.from_loader = self.has_iterator = False
+        self.hides_steps = False
+        """Whether it trains with JAX, whose later steps cannot be seen."""
+        self.gradients = self.gradients_of_a_step = 0
+        """The second is known once its iterator has ended, if each batch had the same number."""
+        self.inner: Activity | None = None
+        """Counts its steps, if it takes very many for each batch."""
 
     @property
     def totals(self) -> list[float]:
@@ -75,7 +83,10 @@ class Ledger(Listener):
         self._on_activity, self._folder = on_activity, os.getcwd()
         self._by_key: dict[Hashable, Activity] = {}
         self._places: dict[Hashable, int] = {}
-        self._traced_places: set[int] = set()
+        self._sources = Sources()
+        self._drawn_once: weakref.WeakSet[Any] = weakref.WeakSet()
+        self.parallel_fits = 0
+        """Those that ran in another thread beside a Keras call, and are not booked."""
         self._iterators: weakref.WeakKeyDictionary[Any, Activity | None] = weakref.WeakKeyDictionary()
         self._lengths: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
         self._openings_s: weakref.WeakKeyDictionary[Any, float] = weakref.WeakKeyDictionary()
@@ -134,10 +145,14 @@ class Ledger(Listener):
             self._waiting_since = None
             activity.wait_s += clock() - began
             activity.steps += steps
+            activity.from_loader = method == LOADER_DRAW
             if not self._spans:
                 self._last_drawn, self._last_iterator, self._steps_since_draw = activity, weakref.ref(iterator), 0
+                if activity.inner:
+                    activity.inner.owner, activity.trains = activity, True
                 if not steps:
-                    self._last_iterator = lambda: None
+                    each, rest = divmod(activity.gradients, max(1, activity.steps))
+                    activity.gradients_of_a_step, self._last_iterator = each * (not rest), lambda: None
                     self._switch(activity)
                     self._switch(None)
 
@@ -176,7 +191,7 @@ class Ledger(Listener):
     def gradient(self, framework: str) -> None:
         trained = self._trained(counts=framework != "jax")
         if trained and framework == "jax":
-            self._traced_places.add(trained.place)
+            trained.hides_steps = True
 
     def keras_call(self, call: Callable[..., Any], kind: str, model: Any, /, *arguments: Any, **keywords: Any) -> Any:
         run = functools.partial(call, model, *arguments, **keywords)
@@ -186,6 +201,9 @@ class Ledger(Listener):
                 return self._within(activity, run)
             finally:
                 activity.stopped_early |= kind == "fit" and bool(getattr(model, "stop_training", False))
+        if not self._is_in_a_call:
+            self.parallel_fits += kind == "fit"
+            return muted(run)
         outer = self._in_keras()
         return self._within(self._activity("validation", "", outer), run) if outer and outer.kind == "fit" else run()
 
@@ -224,30 +242,40 @@ class Ledger(Listener):
             activity = None
             if not serves_tensorflow(inspect.currentframe()):
                 activity = self._loop_over(iterator)
-                activity.trains |= activity.place in self._traced_places
+                self._drawn_once.add(iterator)
                 self._attach(activity, iterator)
                 if activity.steps and not self._current:
                     seconds = min(self._openings_s.pop(iterator, 0.0), self._unbooked_s + clock() - self._since)
                     activity.seconds, activity.wait_s = activity.seconds + seconds, activity.wait_s + seconds
                     self._unbooked_s -= seconds
             self._iterators[iterator] = activity
+        elif self._drawn_once and iterator in self._drawn_once:
+            self._drawn_once.discard(iterator)
+            self._settle(self._iterators[iterator])
         return self._iterators[iterator]
+
+    def _settle(self, loop: Activity | None) -> None:
+        """A loop's place is that of its second draw. The first may be in the handler that made the iterator anew."""
+        if loop and loop.name != _OTHERS:
+            loop.place = self._places.setdefault(("loop", "", None, *_lines()), len(self._places))
+            if any(each.hides_steps and each.place == loop.place for each in self.activities):
+                loop.trains = True
 
     def _loop_over(self, iterator: Any) -> Activity:
         """One line may read the training set and then the validation set, or two iterators in turn, as `zip` does."""
-        length = self._lengths.get(iterator)
-        activity = first = self._activity("loop", detail=length)
+        source = self._lengths.get(iterator), self._sources.number_of(iterator, _lines())
+        activity = self._activity("loop", detail=source)
         (other, steps, turn), last = self._newest, self._last_drawn
-        is_beside = last and last.place == first.place and last.steps == steps + 1 and not self._steps_since_draw
+        is_beside = last and last.lines == activity.lines and last.steps == steps + 1 and not self._steps_since_draw
         turn = turn + 1 if is_beside and other() is not None and other() is self._last_iterator() else 0
         if turn:
-            activity = self._activity("loop", detail=(length, turn))
+            activity = self._activity("loop", detail=(source, turn))
         self._newest = weakref.ref(iterator), activity.steps, turn
         return activity
 
     def _attach(self, activity: Activity, iterator: Any) -> None:
         if hasattr(iterator, "_iterator_resource"):
-            activity.iterator = weakref.ref(iterator)
+            activity.iterator, activity.has_iterator = weakref.ref(iterator), True
 
     def _begin_step(self, activity: Activity) -> float:
         now = self._switch(activity)
@@ -260,7 +288,8 @@ class Ledger(Listener):
     def _resume(self, activity: Activity) -> None:
         """The time that no activity has is a part of the training only if the same training goes on after it."""
         if activity.trains:
-            activity.between_s += self._unbooked_s if activity is self._training else 0.0
+            goes_on = self._training is not None and self._training.place == activity.place
+            activity.between_s += self._unbooked_s if goes_on else 0.0
             self._training, self._unbooked_s = activity, 0.0
 
     def _step(self, call: Call) -> Any:
@@ -277,11 +306,17 @@ class Ledger(Listener):
             activity = self._current if self._current and self._current.kind == "fit" else None
         else:
             activity, self._steps_since_draw = self._last_drawn, self._steps_since_draw + 1
-            if not activity or not self._is_a_step_of(activity):
+            is_peek = activity is not None and activity.inner is not None and not activity.trains
+            if not activity or is_peek or not self._is_a_step_of(activity):
                 return self._step_without_draw(1) if counts else None
-            if counts and self._steps_since_draw > _STEPS_FOR_A_DRAW:
-                self._last_drawn, activity.trains = None, activity.steps > 1
-                return self._step_without_draw(1 if activity.trains else self._steps_since_draw)
+            activity.gradients += counts
+            if counts and self._last_iterator() is None:
+                self._go_on_without_draws(activity)
+            elif counts and (activity.inner or self._steps_since_draw > _STEPS_FOR_A_DRAW):
+                activity.trains = activity.steps > 1
+                inner = self._step_without_draw(1 if activity.inner else self._steps_since_draw)
+                activity.inner = activity.inner or inner
+                return inner
             activity.overlaps |= activity.thread != threading.get_ident() and replica_number() is None
         if activity and not activity.trains:
             activity.trains, activity.warm = True, None if activity.kind == "loop" else activity.warm
@@ -289,6 +324,12 @@ class Ledger(Listener):
             self._resume(activity)
             self._on_activity()
         return activity
+
+    def _go_on_without_draws(self, loop: Activity) -> None:
+        """As with `itertools.cycle`. A loop that has read ahead has fewer gradients, and its steps are counted."""
+        if loop.gradients_of_a_step and loop.gradients > loop.steps * loop.gradients_of_a_step:
+            self._begin_step(loop)
+            loop.steps += 1
 
     def _name_after_its_loop(self, activity: Activity) -> None:
         """A helper may draw the batches. The loop is in the innermost function that leads to a draw and to a step."""

@@ -5,6 +5,8 @@ from __future__ import annotations
 import contextlib
 import hashlib
 import json
+import os
+import sys
 from typing import Mapping
 
 _LAUNCHERS = (
@@ -28,6 +30,15 @@ def rank_of(variables: Mapping[str, str]) -> tuple[str, int, str]:
             if (count := int(variables[size])) > 1:
                 return f"rank {int(variables[rank])}", count, _digest([rank, *map(variables.get, job)])
     return "", 1, ""
+
+
+def own_rank() -> tuple[str, int, str]:
+    """As `rank_of`. The processes of `torch.multiprocessing.spawn` have no such variables."""
+    found, group = rank_of(os.environ), sys.modules.get("torch.distributed")
+    with contextlib.suppress(AttributeError, ValueError, RuntimeError):  # The group has not begun, or has ended.
+        if group and not found[0] and (count := group.get_world_size()) > 1:
+            return f"rank {group.get_rank()}", count, _digest(["spawn", os.getppid()])
+    return found
 
 
 def _digest(value: object) -> str:

@@ -23,7 +23,7 @@ from .guard import Guard
 from .ledger import Ledger, clock
 from .listener import Observer
 from .memory import Memory
-from .ranks import rank_of
+from .ranks import own_rank
 from .stages import Stages
 
 FOLDER = "FEEDBENCH_WATCH"
@@ -115,12 +115,13 @@ class _Record:
         self._stages: dict[int, Stages] = {}
         self._log = BoundedLog(self._path + ".jsonl")
         self._sample: dict[str, Any] = {}
+        self._rank = own_rank()
 
     def tick(self) -> None:
         began = time.thread_time()
         for activity in list(self._ledger.activities):
             if (iterator := activity.iterator()) is not None:
-                self._stages.setdefault(activity.number, Stages()).read(iterator, self._ledger.lines)
+                self._stages.setdefault(activity.number, Stages(True)).read(iterator, self._ledger.lines)
             del iterator  # The job decides when its iterator ends.
         self._take_sample()
         self._log.offer(self._sample["t"], self._sample)
@@ -133,7 +134,9 @@ class _Record:
         self.write({"ended": True})
 
     def write(self, more: dict[str, Any]) -> None:
-        rank, ranks, job = rank_of(os.environ)
+        if not self._rank[0]:
+            self._rank = own_rank()
+        rank, ranks, job = self._rank
         modules = ((name, getattr(sys.modules.get(name), "__version__", None)) for name in _PACKAGES)
         state = {
             "format": FORMAT,
@@ -148,6 +151,7 @@ class _Record:
                 **{name: str(version) for name, version in modules if version},
             },
             "visible_gpus": os.environ.get("CUDA_VISIBLE_DEVICES"),
+            "parallel_fits": self._ledger.parallel_fits,
             "has_cache": self._ledger.has_cache,
             "activities": [self._describe(each) for each in self._ledger.activities[: len(self._sample["totals"])]],
             "last": self._sample,
@@ -155,10 +159,11 @@ class _Record:
         replace_file(self._path + ".json", json.dumps({**state, **more}))
 
     def _describe(self, activity: Any) -> dict[str, Any]:
-        stages = self._stages.get(activity.number) or Stages()
+        stages = self._stages.get(activity.number) or Stages(activity.has_iterator)
         names = ("kind", "name", "place", "turns", "trains", "overlaps", "in_graph", "stopped_early", "warm")
+        flags = ("from_loader", "hides_steps")
         return {
-            **{name: getattr(activity, name) for name in names},
+            **{name: getattr(activity, name) for name in (*names, *flags)},
             "owner": activity.owner and activity.owner.number,
             "first_s": activity.first_at - self._began,
             "last_s": activity.last_at - self._began,

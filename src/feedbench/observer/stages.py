@@ -24,8 +24,8 @@ def kind_of(dataset: Any) -> str:
 class Stages:
     """The stages of one activity, over all of its iterators."""
 
-    def __init__(self) -> None:
-        self.problem = _NO_ITERATOR
+    def __init__(self, has_iterator: bool) -> None:
+        self.problem = "each iterator ended before its stages were read" if has_iterator else _NO_ITERATOR
         """Why there are none."""
         self.paths: list[tuple[str, ...]] = []
         """Each stage by the names from the last stage to it. `Map 1` is the second input of the stage before it."""

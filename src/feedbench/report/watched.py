@@ -9,6 +9,8 @@ from feedbench.report.table import grid, wrap
 from feedbench.report.text import counted, plain
 
 _MOST_PHASES, _MOST_STAGES = 6, 6
+_EXPLAINED_SHARE = 0.25
+"""Of the waiting, which the stages must take before one of them is named as its cause."""
 _NEXT = {
     "input": "run `feedbench diagnose -- COMMAND`, which tries fixes for the input and measures them.",
     "validation": "validate less often, or on fewer batches.",
@@ -56,7 +58,7 @@ def summary(case: Case) -> tuple[str, str, str]:
         )
     bound = max(parts, key=parts.__getitem__)
     length = f"{steps} in {clock_time(phase.seconds)}"
-    change = finding.change[0].lower() + finding.change[1:] if finding else _NEXT.get(bound) or _next_for_a_step(case)
+    change = finding.change[0].lower() + finding.change[1:] if finding else _next(case, phase, bound)
     return (
         plain(f"Bound by {bound_name(bound, False)}, for {share(parts[bound])} of {length}."),
         plain(f"Why: {urgent.message if urgent else _why(case, phase, bound)}."),
@@ -119,11 +121,13 @@ def _finding(case: Case, code: str) -> Finding | None:
 
 def _why(case: Case, phase: Phase, bound: str) -> str:
     part_s, stage = phase.step_s[bound], phase.slowest_stage
-    if bound == "input" and stage:
-        total_s = sum(each.own_s for each in phase.stages)
-        return f"the stage {stage.label} takes {share(stage.own_s / (total_s or 1))} of the input's time"
+    total_s = sum(each.own_s for each in phase.stages)
+    if bound == "input" and stage and total_s >= _EXPLAINED_SHARE * part_s:
+        return f"the stage {stage.label} takes {share(stage.own_s / total_s)} of the input's time"
     if bound == "input":
-        return f"the loop waits {seconds(part_s)} for each batch"
+        return f"the loop waits {seconds(part_s)} for each batch" + ", and no stage takes that long" * bool(stage)
+    if bound == "validation" and phase.predicts_at:
+        return f"predict at {phase.predicts_at}, which counts as validation, adds {seconds(part_s)} to each step"
     if bound == "callbacks":
         name = max(case.callbacks, key=case.callbacks.__getitem__)
         return f"the callback {name} took {seconds(case.callbacks[name])} in all"
@@ -138,7 +142,15 @@ def _why(case: Case, phase: Phase, bound: str) -> str:
     return f"a step takes {seconds(part_s)} once its batch is at hand"
 
 
-def _next_for_a_step(case: Case) -> str:
+def _next(case: Case, phase: Phase, bound: str) -> str:
+    if bound == "validation" and phase.predicts_at:
+        return "call predict less often. For one batch, call the model itself, or predict_on_batch."
+    if phase.from_loader and bound == "input":
+        return "give the DataLoader more workers (num_workers), or make its examples cheaper to load."
+    if phase.from_loader and bound == "step":
+        return "the DataLoader keeps up here, so make the step cheaper."
+    if bound in _NEXT:
+        return _NEXT[bound]
     if case.value("wait_fraction") is None:
         return "run `feedbench diagnose -- COMMAND`, which tells the making of a batch from the step."
     if case.value("gpu_util_percent") is None:

@@ -13,7 +13,8 @@ from feedbench.model.runs import Case, Hardware, Run, Sample, Software, Suite
 from feedbench.model.watched import Interval, Phase
 from feedbench.process.calibration import IDENTITY
 from feedbench.process.machine import Load
-from feedbench.report.numbers import share
+from feedbench.report.numbers import clock_time, share
+from feedbench.report.text import counted
 from feedbench.watch.changes import with_changes
 from feedbench.watch.phases import Members, phases_of
 from feedbench.watch.ranks import with_slow_ranks
@@ -24,9 +25,11 @@ _BACK_TO_BACK = 0.8
 """Draws that run beside the steps hold the job back only if they take this share of its time."""
 _PARTS_OF_A_SAMPLE = 8
 _NO_DRAWS = Unavailable("the loop draws its batches from neither tf.data, Keras nor a DataLoader")
+_A_LOADER = "the batches come from a DataLoader"
 _NOTHING_SEEN = (
     "No training was seen. The observer needs a Python process that keeps PYTHONPATH, is not run with -E, -I or -S, "
-    "and draws batches or takes gradients. TensorFlow must be 2.15 or later, and must not run a TensorFlow 1 session."
+    "and draws batches or takes gradients. TensorFlow must be 2.15 or later, and must train neither in a "
+    "TensorFlow 1 session nor in Dataset.reduce."
 )
 
 
@@ -46,7 +49,8 @@ def run_of(records: Sequence[Record]) -> Run:
             cases.append(replace(case, id=name, test=name, group=file))
     gpus = max((Gpus(record, process).names for record, process in pairs), key=len, default=())
     versions = {name: version for _, process in reversed(pairs) for name, version in process.versions.items()}
-    is_whole = all(record.header.status == 0 for record in records) and not any(each.failure for _, each in pairs)
+    has_gaps = any(each.failure or each.parallel_fits for _, each in pairs)
+    is_whole = all(record.header.status == 0 for record in records) and not has_gaps
     missing = list(_missing_ranks([process for _, process in pairs]))
     return Run(
         Suite(track=header.track),
@@ -90,6 +94,8 @@ def _case(record: Record, process: Process, members: Members) -> Case:
         stall_s = idle_s
     parts_s = {"input": stall_s, "step": stepping_s - stall_s, **parts_s}
     outside_s = max(0.0, stepping_s - in_step_s - wait_s * (not first.in_graph))
+    longest = max(members.parts["validation"], key=lambda number: process.last.totals[number][1], default=None)
+    aside = None if longest is None else process.activities[longest]
     phase = Phase(
         kind="loop" if first.kind == "steps" else first.kind,
         source=first.name,
@@ -103,7 +109,9 @@ def _case(record: Record, process: Process, members: Members) -> Case:
         traces=sum(each.traces for each in timeline.intervals),
         stopped_early=first.stopped_early,
         stages=timeline.stages(),
-        no_stages=first.no_stages if has_draws else _NO_DRAWS.reason,
+        no_stages=_A_LOADER if first.from_loader else first.no_stages if has_draws else _NO_DRAWS.reason,
+        from_loader=first.from_loader,
+        predicts_at=aside.name if aside and aside.kind == "predict" else "",
     )
     no_step = Unavailable("no step followed the first" if whole.steps else "no step was completed")
     held = [each.gpu_memory_bytes for each in timeline.intervals if each.gpu_memory_bytes is not None]
@@ -163,6 +171,22 @@ def _notes(records: Sequence[Record]) -> Iterator[str]:
         elif status:
             yield f"The job exited with status {status}."
         yield from (f"The observer switched itself off: {each.failure}" for each in record.processes if each.failure)
+        for process in record.processes:
+            if process.parallel_fits:
+                yield f"The record lacks {counted(process.parallel_fits, 'call')} of fit that ran beside another call."
+            yield from _loops_outside_phases(process)
+
+
+def _loops_outside_phases(process: Process) -> Iterator[str]:
+    phases, totals = phases_of(process), process.last.totals
+    inside = {number for each in phases for numbers in (*each.loops, *each.parts.values()) for number in numbers}
+    for number, activity in enumerate(process.activities if phases else ()):
+        steps, seconds, *_ = totals[number]
+        if activity.kind == "loop" and number not in inside and seconds >= max(1, 0.1 * process.last.t):
+            yield (
+                f"No phase holds the loop at {activity.name}, in which no gradient was seen. "
+                f"It made {counted(round(steps), 'draw')} in {clock_time(seconds)}."
+            )
 
 
 def _missing_ranks(processes: Sequence[Process]) -> Iterator[str]:

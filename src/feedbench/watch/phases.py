@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from feedbench.watch.records import Activity, Process
 
 _FEWEST_STEPS = 10
-"""A loop in which no gradient was seen counts from this many batches on, and only if nothing else trains."""
+"""A loop in which no gradient was seen counts from this many batches on: if nothing else trains, or JAX does."""
 
 
 @dataclass
@@ -32,22 +32,35 @@ def phases_of(process: Process) -> list[Members]:
         longest = max(loops, key=lambda number: process.last.totals[number][1], default=None)
         training = [each for each in loops if each == longest and (steps[each] >= _FEWEST_STEPS or not process.ended)]
 
-    def alternates(number: int) -> bool:
+    def alternates(number: int, phase: Members) -> bool:
         """As do two iterators that each step draws from, or the two steps of a GAN."""
-        return activities[number].kind in ("loop", "steps") and 1 < steps[number] <= 2 * activities[number].turns
+        activity, is_as_long = activities[number], 2 * steps[number] >= min(steps[each] for each in phase.stepping)
+        return is_as_long and activity.kind in ("loop", "steps") and 1 < steps[number] <= 2 * activity.turns
 
+    def feeds(number: int, phase: Members) -> bool:
+        """As where each epoch first reads its batches into a list."""
+        is_without_draws = all(activities[each].kind == "steps" for each in phase.stepping)
+        is_as_long = steps[number] == sum(steps[each] for each in phase.loops[0])
+        return is_without_draws and is_as_long and activities[number].kind == "loop" and number not in training
+
+    # JAX shows a gradient only when it traces, so a later loop that calls the same compiled step shows none.
+    hides_steps = any(each.hides_steps for each in activities)
     phases: list[Members] = []
-    for number in sorted(top, key=lambda number: number not in training):
+    for number in sorted(top, key=lambda number: (number not in training, -steps[number] * (number not in training))):
         activity = activities[number]
         around = next((phase for phase in phases if _spans(phase, activities, activity)), None)
         same = [loop for phase in phases for loop in phase.loops if activities[loop[0]].place == activity.place]
         if number in training and same:
             same[0].append(number)
-        elif around and alternates(number) and 2 * steps[number] >= min(steps[each] for each in around.stepping):
+        elif around and (alternates(number, around) or feeds(number, around)):
             around.loops.append([number])
         elif around and number not in training:
             around.parts["checkpoints" if activity.kind == "checkpoint" else "validation"].append(number)
-        elif number in training or activity.kind in ("evaluate", "predict"):
+        elif (
+            number in training
+            or activity.kind in ("evaluate", "predict")
+            or (hides_steps and activity.kind == "loop" and steps[number] >= _FEWEST_STEPS)
+        ):
             phases.append(Members([[number]]))
     names = {"validation": "validation", "callback": "callbacks", "checkpoint": "checkpoints"}
     for number, activity in enumerate(activities):
@@ -55,7 +68,9 @@ def phases_of(process: Process) -> list[Members]:
         while owner is not None and activities[owner].owner is not None:
             owner = activities[owner].owner
         for phase in phases if owner is not None else ():
-            if owner in phase.stepping:
+            if owner in phase.stepping and activity.kind == "steps":
+                phase.loops.append([number])
+            elif owner in phase.stepping:
                 phase.parts[names[activity.kind]].append(number)
             for members in (each for each in phase.parts.values() if owner in each):
                 members.append(number)

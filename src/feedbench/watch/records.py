@@ -76,6 +76,8 @@ class Activity:
     overlaps: bool = False
     in_graph: bool = False
     stopped_early: bool = False
+    from_loader: bool = False
+    hides_steps: bool = False
     warm: Totals | None = None
     owner: int | None = None
     stages: tuple[tuple[str, int | None], ...] = ()
@@ -97,6 +99,7 @@ class Process:
     versions: Mapping[str, str] = field(default_factory=dict)
     visible_gpus: str | None = None
     has_cache: bool = False
+    parallel_fits: int = 0
     ended: bool = False
     failure: str = ""
     samples: tuple[Sample, ...] = ()

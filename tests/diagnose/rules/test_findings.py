@@ -74,3 +74,12 @@ def test_overhead_is_given_for_each_step_and_no_cache_is_advised_for_it():
     (overhead,) = (finding for finding in findings if finding.code == "overhead-bound")
     assert overhead.message == "each step has 9 ms of overhead that is neither input nor compute"
     assert "A cache or a faster input cannot remove it" in overhead.change
+
+
+def test_overhead_that_comes_with_the_feeding_is_not_said_to_stay_whatever_the_input():
+    found = Inspection("sequence", BATCHES, batch_s=0.0001, step_compute_s=0.001)
+
+    findings = findings_from(one_second_epoch(stall_fraction=0.46), found, "fit")
+
+    (overhead,) = (finding for finding in findings if finding.code == "overhead-bound")
+    assert "Up to 51% of it is the handing over" in overhead.change

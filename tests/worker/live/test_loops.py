@@ -13,6 +13,7 @@ from feedbench.process.worker_handle import WorkerError
 from support.diagnosed import examine
 from support.fixing import Fixing
 from support.launched import LAUNCH, LAUNCHES, WORKER_PYTHON, skip_without
+from support.watching import DOUBLES
 
 pytestmark = pytest.mark.tensorflow
 
@@ -258,6 +259,33 @@ def test_a_pipeline_of_500_stages_is_measured(pool, side, scripts):
 def test_a_pipeline_of_more_than_1000_stages_is_refused(pool, side, scripts):
     source = "rows = dataset()\nfor _ in range(1001):\n    rows = rows.take(99)\ncompiled().fit(rows)"
     with pytest.raises(WorkerError, match="more than 1,000 stages"):
+        scripts.examine(pool, side, scripts.write(source))
+
+
+@pytest.mark.parametrize("second_trains", [False, True], ids=["a validation", "a shard"])
+def test_a_second_dataset_of_unknown_length_at_the_same_line_is_told_by_its_steps(pool, side, scripts, second_trains):
+    source = f"""
+step, parts = tf.function(step), [dataset().filter(lambda x, y: True) for _ in range(2)]
+for _ in range(3):
+    for number, part in enumerate(parts):
+        for x, y in part:
+            if number == 0 or {second_trains}:
+                step(x, y)
+"""
+    case = scripts.examine(pool, side, scripts.write(STEP + source), floor=True).case
+    assert case.value("steps") == 10 and bool(case.value("validation_s")) != second_trains
+
+
+def test_a_data_loader_that_makes_batches_of_the_examples_of_tf_data_is_refused(pool, side, scripts):
+    source = f"""
+import itertools, sys
+sys.path.insert(0, {str(DOUBLES)!r})
+import torch
+examples = iter(dataset().unbatch())
+for batch in torch.loader((list(itertools.islice(examples, 8)) for _ in range(9)), sampler=object()):
+    torch.autograd.backward()
+"""
+    with pytest.raises(WorkerError, match=r"a DataLoader, and not tf\.data, makes the batches"):
         scripts.examine(pool, side, scripts.write(source))
 
 

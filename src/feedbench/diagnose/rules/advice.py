@@ -83,12 +83,17 @@ def _overhead_bound(case: Case, breakdown: Breakdown, loop: str) -> Finding | No
     if not is_major("overhead", share, breakdown):
         return None
     step_ms = float(f"{share * breakdown.epoch_s / steps * 1e3:.2g}")
+    handing = breakdown.stall - breakdown.shares["input"] - breakdown.shares.get("copies", 0.0)
     fewer = "compile with steps_per_execution, " if loop in KERAS_LOOPS else ""
     return Finding(
         "overhead-bound",
         f"each step has {step_ms:g} ms of overhead that is neither input nor compute",
         f"Do more per call from Python: {fewer}use larger batches, or run the epoch inside one tf.function. "
-        "A cache or a faster input cannot remove it.",
+        + (
+            f"Up to {min(1.0, handing / share):.0%} of it is the handing over of batches, which is slow from Python."
+            if handing >= 0.1
+            else "A cache or a faster input cannot remove it."
+        ),
         share,
     )
 

@@ -11,6 +11,10 @@ from ..listener import Observer, thread
 LOADER_DRAW = "loader"
 
 
+def makes_batches(loader_iterator: Any) -> bool:
+    return bool(getattr(loader_iterator, "_auto_collation", False))
+
+
 def _jax(observer: Observer, jax: Any) -> None:
     def compiled(event: str, *_: Any, **__: Any) -> None:
         if event.endswith("/backend_compile_duration"):

@@ -80,6 +80,10 @@ class Asides:
             self._validations[key].end(self.pacer, extras, run)
             self._book(key, extras)
 
+    def forget(self) -> None:
+        """What began as a validation has turned out to train."""
+        self._open = None
+
     def add_recurring(self, epoch_steps: int) -> None:
         for key, (extras, before, period) in self._recurring.items():
             since = self.steps - before

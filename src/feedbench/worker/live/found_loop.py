@@ -33,6 +33,7 @@ class Opened:
     drawn_at: Stack = ()
     drawn_by: int = field(default_factory=threading.get_ident)
     draws: int = 0
+    is_batched_later: bool = False
     is_drawing: bool = False
     has_ended: bool = False
     is_passed: bool = False
@@ -91,6 +92,7 @@ class FoundLoop:
     """For a loop of Keras on another backend."""
     epoch_steps: int | None = None
     call_length: CallLength = field(default_factory=CallLength)
+    training_sources: weakref.WeakSet[Any] = field(default_factory=weakref.WeakSet)
     _places: dict[Opened, int | None] = field(default_factory=dict)
 
     @property
@@ -137,6 +139,15 @@ class FoundLoop:
     def code_between_passes(self) -> str:
         has_some = self.epochs and (self.epochs is not self.batches or self.takes_dataset)
         return f"the code between epochs ({self.epochs.source})" if self.epochs and has_some else ""
+
+    def is_on_trial(self, opened: Opened, iterators: Iterators) -> bool:
+        """One line may read the training and the validation data, or several shards. Only a step tells which it is.
+
+        Call this only for an iterator that has a place. JAX shows no steps.
+        """
+        is_other = all(each.source is not opened.source for each in self.inputs)
+        is_unknown = is_other and opened.length < 0 and opened.source in iterators.datasets
+        return is_unknown and self.framework != "jax" and opened.source not in self.training_sources
 
     def place_of(self, opened: Opened | None) -> int | None:
         """Which of the `inputs` an iterator is, or stands for in a later epoch."""

@@ -7,6 +7,7 @@ from typing import Any, NoReturn
 
 from feedbench.model.pipeline import ARRAY_NAMES
 from feedbench.worker import tf_compat
+from feedbench.worker.inputs.generators import Restartable
 from feedbench.worker.inputs.kinds import Input
 from feedbench.worker.training.callbacks import TimedCallbacks
 
@@ -28,7 +29,7 @@ class KerasLoop:
     def epochs_of(self, source: Input) -> Any:
         """The object by which Keras reads the input in each epoch."""
         kind = tf_compat.epoch_iterator_class()
-        data: Mapping[str, Any] = {"x": source.value if source.kind != "iterable" else iter(source.value)}
+        data: Mapping[str, Any] = {"x": iter(source.value) if isinstance(source.value, Restartable) else source.value}
         if source.kind == "arrays":
             data = dict(zip(ARRAY_NAMES, source.value, strict=False), batch_size=source.batch_size)
         return kind(**data, **self._of_the_data, steps_per_execution=self._model.steps_per_execution)

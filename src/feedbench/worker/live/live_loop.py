@@ -20,7 +20,7 @@ from feedbench.worker import clock, main_thread, user_code
 from feedbench.worker.live import holding
 from feedbench.worker.live.asides import Asides, end_of_input, is_drawn_by_a_for_statement
 from feedbench.worker.live.feeds import Feed, GraphFeed
-from feedbench.worker.live.found_loop import FoundLoop, Iterators
+from feedbench.worker.live.found_loop import FoundLoop, Iterators, Opened
 from feedbench.worker.live.statements import waits_for_no_thread
 from feedbench.worker.live.step_inputs import EagerInputs, arrays_in
 from feedbench.worker.training.pacer import Pacer
@@ -86,6 +86,7 @@ class LiveLoop(Listener, holding.Holder):
         self._placing = contextlib.ExitStack()
         self._eager_inputs = EagerInputs(found.batches.frame) if found.batches and found.is_eager else None
         self._last_graph_call: Call | None = None
+        self._on_trial: Opened | None = None
 
     def run(self, turns: Turns, pacer: Pacer) -> Iterator[bool]:
         """As a loop of `Pacer`."""
@@ -111,9 +112,11 @@ class LiveLoop(Listener, holding.Holder):
         if method == LOADER_DRAW:
             thread.drawing = False  # Only a tf.data iterator inside it can be replaced.
             return call()
-        place = 0 if method == KERAS_DRAW else self.found.place_of(self._iterators.get(iterator))
-        if place is None:
-            opened = self._iterators.get(iterator)
+        opened = None if method == KERAS_DRAW else self._iterators.get(iterator)
+        place = 0 if method == KERAS_DRAW else self.found.place_of(opened)
+        is_on_trial = opened is not None and place is not None and self.found.is_on_trial(opened, self._iterators)
+        self._on_trial = opened if is_on_trial else None
+        if place is None or is_on_trial:
             is_aside = opened and self._is_running
             return self.asides.draw(call, opened.stack, opened.dataset, method) if opened and is_aside else call()
         if not (place or self._is_cut):
@@ -157,6 +160,12 @@ class LiveLoop(Listener, holding.Holder):
                     return self._last[0]
             elif results and self.found.batches:
                 return results[0]
+
+    def gradient(self, framework: str) -> None:
+        if self._on_trial:
+            self.found.training_sources.add(self._on_trial.source)
+            self._on_trial = None
+            self.asides.forget()
 
     def keras_step(self, call: Call, model: Any, arguments: list[Any]) -> Any:
         return self._step(call, arguments)
@@ -220,7 +229,7 @@ class LiveLoop(Listener, holding.Holder):
             raise FeedbenchError(
                 f"the loop at {self.found.source} ran no step when it was started again, so its input or its counter "
                 "is used up. If that is an iterator, all later epochs are empty: make it in each epoch. Otherwise, "
-                "give the job more steps."
+                "give the job more steps. If a library such as Lightning runs the loop, use `feedbench watch`."
             )
         return True
 
@@ -286,6 +295,7 @@ class LiveLoop(Listener, holding.Holder):
 
     def _step(self, call: Call, arguments: list[Any]) -> Any:
         """A step that is one call."""
+        self.gradient("tensorflow")
         if not self._begins_a_step():
             return call()
         if self._current.batch is not None:

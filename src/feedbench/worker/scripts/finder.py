@@ -13,7 +13,7 @@ import tensorflow as tf
 from feedbench.model.errors import FeedbenchError
 from feedbench.model.pipeline import TrainingCall
 from feedbench.observer.hooks.keras_hooks import KERAS_DRAW
-from feedbench.observer.hooks.other_hooks import LOADER_DRAW
+from feedbench.observer.hooks.other_hooks import LOADER_DRAW, makes_batches
 from feedbench.observer.hooks.tensorflow_hooks import has_batch
 from feedbench.observer.listener import Call, Listener, Traced, muted, replica_number, thread
 from feedbench.worker import clock, user_code
@@ -56,7 +56,7 @@ class Finder(Listener):
         self._passed: set[str] = set()
         self._single_steps = 0
         self._undecided: tuple[Opened, FoundLoop, int] | None = None
-        self._has_compiled_step = self._is_handed_over = False
+        self._has_compiled_step = self._is_handed_over = self._is_batching = False
 
     def dataset_made(self, dataset: Any) -> None:
         if tf.executing_eagerly():
@@ -68,7 +68,12 @@ class Finder(Listener):
     def draw(self, call: Call, iterator: Any, method: str) -> Any:
         if method in (LOADER_DRAW, KERAS_DRAW) or not (opened := self.iterators.get(iterator)):
             thread.drawing = False
-            return call()
+            self._is_batching, before = method == LOADER_DRAW and makes_batches(iterator), self._is_batching
+            try:
+                return call()
+            finally:
+                self._is_batching = before
+        opened.is_batched_later |= self._is_batching
         opened.drawn_at, opened.drawn_by, opened.draws = (
             stack_of(sys._getframe()),
             threading.get_ident(),
@@ -208,6 +213,8 @@ class Finder(Listener):
 
 
 def _problem_of(found: FoundLoop) -> str | None:
+    if any(each.is_batched_later for each in found.inputs):
+        return f"a DataLoader, and not tf.data, makes the batches of the loop at {found.source}"
     if found.inputs:
         return None
     if found.in_graph:

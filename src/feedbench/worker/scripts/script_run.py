@@ -42,7 +42,7 @@ from feedbench.worker.stopwatch import Stopwatch
 
 LOOKED_FOR = (
     "feedbench looks for fit, evaluate or predict of a Keras model, and for a loop that takes gradients with "
-    "TensorFlow, or with JAX or PyTorch on batches from tf.data"
+    "TensorFlow (but not in Dataset.reduce), or with JAX or PyTorch on batches from tf.data"
 )
 _ENDED = "ended"
 

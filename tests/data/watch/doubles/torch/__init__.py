@@ -4,8 +4,8 @@ from types import SimpleNamespace
 
 
 class _BaseDataLoaderIter:
-    def __init__(self, batches):
-        self._batches = iter(batches)
+    def __init__(self, batches, sampler=None):
+        self._batches, self._index_sampler, self._auto_collation = iter(batches), sampler, sampler is not None
 
     def __iter__(self):
         return self
