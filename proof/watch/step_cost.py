@@ -1,7 +1,7 @@
 """What `feedbench watch` adds to a step: a watched and a plain process train in turns, while the other is stopped.
 
 Each loop trains two models whose step takes 5 ms. One computes on the CPU, where its speed differs from process to
-process. The other is busy until a deadline, so it is as steady as an accelerator, and shows a small cost.
+process. The other waits for a fixed time, as the host does for an accelerator, and is steady enough to show 1%.
 
 python proof/watch/step_cost.py [PAIRS]
 """
@@ -30,10 +30,12 @@ def loop_of(kind: str, width: int, busy_s: float) -> Callable[[int], float]:
 
     layers = tf.keras.layers
 
+    def wait() -> float:
+        time.sleep(busy_s)
+        return 0.0
+
     def busy(x: Any) -> Any:
-        until = tf.timestamp() + busy_s
-        (ended,) = tf.while_loop(lambda now: now < until, lambda _: [tf.timestamp()], [until - busy_s])
-        return x + 0 * tf.cast(ended, x.dtype)
+        return x + tf.cast(tf.reshape(tf.numpy_function(wait, [], tf.float64), []), x.dtype)
 
     first = [layers.Lambda(busy, output_shape=(width,))] if busy_s else []
     model = tf.keras.Sequential([tf.keras.Input((width,)), *first, layers.Dense(width, "relu"), layers.Dense(1)])

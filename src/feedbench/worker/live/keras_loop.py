@@ -39,6 +39,7 @@ class KerasLoop:
 
     def run(self) -> NoReturn:
         first = next(iter(self.epochs_of(self._source).data_adapter.get_numpy_iterator()))
+        first = tuple(first) if isinstance(first, list) else first  # A DataLoader gives lists.
         keywords = {**self._keywords, "callbacks": self.callbacks.copies}
         if self._kind == "fit":
             goes_on = sys.modules["keras"].callbacks.LambdaCallback(
