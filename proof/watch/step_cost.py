@@ -50,15 +50,20 @@ def loop_of(kind: str, width: int, busy_s: float) -> Callable[[int], float]:
 
     def train(steps: int) -> float:
         marks = [time.perf_counter()]
-        if kind == "fit":
-            begins = tf.keras.callbacks.LambdaCallback(on_epoch_begin=lambda *_: marks.append(time.perf_counter()))
-            model.fit(data, steps_per_epoch=steps, verbose=0, shuffle=False, callbacks=[begins])
+
+        def mark(*_: Any) -> None:
+            marks.append(time.perf_counter())
+
+        if kind == "fit":  # Its end is left out, since that may wait for tf.data's autotuner to wake up.
+            marking = tf.keras.callbacks.LambdaCallback(on_epoch_begin=mark, on_epoch_end=mark)
+            model.fit(data, steps_per_epoch=steps, verbose=0, shuffle=False, callbacks=[marking])
         elif kind == "graph":
-            in_graph(tf.constant(steps))
+            mark(in_graph(tf.constant(steps)))
         else:
             for _ in range(steps):
                 step(next(batches))
-        return (time.perf_counter() - marks[-1]) / steps
+            mark()
+        return (marks[-1] - marks[-2]) / steps
 
     train(1) if kind == "fit" else step(next(batches))
     return train
