@@ -3,7 +3,7 @@
 Each loop trains two models whose step takes 5 ms. One computes on the CPU, where its speed differs from process to
 process. The other waits for a fixed time, as the host does for an accelerator, and is steady enough to show 1%.
 
-python proof/watch/step_cost.py [PAIRS]
+python proof/watch/step_cost.py [PAIRS [LOOP...]]
 """
 
 import math
@@ -14,7 +14,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -114,11 +114,11 @@ def interval(values: list[float]) -> tuple[float, float, float]:
     return mean, mean - margin, mean + margin
 
 
-def main(pairs: int) -> None:
+def main(pairs: int, loops: Sequence[str]) -> None:
     times: dict[tuple[str, int, float], list[tuple[float, float]]] = {}
     with tempfile.TemporaryDirectory() as folder:
         sizing = Job(folder)
-        cases = [case for kind in LOOPS for case in models_for(sizing, kind)]
+        cases = [case for kind in loops for case in models_for(sizing, kind)]
         sizing.close()
         for _ in range(pairs):
             plain, watched = Job(folder), Job(folder, sys.executable, "-m", "feedbench", "watch", "--")
@@ -140,4 +140,4 @@ def main(pairs: int) -> None:
 
 
 if __name__ == "__main__":
-    serve() if sys.argv[1:] == ["serve"] else main(int(sys.argv[1]) if sys.argv[1:] else 8)
+    serve() if sys.argv[1:] == ["serve"] else main(int(sys.argv[1]) if sys.argv[1:] else 8, sys.argv[2:] or LOOPS)

@@ -120,6 +120,12 @@ def test_stages_buffers_and_callbacks_are_recorded_and_a_model_that_loops_over_d
         saving = tf.keras.callbacks.ModelCheckpoint("model.keras")
         model.fit(rows.map(lambda x: (0 * x, x[:, :1])).cache().prefetch(-1), callbacks=[Slow(), saving], verbose=0)
 
+        class EachBatch(tf.keras.callbacks.Callback):
+            def on_test_batch_begin(self, batch, logs=None):
+                time.sleep(0.1)
+
+        model.evaluate(tf.ones((96, 4096)), tf.ones((96, 1)), callbacks=[EachBatch()], verbose=0)
+
         class Sum(tf.Module):
             @tf.function(input_signature=[tf.TensorSpec([None])])
             def __call__(self, values):
@@ -134,8 +140,8 @@ def test_stages_buffers_and_callbacks_are_recorded_and_a_model_that_loops_over_d
         print(float(tf.saved_model.load("saved")([1.0, 2.0])))
         """,
     )
-    done, (case,) = watched(project, WORKER_PYTHON, "train.py")
-    assert done.stdout == "3.0\n", done.output
+    done, (case, evaluation) = watched(project, WORKER_PYTHON, "train.py")
+    assert done.stdout == "3.0\n" and evaluation["callbacks"]["EachBatch"] >= 0.3, done.output
     stages = {stage["label"].partition(" at ")[0]: stage for stage in case["phase"]["stages"]}
     assert stages["Map(decode)"]["own_s"] >= 0.009 and stages["Map(decode)"]["label"].endswith("train.py:12")
     assert stages["Prefetch"]["autotuned"] >= 1

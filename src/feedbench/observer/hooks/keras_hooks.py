@@ -13,6 +13,7 @@ LOOPS = ("fit", "evaluate", "predict")
 KERAS_DRAW = "keras"
 _PART_OF_THE_STEP = ("History", "ProgbarLogger")
 """Keras adds these itself. On a GPU, they wait for the step's result."""
+_FOR_A_BATCH = [f"on_{loop}batch_{end}" for loop in ("", "train_", "test_", "predict_") for end in ("begin", "end")]
 
 
 def install(observer: Observer, keras: Any) -> None:
@@ -25,7 +26,7 @@ def install(observer: Observer, keras: Any) -> None:
     for name in ("_maybe_symbolic_build", "_symbolic_build", "test_on_batch", "predict_on_batch"):
         if hasattr(model, name):
             observer.wrap(model, name, muted)
-    observer.wrap(keras.callbacks.CallbackList, "__init__", functools.partial(_list_callbacks, observer))
+    observer.wrap(keras.callbacks.CallbackList, "__init__", functools.partial(_list_callbacks, observer, keras))
     if keras.__name__ == "keras" and keras.backend.backend() != "tensorflow":
         observer.wrap(Batches, "__next__", functools.partial(_draw, observer))
         base = sys.modules["keras.src.trainers.epoch_iterator"].EpochIterator
@@ -78,18 +79,36 @@ def _checkpoint(observer: Observer, save: Callable[..., Any], /, *arguments: Any
     return observer.listener.checkpoint(functools.partial(muted, save, *arguments, **keywords))
 
 
-def _list_callbacks(observer: Observer, initialise: Any, owner: Any, /, *arguments: Any, **keywords: Any) -> None:
-    initialise(owner, *arguments, **keywords)
+def _list_callbacks(observer: Observer, keras: Any, initialise: Any, owner: Any, /, *given: Any, **named: Any) -> None:
+    initialise(owner, *given, **named)
     owner.callbacks = _Callbacks(owner.callbacks)
-    owner.callbacks.observer = observer
+    vars(owner.callbacks).update(observer=observer, base=keras.callbacks.Callback)
 
 
 class _Callbacks(list):  # type: ignore[type-arg]
     """Keras runs each callback between two rounds of a loop over this list. So the callbacks stay as they are."""
 
     observer: Observer
+    base: type
+    _idle_count = -1
+    """The length that the list had when it last was found to do nothing for a batch."""
 
     def __iter__(self) -> Iterator[Any]:
+        if "batch" not in sys._getframe(1).f_code.co_name:
+            self._idle_count = -1 if self.observer.run(self._acts_on_batches) else len(self)
+        elif self._idle_count == len(self):
+            return super().__iter__()
+        return self._timed()
+
+    def _acts_on_batches(self) -> bool:
+        return any(
+            getattr(getattr(callback, name, None), "__func__", None) is not getattr(self.base, name)
+            for callback in self[:]
+            for name in _FOR_A_BATCH
+            if type(callback).__name__ not in _PART_OF_THE_STEP
+        )
+
+    def _timed(self) -> Iterator[Any]:
         for callback in super().__iter__():
             name = type(callback).__name__
             end = None if name in _PART_OF_THE_STEP else self.observer.run(self.observer.listener.callback, name)
