@@ -16,7 +16,7 @@ from feedbench.process.machine import Load
 from feedbench.report.numbers import clock_time, share
 from feedbench.report.text import counted
 from feedbench.watch.changes import with_changes
-from feedbench.watch.phases import Members, phases_of
+from feedbench.watch.phases import FEWEST_STEPS, Members, phases_of
 from feedbench.watch.ranks import with_slow_ranks
 from feedbench.watch.records import Process, Record
 from feedbench.watch.timeline import Gpus, Sums, Timeline
@@ -182,7 +182,8 @@ def _loops_outside_phases(process: Process) -> Iterator[str]:
     inside = {number for each in phases for numbers in (*each.loops, *each.parts.values()) for number in numbers}
     for number, activity in enumerate(process.activities if phases else ()):
         steps, seconds, *_ = totals[number]
-        if activity.kind == "loop" and number not in inside and seconds >= max(1, 0.1 * process.last.t):
+        is_long = steps >= FEWEST_STEPS and seconds >= max(1, 0.1 * process.last.t)
+        if activity.kind == "loop" and number not in inside and is_long:
             yield (
                 f"No phase holds the loop at {activity.name}, in which no gradient was seen. "
                 f"It made {counted(round(steps), 'draw')} in {clock_time(seconds)}."

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from feedbench.watch.records import Activity, Process
 
-_FEWEST_STEPS = 10
+FEWEST_STEPS = 10
 """A loop in which no gradient was seen counts from this many batches on: if nothing else trains, or JAX does."""
 
 
@@ -30,7 +30,7 @@ def phases_of(process: Process) -> list[Members]:
         loops = [number for number in top if activities[number].kind == "loop"]
         # A loop that is still waiting for its first batch is the job too.
         longest = max(loops, key=lambda number: process.last.totals[number][1], default=None)
-        training = [each for each in loops if each == longest and (steps[each] >= _FEWEST_STEPS or not process.ended)]
+        training = [each for each in loops if each == longest and (steps[each] >= FEWEST_STEPS or not process.ended)]
 
     def alternates(number: int, phase: Members) -> bool:
         """As do two iterators that each step draws from, or the two steps of a GAN."""
@@ -59,7 +59,7 @@ def phases_of(process: Process) -> list[Members]:
         elif (
             number in training
             or activity.kind in ("evaluate", "predict")
-            or (hides_steps and activity.kind == "loop" and steps[number] >= _FEWEST_STEPS)
+            or (hides_steps and activity.kind == "loop" and steps[number] >= FEWEST_STEPS)
         ):
             phases.append(Members([[number]]))
     names = {"validation": "validation", "callback": "callbacks", "checkpoint": "checkpoints"}
