@@ -210,7 +210,8 @@ def test_the_record_is_read_while_the_job_runs_and_after_it_is_killed(job):
     assert job.project.feedbench("report", "--json", "then.json").returncode == 0
     (case,) = job.project.document("then.json")["cases"]
     assert case["phase"]["state"] == "cut off" and steps_of(case) >= steps_of(now["cases"][0]) > 0
-    assert "Time per step" in (job.project.root / "reports/report.html").read_text()
+    page = (job.project.root / "reports/report.html").read_text()
+    assert "Time per step" in page and "the process and its children held" in page and "Per epoch" not in page
 
 
 def test_a_slower_job_fails_against_its_baseline_until_it_is_accepted(job):

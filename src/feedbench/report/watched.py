@@ -11,6 +11,13 @@ from feedbench.report.text import counted, plain
 _MOST_PHASES, _MOST_STAGES = 6, 6
 _EXPLAINED_SHARE = 0.25
 """Of the waiting, which the stages must take before one of them is named as its cause."""
+METHODS = {
+    "steps": "the batches that the loop drew, or else its gradients",
+    "gpu_util_percent": "NVML, sampled from outside the job",
+    "gpu_memory_bytes": "NVML, sampled from outside the job; all processes",
+    "peak_rss_bytes": "the most that the process and its children held, without mapped files",
+}
+"""Of the metrics that a benchmark measures in another way."""
 _NEXT = {
     "input": "run `feedbench diagnose -- COMMAND`, which tries fixes for the input and measures them.",
     "validation": "validate less often, or on fewer batches.",
