@@ -1,6 +1,6 @@
 import ast
 
-from feedbench.observer import ledger
+from feedbench.observer import activities, ledger
 from support.project import ROOT
 
 
@@ -8,7 +8,7 @@ def test_a_job_with_very_many_loops_has_a_bounded_number_of_activities_and_loses
     book = ledger.Ledger(lambda: None)
     for number in range(500):
         exec(compile("book.gradient('torch')", f"cell{number}.py", "exec"))
-    assert len(book.activities) == ledger.MOST_ACTIVITIES + 1
+    assert len(book.activities) == activities.MOST_ACTIVITIES + 1
     assert sum(steps for steps, *_ in book.totals()) == 500
 
 

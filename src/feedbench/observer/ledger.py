@@ -4,22 +4,18 @@ from __future__ import annotations
 
 import functools
 import inspect
-import os
 import threading
-import time
 import weakref
-from typing import Any, Callable, Hashable, NamedTuple
+from typing import Any, Callable, NamedTuple
 
-from .call_sites import caller_of, frames_from, is_installed, serves_tensorflow
+from .activities import Activities, Activity, calling_lines, clock
+from .call_sites import serves_tensorflow
 from .hooks.keras_hooks import KERAS_DRAW, LOOPS
 from .hooks.other_hooks import LOADER_DRAW
 from .hooks.tensorflow_hooks import has_batch
 from .listener import Call, Listener, Traced, muted, replica_number, thread
 from .sources import Sources
 
-MOST_ACTIVITIES = 64
-"""Later ones are booked together, by their kind."""
-_OTHERS = "other places"
 _STEPS_FOR_A_DRAW = 20
 """A loop may take several gradients on one batch, or read ahead. After more than this many, it draws no batches."""
 _LONGEST_LAST_STEP = 4
@@ -27,43 +23,6 @@ _LONGEST_LAST_STEP = 4
 _READ_AHEAD = 4
 """A loop may draw this many batches before its first step."""
 _DRAWING = ("loop", "validation", *LOOPS)
-
-clock = time.perf_counter
-
-
-class Activity:
-    """Its figures are totals since the start of the job."""
-
-    def __init__(self, number: int, kind: str, name: str, place: int, owner: Activity | None) -> None:
-        self.number, self.kind, self.name, self.place = number, kind, name, place
-        """`kind` is a loop of Keras, `validation`, `loop`, `steps` (a loop without draws), `callback` or `checkpoint`.
-        Activities with the same `place` were started by the same lines."""
-        self.owner = owner
-        """The Keras call that it is a part of."""
-        self.steps = self.turns = 0
-        """A turn begins whenever another activity has run before it."""
-        self.seconds = self.wait_s = self.in_step_s = self.between_s = 0.0
-        self.first_at = self.last_at = clock()
-        self.warm: list[float] | None = None
-        """The totals after its first step, which traces and compiles."""
-        self.trains = self.overlaps = self.in_graph = self.stopped_early = False
-        self.iterator: Callable[[], Any] = lambda: None
-        self.thread = threading.get_ident()
-        self.step_lines: list[Hashable] = []
-        """The callers of its first steps."""
-        self.lines: tuple[tuple[str, int], ...] = ()
-        """The callers of its first draw."""
-        self.is_compiling = self.from_loader = self.has_iterator = False
-        self.hides_steps = False
-        """Whether it trains with JAX, whose later steps cannot be seen."""
-        self.gradients = self.gradients_of_a_step = 0
-        """The second is known once its iterator has ended, if each batch had the same number."""
-        self.inner: Activity | None = None
-        """Counts its steps, if it takes very many for each batch."""
-
-    @property
-    def totals(self) -> list[float]:
-        return [self.steps, self.seconds, self.wait_s, self.in_step_s, self.between_s]
 
 
 class _Counted(NamedTuple):
@@ -75,14 +34,13 @@ class _Counted(NamedTuple):
 
 class Ledger(Listener):
     def __init__(self, on_activity: Callable[[], None]) -> None:
-        self.activities: list[Activity] = []
+        self._known = Activities(on_activity)
+        self.activities = self._known.all
         self.traces = 0
         self.has_cache = False
         self.lines: weakref.WeakKeyDictionary[Any, str] = weakref.WeakKeyDictionary()
         """The line that made each dataset."""
-        self._on_activity, self._folder = on_activity, os.getcwd()
-        self._by_key: dict[Hashable, Activity] = {}
-        self._places: dict[Hashable, int] = {}
+        self._on_activity = on_activity
         self._sources = Sources()
         self._drawn_once: weakref.WeakSet[Any] = weakref.WeakSet()
         self.parallel_fits = 0
@@ -121,7 +79,7 @@ class Ledger(Listener):
         self._switch(None)
 
     def dataset_made(self, dataset: Any) -> None:
-        self.lines[dataset] = self._line()
+        self.lines[dataset] = self._known.line()
         self.has_cache |= type(dataset).__name__ == "CacheDataset"
 
     def opened(self, iterator: Any, dataset: Any, seconds: float) -> None:
@@ -159,7 +117,7 @@ class Ledger(Listener):
     def graph_call(self, call: Callable[[list[Any], list[Any]], Any], traced: Traced, *tensors: list[Any]) -> Any:
         if not traced.counters:
             return self._step(functools.partial(call, *tensors))
-        activity = self._in_keras() if self._spans else self._activity("loop")
+        activity = self._in_keras() if self._spans else self._known.here("loop")
         if not activity:
             return call(*tensors)
         for counter in traced.counters:
@@ -196,7 +154,7 @@ class Ledger(Listener):
     def keras_call(self, call: Callable[..., Any], kind: str, model: Any, /, *arguments: Any, **keywords: Any) -> Any:
         run = functools.partial(call, model, *arguments, **keywords)
         if not self._spans:
-            activity = self._activity(kind)
+            activity = self._known.here(kind)
             try:
                 return self._within(activity, run)
             finally:
@@ -205,20 +163,20 @@ class Ledger(Listener):
             self.parallel_fits += kind == "fit"
             return muted(run)
         outer = self._in_keras()
-        return self._within(self._activity("validation", "", outer), run) if outer and outer.kind == "fit" else run()
+        return self._within(self._known.here("validation", "", outer), run) if outer and outer.kind == "fit" else run()
 
     def callback(self, name: str) -> Call | None:
         outer = self._in_keras()
         if not outer or outer.kind not in LOOPS:
             return None
-        self._switch(self._activity("callback", name, outer))
+        self._switch(self._known.here("callback", name, outer))
         return lambda: self._switch(outer, is_return=True)
 
     def checkpoint(self, call: Call) -> Any:
         outer = self._current if self._spans else None
         if threading.get_ident() != self._thread or not self.activities or (outer and outer.kind == "checkpoint"):
             return call()
-        return self._within(self._activity("checkpoint", "", outer and (outer.owner or outer)), call)
+        return self._within(self._known.here("checkpoint", "", outer and (outer.owner or outer)), call)
 
     def traced(self) -> None:
         self.traces += 1
@@ -251,25 +209,18 @@ class Ledger(Listener):
             self._iterators[iterator] = activity
         elif self._drawn_once and iterator in self._drawn_once:
             self._drawn_once.discard(iterator)
-            self._settle(self._iterators[iterator])
+            self._known.settle(self._iterators[iterator])
         return self._iterators[iterator]
-
-    def _settle(self, loop: Activity | None) -> None:
-        """A loop's place is that of its second draw. The first may be in the handler that made the iterator anew."""
-        if loop and loop.name != _OTHERS:
-            loop.place = self._places.setdefault(("loop", "", None, *_lines()), len(self._places))
-            if any(each.hides_steps and each.place == loop.place for each in self.activities):
-                loop.trains = True
 
     def _loop_over(self, iterator: Any) -> Activity:
         """One line may read the training set and then the validation set, or two iterators in turn, as `zip` does."""
-        source = self._lengths.get(iterator), self._sources.number_of(iterator, _lines())
-        activity = self._activity("loop", detail=source)
+        source = self._lengths.get(iterator), self._sources.number_of(iterator, calling_lines())
+        activity = self._known.here("loop", detail=source)
         (other, steps, turn), last = self._newest, self._last_drawn
         is_beside = last and last.lines == activity.lines and last.steps == steps + 1 and not self._steps_since_draw
         turn = turn + 1 if is_beside and other() is not None and other() is self._last_iterator() else 0
         if turn:
-            activity = self._activity("loop", detail=(source, turn))
+            activity = self._known.here("loop", detail=(source, turn))
         self._newest = weakref.ref(iterator), activity.steps, turn
         return activity
 
@@ -320,7 +271,7 @@ class Ledger(Listener):
             activity.overlaps |= activity.thread != threading.get_ident() and replica_number() is None
         if activity and not activity.trains:
             activity.trains, activity.warm = True, None if activity.kind == "loop" else activity.warm
-            self._name_after_its_loop(activity)
+            self._known.name_after_its_loop(activity)
             self._resume(activity)
             self._on_activity()
         return activity
@@ -331,27 +282,18 @@ class Ledger(Listener):
             self._begin_step(loop)
             loop.steps += 1
 
-    def _name_after_its_loop(self, activity: Activity) -> None:
-        """A helper may draw the batches. The loop is in the innermost function that leads to a draw and to a step."""
-        if activity.kind == "loop" and activity.lines and activity.thread == threading.get_ident():
-            for frame, (file, line) in zip(list(frames_from(inspect.currentframe()))[::-1], activity.lines[::-1]):
-                if caller_of(frame) is frame and frame.f_code.co_filename == file and activity.name != _OTHERS:
-                    activity.name = self._name_of(file, line)
-                if frame.f_lineno != line:
-                    return
-
     def _is_a_step_of(self, loop: Activity) -> bool:
         """After its last draw, a loop that reads ahead still takes steps, at the lines of its earlier ones."""
         if self._last_iterator() is None:
-            return loop.trains and _lines() in loop.step_lines
+            return loop.trains and calling_lines() in loop.step_lines
         if len(loop.step_lines) < _STEPS_FOR_A_DRAW:
-            loop.step_lines.append(_lines())
+            loop.step_lines.append(calling_lines())
         return True
 
     def _step_without_draw(self, steps: int) -> Activity | None:
         if replica_number():
             return None
-        activity = self._activity("steps")
+        activity = self._known.here("steps")
         activity.trains = True
         self._on_activity()
         self._begin_step(activity)
@@ -385,28 +327,6 @@ class Ledger(Listener):
         self._current = activity
         return now
 
-    def _activity(self, kind: str, name: str = "", owner: Activity | None = None, detail: Any = None) -> Activity:
-        lines = (kind, name, owner, *(() if owner else _lines()))
-        if (lines, detail) not in self._by_key and len(self.activities) >= MOST_ACTIVITIES:
-            lines, detail, name, owner = (kind, "", None), None, _OTHERS, None
-        if (lines, detail) not in self._by_key:
-            place = self._places.setdefault(lines, len(self._places))
-            activity = Activity(len(self.activities), kind, name or self._line(), place, owner)
-            self._by_key[lines, detail], activity.lines = activity, _lines()
-            self.activities.append(activity)
-            self._on_activity()
-        return self._by_key[lines, detail]
-
-    def _line(self) -> str:
-        caller = caller_of(inspect.currentframe())
-        return self._name_of(caller.f_code.co_filename, caller.f_lineno) if caller else ""
-
-    def _name_of(self, file: str, line: int) -> str:
-        """`train.py:12`. It is stored, so it holds no folder above the job's own."""
-        inside = os.path.relpath(os.path.join(self._folder, file), self._folder)
-        is_outside = inside.startswith(os.pardir + os.sep) or is_installed(file)
-        return f"{os.path.basename(file) if is_outside else inside}:{line}"
-
     def _collect(self) -> None:
         """Books what the graphs have counted."""
         with self._counting:
@@ -417,7 +337,3 @@ class Ledger(Listener):
                 now.activity.wait_s += now.wait_s - before.wait_s
                 if is_gone:
                     del self._counted[counter]
-
-
-def _lines() -> tuple[tuple[str, int], ...]:
-    return tuple((frame.f_code.co_filename, frame.f_lineno) for frame in frames_from(inspect.currentframe()))

@@ -18,9 +18,10 @@ import time
 from typing import Any, Mapping
 
 from . import hooks, patching
+from .activities import clock
 from .bounded_log import TICK_S, BoundedLog, replace_file
 from .guard import Guard
-from .ledger import Ledger, clock
+from .ledger import Ledger
 from .listener import Observer
 from .memory import Memory
 from .ranks import own_rank
@@ -35,6 +36,11 @@ FORMAT = 1
 _RARELY = 300
 """The thread computes for at most one part in this many of the time."""
 _LAST_TICK_S = 2.0
+_AS_THEY_ARE = (
+    *("kind", "name", "place", "turns", "warm"),
+    *("trains", "overlaps", "in_graph", "stopped_early", "from_loader", "hides_steps"),
+)
+"""Of an activity."""
 _PACKAGES = ("tensorflow", "keras", "tf_keras", "jax", "torch", "numpy")
 
 
@@ -160,10 +166,8 @@ class _Record:
 
     def _describe(self, activity: Any) -> dict[str, Any]:
         stages = self._stages.get(activity.number) or Stages(activity.has_iterator)
-        names = ("kind", "name", "place", "turns", "trains", "overlaps", "in_graph", "stopped_early", "warm")
-        flags = ("from_loader", "hides_steps")
         return {
-            **{name: getattr(activity, name) for name in (*names, *flags)},
+            **{name: getattr(activity, name) for name in _AS_THEY_ARE},
             "owner": activity.owner and activity.owner.number,
             "first_s": activity.first_at - self._began,
             "last_s": activity.last_at - self._began,

@@ -64,7 +64,7 @@ class Sample:
 
 @dataclass(frozen=True)
 class Activity:
-    """See `observer.ledger.Activity`."""
+    """See `observer.activities.Activity`."""
 
     kind: str
     name: str
