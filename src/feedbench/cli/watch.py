@@ -18,7 +18,6 @@ from feedbench.report import terminal
 from feedbench.report.text import plain
 from feedbench.report.watched import watched_text
 from feedbench.store import files
-from feedbench.store.document import to_document
 from feedbench.store.names import check_name
 from feedbench.store.redaction import redacted
 from feedbench.store.secret_values import secrets_of_environment
@@ -73,7 +72,7 @@ def _conclude(folder: Path, store: Store, args: argparse.Namespace, limits: tupl
     if args.compare and is_first:
         run, status = _gated(run, store, args.name, limits)
     for path in filter(None, (folder / RESULT, args.json if is_first else None)):
-        files.write_json(path, to_document(run))
+        files.write_run(path, run)
     lines = ["", *watched_text(run), ""] if run.cases else [""]
     lines += terminal.summary(replace(run, cases=tuple(replace(each, findings=(), warnings=()) for each in run.cases)))
     lines.append(plain(f"To draw the timeline: feedbench report {os.path.relpath(folder)}") if run.cases else "")

@@ -49,7 +49,7 @@ def summary(case: Case) -> tuple[str, str, str]:
     urgent = next(filter(None, (_finding(case, code) for code in ("slow-rank", "slowed-down", "retracing"))), None)
     finding = _finding(case, "memory-leak") or urgent
     parts = shares(phase)
-    steps = counted(round(case.value("steps") or 0), "step")
+    steps = _steps(case)
     if not parts and phase.state == "ended":
         return (
             f"Bound by nothing that could be measured: the phase ended after {steps}.",
@@ -76,7 +76,7 @@ def summary(case: Case) -> tuple[str, str, str]:
 def heading(case: Case) -> str:
     assert case.phase
     phase, pace_s = case.phase, case.value("pace_s")
-    text = f"{phase.title}: {counted(round(case.value('steps') or 0), 'step')} in {clock_time(phase.seconds)}"
+    text = f"{phase.title}: {_steps(case)} in {clock_time(phase.seconds)}"
     text += f", {seconds(pace_s)} each after the first" if pace_s else ""
     return plain(text + ("" if phase.state == "ended" else f" ({phase.state})"))
 
@@ -120,6 +120,10 @@ def _phase_text(case: Case) -> list[str]:
         header, rule, *rest = grid([["  stage", "per batch", "buffered", "AUTOTUNE"], *rows])
         lines += [header, f"  {rule[2:]}", *rest]
     return lines
+
+
+def _steps(case: Case) -> str:
+    return counted(round(case.value("steps") or 0), "step")
 
 
 def _finding(case: Case, code: str) -> Finding | None:

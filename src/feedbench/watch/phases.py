@@ -46,7 +46,8 @@ def phases_of(process: Process) -> list[Members]:
     # JAX shows a gradient only when it traces, so a later loop that calls the same compiled step shows none.
     hides_steps = any(each.hides_steps for each in activities)
     phases: list[Members] = []
-    for number in sorted(top, key=lambda number: (number not in training, -steps[number] * (number not in training))):
+    others = sorted((number for number in top if number not in training), key=lambda number: -steps[number])
+    for number in (*training, *others):
         activity = activities[number]
         around = next((phase for phase in phases if _spans(phase, activities, activity)), None)
         same = [loop for phase in phases for loop in phase.loops if activities[loop[0]].place == activity.place]
