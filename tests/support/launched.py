@@ -12,6 +12,13 @@ from support.project import ROOT
 
 LAUNCH = ROOT / "tests" / "data" / "launch"
 WORKER_PYTHON = os.environ.get("FEEDBENCH_TEST_PYTHON", sys.executable)
+STEP = """
+weights = tf.Variable(tf.ones((WIDTH, 1)))
+def step(x, y):
+    with tf.GradientTape() as tape:
+        loss = tf.reduce_mean((x @ weights - y) ** 2)
+    weights.assign_sub(0.01 * tape.gradient(loss, weights))
+"""
 
 
 @dataclass(frozen=True)

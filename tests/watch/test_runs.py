@@ -269,6 +269,9 @@ def test_a_comparison_waits_for_a_rank_that_still_trains(job, monkeypatch):
     monkeypatch.setattr(watch, "_LAST_RANK_S", 0.1)
     folder = min(job.project.root.glob("reports/watched/*"), key=lambda each: read_job(each)[0].folder != each)
     assert watch._with_all_ranks(folder, False)[1].header.status is None
+    with monkeypatch.context() as shorter:
+        shorter.setattr(watch, "_LAST_COMPARED_RANK_S", 0.3)
+        assert not watch._with_all_ranks(folder, True)[1].processes[0].ended
     threading.Timer(1, (job.project.root / "end1").touch).start()
     assert watch._with_all_ranks(folder, True)[1].processes[0].ended
     assert second.wait(60) == 0

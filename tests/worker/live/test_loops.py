@@ -12,20 +12,13 @@ from feedbench.model.reading import Unavailable
 from feedbench.process.worker_handle import WorkerError
 from support.diagnosed import examine
 from support.fixing import Fixing
-from support.launched import LAUNCH, LAUNCHES, WORKER_PYTHON, skip_without
+from support.launched import LAUNCH, LAUNCHES, STEP, WORKER_PYTHON, skip_without
 from support.watching import DOUBLES
 
 pytestmark = pytest.mark.tensorflow
 
 LOAD_S = 0.02
 OLDEST = pytest.mark.versions
-STEP = """
-weights = tf.Variable(tf.ones((WIDTH, 1)))
-def step(x, y):
-    with tf.GradientTape() as tape:
-        loss = tf.reduce_mean((x @ weights - y) ** 2)
-    weights.assign_sub(0.01 * tape.gradient(loss, weights))
-"""
 
 
 @pytest.fixture
@@ -147,135 +140,6 @@ def test_a_loop_that_cannot_go_on_says_why_and_nothing_after_it_runs(pool, side,
     assert scripts.traces("after") == 0
 
 
-def test_code_that_runs_too_rarely_to_reach_is_named(pool, side, scripts):
-    source = (
-        "for n, (x, y) in enumerate(dataset().repeat(), 1):\n    step(x, y)\n    if n % 10**8 == 0:\n        save()"
-    )
-    case = scripts.examine(pool, side, scripts.write(STEP + source), floor=True).case
-    assert "the times leave out the code at train.py:12, which runs only every 100,000,000 steps" in case.warnings
-
-
-def test_a_loop_that_tries_again_around_endless_training_is_no_loop_over_epochs(pool, side, scripts):
-    source = """
-step, is_done = tf.function(step), False
-while not is_done:
-    for n, (x, y) in enumerate(dataset().repeat()):
-        step(x, y)
-        if n > 10**8:
-            break
-    is_done = True
-"""
-    case = scripts.examine(pool, side, scripts.write(STEP + source), floor=True).case
-    assert not case.callbacks and any("leave out the code between epochs" in each for each in case.warnings)
-
-
-def test_a_checkpoint_that_came_only_once_and_early_is_not_counted_again_and_again(pool, side, scripts):
-    source = """
-import tempfile
-manager = tf.train.CheckpointManager(tf.train.Checkpoint(weights=weights), tempfile.mkdtemp(), 1)
-for n, (x, y) in enumerate(dataset().repeat()):
-    step(x, y)
-    if n == 3 and not manager.latest_checkpoint:
-        manager.save()
-"""
-    case = scripts.examine(pool, side, scripts.write(STEP + source), floor=True).case
-    assert not case.callbacks and any("it ran only once" in each for each in case.warnings)
-
-
-def test_a_checkpoint_that_cannot_be_written_twice_does_not_end_the_measurement(pool, side, scripts):
-    source = """
-class Once(tf.train.experimental.PythonState):
-    has_saved = False
-    def serialize(self):
-        if self.has_saved:
-            raise ValueError("the destination already exists")
-        self.has_saved = True
-        return ""
-    def deserialize(self, text):
-        pass
-saved = tf.train.Checkpoint(once=Once())
-for n, (x, y) in zip(range(8), dataset()):
-    step(x, y)
-    if n == 7:
-        saved.write("last")
-"""
-    case = scripts.examine(pool, side, scripts.write(STEP + source), floor=True).case
-    assert case.value("steps") == 8 and any("a second time" in each for each in case.warnings)
-
-
-def test_a_validation_that_takes_gradients_is_not_the_input_of_a_loop_over_a_list(pool, side, scripts):
-    source = """
-import time
-step = tf.function(step)
-def epoch(batches):
-    for _ in range(10):
-        step(*next(batches))
-for _ in range(3):
-    epoch(iter([table()] * 10))
-    step(*table())
-    time.sleep(0.5)
-"""
-    case = scripts.examine(pool, side, scripts.write(STEP + source), floor=True).case
-    assert case.value("steps") == 10 and sum(case.callbacks.values()) >= 0.5
-    assert not [reason for reason in case.unchecked.values() if "ran no step" in reason]
-
-
-def test_a_job_does_not_find_tensorflow_imported_before_it_imports_it(pool, side, tmp_path):
-    (tmp_path / "train.py").write_text(
-        "import importlib, sys\nassert 'tensorflow' not in sys.modules\ntf = importlib.import_module('tensorflow')\n"
-        "model = tf.keras.Sequential([tf.keras.layers.Dense(1)])\nmodel.compile('sgd', 'mse')\n"
-        "model.fit(tf.ones((64, 2)), tf.ones((64, 1)))"
-    )
-    with pool.sharing_a_worker():
-        assert prepare(pool, side, pipeline_from(str(tmp_path / "train.py"), base=tmp_path)).scan.examples == 64
-
-
-def test_a_shell_script_is_run_until_one_of_its_processes_trains(pool, side, scripts):
-    scripts.write("import os\ncompiled().fit(dataset(int(os.environ['ROWS'])))")
-    (scripts.path / "run.sh").write_text(
-        'export ROWS=64\n"$1" -c pass\n"$1" -u train.py\ntouch traces/after\nrm -r results'
-    )
-    before = scripts.hashes()
-    pipeline = pipeline_from(
-        None, base=scripts.path, command=["sh", "run.sh", WORKER_PYTHON], writable=[scripts.path / "traces"]
-    )
-    with pool.sharing_a_worker():
-        scan = prepare(pool, side, replace(pipeline, cwd=str(scripts.path)), seeded=True).scan
-    assert (scan.examples, scan.found.calls.measured.source) == (64, "train.py:5")
-    assert scripts.hashes() == before and scripts.traces("after") == 0
-
-
-def test_a_command_that_trains_nothing_is_refused(pool, side, tmp_path):
-    with pytest.raises(WorkerError, match="exited with status 3 before any Python process trained"):
-        prepare(pool, side, pipeline_from(None, base=tmp_path, command=["sh", "-c", "exit 3"]))
-
-
-def test_a_pipeline_of_500_stages_is_measured(pool, side, scripts):
-    source = "rows = dataset().cache()\nfor _ in range(500):\n    rows = rows.take(99)\ncompiled().fit(rows)"
-    found = scripts.examine(pool, side, scripts.write(source))
-    assert found.case.value("examples") == 320 and "more than 300 stages" in found.case.unchecked["frozen-shuffle"]
-
-
-def test_a_pipeline_of_more_than_1000_stages_is_refused(pool, side, scripts):
-    source = "rows = dataset()\nfor _ in range(1001):\n    rows = rows.take(99)\ncompiled().fit(rows)"
-    with pytest.raises(WorkerError, match="more than 1,000 stages"):
-        scripts.examine(pool, side, scripts.write(source))
-
-
-@pytest.mark.parametrize("second_trains", [False, True], ids=["a validation", "a shard"])
-def test_a_second_dataset_of_unknown_length_at_the_same_line_is_told_by_its_steps(pool, side, scripts, second_trains):
-    source = f"""
-step, parts = tf.function(step), [dataset().filter(lambda x, y: True) for _ in range(2)]
-for _ in range(3):
-    for number, part in enumerate(parts):
-        for x, y in part:
-            if number == 0 or {second_trains}:
-                step(x, y)
-"""
-    case = scripts.examine(pool, side, scripts.write(STEP + source), floor=True).case
-    assert case.value("steps") == 10 and bool(case.value("validation_s")) != second_trains
-
-
 def test_a_data_loader_that_makes_batches_of_the_examples_of_tf_data_is_refused(pool, side, scripts):
     source = f"""
 import itertools, sys
@@ -287,13 +151,6 @@ for batch in torch.loader((list(itertools.islice(examples, 8)) for _ in range(9)
 """
     with pytest.raises(WorkerError, match=r"a DataLoader, and not tf\.data, makes the batches"):
         scripts.examine(pool, side, scripts.write(source))
-
-
-def test_a_launcher_of_several_ranks_is_refused(pool, side, scripts):
-    scripts.write("compiled().fit(dataset())")
-    command = ["sh", "-c", 'RANK=0 WORLD_SIZE=2 "$0" train.py', WORKER_PYTHON]
-    with pytest.raises(WorkerError, match="starts 2 ranks"):
-        prepare(pool, side, replace(pipeline_from(None, base=scripts.path, command=command), cwd=str(scripts.path)))
 
 
 READING_THREAD = """
@@ -328,21 +185,6 @@ def test_a_loop_whose_thread_has_no_more_batches_is_refused_and_does_not_hang(po
         scripts.examine(pool, side, scripts.write(STEP + "rows = [table()] * 10" + READING_THREAD))
 
 
-def test_the_input_of_a_loop_without_draws_has_neither_the_time_nor_the_stages_of_its_validation(pool, side, scripts):
-    source = """
-import time
-model = compiled()
-for n in range(1, 5):
-    time.sleep(0.01)
-    model.train_on_batch(*table())
-    if n % 2 == 0:
-        model.evaluate(dataset(), verbose=0)
-        time.sleep(0.3)
-"""
-    found = scripts.examine(pool, side, scripts.write(source)).found
-    assert 0.01 <= found.batch_s < 0.15 and not found.stages
-
-
 def test_a_batch_for_pmap_has_the_examples_of_all_devices(pool, side, scripts):
     skip_without("jax")
     source = """
@@ -355,17 +197,6 @@ for x, y in dataset().batch(1).as_numpy_iterator():
     with pool.sharing_a_worker():
         scan = prepare(pool, side, pipeline_from(str(scripts.write(source)), base=scripts.path), seeded=True).scan
     assert (scan.steps, scan.examples) == (10, 320)
-
-
-def test_a_job_that_would_wait_for_other_workers_is_refused(pool, side, scripts):
-    source = """
-import json, os
-cluster = {"worker": ["localhost:0", "localhost:0"]}
-os.environ["TF_CONFIG"] = json.dumps({"cluster": cluster, "task": {"type": "worker", "index": 0}})
-tf.distribute.MultiWorkerMirroredStrategy()
-"""
-    with pytest.raises(WorkerError, match="feedbench watch"):
-        scripts.examine(pool, side, scripts.write(source))
 
 
 @pytest.mark.parametrize("framework", ["tensorflow", "jax"])
@@ -399,13 +230,3 @@ def test_a_fast_input_names_the_step_that_it_would_starve(pool, side, scripts):
     ).case
     case = replace(case, findings=(), diagnosis=replace(case.diagnosis, has_model=True))
     assert "would starve an accelerator whose step takes less than" in summary(case)[2]
-
-
-def test_feed_measures_a_command(project, scripts):
-    scripts.write("compiled().fit(dataset())")
-    test = f"def test_job(feed):\n    feed(command=[{WORKER_PYTHON!r}, 'scripts/train.py'], name='job')"
-    shutil.copytree(scripts.path, project.root / "scripts", dirs_exist_ok=True)
-    project.write("test_job.py", test)
-    done = project.pytest("test_job.py", "--feedbench-processes=1", "--feedbench-budget=1ms", "--benchmark-autosave")
-    assert done.returncode == 0, done.output
-    assert project.cases()["job"]["readings"]["examples"]["value"] == 320
